@@ -1,0 +1,1 @@
+"""CHORD for UniLab: two dexterous hands learn to repeat a recorded manipulation."""

@@ -1,0 +1,57 @@
+"""An actor that starts as the zero residual and explores gently around it."""
+
+import math
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from unilab_core import Config
+from unilab_core.hookspecs import ActorSpec, ParamGroup
+from unilab_rl import Trunk, UnitLinear
+
+_MIN_LOG_STD, _MAX_LOG_STD, _INITIAL_STD = -10.0, math.log(0.15), 0.1
+
+
+class ResidualOptions(Config):
+    """`algo.actor.options`."""
+
+    residual_lr_multiplier: float = Field(default=0.1, ge=0)
+    """For the mean's gain and bias, which set how fast the policy leaves the reference."""
+
+
+class GatedHead(nn.Module):
+    """gain ⊙ (W z) + bias, with unit rows in W and a gain that starts at zero."""
+
+    def __init__(self, width: int, outputs: int, bias: float) -> None:
+        super().__init__()
+        self.linear = UnitLinear(width, outputs)
+        self.gain = nn.Parameter(torch.zeros(outputs))
+        self.bias = nn.Parameter(torch.full((outputs,), bias))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.gain * self.linear(features)[0].T + self.bias
+
+
+class ResidualActor(nn.Module):
+    def __init__(self, spec: ActorSpec) -> None:
+        super().__init__()
+        self.options = ResidualOptions.parse(spec.options, "algo.actor.options.")
+        share = (math.log(_INITIAL_STD) - _MIN_LOG_STD) / (_MAX_LOG_STD - _MIN_LOG_STD)
+        self.trunk = Trunk(spec.observation_size, spec.width, spec.blocks)
+        self.mean_head = GatedHead(spec.width, spec.action_size, 0.0)
+        self.log_std_head = GatedHead(spec.width, spec.action_size, math.atanh(2 * share - 1))
+
+    def forward(self, obs: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.trunk(obs)
+        share = (1 + self.log_std_head(features).tanh()) / 2
+        return self.mean_head(features), _MIN_LOG_STD + (_MAX_LOG_STD - _MIN_LOG_STD) * share
+
+
+def param_groups(actor: ResidualActor, spec: ActorSpec) -> list[ParamGroup]:
+    mean = actor.mean_head
+    rest = [*actor.trunk.parameters(), mean.linear.weight, *actor.log_std_head.parameters()]
+    return [
+        ParamGroup("network", rest),
+        ParamGroup("residual", [mean.gain, mean.bias], actor.options.residual_lr_multiplier),
+    ]

@@ -1,0 +1,87 @@
+"""The `task` section of `chord_bimanual`."""
+
+from collections.abc import Mapping
+from itertools import pairwise
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from unilab_core import Config, TaskCfg
+from unilab_core.errors import unknown
+
+
+class RewardWeights(Config):
+    """Per second."""
+
+    object_keypoints: float = 20.0
+    hand_keypoints: float = 0.25
+    finger_joints: float = 0.25
+    wrench_support: float = 10.0
+    missed_contact: float = -1.0
+    unintended_contact: float = -10.0
+    termination: float = -100.0
+    action_rate: float = -0.005
+    action_size: float = -0.002
+
+
+class Stage(Config):
+    """One stage of the curriculum."""
+
+    start: int = Field(default=0, ge=0)
+    """The environment step at which it begins."""
+    assist: float = Field(default=0.0, ge=0, le=1)
+    """The virtual object controller's strength, λ."""
+    first_frame_share: float = Field(default=0.1, ge=0, le=1)
+    """p₀: the share of episodes that start at the first frame, once `assist` is below 0.1."""
+    reward_weights: dict[str, float] = {}
+    """Weights that differ, in this stage, from `task.reward_weights`."""
+
+    @field_validator("reward_weights")
+    @classmethod
+    def _known_terms(cls, weights: dict[str, float]) -> dict[str, float]:
+        for name in weights.keys() - RewardWeights.model_fields.keys():
+            raise ValueError(unknown("reward term", name, RewardWeights.model_fields))
+        return weights
+
+
+class ChordCfg(TaskCfg):
+    reference: str = Field(default="lift_and_turn", min_length=1)
+    """A built-in's name, a ManoSharpaData Parquet file, or a folder above one."""
+    hand_model: str | None = None
+    """A folder with the vendor's left and right MJCF files. None uses the generated hands."""
+    start_frame: int = Field(default=0, ge=0)
+    """The first frame used, counted at the recording's own rate."""
+    end_frame: int | None = Field(default=None, ge=1)
+    """The last frame used, inclusive. None is the recording's last."""
+    speed: float = Field(default=0.5, ge=0.05, le=10)
+    """How fast the recording is played."""
+    wrist: Literal["tracking", "published"] = "tracking"
+    """Stiff with the reference's velocity fed forward, or soft and lagging as published."""
+    start_in_grasp: bool = True
+    """Whether a hand that touches the object in its start frame starts with closed fingers."""
+    grip: float = Field(default=1.0, ge=0)
+    """The scale of the grip feed-forward; 0 turns it off."""
+    settle_steps: int = Field(default=0, ge=0)
+    """Control steps at an episode's start for which the object is held and the frame frozen."""
+    stages: tuple[Stage, ...] = (Stage(),)
+    reward_weights: RewardWeights = RewardWeights()
+    eval_jitter: float = Field(default=0.003, ge=0)
+    """In evaluation the object's start moves by up to this along each axis, in metres."""
+
+    @model_validator(mode="after")
+    def _stages_in_order(self) -> Self:
+        starts = [stage.start for stage in self.stages]
+        if starts[:1] != [0] or any(a >= b for a, b in pairwise(starts)):
+            raise ValueError(f"the stages' starts must rise from 0, and are {starts}.")
+        return self
+
+    def bundle(self, folder: Path) -> Mapping[str, Path]:
+        from unilab_chord.hands.models import copy_hands
+        from unilab_chord.reference.loading import load_reference
+        from unilab_chord.reference.stored import write_reference
+
+        hands, reference = folder / "hands", folder / "reference.npz"
+        copy_hands(self.hand_model, hands)
+        write_reference(load_reference(self.reference), reference)
+        return {"reference": reference, "hand_model": hands}

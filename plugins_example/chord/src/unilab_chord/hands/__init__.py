@@ -1,0 +1,1 @@
+"""The Sharpa Wave hands, on floating wrists."""

@@ -1,0 +1,62 @@
+"""Reward terms, each (num_envs,)."""
+
+from torch import Tensor
+from torch.linalg import vector_norm
+
+from unilab_chord.hands.anatomy import KEYPOINT_LINKS, both
+from unilab_chord.mdp.observations import finger_goal
+from unilab_chord.mdp.playback import playback
+from unilab_chord.mdp.residual import residual
+from unilab_chord.mdp.tracking import axis_points, object_point_errors
+from unilab_core import ManagerRuntime, mdp
+
+_KEYPOINTS = both(*KEYPOINT_LINKS)
+_KEYPOINT_SCALE = 0.1
+
+
+def object_keypoints(runtime: ManagerRuntime) -> Tensor:
+    """The points are a metre out, so 0.1 rad costs about as much as 8 cm."""
+    errors = object_point_errors(runtime, axis_points(runtime, 1.0))
+    return (errors / -_KEYPOINT_SCALE).exp().mean(1)
+
+
+def hand_keypoints(runtime: ManagerRuntime) -> Tensor:
+    error = runtime.scene["hands"].bodies(_KEYPOINTS).pos_w - playback(runtime).now.hand_keypoints
+    return (vector_norm(error, dim=-1) / -_KEYPOINT_SCALE).exp().mean(1)
+
+
+def finger_joints(runtime: ManagerRuntime) -> Tensor:
+    return (-vector_norm(finger_goal(runtime).unflatten(1, (2, -1)), dim=-1)).exp().mean(1)
+
+
+def wrench_support(runtime: ManagerRuntime) -> Tensor:
+    return runtime.commands["grasp"].scores.support
+
+
+def missed_contact(runtime: ManagerRuntime) -> Tensor:
+    return runtime.commands["grasp"].scores.missed
+
+
+def unintended_contact(runtime: ManagerRuntime) -> Tensor:
+    return runtime.commands["grasp"].scores.unintended
+
+
+def action_rate(runtime: ManagerRuntime) -> Tensor:
+    return (residual(runtime).stretched - residual(runtime).previous).square().sum((1, 2))
+
+
+def action_size(runtime: ManagerRuntime) -> Tensor:
+    return residual(runtime).stretched.square().sum((1, 2))
+
+
+TERMS = {
+    "object_keypoints": object_keypoints,
+    "hand_keypoints": hand_keypoints,
+    "finger_joints": finger_joints,
+    "wrench_support": wrench_support,
+    "missed_contact": missed_contact,
+    "unintended_contact": unintended_contact,
+    "termination": mdp.terminated,
+    "action_rate": action_rate,
+    "action_size": action_size,
+}

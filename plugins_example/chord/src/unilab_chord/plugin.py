@@ -1,0 +1,39 @@
+"""What CHORD offers through UniLab's hooks. Each import waits until a config asks for it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from unilab_core import hookimpl
+
+
+def _deferred(module: str, name: str) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return getattr(import_module(f"unilab_chord.{module}"), name)(*args, **kwargs)
+
+    return call
+
+
+@hookimpl
+def unilab_actors() -> dict[str, Callable[..., Any]]:
+    return {"chord_residual": _deferred("actor", "ResidualActor")}
+
+
+@hookimpl
+def unilab_param_groups() -> dict[str, Callable[..., Any]]:
+    return {"chord_residual": _deferred("actor", "param_groups")}
+
+
+@hookimpl
+def unilab_feedback_actions() -> dict[str, Callable[..., Any]]:
+    return {
+        "chord_residual": _deferred("mdp.residual", "ResidualAction"),
+        "chord_virtual_object": _deferred("mdp.virtual_object", "VirtualObjectController"),
+    }
+
+
+@hookimpl
+def unilab_curriculum_publishers() -> dict[str, Callable[..., Any]]:
+    return {"chord_stage": _deferred("mdp.curriculum", "publish")}

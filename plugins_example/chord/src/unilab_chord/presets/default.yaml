@@ -1,0 +1,32 @@
+# The CPU recipe: a tracking wrist, starts in the grasp and the grip feed-forward.
+env:
+  num_envs: 64
+train:
+  total_steps: 200_000
+  warmup_steps: 10_000
+  warmup_actions: policy
+  updates_per_step: 2
+  checkpoint_every: 50_000
+  threads: 1
+algo:
+  actor:
+    name: chord_residual
+    width: 64
+    blocks: 1
+    options:
+      residual_lr_multiplier: 0.1
+  critic:
+    width: 64
+    blocks: 1
+  batch_size: 256
+  gamma: 0.95
+  tau: 0.02
+  learning_rate: 6.0e-4
+  initial_temperature: 0.001
+  target_std: 0.1
+replay:
+  capacity: 400_000
+  n_step: 3
+  compact_critic: true
+eval:
+  every: 25_000

@@ -1,0 +1,1 @@
+"""References: a recorded motion, its object and what the object stands on."""

@@ -1,0 +1,45 @@
+"""Finds the files that go with a recording, whose stored paths are usually another machine's."""
+
+from pathlib import Path, PureWindowsPath
+from urllib.parse import unquote
+
+from unilab_core import UserError
+
+
+def find_asset(stored: str, owner: Path) -> Path:
+    """The file that `owner` calls `stored`.
+
+    Tries the path as it is, then what follows its last `assets` under the owner's nearest
+    `assets` folder, then ever shorter tails of it under the owner's data set.
+    """
+    written = PureWindowsPath(stored.removeprefix("package://").removeprefix("file://"))
+    parts = written.parts[1:] if written.anchor else written.parts
+    candidates = [owner.parent / written.as_posix()]
+    roots = [folder for folder in owner.parents if folder.name == "assets"]
+    if roots and "assets" in parts:
+        candidates.append(roots[0].joinpath(*parts[len(parts) - parts[::-1].index("assets") :]))
+    for start in range(len(parts)):
+        candidates += [folder.joinpath(*parts[start:]) for folder in _homes(owner)]
+    found = next((candidate for candidate in candidates if candidate.is_file()), None)
+    if found is None:
+        raise UserError(f"cannot find {stored}. Put {written.name} in {owner.parent}.")
+    return found
+
+
+def find_support_file(recording: Path) -> Path | None:
+    partitions = dict(unquote(part).partition("=")[::2] for part in recording.parent.parts)
+    sequence = partitions.get("sequence_id", recording.stem)
+    robot = partitions.get("robot_name", "sharpa_wave")
+    candidates = (
+        folder / inside / name
+        for name in (f"{sequence}_{robot}_support.usda", f"{sequence}_support.usda")
+        for folder in _homes(recording)
+        for inside in ("reconstructed_stage", "")
+    )
+    return next((candidate for candidate in candidates if candidate.is_file()), None)
+
+
+def _homes(owner: Path) -> list[Path]:
+    """The owner's folder and, for `DATASET/STAGE/sequence_id=…/robot_name=…/`, the data set's."""
+    sequences = [folder for folder in owner.parents if folder.name.startswith("sequence_id=")]
+    return [owner.parent, *(folder.parent.parent for folder in sequences[:1])]

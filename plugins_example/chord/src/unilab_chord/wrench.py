@@ -1,0 +1,79 @@
+"""Compares the wrenches that two sets of contacts could exert on an object."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unilab_core.spatial import cross
+
+_DIRECTIONS, _FRICTION, _CONE_RAYS = 512, 0.1, 8
+_PRESENT = 1e-3
+
+
+def tangents(normal: Tensor) -> tuple[Tensor, Tensor]:
+    """Two unit vectors that complete a unit normal, (..., 3), to a frame (Duff et al., 2017)."""
+    x, y, z = normal.unbind(-1)
+    sign = torch.where(z >= 0, 1.0, -1.0)
+    alpha = -1 / (sign + z)
+    beta = alpha * x * y
+    first = torch.stack([1 + sign * alpha * x * x, sign * beta, -sign * x], -1)
+    return first, torch.stack([beta, sign + alpha * y * y, -y], -1)
+
+
+class WrenchSupport:
+    """The support function of the contacts' wrench cone, along 512 fixed directions."""
+
+    def __init__(self, radius: float, device: torch.device) -> None:
+        basis = np.random.default_rng(0).standard_normal((_DIRECTIONS, 6))
+        basis /= np.linalg.norm(basis, axis=1, keepdims=True)
+        self.basis = torch.tensor(basis.T, dtype=torch.float32, device=device).contiguous()
+        self._radius = radius
+        angles = (2 * math.pi * ray / _CONE_RAYS for ray in range(_CONE_RAYS))
+        edges = [(1, _FRICTION * math.cos(angle), _FRICTION * math.sin(angle)) for angle in angles]
+        rays = torch.tensor([(1, 0, 0), *edges], device=device)
+        self._rays = rays / rays.norm(dim=1, keepdim=True)
+
+    def __call__(self, points: Tensor, normals: Tensor) -> Tensor:
+        """(..., slots, 3) in the object's frame to (..., 512). A zero normal is an empty slot."""
+        *groups, slots, _ = points.shape
+        points, normals = points.reshape(-1, 3), normals.reshape(-1, 3)
+        used = torch.linalg.vector_norm(normals, dim=1) > _PRESENT
+        # Most slots are empty. Skipping them is free on a CPU, but would stall a GPU.
+        rows = used.nonzero()[:, 0] if used.is_cpu else torch.arange(len(used), device=used.device)
+        normals = normals[rows]
+        frames = torch.stack([normals, *tangents(normals)], 1) * used[rows, None, None]
+        forces = self._rays @ frames
+        wrenches = torch.cat([forces, cross(points[rows, None] / self._radius, forces)], -1)
+        reach = (wrenches @ self.basis).amax(1)
+        support = reach.new_zeros(len(used) // slots, _DIRECTIONS)
+        owners = (rows // slots).unsqueeze(1).expand_as(reach)
+        return support.scatter_reduce_(0, owners, reach, "amax").view(*groups, _DIRECTIONS)
+
+
+class WrenchScores(NamedTuple):
+    """Each is (num_envs,)."""
+
+    support: Tensor
+    """How well the demanded directions are matched, 0 to 1."""
+    missed: Tensor
+    """The share of demanded directions that no contact supports."""
+    unintended: Tensor
+    """Contact by hands that should have none."""
+
+
+def compare(demanded: Tensor, actual: Tensor) -> WrenchScores:
+    """Both are support functions, (num_envs, hands, 512)."""
+    wanted, present = (demanded > _PRESENT).float(), (actual > _PRESENT).float()
+    count, met = wanted.sum(-1), wanted * present
+    excess = ((actual - demanded).abs() - 0.1 * demanded).clamp_min(0)
+    busy = count > 0
+    share = busy / count.clamp_min(1) / busy.sum(-1, keepdim=True).clamp_min(1)
+    stray = present.amax(-1) + (actual * actual).mean(-1)
+    return WrenchScores(
+        support=(share * (met * torch.exp(excess * excess / -0.1)).sum(-1)).sum(-1),
+        missed=(share * (count - met.sum(-1))).sum(-1),
+        unintended=(stray * ~busy).sum(-1),
+    )

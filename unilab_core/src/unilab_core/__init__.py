@@ -1,0 +1,41 @@
+"""UniLab's environment kernel. Importing it loads no simulator; each name loads on first use."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from unilab_core.config import Config, EnvCfg, Setup, TaskCfg
+    from unilab_core.envs import ArrayEnvState, ArrayRLEnv, ManagerRLEnv
+    from unilab_core.errors import UserError
+    from unilab_core.hookspecs import hookimpl
+    from unilab_core.managers import ManagerEnvCfg, ManagerRuntime
+    from unilab_core.tasks import make, task
+
+__all__ = [
+    "ArrayEnvState",
+    "ArrayRLEnv",
+    "Config",
+    "EnvCfg",
+    "ManagerEnvCfg",
+    "ManagerRLEnv",
+    "ManagerRuntime",
+    "Setup",
+    "TaskCfg",
+    "UserError",
+    "hookimpl",
+    "make",
+    "task",
+]
+
+# Lightest first, so that asking for `hookimpl` or `Config` does not import torch.
+_HOMES = ("errors", "hookspecs", "config", "tasks", "sim", "managers", "envs")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in __all__:
+            for home in _HOMES:
+                members = vars(import_module(f"{__name__}.{home}"))
+                if name in members:
+                    return members[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,50 @@
+"""What every batched environment has, with or without rewards."""
+
+from collections.abc import Mapping
+from typing import Self
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from unilab_core.errors import UserError
+
+
+class BatchedEnv:
+    """Spaces describe one world; tensors hold all `num_envs`, on `device`."""
+
+    def __init__(
+        self,
+        num_envs: int,
+        device: torch.device,
+        step_dt: float,
+        observation_sizes: Mapping[str, int],
+        action_size: int,
+    ) -> None:
+        self.num_envs = num_envs
+        self.device = device
+        self.step_dt = step_dt
+        """Seconds per control step."""
+        self.observation_sizes = dict(observation_sizes)
+        self.action_size = action_size
+        self.observation_space = spaces.Dict(
+            [(name, spaces.Box(-np.inf, np.inf, (n,))) for name, n in observation_sizes.items()]
+        )
+        self.action_space = spaces.Box(-1.0, 1.0, (action_size,))
+
+    def close(self) -> None:
+        """Release the simulation. Calling it again does nothing."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _as_action(self, action: Tensor | np.ndarray) -> Tensor:
+        tensor = torch.as_tensor(action, dtype=torch.float32, device=self.device)
+        expected = (self.num_envs, self.action_size)
+        if tensor.shape != expected:
+            raise UserError(f"The action must have shape {expected}, not {tuple(tensor.shape)}.")
+        return tensor.detach().clamp(-1, 1)

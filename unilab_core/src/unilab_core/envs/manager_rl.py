@@ -1,0 +1,68 @@
+"""A reinforcement-learning task written as terms."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor
+
+from unilab_core.config import EnvCfg
+from unilab_core.envs.array_rl import ArrayRLEnv, StepOutcome
+from unilab_core.managers import ManagerEnvCfg, ManagerRuntime
+from unilab_core.managers.runtime import restart_worlds
+
+
+class ManagerRLEnv(ArrayRLEnv):
+    """A step runs actions and physics, terminations, rewards, metrics, commands, periodic events
+    and observations, in that order.
+    """
+
+    def __init__(self, cfg: ManagerEnvCfg, env: EnvCfg = EnvCfg(), seed: int = 0) -> None:
+        self.runtime = runtime = ManagerRuntime(cfg, env, seed)
+        self.scene = runtime.scene
+        super().__init__(
+            env,
+            rng=runtime.rng,
+            step_dt=runtime.step_dt,
+            observation_sizes=runtime.observations.sizes,
+            action_size=runtime.actions.size,
+            episode_seconds=cfg.episode_seconds,
+        )
+        self.update_curriculum(0)
+
+    def update_curriculum(self, environment_steps: int) -> tuple[int, ...]:
+        return self.runtime.curricula.update(environment_steps)
+
+    def state_dict(self) -> dict[str, Any]:
+        terms = {path: term.state_dict() for path, term in self.runtime.stateful.items()}
+        return {**super().state_dict(), "terms": terms}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        for path, term in self.runtime.stateful.items():
+            if state["terms"].get(path):
+                term.load_state_dict(state["terms"][path])
+
+    def close(self) -> None:
+        self.scene.close()
+
+    def _step_worlds(self, action: Tensor) -> StepOutcome:
+        runtime = self.runtime
+        runtime.actions.act(action, runtime.cfg.substeps)
+        causes = runtime.terminations.compute()
+        reward, reward_terms = runtime.rewards.compute()
+        diverged = self.scene.state.diverged | ~reward.isfinite()
+        info = {
+            "reward_terms": reward_terms,
+            "terminations": causes,
+            "metrics": runtime.metrics.compute(diverged),
+            "log": runtime.curricula.publish(),
+        }
+        runtime.commands.advance()
+        runtime.events.advance()
+        ends = runtime.terminations
+        obs = runtime.observations.observe()
+        return StepOutcome(obs, reward, ends.terminated, ends.truncated, diverged, info)
+
+    def _reset_worlds(self, mask: Tensor) -> dict[str, Tensor]:
+        restart_worlds(self.runtime, mask)
+        return self.runtime.observations.observe(mask)

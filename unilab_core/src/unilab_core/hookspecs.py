@@ -1,0 +1,104 @@
+"""The hooks that join UniLab's parts and its plugins.
+
+Every hook returns a mapping from names to factories. A config selects one by name when an
+environment or a learner is built, so nothing is dispatched per step, and a plugin changes nothing
+for a task that does not name it. Import heavy modules inside the factories: every installed
+plugin's module is imported at the first look-up.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pluggy
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+    from unilab_core.managers import FeedbackAction, ManagerRuntime
+    from unilab_core.sim import Backend, BackendSpec
+
+hookspec = pluggy.HookspecMarker("unilab")
+hookimpl = pluggy.HookimplMarker("unilab")
+
+Policy = Callable[[Mapping[str, "Tensor"]], "Tensor"]
+"""Observation groups, each (num_envs, size), to actions in [-1, 1], (num_envs, action_size)."""
+
+
+@dataclass(frozen=True)
+class ActorSpec:
+    """What an actor is built for. `options` is the config's `algo.actor.options`, unchecked."""
+
+    observation_size: int
+    action_size: int
+    width: int
+    blocks: int
+    options: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class ParamGroup:
+    """An optimizer group, whose learning rate is always the schedule's times `lr_multiplier`."""
+
+    name: str
+    parameters: Sequence[nn.Parameter]
+    lr_multiplier: float = 1.0
+
+
+@hookspec
+def unilab_backends() -> Mapping[str, Callable[[BackendSpec], Backend]]:
+    """Physics engines. Fires when a scene is built; `env.backend` selects."""
+    raise NotImplementedError
+
+
+@hookspec
+def unilab_feedback_actions() -> Mapping[str, Callable[..., FeedbackAction]]:
+    """Action terms that update controls at every physics substep.
+
+    Fires when an environment is built with `ActionTerm("name", params)`. The factory is called as
+    `factory(runtime, **params)`.
+    """
+    raise NotImplementedError
+
+
+@hookspec
+def unilab_curriculum_publishers() -> Mapping[
+    str, Callable[[ManagerRuntime], Mapping[str, float | Tensor]]
+]:
+    """Sources of scalars for `info["log"]`, where each key gains the prefix `Curriculum/`.
+
+    Fires when an environment is built with the name in `curriculum_publishers`. The publisher
+    is then called once per step.
+    """
+    raise NotImplementedError
+
+
+@hookspec
+def unilab_actors() -> Mapping[str, Callable[[ActorSpec], nn.Module]]:
+    """Actor networks. Fires when a learner or a policy is built; `algo.actor.name` selects.
+
+    An actor maps observations (batch, observation_size) to the mean and log standard deviation
+    of a Gaussian, each (batch, action_size). The learner squashes its samples with tanh.
+    """
+    raise NotImplementedError
+
+
+@hookspec
+def unilab_param_groups() -> Mapping[str, Callable[[Any, ActorSpec], Sequence[ParamGroup]]]:
+    """Optimizer groups by actor name, as `groups(actor, spec)`. Fires when a learner is built.
+
+    Each trainable parameter must be in exactly one group. An actor with no entry has one group.
+    """
+    raise NotImplementedError
+
+
+@hookspec
+def unilab_policy_loaders() -> Mapping[str, Callable[[Path], Policy]]:
+    """Loaders of a checkpoint's deterministic policy.
+
+    Fires in `Run.load_policy`; the `algo.name` in the run's config selects.
+    """
+    raise NotImplementedError

@@ -1,0 +1,29 @@
+"""Tasks written as terms: each term is a function of the runtime, or a class if it has state."""
+
+from unilab_core.managers.actions import Action, ActionTerm, FeedbackAction
+from unilab_core.managers.cfg import ManagerEnvCfg
+from unilab_core.managers.commands import Command
+from unilab_core.managers.events import EventTerm
+from unilab_core.managers.metrics import MetricTerm
+from unilab_core.managers.observations import ObservationGroup, ObservationTerm
+from unilab_core.managers.rewards import RewardTerm
+from unilab_core.managers.runtime import ManagerRuntime
+from unilab_core.managers.terminations import TerminationTerm
+from unilab_core.managers.terms import Stateful, Term
+
+__all__ = [
+    "Action",
+    "ActionTerm",
+    "Command",
+    "EventTerm",
+    "FeedbackAction",
+    "ManagerEnvCfg",
+    "ManagerRuntime",
+    "MetricTerm",
+    "ObservationGroup",
+    "ObservationTerm",
+    "RewardTerm",
+    "Stateful",
+    "Term",
+    "TerminationTerm",
+]

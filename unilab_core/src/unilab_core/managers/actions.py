@@ -1,0 +1,79 @@
+"""Turns the policy's action into controls."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from unilab_core import plugins
+from unilab_core.errors import located
+from unilab_core.managers.terms import Stateful, Term, bind
+from unilab_core.masks import select
+
+if TYPE_CHECKING:
+    from unilab_core.managers.runtime import ManagerRuntime
+
+
+class Action(Stateful, ABC):
+    """Owns `size` consecutive values of the action vector, which may be none."""
+
+    size: int
+
+    @abstractmethod
+    def apply(self, action: Tensor) -> None:
+        """Set controls once per control step, from (num_envs, size) values in [-1, 1]."""
+
+
+class FeedbackAction(Action):
+    """An action that also reads the scene and updates controls before every physics substep."""
+
+    @abstractmethod
+    def substep(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class ActionTerm:
+    action: Callable[..., Action] | str
+    """An `Action` class, or the name of a plugin's state-feedback action."""
+    params: Mapping[str, Any] = field(default_factory=dict)
+
+
+class ActionManager:
+    def __init__(self, runtime: ManagerRuntime, cfg: Mapping[str, ActionTerm]) -> None:
+        self._scene = runtime.scene
+        self.terms: dict[str, Any] = {}
+        for name, term in cfg.items():
+            path, factory = f"actions.{name}", term.action
+            with located(path):
+                if isinstance(factory, str):
+                    factory = plugins.resolve("unilab_feedback_actions", factory)
+            built = bind(runtime, path, Term(factory, term.params))
+            with located(path):
+                action = built if isinstance(built, Action) else built()
+            self.terms[name] = runtime.stateful[path] = action
+        self._sizes = [term.size for term in self.terms.values()]
+        self._feedback = [term for term in self.terms.values() if isinstance(term, FeedbackAction)]
+        self.size = sum(self._sizes)
+        self.current = torch.zeros(runtime.num_envs, self.size, device=runtime.device)
+        """The last action, clamped to [-1, 1]; zero after a reset."""
+        self.previous = self.current.clone()
+
+    def act(self, action: Tensor, substeps: int) -> None:
+        """Apply `action` and advance physics by one control step."""
+        self.previous, self.current = self.current, action
+        for term, part in zip(self.terms.values(), action.split(self._sizes, 1), strict=True):
+            term.apply(part)
+        self._scene.step(substeps, self._substep if self._feedback else None)
+
+    def reset(self, mask: Tensor) -> None:
+        self.current = select(mask, 0, self.current)
+        self.previous = select(mask, 0, self.previous)
+
+    def _substep(self) -> None:
+        for term in self._feedback:
+            term.substep()

@@ -1,0 +1,35 @@
+"""A task written as terms."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from unilab_core.managers.actions import ActionTerm
+from unilab_core.managers.events import EventTerm
+from unilab_core.managers.metrics import MetricTerm
+from unilab_core.managers.observations import ObservationGroup
+from unilab_core.managers.rewards import RewardTerm
+from unilab_core.managers.terminations import TerminationTerm
+from unilab_core.managers.terms import Term
+from unilab_core.sim import SceneCfg, SimCfg
+
+
+@dataclass(frozen=True, kw_only=True)
+class ManagerEnvCfg:
+    """Terms run in the order written, and their keys are their names in logs and in `info`."""
+
+    scene: SceneCfg
+    sim: SimCfg = SimCfg()
+    substeps: int = 1
+    """Physics substeps per control step."""
+    episode_seconds: float | None = None
+    """The time limit, at which an episode is truncated."""
+    commands: Mapping[str, Term] = field(default_factory=dict)
+    actions: Mapping[str, ActionTerm] = field(default_factory=dict)
+    observations: Mapping[str, ObservationGroup] = field(default_factory=dict)
+    events: Mapping[str, EventTerm] = field(default_factory=dict)
+    terminations: Mapping[str, TerminationTerm] = field(default_factory=dict)
+    rewards: Mapping[str, RewardTerm] = field(default_factory=dict)
+    metrics: Mapping[str, MetricTerm] = field(default_factory=dict)
+    curricula: Mapping[str, Term] = field(default_factory=dict)
+    curriculum_publishers: Sequence[str] = ()
+    """Names from the `unilab_curriculum_publishers` hook."""

@@ -1,0 +1,41 @@
+"""Changes to the task as training goes on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from torch import Tensor
+
+from unilab_core import plugins
+from unilab_core.managers.terms import Term, bind
+
+if TYPE_CHECKING:
+    from unilab_core.managers.runtime import ManagerRuntime
+
+
+class CurriculumManager:
+    """Terms are called as `func(runtime, environment_steps, **params)`.
+
+    A term that works in stages returns the stage's number; one that changes smoothly returns None.
+    """
+
+    def __init__(
+        self, runtime: ManagerRuntime, cfg: Mapping[str, Term], publishers: Sequence[str]
+    ) -> None:
+        self._runtime = runtime
+        self._terms = [bind(runtime, f"curricula.{name}", term) for name, term in cfg.items()]
+        self._publishers = [
+            plugins.resolve("unilab_curriculum_publishers", name) for name in publishers
+        ]
+
+    def update(self, environment_steps: int) -> tuple[int, ...]:
+        stages = [term(environment_steps) for term in self._terms]
+        return tuple(stage for stage in stages if stage is not None)
+
+    def publish(self) -> dict[str, float | Tensor]:
+        return {
+            f"Curriculum/{key.removeprefix('Curriculum/')}": value
+            for publisher in self._publishers
+            for key, value in publisher(self._runtime).items()
+        }

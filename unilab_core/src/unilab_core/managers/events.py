@@ -1,0 +1,59 @@
+"""Changes to the world: at start-up, at each reset, or every so often."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+import torch
+from torch import Tensor
+
+from unilab_core.errors import UserError, located
+from unilab_core.managers.terms import Term, bind
+from unilab_core.masks import assign, maybe_any
+
+if TYPE_CHECKING:
+    from unilab_core.managers.runtime import ManagerRuntime
+
+
+@dataclass(frozen=True)
+class EventTerm(Term):
+    """Called as `func(runtime, mask, **params)`; it must change only the masked worlds."""
+
+    when: Literal["startup", "reset"] | tuple[float, float] = "reset"
+    """A pair is the range of seconds between occurrences, drawn for each world."""
+
+
+class EventManager:
+    def __init__(self, runtime: ManagerRuntime, cfg: Mapping[str, EventTerm]) -> None:
+        self._runtime = runtime
+        self._on_reset, self._periodic = [], []
+        everywhere = torch.ones(runtime.num_envs, dtype=torch.bool, device=runtime.device)
+        for name, term in cfg.items():
+            event = bind(runtime, f"events.{name}", term)
+            with located(f"events.{name}"):
+                # An empty mask changes nothing, and shows a misspelt name now.
+                event(everywhere if term.when == "startup" else ~everywhere)
+                if term.when == "reset":
+                    self._on_reset.append(event)
+                elif not isinstance(term.when, str):
+                    self._periodic.append((event, term.when, self._draw_wait(term.when)))
+                elif term.when != "startup":
+                    raise UserError("`when` is 'startup', 'reset' or a range of seconds.")
+
+    def reset(self, mask: Tensor) -> None:
+        for event in self._on_reset:
+            event(mask)
+        for _, interval, steps_left in self._periodic:
+            assign(steps_left, mask, self._draw_wait(interval))
+
+    def advance(self) -> None:
+        for event, interval, steps_left in self._periodic:
+            due = steps_left.sub_(1) <= 0
+            if maybe_any(due):
+                event(due)
+                assign(steps_left, due, self._draw_wait(interval))
+
+    def _draw_wait(self, interval: tuple[float, float]) -> Tensor:
+        return (self._runtime.uniform(*interval) / self._runtime.step_dt).round().long()

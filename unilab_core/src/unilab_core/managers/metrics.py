@@ -1,0 +1,59 @@
+"""Figures that judge an episode and take no part in learning."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+import torch
+from torch import Tensor
+
+from unilab_core.errors import UserError, unknown
+from unilab_core.managers.terms import Term, bind_per_world
+from unilab_core.masks import select
+
+if TYPE_CHECKING:
+    from unilab_core.managers.runtime import ManagerRuntime
+
+_REDUCTIONS = {
+    "mean": lambda so_far, sample, count: so_far + (sample - so_far) / count,
+    "min": lambda so_far, sample, count: torch.minimum(so_far, sample),
+    "max": lambda so_far, sample, count: torch.maximum(so_far, sample),
+    "last": lambda so_far, sample, count: sample,
+}
+
+
+@dataclass(frozen=True)
+class MetricTerm(Term):
+    """`func` returns (num_envs,) at each step, and `reduce` sums up an episode."""
+
+    reduce: Literal["mean", "min", "max", "last"] = "mean"
+    if_diverged: float | None = None
+    """The score of an episode that goes non-finite. None keeps the score that it had."""
+
+
+class MetricManager:
+    def __init__(self, runtime: ManagerRuntime, cfg: Mapping[str, MetricTerm]) -> None:
+        for name, term in cfg.items():
+            if term.reduce not in _REDUCTIONS:
+                raise UserError(f"metrics.{name}: {unknown('reduce', term.reduce, _REDUCTIONS)}")
+        self._cfg = cfg
+        self._terms = {name: bind_per_world(runtime, f"metrics.{name}", cfg[name]) for name in cfg}
+        self._count = torch.zeros(runtime.num_envs, device=runtime.device)
+        self._scores = dict.fromkeys(cfg, self._count)
+
+    def compute(self, diverged: Tensor) -> dict[str, Tensor]:
+        """Each world's scores for its episode so far."""
+        first = self._count == 0
+        self._count = self._count + 1
+        for name, term in self._cfg.items():
+            sample, so_far = self._terms[name]().float(), self._scores[name]
+            score = torch.where(first, sample, _REDUCTIONS[term.reduce](so_far, sample, self._count))
+            fallback = so_far if term.if_diverged is None else term.if_diverged
+            self._scores[name] = select(diverged | ~score.isfinite(), fallback, score)
+        return dict(self._scores)
+
+    def reset(self, mask: Tensor) -> None:
+        self._count = select(mask, 0, self._count)
+        self._scores = {name: select(mask, 0, score) for name, score in self._scores.items()}

@@ -1,0 +1,86 @@
+"""Named groups of observations."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from unilab_core.errors import UserError, located, unknown
+from unilab_core.managers.terms import Term, bind
+from unilab_core.masks import select
+
+if TYPE_CHECKING:
+    from unilab_core.managers.runtime import ManagerRuntime
+
+
+@dataclass(frozen=True)
+class ObservationTerm(Term):
+    """`func` returns (num_envs, ...), which is flattened."""
+
+
+@dataclass(frozen=True)
+class ObservationGroup:
+    """Terms, concatenated in order. Trainers read the groups `actor` and, if present, `critic`."""
+
+    terms: Mapping[str, ObservationTerm]
+    extends: str | None = None
+    """An earlier group whose values, computed once, come first in this one."""
+
+
+class _Channel:
+    """One term's samples."""
+
+    def __init__(self, runtime: ManagerRuntime, path: str, term: ObservationTerm) -> None:
+        self._compute = bind(runtime, path, term)
+        self._num_envs = runtime.num_envs
+        with located(path):
+            value = self._compute()
+            if value.shape[:1] != (runtime.num_envs,):
+                raise UserError(f"must return ({runtime.num_envs}, ...), not {tuple(value.shape)}.")
+        self.size = value[0].numel()
+
+    def sample(self, restarted: Tensor | None) -> Tensor:
+        return self._compute().reshape(self._num_envs, -1).float()
+
+
+class ObservationManager:
+    def __init__(self, runtime: ManagerRuntime, cfg: Mapping[str, ObservationGroup]) -> None:
+        self._cfg = cfg
+        self._channels: dict[str, list[_Channel]] = {}
+        self.layout: dict[str, list[tuple[str, int]]] = {}
+        """Each group's terms with their sizes, in order."""
+        for name, group in cfg.items():
+            if group.extends is not None and group.extends not in self.layout:
+                problem = unknown("earlier group", group.extends, self.layout)
+                raise UserError(f"observations.{name}.extends: {problem}")
+            channels = {
+                key: _Channel(runtime, f"observations.{name}.{key}", term)
+                for key, term in group.terms.items()
+            }
+            self._channels[name] = list(channels.values())
+            inherited = self.layout[group.extends] if group.extends else []
+            self.layout[name] = inherited + [(key, item.size) for key, item in channels.items()]
+            if not self.layout[name]:
+                raise UserError(f"observations.{name} has no terms.")
+        self.sizes = {name: sum(size for _, size in terms) for name, terms in self.layout.items()}
+        self.current = {
+            name: torch.zeros(runtime.num_envs, size, device=runtime.device)
+            for name, size in self.sizes.items()
+        }
+        """The latest observations. Reading them changes nothing."""
+
+    def observe(self, restarted: Tensor | None = None) -> dict[str, Tensor]:
+        """Take one sample: in every world after a step, or only in those just `restarted`."""
+        groups: dict[str, Tensor] = {}
+        for name, group in self._cfg.items():
+            inherited = [groups[group.extends]] if group.extends else []
+            samples = [channel.sample(restarted) for channel in self._channels[name]]
+            groups[name] = torch.cat(inherited + samples, 1)
+        if restarted is not None:
+            groups = {name: select(restarted, groups[name], self.current[name]) for name in groups}
+        self.current = groups
+        return dict(groups)

@@ -1,0 +1,60 @@
+"""Assembles a scene and its managers."""
+
+import torch
+from torch import Tensor
+
+from unilab_core.config import EnvCfg
+from unilab_core.errors import UserError
+from unilab_core.managers.actions import ActionManager
+from unilab_core.managers.cfg import ManagerEnvCfg
+from unilab_core.managers.commands import CommandManager
+from unilab_core.managers.curricula import CurriculumManager
+from unilab_core.managers.events import EventManager
+from unilab_core.managers.metrics import MetricManager
+from unilab_core.managers.observations import ObservationManager
+from unilab_core.managers.rewards import RewardManager
+from unilab_core.managers.terminations import TerminationManager
+from unilab_core.managers.terms import Stateful
+from unilab_core.sim import Scene
+
+
+class ManagerRuntime:
+    """What every term receives. The environment that holds it does the stepping and resetting."""
+
+    def __init__(self, cfg: ManagerEnvCfg, env: EnvCfg, seed: int) -> None:
+        if cfg.substeps < 1:
+            raise UserError(f"substeps must be at least 1, not {cfg.substeps}.")
+        self.cfg = cfg
+        self.scene = Scene(cfg.scene, cfg.sim, env.num_envs, env.backend, env.threads)
+        self.num_envs, self.device = env.num_envs, self.scene.device
+        self.step_dt = cfg.sim.dt * cfg.substeps
+        """Seconds per control step."""
+        self.rng = torch.Generator(self.device).manual_seed(seed)
+        """The only source of randomness that terms should use."""
+        self.stateful: dict[str, Stateful] = {}
+        """Every term with state, by its path in the config, in the order of resetting."""
+
+        # A term may read any manager that is built before its own.
+        self.commands = CommandManager(self, cfg.commands)
+        self.actions = ActionManager(self, cfg.actions)
+        self.events = EventManager(self, cfg.events)
+        self.terminations = TerminationManager(self, cfg.terminations)
+        self.rewards = RewardManager(self, cfg.rewards)
+        self.metrics = MetricManager(self, cfg.metrics)
+        self.observations = ObservationManager(self, cfg.observations)
+        self.curricula = CurriculumManager(self, cfg.curricula, cfg.curriculum_publishers)
+
+    def uniform(self, low: float | Tensor, high: float | Tensor, *shape: int) -> Tensor:
+        """Seeded draws from [low, high), (num_envs, *shape)."""
+        unit = torch.rand(self.num_envs, *shape, generator=self.rng, device=self.device)
+        return low + (high - low) * unit
+
+
+def restart_worlds(runtime: ManagerRuntime, mask: Tensor) -> None:
+    """The order of a reset, shared by the environments that hold a runtime."""
+    runtime.scene.reset(mask)
+    runtime.events.reset(mask)
+    for term in runtime.stateful.values():
+        term.reset(mask)
+    runtime.actions.reset(mask)
+    runtime.metrics.reset(mask)

@@ -1,0 +1,111 @@
+"""The contract that a physics engine meets.
+
+Tensors are float32 on the backend's device, with worlds first, and keep their storage for the
+backend's life. Quaternions are wxyz. Generalised coordinates follow MuJoCo: a free joint's linear
+velocity is its body origin's, in the world frame; free and ball joints' angular velocities and
+torques are in the child body's frame.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import mujoco
+import torch
+from torch import Tensor
+
+from unilab_core.sim.cfg import SimCfg
+
+
+@dataclass(frozen=True)
+class BackendSpec:
+    """What a backend is built from."""
+
+    mjspec: mujoco.MjSpec
+    """The composed scene. Copy it before editing."""
+    model: mujoco.MjModel
+    """`mjspec`, compiled. All IDs refer to it."""
+    contact_pairs: Sequence[tuple[int, int | None]]
+    """Body IDs whose contacts are sensed: (body, other), where None means anything."""
+    sim: SimCfg
+    num_envs: int
+    threads: int = 0
+
+
+@dataclass(frozen=True)
+class SimState:
+    """What a backend publishes. Bodies are indexed by state row, never by body ID."""
+
+    qpos: Tensor
+    """(num_envs, nq)."""
+    qvel: Tensor
+    """(num_envs, nv)."""
+    body_pos_w: Tensor
+    """Body origins in metres, (num_envs, rows, 3)."""
+    body_quat_w: Tensor
+    """(num_envs, rows, 4)."""
+    body_com_vel_w: Tensor
+    """Linear velocity of the centre of mass, then angular velocity, (num_envs, rows, 6)."""
+    contact_force_w: Tensor
+    """Net force on each pair's first body in the last substep, in N, (num_envs, pairs, 3)."""
+    contact_pos_w: Tensor
+    """The force-weighted mean of those contacts' points, or zero, (num_envs, pairs, 3)."""
+    diverged: Tensor
+    """Worlds that have gone non-finite since their last reset, (num_envs,) bool."""
+
+
+@dataclass(frozen=True)
+class SimControl:
+    """What a backend applies. Each value holds until it is overwritten or its world is reset."""
+
+    ctrl: Tensor
+    """Actuator inputs, (num_envs, nu)."""
+    joint_effort: Tensor
+    """Generalised forces, (num_envs, nv)."""
+    body_wrench_w: Tensor
+    """Force, then torque, at each centre of mass, (num_envs, rows, 6)."""
+
+
+class Backend(ABC):
+    """Many worlds of one model. No method copies between host and device."""
+
+    def __init__(self, spec: BackendSpec, device: torch.device, body_rows: dict[int, int]) -> None:
+        self.num_envs = spec.num_envs
+        self.dt = spec.sim.dt
+        self.device = device
+        self.body_rows = body_rows
+        """Body ID to state row. The world body, ID 0, has no row."""
+
+        def zeros(*shape: int) -> Tensor:
+            return torch.zeros(spec.num_envs, *shape, dtype=torch.float32, device=device)
+
+        model, rows, pairs = spec.model, len(body_rows), len(spec.contact_pairs)
+        self.state = SimState(
+            qpos=zeros(model.nq),
+            qvel=zeros(model.nv),
+            body_pos_w=zeros(rows, 3),
+            body_quat_w=zeros(rows, 4),
+            body_com_vel_w=zeros(rows, 6),
+            contact_force_w=zeros(pairs, 3),
+            contact_pos_w=zeros(pairs, 3),
+            diverged=zeros().bool(),
+        )
+        self.control = SimControl(zeros(model.nu), zeros(model.nv), zeros(rows, 6))
+
+    @abstractmethod
+    def step(self, substeps: int) -> None:
+        """Advance under `control`. Afterwards all of `state` describes the new moment."""
+
+    @abstractmethod
+    def commit(self, mask: Tensor) -> None:
+        """Adopt `state.qpos` and `state.qvel` in the masked worlds, and refresh their bodies."""
+
+    @abstractmethod
+    def clear(self, mask: Tensor) -> None:
+        """Make the masked worlds' solver forget its past: warm starts, activations and faults.
+
+        The caller zeroes `control` and the sensed contacts, writes a new state and commits it.
+        """
+
+    def close(self) -> None:  # noqa: B027
+        """Release threads and device memory. Calling it again does nothing."""

@@ -1,0 +1,70 @@
+"""One model's part of a scene."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, TypeVar
+
+import mujoco
+
+from unilab_core.errors import UserError, located
+from unilab_core.sim.cfg import EntityCfg, Names
+from unilab_core.sim.compose import match, parts_of
+from unilab_core.sim.physics import Physics
+from unilab_core.sim.views import BallJoints, Bodies, FreeRoot, Joints
+
+View = TypeVar("View")
+_JOINT_KINDS = {
+    mujoco.mjtJoint.mjJNT_HINGE.value: "joint",
+    mujoco.mjtJoint.mjJNT_SLIDE.value: "joint",
+    mujoco.mjtJoint.mjJNT_BALL.value: "ball joint",
+    mujoco.mjtJoint.mjJNT_FREE.value: "free joint",
+}
+
+
+class Entity:
+    """Gives views of its parts by their names in its own model.
+
+    Views are cached, so a term may ask for the same one at every step.
+    """
+
+    def __init__(self, name: str, cfg: EntityCfg, physics: Physics) -> None:
+        self.name = name
+        self._physics = physics
+        self._views: dict[tuple[str, Names], Any] = {}
+        model = physics.model
+        self._parts: dict[str, dict[str, int]] = {kind: {} for kind in _JOINT_KINDS.values()}
+        self._parts["body"] = parts_of(model, name, "body")
+        for joint, index in parts_of(model, name, "joint").items():
+            self._parts[_JOINT_KINDS[model.jnt_type[index]]][joint] = index
+        for pattern, position in cfg.joint_pos.items():
+            for index in self._match("joint", pattern).values():
+                physics.default_qpos[model.jnt_qposadr[index]] = position
+
+    def bodies(self, names: Names = None) -> Bodies:
+        return self._view(Bodies, "body", names)
+
+    def joints(self, names: Names = None) -> Joints:
+        """Hinges and slides."""
+        return self._view(Joints, "joint", names)
+
+    def ball_joints(self, names: Names = None) -> BallJoints:
+        return self._view(BallJoints, "ball joint", names)
+
+    @cached_property
+    def root(self) -> FreeRoot:
+        joints = list(self._parts["free joint"].values())
+        if len(joints) != 1:
+            raise UserError(f"Entity {self.name!r} has {len(joints)} free joints, not one root.")
+        return FreeRoot(self._physics, joints[0])
+
+    def _match(self, kind: str, names: Names) -> dict[str, int]:
+        with located(f"entity {self.name!r}"):
+            return match(kind, self._parts[kind], names)
+
+    def _view(
+        self, view: Callable[[Physics, Mapping[str, int]], View], kind: str, names: Names
+    ) -> View:
+        key = kind, names if names is None or isinstance(names, str) else tuple(names)
+        if key not in self._views:
+            self._views[key] = view(self._physics, self._match(kind, names))
+        return self._views[key]

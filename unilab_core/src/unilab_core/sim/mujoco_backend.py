@@ -1,0 +1,102 @@
+"""Native MuJoCo, stepped across worlds by its own thread pool."""
+
+import mujoco
+import numpy as np
+import torch
+from mujoco.batch import Batch
+from torch import Tensor
+
+from unilab_core.sim.backend import Backend, BackendSpec
+
+_VELOCITY_STAGE = mujoco.mjtStage.mjSTAGE_VEL.value
+_FAULTS = [
+    getattr(mujoco.mjtWarning, f"mjWARN_BAD{field}").value
+    for field in ("QPOS", "QVEL", "QACC", "CTRL")
+]
+_FORCE_AND_POSITION = sum(
+    1 << field.value
+    for field in (mujoco.mjtConDataField.mjCONDATA_FORCE, mujoco.mjtConDataField.mjCONDATA_POS)
+)
+_NET_FORCE = 3
+
+
+def _with_contact_sensors(spec: BackendSpec) -> mujoco.MjModel:
+    """The model with one sensor per contact pair, after any that it has already."""
+    if not spec.contact_pairs:
+        return spec.model
+    mjspec = spec.mjspec.copy()
+    for body, other in spec.contact_pairs:
+        # MuJoCo reports the force on the reference, so the sensed body goes there.
+        sensor = mjspec.add_sensor(
+            type=mujoco.mjtSensor.mjSENS_CONTACT,
+            reftype=mujoco.mjtObj.mjOBJ_BODY,
+            refname=spec.model.body(body).name,
+            intprm=[_FORCE_AND_POSITION, _NET_FORCE, 1],
+        )
+        if other is not None:
+            sensor.objtype, sensor.objname = mujoco.mjtObj.mjOBJ_BODY, spec.model.body(other).name
+    return mjspec.compile()
+
+
+class MujocoBackend(Backend):
+    """Physics runs in float64; `state` is its float32 copy."""
+
+    def __init__(self, spec: BackendSpec) -> None:
+        model = _with_contact_sensors(spec)
+        rows = {body: body - 1 for body in range(1, model.nbody)}
+        super().__init__(spec, torch.device("cpu"), rows)
+        # A persistent batch resumes each step from the kinematics that ended the last one, so
+        # current poses cost no second collision pass.
+        self._batch = batch = Batch(model, spec.num_envs, spec.threads, persistent=True)
+        self._tree_roots = model.body_rootid[1:]
+        contacts = batch.sensordata[:, spec.model.nsensordata :].reshape(spec.num_envs, -1, 6)
+        state, control = self.state, self.control
+        self._inputs = [
+            (batch.ctrl, control.ctrl.numpy()),
+            (batch.qfrc_applied, control.joint_effort.numpy()),
+            (batch.xfrc_applied[:, 1:], control.body_wrench_w.numpy()),
+        ]
+        self._coordinates = [(state.qpos.numpy(), batch.qpos), (state.qvel.numpy(), batch.qvel)]
+        self._contacts = [
+            (state.contact_force_w.numpy(), contacts[..., :3]),
+            (state.contact_pos_w.numpy(), contacts[..., 3:]),
+        ]
+        self._poses = [
+            (state.body_pos_w.numpy(), batch.xpos[:, 1:]),
+            (state.body_quat_w.numpy(), batch.xquat[:, 1:]),
+        ]
+        self._cvel, self._com = batch.cvel[:, 1:], batch.xipos[:, 1:]
+        self._subtree_com = batch.subtree_com
+
+    def step(self, substeps: int) -> None:
+        for destination, source in self._inputs:
+            destination[...] = source
+        self._batch.step(nstep=substeps, stage=_VELOCITY_STAGE)
+        for destination, source in self._coordinates + self._contacts:
+            destination[...] = source
+        self._publish_bodies()
+        # MuJoCo silently restarts a world that blows up, and leaves only a warning count.
+        diverged = self.state.diverged.numpy()
+        diverged |= self._batch.warning[:, _FAULTS, 1].any(axis=1)
+        diverged |= ~np.isfinite(self.state.qvel.numpy()).all(axis=1)
+
+    def commit(self, mask: Tensor) -> None:
+        worlds = mask.numpy()
+        for published, native in self._coordinates:
+            native[worlds] = published[worlds]
+        self._batch.forward(worlds, stage=_VELOCITY_STAGE)
+        self._publish_bodies()
+
+    def clear(self, mask: Tensor) -> None:
+        self._batch.reset(mask.numpy(), stage=mujoco.mjtStage.mjSTAGE_NONE.value)
+
+    def _publish_bodies(self) -> None:
+        for destination, source in self._poses:
+            destination[...] = source
+        # cvel is (angular, linear) about the centre of mass of the body's whole tree.
+        lever = self._com - self._subtree_com[:, self._tree_roots]
+        spin, velocity = self._cvel[..., :3], self.state.body_com_vel_w.numpy()
+        for x, y, z in ((0, 1, 2), (1, 2, 0), (2, 0, 1)):
+            swept = spin[..., y] * lever[..., z] - spin[..., z] * lever[..., y]
+            velocity[..., x] = self._cvel[..., 3 + x] + swept
+            velocity[..., 3 + x] = spin[..., x]

@@ -1,0 +1,185 @@
+"""Chosen bodies and joints of an entity, in the order asked for.
+
+Reads return new tensors. Writes take values for every world, or values that broadcast, and a
+`mask` of the worlds to change; None changes all.
+"""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import mujoco
+import numpy as np
+import torch
+from torch import Tensor
+
+from unilab_core.errors import UserError
+from unilab_core.sim.physics import Physics
+from unilab_core.spatial import cross, rotate, rotate_inv
+
+
+class Bodies:
+    """Tensors are (num_envs, bodies, ...), in SI units and the world frame."""
+
+    def __init__(self, physics: Physics, ids: Mapping[str, int]) -> None:
+        self._physics = physics
+        self.names = tuple(ids)
+        self.ids = list(ids.values())
+        """IDs in the scene's MuJoCo model. They are not rows of the backend's state."""
+        self.rows = physics.indices([physics.backend.body_rows[body] for body in self.ids])
+        self._com_b = physics.floats(physics.model.body_ipos[self.ids])
+
+    @property
+    def pos_w(self) -> Tensor:
+        return self._physics.state.body_pos_w.index_select(1, self.rows)
+
+    @property
+    def quat_w(self) -> Tensor:
+        return self._physics.state.body_quat_w.index_select(1, self.rows)
+
+    @property
+    def com_vel_w(self) -> Tensor:
+        """Linear velocity of the centre of mass, then angular velocity."""
+        return self._physics.state.body_com_vel_w.index_select(1, self.rows)
+
+    @property
+    def ang_vel_w(self) -> Tensor:
+        return self.com_vel_w[..., 3:]
+
+    @property
+    def lin_vel_w(self) -> Tensor:
+        """Velocity of the body's origin."""
+        velocity = self.com_vel_w
+        return velocity[..., :3] - cross(velocity[..., 3:], rotate(self.quat_w, self._com_b))
+
+    def set_wrench_w(self, force: Tensor, torque: Tensor) -> None:
+        """Apply at each centre of mass until overwritten."""
+        self._physics.control.body_wrench_w[:, self.rows] = torch.cat([force, torque], -1)
+
+
+class Joints:
+    """Hinges and slides. Tensors are (num_envs, joints), in radians or metres."""
+
+    def __init__(self, physics: Physics, ids: Mapping[str, int]) -> None:
+        self._physics = physics
+        self.names = tuple(ids)
+        self.ids = list(ids.values())
+        model = physics.model
+        self._qpos = physics.indices(model.jnt_qposadr[self.ids])
+        self._dofs = physics.indices(model.jnt_dofadr[self.ids])
+        limited = model.jnt_limited[self.ids, None]
+        self.limits = physics.floats(
+            np.where(limited, model.jnt_range[self.ids], [-np.inf, np.inf])
+        )
+        """Lower and upper, infinite where there is none, (joints, 2)."""
+        self.default_pos = physics.default_qpos[self._qpos]
+        """(joints,)."""
+
+    @property
+    def pos(self) -> Tensor:
+        return self._physics.coordinates.qpos.index_select(1, self._qpos)
+
+    @property
+    def vel(self) -> Tensor:
+        return self._physics.coordinates.qvel.index_select(1, self._dofs)
+
+    @cached_property
+    def actuators(self) -> Tensor:
+        """The ID of the one actuator that drives each joint."""
+        model = self._physics.model
+        on_joint = model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT
+        found = [np.flatnonzero(on_joint & (model.actuator_trnid[:, 0] == j)) for j in self.ids]
+        for name, actuators in zip(self.names, found, strict=True):
+            if len(actuators) != 1:
+                raise UserError(f"Joint {name!r} needs one actuator, and has {len(actuators)}.")
+        return self._physics.indices([actuators[0] for actuators in found])
+
+    def set_ctrl(self, ctrl: Tensor) -> None:
+        """Set the input of each joint's actuator, such as a position servo's target."""
+        self._physics.control.ctrl[:, self.actuators] = ctrl
+
+    def set_effort(self, effort: Tensor) -> None:
+        """Apply N·m or N directly, beside any actuator, until overwritten."""
+        self._physics.control.joint_effort[:, self._dofs] = effort
+
+    def write_pos(self, pos: Tensor, mask: Tensor | None = None) -> None:
+        self._physics.write(self._physics.coordinates.qpos, self._qpos, pos, mask)
+
+    def write_vel(self, vel: Tensor, mask: Tensor | None = None) -> None:
+        self._physics.write(self._physics.coordinates.qvel, self._dofs, vel, mask)
+
+
+class BallJoints:
+    """Tensors are (num_envs, joints, ...); `_b` is each child body's frame."""
+
+    def __init__(self, physics: Physics, ids: Mapping[str, int]) -> None:
+        self._physics = physics
+        self.names = tuple(ids)
+        joints = list(ids.values())
+        self._qpos = physics.indices(physics.model.jnt_qposadr[joints, None] + np.arange(4))
+        self._dofs = physics.indices(physics.model.jnt_dofadr[joints, None] + np.arange(3))
+
+    @property
+    def quat(self) -> Tensor:
+        """The rotation away from the pose that the child has in the model."""
+        return self._physics.coordinates.qpos[:, self._qpos]
+
+    @property
+    def ang_vel_b(self) -> Tensor:
+        return self._physics.coordinates.qvel[:, self._dofs]
+
+    def set_torque_b(self, torque: Tensor) -> None:
+        """Apply N·m until overwritten."""
+        self._physics.control.joint_effort[:, self._dofs] = torque
+
+    def write_quat(self, quat: Tensor, mask: Tensor | None = None) -> None:
+        self._physics.write(self._physics.coordinates.qpos, self._qpos, quat, mask)
+
+    def write_ang_vel_b(self, ang_vel: Tensor, mask: Tensor | None = None) -> None:
+        self._physics.write(self._physics.coordinates.qvel, self._dofs, ang_vel, mask)
+
+
+class FreeRoot:
+    """The body on an entity's free joint. Tensors are (num_envs, 3 or 4), about its origin."""
+
+    def __init__(self, physics: Physics, joint: int) -> None:
+        self._physics = physics
+        qpos = physics.indices(physics.model.jnt_qposadr[joint] + np.arange(7))
+        dofs = physics.indices(physics.model.jnt_dofadr[joint] + np.arange(6))
+        self._pos, self._quat = qpos.split([3, 4])
+        self._linear, self._angular = dofs.split(3)
+        self.default_pos_w, self.default_quat_w = physics.default_qpos[qpos].split([3, 4])
+
+    @property
+    def pos_w(self) -> Tensor:
+        return self._physics.coordinates.qpos.index_select(1, self._pos)
+
+    @property
+    def quat_w(self) -> Tensor:
+        return self._physics.coordinates.qpos.index_select(1, self._quat)
+
+    @property
+    def lin_vel_w(self) -> Tensor:
+        return self._physics.coordinates.qvel.index_select(1, self._linear)
+
+    @property
+    def lin_vel_b(self) -> Tensor:
+        return rotate_inv(self.quat_w, self.lin_vel_w)
+
+    @property
+    def ang_vel_b(self) -> Tensor:
+        return self._physics.coordinates.qvel.index_select(1, self._angular)
+
+    @property
+    def ang_vel_w(self) -> Tensor:
+        return rotate(self.quat_w, self.ang_vel_b)
+
+    def write_pose_w(self, pos: Tensor, quat: Tensor, mask: Tensor | None = None) -> None:
+        """Write the pose before the velocity: the spin is stored in the body's frame."""
+        self._physics.write(self._physics.coordinates.qpos, self._pos, pos, mask)
+        self._physics.write(self._physics.coordinates.qpos, self._quat, quat, mask)
+
+    def write_vel_w(self, lin_vel: Tensor, ang_vel: Tensor, mask: Tensor | None = None) -> None:
+        qvel = self._physics.coordinates.qvel
+        ang_vel = torch.as_tensor(ang_vel, dtype=qvel.dtype, device=qvel.device)
+        self._physics.write(qvel, self._linear, lin_vel, mask)
+        self._physics.write(qvel, self._angular, rotate_inv(self.quat_w, ang_vel), mask)

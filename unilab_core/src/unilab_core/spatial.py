@@ -1,0 +1,86 @@
+"""Rotations on torch tensors. Quaternions are unit, wxyz; leading dimensions broadcast."""
+
+from functools import cache
+
+import torch
+from torch import Tensor
+
+__all__ = [
+    "cross",
+    "quat_angle",
+    "quat_canonical",
+    "quat_from_euler",
+    "quat_inv",
+    "quat_mul",
+    "quat_to_rotvec",
+    "rotate",
+    "rotate_inv",
+]
+
+
+@cache
+def _product_table(device: torch.device, dtype: torch.dtype) -> Tensor:
+    """(16, 4): row 4i + j is the Hamilton product of basis quaternions i and j."""
+    signed_index = [1, 2, 3, 4, 2, -1, 4, -3, 3, -4, -1, 2, 4, 3, -2, -1]
+    table = torch.zeros(16, 4, dtype=dtype)
+    for row, entry in enumerate(signed_index):
+        table[row, abs(entry) - 1] = 1 if entry > 0 else -1
+    return table.to(device)
+
+
+@cache
+def _conjugate_signs(device: torch.device, dtype: torch.dtype) -> Tensor:
+    return torch.tensor([1, -1, -1, -1], device=device, dtype=dtype)
+
+
+def cross(a: Tensor, b: Tensor) -> Tensor:
+    return torch.linalg.cross(*torch.broadcast_tensors(a, b))
+
+
+def quat_mul(a: Tensor, b: Tensor) -> Tensor:
+    """a ⊗ b."""
+    # One outer product and one matmul: on small batches the cost is the number of operations.
+    return (a.unsqueeze(-1) * b.unsqueeze(-2)).flatten(-2) @ _product_table(a.device, a.dtype)
+
+
+def quat_inv(quat: Tensor) -> Tensor:
+    return quat * _conjugate_signs(quat.device, quat.dtype)
+
+
+def quat_canonical(quat: Tensor) -> Tensor:
+    """The same rotation with w ≥ 0."""
+    return torch.where(quat[..., :1] < 0, -quat, quat)
+
+
+def rotate(quat: Tensor, vector: Tensor) -> Tensor:
+    """From the frame that `quat` orients into its parent, as from body to world."""
+    axis = quat[..., 1:]
+    twice = 2 * cross(axis, vector)
+    return vector + quat[..., :1] * twice + cross(axis, twice)
+
+
+def rotate_inv(quat: Tensor, vector: Tensor) -> Tensor:
+    """From the parent into the frame that `quat` orients, as from world to body."""
+    return rotate(quat_inv(quat), vector)
+
+
+def quat_to_rotvec(quat: Tensor) -> Tensor:
+    """Axis times angle in radians, along the shortest arc."""
+    w, axis = quat[..., :1], quat[..., 1:]
+    sine = torch.linalg.vector_norm(axis, dim=-1, keepdim=True).clamp_min(1e-12)
+    return axis * torch.copysign(2 * torch.atan2(sine, w.abs()) / sine, w)
+
+
+def quat_angle(a: Tensor, b: Tensor) -> Tensor:
+    """The geodesic angle between two orientations, in [0, π]."""
+    between = quat_mul(quat_inv(a), b)
+    sine = torch.linalg.vector_norm(between[..., 1:], dim=-1)
+    return 2 * torch.atan2(sine, between[..., 0].abs())
+
+
+def quat_from_euler(angles: Tensor) -> Tensor:
+    """Rz(yaw)·Ry(pitch)·Rx(roll) for (..., 3) roll, pitch and yaw in radians."""
+    axes = torch.eye(3, device=angles.device, dtype=angles.dtype)
+    half = angles.unsqueeze(-1) / 2
+    about_x, about_y, about_z = torch.cat([half.cos(), half.sin() * axes], -1).unbind(-2)
+    return quat_mul(quat_mul(about_z, about_y), about_x)

@@ -1,0 +1,89 @@
+"""A task is a factory, a config model and a folder of presets."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from unilab_core.config import Overrides, Setup, TaskCfg, merge, read_yaml
+from unilab_core.errors import UserError, unknown
+from unilab_core.registry import find_task, package_of
+
+__all__ = ["build", "configure", "make", "task"]
+
+SetupT = TypeVar("SetupT", bound=Setup[Any])
+Factory = Callable[[Setup[Any]], Any]
+
+
+@dataclass(frozen=True)
+class Task:
+    factory: Factory
+    config: type[TaskCfg]
+    presets: Path | None
+
+    def preset_layers(self, preset: str) -> list[dict[str, Any]]:
+        """`default.yaml` if there is one, then the named preset on top of it."""
+        files = {path.stem: path for path in self.presets.glob("*.yaml")} if self.presets else {}
+        if preset != "default" and preset not in files:
+            raise UserError(unknown("preset", preset, sorted({"default", *files})))
+        return [
+            read_yaml(files[name]) for name in dict.fromkeys(["default", preset]) if name in files
+        ]
+
+
+def task(config: type[TaskCfg] = TaskCfg, presets: Path | None = None) -> Callable[[Factory], Task]:
+    """Mark `factory(setup) -> environment` as what a `unilab.tasks` entry point names.
+
+    `config` is the model of the `task` section, and `presets` a folder of YAML files.
+    """
+    return lambda factory: Task(factory, config, presets)
+
+
+def load_task(name: str) -> Task:
+    entry = find_task(name)
+    origin = f"The task {name!r} of package {package_of(entry)}"
+    try:
+        loaded = entry.load()
+    except Exception as error:
+        raise UserError(f"{origin} failed to load: {type(error).__name__}: {error}") from error
+    if not isinstance(loaded, Task):
+        raise UserError(f"{origin} must be a factory decorated with `@unilab_core.task()`.")
+    return loaded
+
+
+def validate(
+    schema: type[SetupT], name: str, stored: Mapping[str, Any], *typed: Overrides
+) -> SetupT:
+    """Merge and check a config for the task `name`.
+
+    Presets and runs (`stored`) hold sections for every part of UniLab; those that `schema` lacks
+    are left out. In what a user `typed`, every key must be known.
+    """
+    known = {key: value for key, value in stored.items() if key in schema.model_fields}
+    values = merge([known, {"task.name": name}, *typed])
+    setup: SetupT = schema[load_task(name).config].parse(values)  # type: ignore[index]
+    if setup.task.name != name:
+        raise UserError(f"task.name is {setup.task.name!r}, but the task chosen is {name!r}.")
+    return setup
+
+
+def configure(
+    schema: type[SetupT],
+    name: str,
+    preset: str = "default",
+    file: Path | None = None,
+    overrides: Overrides = (),
+) -> SetupT:
+    """The task's config: its preset, then `file`, then `overrides`."""
+    stored = merge(load_task(name).preset_layers(preset))
+    return validate(schema, name, stored, read_yaml(file) if file else {}, overrides)
+
+
+def build(setup: Setup[Any]) -> Any:
+    """The environment that `setup` describes."""
+    return load_task(setup.task.name).factory(setup)
+
+
+def make(task: str, overrides: Overrides = (), *, preset: str = "default") -> Any:
+    """Build an installed task's environment, as in `make("name", {"env.num_envs": 16})`."""
+    return build(configure(Setup, task, preset, overrides=overrides))

@@ -1,0 +1,1 @@
+"""The commands. Each imports the trainer only after its arguments parse."""

@@ -1,0 +1,18 @@
+"""Builds the environments that the trainer needs from a run's config."""
+
+from typing import Any
+
+from unilab_core import ArrayRLEnv, UserError, tasks
+from unilab_rl.config import TrainSetup
+
+
+def build_env(setup: TrainSetup[Any], **changes: Any) -> ArrayRLEnv:
+    """The task's environment, with `changes` made to the `env` section."""
+    env = tasks.build(setup.model_copy(update={"env": setup.env.model_copy(update=changes)}))
+    if not isinstance(env, ArrayRLEnv):
+        env.close()
+        raise UserError(
+            f"The task {setup.task.name!r} is a {type(env).__name__}, which has no rewards or "
+            "episodes. To train or evaluate it, write it as a ManagerRLEnv or a DirectRLEnv."
+        )
+    return env

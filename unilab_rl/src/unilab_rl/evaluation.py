@@ -1,0 +1,79 @@
+"""Scores a policy under a task's evaluation protocol."""
+
+import math
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from unilab_core.config import Overrides
+from unilab_core.hookspecs import Policy
+from unilab_core.runs import Run
+from unilab_rl.config import TrainSetup
+from unilab_rl.environments import build_env
+
+Scores = dict[str, float]
+
+
+class Evaluator:
+    """Each evaluation starts from the same seeded states, which are not training's."""
+
+    def __init__(self, setup: TrainSetup[Any]) -> None:
+        self._cfg, self._seed = setup.eval, setup.seed + 2**31
+        self.env = build_env(setup, mode="eval", auto_reset=True)
+
+    def zero_policy(self, obs: object) -> Tensor:
+        return torch.zeros(self.env.num_envs, self.env.action_size, device=self.env.device)
+
+    def __call__(self, policy: Policy, abandon: Callable[[], bool] = lambda: False) -> Scores | None:
+        """Means over episodes, or None if `abandon` came true first."""
+        rounds = []
+        for index in range(math.ceil(self._cfg.episodes / self.env.num_envs)):
+            rounds.append(self._one_episode_each(policy, self._seed + index, abandon))
+            if abandon():
+                return None
+        scores = {name: torch.cat([part[name] for part in rounds]) for name in rounds[0]}
+        means = {name: values.double().mean().item() for name, values in scores.items()}
+        return {**means, "episodes": len(scores["mean_return"])}
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _one_episode_each(
+        self, policy: Policy, seed: int, abandon: Callable[[], bool]
+    ) -> dict[str, Tensor]:
+        state = self.env.reset(seed=seed)
+        running = torch.ones_like(state.terminated)
+        total = length = torch.zeros_like(state.reward)
+        scores: dict[str, Tensor] = {}
+        for _ in range(self._cfg.max_steps):
+            state = self.env.step(policy(state.obs))
+            total, length = total + state.reward, length + 1
+            latest = {
+                "mean_return": total,
+                **state.info["metrics"],
+                "mean_length": length,
+                "diverged_rate": state.info["diverged"].float(),
+            }
+            scores = {k: torch.where(running, v, scores.get(k, v)) for k, v in latest.items()}
+            running &= ~state.done
+            if not running.any() or abandon():
+                break
+        return scores
+
+
+def score(setup: TrainSetup[Any], policy: Policy | None) -> Scores:
+    """Evaluate `policy`, or the zero action if it is None."""
+    with closing(Evaluator(setup)) as evaluator:
+        scores = evaluator(policy or evaluator.zero_policy)
+    assert scores is not None
+    return scores
+
+
+def evaluate(run: Path | str, overrides: Overrides = ()) -> Scores:
+    """Score a run's last checkpoint, or one checkpoint, as `unilab-eval` does."""
+    opened = Run.open(run)
+    return score(opened.setup(TrainSetup, overrides), opened.load_policy())

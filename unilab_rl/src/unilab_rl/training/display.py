@@ -1,0 +1,68 @@
+"""Progress and scores in the terminal."""
+
+import time
+from collections.abc import Mapping
+from typing import Self
+
+from rich import progress
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+def plain_console(stderr: bool = False) -> Console:
+    """A console that prints users' names and paths as they are."""
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def score_table(columns: Mapping[str, Mapping[str, float]]) -> Table:
+    table = Table(box=None)
+    table.add_column()
+    for title in columns:
+        table.add_column(Text(title), justify="right")
+    for name in next(iter(columns.values())):
+        cells = (f"{scores[name]:.4g}" if name in scores else "" for scores in columns.values())
+        table.add_row(Text(name), *cells)
+    return table
+
+
+class Display:
+    """A live bar on a terminal; elsewhere, a line every few seconds."""
+
+    def __init__(self, total_steps: int, start: int) -> None:
+        self.console = plain_console()
+        self._total, self._last_line = total_steps, time.monotonic()
+        self._return = ""
+        self._bar = progress.Progress(
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeRemainingColumn(),
+            progress.TextColumn("{task.description}", markup=False),
+            console=self.console,
+            refresh_per_second=2,
+            disable=not self.console.is_terminal,
+        )
+        self._task = self._bar.add_task("warming up", total=total_steps, completed=start)
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._bar.stop()
+
+    def show_progress(self, steps: int, scalars: Mapping[str, float]) -> None:
+        if "Episode/return" in scalars:
+            self._return = f"  return {scalars['Episode/return']:.4g}"
+        text = f"{scalars['Throughput/steps_per_second']:,.0f} steps/s{self._return}"
+        self._bar.update(self._task, completed=min(steps, self._total), description=text)
+        if self._bar.disable and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
+            self._last_line = time.monotonic()
+            self.console.print(f"{steps:,}/{self._total:,} steps  {text}")
+
+    def show_scores(self, steps: int, seconds: float, scores: Mapping[str, float]) -> None:
+        shown = (name for name in scores if name not in ("mean_length", "episodes"))
+        figures = "  ".join(f"{name} {scores[name]:.4g}" for name in shown)
+        self.console.print(f"Evaluation at {steps:,} steps, {seconds:.0f} s: {figures}")
