@@ -1,14 +1,22 @@
 """What UniLab's commands share, and `unilab-tasks`."""
 
+from __future__ import annotations
+
 import argparse
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from unilab_core.errors import UserError
 from unilab_core.registry import installed_tasks, package_of
 
-__all__ = ["reporting_errors"]
+if TYPE_CHECKING:
+    from unilab_core.runs import Run
+    from unilab_core.tasks import SetupT
+
+__all__ = ["add_policy_arguments", "add_task_arguments", "chosen_policy", "reporting_errors"]
 
 
 @contextmanager
@@ -21,6 +29,36 @@ def reporting_errors() -> Iterator[None]:
         raise SystemExit(2) from error
     except KeyboardInterrupt:
         raise SystemExit(130) from None
+
+
+def add_task_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--task", metavar="NAME", help="a task that `unilab-tasks` lists")
+    parser.add_argument("--preset", metavar="NAME", help="one of the task's presets")
+    parser.add_argument("--config", metavar="FILE", type=Path, help="YAML on top of the preset")
+
+
+def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
+    """`RUN [KEY=VALUE ...]`, or `--task NAME --policy zero [KEY=VALUE ...]`."""
+    parser.add_argument("run", nargs="?", metavar="RUN", help="a run's folder, or one checkpoint")
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as seed=1")
+    add_task_arguments(parser)
+    parser.add_argument("--policy", choices=["zero"], help="use the zero action")
+
+
+def chosen_policy(args: argparse.Namespace, schema: type[SetupT]) -> tuple[SetupT, Run | None]:
+    """The config that the arguments ask for, and the run to take the policy from, if any."""
+    from unilab_core.runs import Run
+    from unilab_core.tasks import configure
+
+    if args.task:
+        overrides = [args.run, *args.overrides] if args.run else []
+        if args.policy is None or (args.run and "=" not in args.run):
+            raise UserError("Give either a RUN, or --task NAME with --policy zero.")
+        return configure(schema, args.task, args.preset or "default", args.config, overrides), None
+    if args.run is None or args.preset or args.config:
+        raise UserError("Give a RUN, which has its own config, or --task NAME --policy zero.")
+    run = Run.open(args.run)
+    return run.setup(schema, args.overrides), None if args.policy else run
 
 
 def list_tasks() -> None:

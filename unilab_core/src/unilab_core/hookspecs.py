@@ -96,6 +96,20 @@ def unilab_param_groups() -> Mapping[str, Callable[[Any, ActorSpec], Sequence[Pa
 
 
 @hookspec
+def unilab_replay_rewards() -> Mapping[
+    str, Callable[[Sequence[str], float], Callable[[Tensor, Tensor], Tensor]]
+]:
+    """Ways to turn stored raw terms into a reward. Fires when a learner is built with
+    `replay.reward` set; without that key, replay stores the reward and no plugin is asked.
+
+    `factory(term_names, step_dt)` returns `combine(terms, weights)`, which maps (batch, terms) and
+    the task's current weights, (terms,), to (batch,). It must be linear in `terms`, since they
+    are sums over n-step windows.
+    """
+    raise NotImplementedError
+
+
+@hookspec
 def unilab_policy_loaders() -> Mapping[str, Callable[[Path], Policy]]:
     """Loaders of a checkpoint's deterministic policy.
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ __all__ = ["Run", "atomic_write"]
 
 
 class _Manifest(Config):
-    """`assets.json`. Paths are relative to the run's `assets` folder."""
+    """`task_files.json`. Paths are relative to the run's `task_files` folder."""
 
     version: Literal[1] = 1
     task_keys: dict[str, str]
@@ -56,15 +57,15 @@ class Run:
     @classmethod
     def create(cls, folder: Path, setup: Setup[Any]) -> Self:
         """Write the config and the task's files into `folder`."""
-        assets = folder / "assets"
-        assets.mkdir(parents=True, exist_ok=True)
-        keys = setup.task.bundle(assets)
-        files = sorted(path for path in assets.rglob("*") if path.is_file())
+        home = folder / "task_files"
+        home.mkdir(parents=True, exist_ok=True)
+        keys = setup.task.bundle(home)
+        files = sorted(path for path in home.rglob("*") if path.is_file())
         manifest = _Manifest(
-            task_keys={key: path.relative_to(assets).as_posix() for key, path in keys.items()},
-            sha256={path.relative_to(assets).as_posix(): _sha256(path) for path in files},
+            task_keys={key: path.relative_to(home).as_posix() for key, path in keys.items()},
+            sha256={path.relative_to(home).as_posix(): _sha256(path) for path in files},
         )
-        (folder / "assets.json").write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
+        (folder / "task_files.json").write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
         (folder / "checkpoints").mkdir(exist_ok=True)
         run = cls(folder)
         run.write_config(setup)
@@ -84,14 +85,25 @@ class Run:
             )
         return run
 
+    def discard(self) -> None:
+        """Undo `create`, for a run that failed before it had anything to keep."""
+        for name in ("task_files", "checkpoints"):
+            shutil.rmtree(self.folder / name, ignore_errors=True)
+        for name in ("task_files.json", "config.yaml"):
+            (self.folder / name).unlink(missing_ok=True)
+
     def write_config(self, setup: Setup[Any]) -> None:
         with atomic_write(self.folder / "config.yaml") as stream:
             stream.write(setup.to_yaml().encode())
 
+    def written_setup(self, schema: type[SetupT], *overrides: Overrides) -> SetupT:
+        """The run's config as it is written, with `overrides` on top."""
+        stored = read_yaml(self.folder / "config.yaml")
+        return validate(schema, self._name_in("task"), stored, *overrides)
+
     def setup(self, schema: type[SetupT], overrides: Overrides = ()) -> SetupT:
         """The run's config, pointed at the run's own files, with `overrides` on top."""
-        stored = read_yaml(self.folder / "config.yaml")
-        return validate(schema, self._name_in("task"), stored, self._own_files(), overrides)
+        return self.written_setup(schema, self._own_files(), overrides)
 
     def checkpoint_path(self, environment_steps: int) -> Path:
         return self.folder / "checkpoints" / f"step_{environment_steps:012d}.pt"
@@ -120,12 +132,12 @@ class Run:
             raise UserError(f"{path} has no {section}.name, so it is not a run's config.") from None
 
     def _own_files(self) -> dict[str, str]:
-        path, assets = self.folder / "assets.json", self.folder / "assets"
+        path, home = self.folder / "task_files.json", self.folder / "task_files"
         try:
             manifest = _Manifest.model_validate_json(path.read_bytes())
         except (OSError, ValidationError) as error:
             raise UserError(f"{path} is missing, damaged or from a later release.") from error
         for name, digest in manifest.sha256.items():
-            if not (assets / name).is_file() or _sha256(assets / name) != digest:
-                raise UserError(f"{assets / name} is missing or has changed since the run began.")
-        return {f"task.{key}": str(assets / name) for key, name in manifest.task_keys.items()}
+            if not (home / name).is_file() or _sha256(home / name) != digest:
+                raise UserError(f"{home / name} is missing or has changed since the run began.")
+        return {f"task.{key}": str(home / name) for key, name in manifest.task_keys.items()}

@@ -21,11 +21,19 @@ class TrainCfg(Config):
     """Stop cleanly, with a checkpoint, after this long."""
     checkpoint_every: int = Field(default=100_000, ge=1)
     keep_checkpoints: int = Field(default=5, ge=2)
+    save_replay: bool = True
+    """Whether a clean stop saves replay, so that a resumed run need not refill it."""
     log_every: int = Field(default=2_000, ge=1)
     device: str = "cpu"
     """The learner's, such as `cuda`. Physics follows `env.backend`."""
     threads: int = Field(default=0, ge=0, le=1024)
-    """CPU threads for the learner; 0 leaves the choice to torch."""
+    """CPU threads for torch; 0 leaves the choice to torch."""
+    collector: Literal["inline", "process"] = "inline"
+    """`process` collects the next vector step in a second process while this one learns."""
+    compile: bool = False
+    """Compile the losses with `torch.compile`. On a CPU this needs a C++ compiler."""
+    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+    """Of the networks' products. Weights and statistics stay fp32; fp16 scales the losses."""
 
 
 class ActorCfg(Config):
@@ -77,6 +85,8 @@ class ReplayCfg(Config):
     n_step: int = Field(default=1, ge=1, le=100)
     compact_critic: bool = False
     """Store only what the critic's observation adds to the actor's, with which it must begin."""
+    reward: str | None = None
+    """A name from the `unilab_replay_rewards` hook. Replay then stores the raw reward terms."""
 
 
 class EvalCfg(Config):

@@ -14,6 +14,7 @@ from unilab_core.hookspecs import Policy
 from unilab_core.runs import Run
 from unilab_rl.config import TrainSetup
 from unilab_rl.environments import build_env
+from unilab_rl.hardware import use_threads
 
 Scores = dict[str, float]
 
@@ -23,6 +24,7 @@ class Evaluator:
 
     def __init__(self, setup: TrainSetup[Any]) -> None:
         self._cfg, self._seed = setup.eval, setup.seed + 2**31
+        use_threads(setup.train.threads)
         self.env = build_env(setup, mode="eval", auto_reset=True)
 
     def zero_policy(self, obs: object) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -14,6 +14,11 @@ def _deferred(module: str, name: str) -> Callable[..., Any]:
         return getattr(import_module(f"unilab_chord.{module}"), name)(*args, **kwargs)
 
     return call
+
+
+def _current_weights(term_names: Sequence[str], step_dt: float) -> Callable[[Any, Any], Any]:
+    """Old transitions are rewarded as the current stage would reward them."""
+    return lambda terms, weights: step_dt * (terms @ weights)
 
 
 @hookimpl
@@ -32,6 +37,11 @@ def unilab_feedback_actions() -> dict[str, Callable[..., Any]]:
         "chord_residual": _deferred("mdp.residual", "ResidualAction"),
         "chord_virtual_object": _deferred("mdp.virtual_object", "VirtualObjectController"),
     }
+
+
+@hookimpl
+def unilab_replay_rewards() -> dict[str, Callable[..., Any]]:
+    return {"chord_stage_weights": _current_weights}
 
 
 @hookimpl

@@ -72,5 +72,6 @@ def chord_bimanual(setup: Setup[ChordCfg]) -> ManagerRLEnv:
         metrics=scores,
         curricula={} if evaluating else {"stages": Term(follow_stages, {"cfg": cfg})},
         curriculum_publishers=["chord_stage"],
+        logs=[rewards.log_contributions],
     )
     return ManagerRLEnv(env, setup.env, setup.seed)

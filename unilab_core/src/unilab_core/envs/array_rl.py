@@ -33,10 +33,12 @@ class ArrayEnvState:
     """After a step:
 
     - `reward_terms`: name to (num_envs,), unweighted and before the multiplication by dt;
+    - `reward_weights`: the current weights of the environment's `weighted_terms`, if it has any;
     - `terminations`: name to (num_envs,) bool;
     - `metrics`: name to (num_envs,), each world's score for its episode so far;
     - `diverged`: (num_envs,) bool, the worlds that went non-finite and so were terminated;
-    - `log`: name to scalar, such as `Curriculum/*`.
+    - `log`: name to value. Trainers draw the latest of a scalar, such as `Curriculum/*`, and
+      the mean over steps and worlds of a (num_envs,) tensor.
     """
 
     @property
@@ -58,6 +60,9 @@ class StepOutcome:
 
 class ArrayRLEnv(BatchedEnv, ABC):
     """Owns episodes. A subclass supplies `_step_worlds` and `_reset_worlds`."""
+
+    weighted_terms: tuple[str, ...] = ()
+    """The names of the reward terms, where the reward is dt × Σ weight × term."""
 
     def __init__(
         self,

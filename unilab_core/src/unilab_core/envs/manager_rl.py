@@ -27,6 +27,7 @@ class ManagerRLEnv(ArrayRLEnv):
             action_size=runtime.actions.size,
             episode_seconds=cfg.episode_seconds,
         )
+        self.weighted_terms = runtime.rewards.names
         self.update_curriculum(0)
 
     def update_curriculum(self, environment_steps: int) -> tuple[int, ...]:
@@ -51,12 +52,15 @@ class ManagerRLEnv(ArrayRLEnv):
         causes = runtime.terminations.compute()
         reward, reward_terms = runtime.rewards.compute()
         diverged = self.scene.state.diverged | ~reward.isfinite()
-        info = {
+        info: dict[str, Any] = {
             "reward_terms": reward_terms,
+            "reward_weights": runtime.rewards.weights,
             "terminations": causes,
             "metrics": runtime.metrics.compute(diverged),
             "log": runtime.curricula.publish(),
         }
+        for log in runtime.cfg.logs:
+            info["log"].update(log(runtime))
         runtime.commands.advance()
         runtime.events.advance()
         ends = runtime.terminations

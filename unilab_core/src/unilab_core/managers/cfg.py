@@ -1,7 +1,8 @@
 """A task written as terms."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from unilab_core.managers.actions import ActionTerm
 from unilab_core.managers.events import EventTerm
@@ -33,3 +34,5 @@ class ManagerEnvCfg:
     curricula: Mapping[str, Term] = field(default_factory=dict)
     curriculum_publishers: Sequence[str] = ()
     """Names from the `unilab_curriculum_publishers` hook."""
+    logs: Sequence[Callable[[Any], Mapping[str, Any]]] = ()
+    """Functions of the runtime, called after the rewards, whose entries join `info["log"]`."""

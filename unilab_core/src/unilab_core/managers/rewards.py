@@ -30,16 +30,18 @@ class RewardManager:
         self.names = tuple(cfg)
         self.weights = torch.tensor([term.weight for term in cfg.values()], dtype=torch.float32)
         self.weights = self.weights.to(runtime.device)
+        self.values = torch.zeros(len(cfg), runtime.num_envs, device=runtime.device)
+        """The last step's terms, unweighted and before dt, (terms, num_envs)."""
 
     def set_weight(self, name: str, weight: float) -> None:
         if name not in self.names:
             raise UserError(unknown("reward term", name, self.names))
+        self.weights = self.weights.clone()  # earlier steps' `info` keeps the old ones
         self.weights[self.names.index(name)] = weight
 
     def compute(self) -> tuple[Tensor, dict[str, Tensor]]:
-        """The reward, and each term unweighted and before dt. Non-finite terms stay so."""
-        runtime = self._runtime
-        if not self._terms:
-            return torch.zeros(runtime.num_envs, device=runtime.device), {}
-        values = torch.stack([term().float() for term in self._terms])
-        return runtime.step_dt * (self.weights @ values), dict(zip(self.names, values, strict=True))
+        """The reward, and `values` by name."""
+        if self._terms:
+            self.values = torch.stack([term().float() for term in self._terms])
+        reward = self._runtime.step_dt * (self.weights @ self.values)
+        return reward, dict(zip(self.names, self.values, strict=True))

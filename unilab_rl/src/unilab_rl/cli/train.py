@@ -1,20 +1,24 @@
 """`unilab-train`."""
 
 import argparse
+import signal
 from pathlib import Path
 
-from unilab_core.cli import reporting_errors
-from unilab_rl.cli.arguments import add_task_arguments
+from unilab_core.cli import add_task_arguments, reporting_errors
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="unilab-train", description="Train a task's policy.")
     add_task_arguments(parser)
     parser.add_argument("--run-dir", metavar="DIR", type=Path, help="default: runs/TASK/TIME")
+    parser.add_argument("--resume", metavar="RUN", type=Path, help="continue a run or checkpoint")
     parser.add_argument("--print-config", action="store_true", help="show the config and stop")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as seed=1")
     args = parser.parse_intermixed_args(argv)
-    if not args.task:
+    if args.resume:
+        if args.task or args.preset or args.config or args.run_dir or args.print_config:
+            parser.error("--resume uses the run's own config, and takes only KEY=VALUE overrides")
+    elif not args.task:
         parser.error("choose a task with --task NAME; `unilab-tasks` lists them")
     preset = args.preset or "default"
     with reporting_errors():
@@ -24,7 +28,14 @@ def main(argv: list[str] | None = None) -> None:
 
             setup = configure(TrainSetup, args.task, preset, args.config, args.overrides)
             print(setup.to_yaml(), end="")
-        else:
-            from unilab_rl import train
+            return
+        from unilab_rl import resume, train
 
-            train(args.task, args.overrides, preset=preset, config=args.config, run_dir=args.run_dir)
+        if args.resume:
+            summary = resume(args.resume, args.overrides)
+        else:
+            summary = train(
+                args.task, args.overrides, preset=preset, config=args.config, run_dir=args.run_dir
+            )
+    if summary["stopped_by"] in signal.Signals.__members__:
+        raise SystemExit(128 + signal.Signals[summary["stopped_by"]])

@@ -149,5 +149,5 @@ class Trunk(nn.Module):
         scale = norm.gain * torch.rsqrt(variance + _BATCH_NORM_EPS)
         shift = norm.shift if self.training else norm.shift + scale * (mean - norm.running_mean)
         matrix = (weight * scale.unsqueeze(1)).flatten(0, 1)
-        bias = torch.bmm(weight, shift.unsqueeze(-1)).flatten(0, 1)
+        bias = (weight * shift.unsqueeze(1)).sum(-1).view(-1, 1)
         return torch.addmm(bias, matrix, centred.T).unflatten(0, weight.shape[:2])

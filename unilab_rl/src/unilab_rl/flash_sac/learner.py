@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from unilab_rl.flash_sac.actor import actor_spec, build_actor, squashed_sample
 from unilab_rl.flash_sac.critic import Critics
 from unilab_rl.flash_sac.layers import project
 from unilab_rl.flash_sac.optimizer import ScheduledAdam, check_groups
+from unilab_rl.hardware import restore_generator
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,14 @@ class Sizes:
 
 class Learner:
     def __init__(
-        self, cfg: FlashSacCfg, sizes: Sizes, planned_updates: int, device: torch.device, seed: int
+        self,
+        cfg: FlashSacCfg,
+        sizes: Sizes,
+        planned_updates: int,
+        device: torch.device,
+        seed: int,
+        precision: str = "fp32",
+        compiled: bool = False,
     ) -> None:
         self.cfg, self.device = cfg, device
         self.actor_spec = actor_spec(cfg.actor, sizes.actor_obs, sizes.action)
@@ -70,6 +79,12 @@ class Learner:
             for name, members in groups.items()
         }
         self._target_parameters = list(self.targets.parameters())
+        self.scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
+        self._no_scaler = torch.amp.GradScaler(device.type, enabled=False)
+        half = torch.float16 if precision == "fp16" else torch.bfloat16
+        self._autocast = partial(torch.autocast, device.type, half, enabled=precision != "fp32")
+        self._actor_loss = torch.compile(self.actor_loss) if compiled else self.actor_loss
+        self._critic_loss = torch.compile(self.critic_loss) if compiled else self.critic_loss
 
     def update(
         self, batch: Batch, index: int, noise: Tensor | None = None
@@ -85,16 +100,18 @@ class Learner:
             step = index // self.cfg.actor_every
             self.actor.train()
             self.critics.eval()
-            actor_loss, entropy = self.actor_loss(batch, noise[0])
-            self.optimizers["actor"].minimise(actor_loss, step)
+            with self._autocast():
+                actor_loss, entropy = self._actor_loss(batch, noise[0])
+            self.optimizers["actor"].minimise(actor_loss, step, self.scaler)
             project(self.actor)
             self.actor.eval()
             alpha_loss = self.log_alpha.exp() * (entropy - self.target_entropy)
-            self.optimizers["temperature"].minimise(alpha_loss, step)
+            self.optimizers["temperature"].minimise(alpha_loss, step, self._no_scaler)
             losses = {"actor": actor_loss, "temperature": alpha_loss, "entropy": entropy}
         self.critics.train()
-        losses["critic"] = self.critic_loss(batch, noise[1])
-        self.optimizers["critic"].minimise(losses["critic"], index)
+        with self._autocast():
+            losses["critic"] = self._critic_loss(batch, noise[1])
+        self.optimizers["critic"].minimise(losses["critic"], index, self.scaler)
         project(self.critics)
         with torch.no_grad():
             online = self.optimizers["critic"].parameters
@@ -142,8 +159,9 @@ class Learner:
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
         self.log_alpha.detach().copy_(state["log_alpha"])
-        self.rng.set_state(state["rng"])
+        restore_generator(self.rng, state["rng"])
 
     def _parts(self) -> dict[str, Any]:
         adams = {f"{name}_adam": optimizer.adam for name, optimizer in self.optimizers.items()}
-        return {"actor": self.actor, "critics": self.critics, "targets": self.targets, **adams}
+        networks = {"actor": self.actor, "critics": self.critics, "targets": self.targets}
+        return {**networks, **adams, "scaler": self.scaler}

@@ -54,12 +54,13 @@ class ScheduledAdam:
         pairs = zip(self._groups, self.adam.param_groups, strict=True)
         return {group.name: options["lr"] for group, options in pairs}
 
-    def minimise(self, loss: Tensor, step: int) -> None:
+    def minimise(self, loss: Tensor, step: int, scaler: torch.amp.GradScaler) -> None:
         """Take this optimizer's step number `step`. Only its own parameters get gradients."""
         self._schedule(step)
-        gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+        gradients = torch.autograd.grad(scaler.scale(loss), self.parameters, materialize_grads=True)
         torch._foreach_copy_(self._gradients, gradients)  # noqa: SLF001
-        self.adam.step()
+        scaler.step(self.adam)
+        scaler.update()
 
     def _schedule(self, step: int) -> None:
         cosine = (1 + math.cos(math.pi * min(step / self._horizon, 1))) / 2

@@ -33,6 +33,15 @@ class RewardScale(nn.Module):
         ) / total
         self.mean, self.count = self.mean + shift * added / total, total
 
+    def rebase(self, returns: Tensor, mean: Tensor, variance: Tensor) -> None:
+        """Adopt the statistics that the same history has under another reward.
+
+        The largest return is not known under it, and keeps its ratio to the root mean square.
+        """
+        before = self.variance + self.mean.square()
+        self.largest = self.largest * ((variance + mean.square()) / before.clamp_min(1e-16)).sqrt()
+        self.returns, self.mean, self.variance = returns, mean, variance
+
     @property
     def divisor(self) -> Tensor:
         return torch.maximum((self.variance + 1e-8).sqrt(), self.largest / self._bound).float()

@@ -1,7 +1,8 @@
-"""Checkpoint files: tensors and plain values, never code."""
+"""Checkpoint and replay files: tensors and plain values, never code."""
 
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +14,42 @@ from unilab_core.runs import atomic_write
 VERSION = 1
 
 
-def write_checkpoint(path: Path, contents: Mapping[str, Any]) -> None:
-    with atomic_write(path) as stream:
-        torch.save({"version": VERSION, **contents}, stream)
+def write_archive(path: Path, contents: Mapping[str, Any]) -> None:
+    try:
+        with atomic_write(path) as stream:
+            torch.save({"version": VERSION, **contents}, stream)
+    except (OSError, RuntimeError) as error:
+        # torch reports a failed write as its own error, with the system's as the context.
+        cause = error.__context__ if isinstance(error.__context__, OSError) else error
+        raise UserError(f"Cannot write {path}: {cause}. Earlier files are untouched.") from error
 
 
-def read_checkpoint(path: Path) -> dict[str, Any]:
+def read_archive(path: Path, mmap: bool = False) -> dict[str, Any]:
     try:
         with zipfile.ZipFile(path) as archive:
             if archive.testzip() is not None:  # torch itself ignores the checksums
                 raise ValueError("a checksum is wrong")
-        contents = torch.load(path, map_location="cpu", weights_only=True)
+        contents = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
         version = contents["version"]
     except Exception as error:
         raise UserError(f"{path} is damaged or is not a UniLab checkpoint.") from error
     if version != VERSION:
         raise UserError(f"{path} has format version {version}; this release reads {VERSION}.")
+    return contents
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """If the file cannot be read, the error names the run's last one that can."""
+    try:
+        contents = read_archive(path)
+        if "learner" not in contents:
+            raise UserError(f"{path} is not a checkpoint.")
+    except UserError as error:
+        for other in sorted(path.parent.glob("step_*.pt"), reverse=True):
+            with suppress(UserError):
+                read_archive(other)
+                break
+        else:
+            raise
+        raise UserError(f"{error} The last good checkpoint is {other}.") from error
     return contents

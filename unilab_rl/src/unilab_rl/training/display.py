@@ -31,7 +31,7 @@ def score_table(columns: Mapping[str, Mapping[str, float]]) -> Table:
 class Display:
     """A live bar on a terminal; elsewhere, a line every few seconds."""
 
-    def __init__(self, total_steps: int, start: int) -> None:
+    def __init__(self, total_steps: int) -> None:
         self.console = plain_console()
         self._total, self._last_line = total_steps, time.monotonic()
         self._return = ""
@@ -44,7 +44,7 @@ class Display:
             refresh_per_second=2,
             disable=not self.console.is_terminal,
         )
-        self._task = self._bar.add_task("warming up", total=total_steps, completed=start)
+        self._task = self._bar.add_task("starting", total=total_steps)
 
     def __enter__(self) -> Self:
         self._bar.start()

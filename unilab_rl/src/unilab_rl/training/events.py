@@ -4,9 +4,24 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
+
+from unilab_core.runs import atomic_write
+
+
+def forget_after(folder: Path, environment_steps: int) -> None:
+    """Remove what a run logged after the checkpoint that it resumes, so no step is drawn twice."""
+    for path in folder.glob("events.out.tfevents.*"):
+        records = list(RawEventFileLoader(str(path)).Load())
+        kept = [record for record in records if Event.FromString(record).step <= environment_steps]
+        if len(kept) < len(records):
+            with atomic_write(path) as stream:
+                writer = RecordWriter(stream)
+                for record in kept:
+                    writer.write(record)
 
 
 class EventFile:

@@ -49,6 +49,16 @@ def action_size(runtime: ManagerRuntime) -> Tensor:
     return residual(runtime).stretched.square().sum((1, 2))
 
 
+def log_contributions(runtime: ManagerRuntime) -> dict[str, Tensor]:
+    """Each term as it enters the reward, and their sum with and without the termination's."""
+    rewards = runtime.rewards
+    weighted = runtime.step_dt * rewards.weights.unsqueeze(1) * rewards.values
+    parts = dict(zip(rewards.names, weighted, strict=True))
+    parts["total"] = weighted.sum(0)
+    parts["dense"] = parts["total"] - parts["termination"]
+    return {f"ChordReward/{name}": value for name, value in parts.items()}
+
+
 TERMS = {
     "object_keypoints": object_keypoints,
     "hand_keypoints": hand_keypoints,

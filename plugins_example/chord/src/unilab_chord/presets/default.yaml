@@ -8,6 +8,7 @@ train:
   updates_per_step: 2
   checkpoint_every: 50_000
   threads: 1
+  collector: process
 algo:
   actor:
     name: chord_residual
@@ -28,5 +29,6 @@ replay:
   capacity: 400_000
   n_step: 3
   compact_critic: true
+  reward: chord_stage_weights
 eval:
   every: 25_000

@@ -1,0 +1,28 @@
+"""`unilab-eval`."""
+
+import argparse
+import json
+import sys
+from contextlib import redirect_stdout
+
+from unilab_core.cli import add_policy_arguments, chosen_policy, reporting_errors
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="unilab-eval", description="Score a policy.")
+    add_policy_arguments(parser)
+    parser.add_argument("--json", action="store_true", help="print one JSON object only")
+    args = parser.parse_intermixed_args(argv)
+    with reporting_errors(), redirect_stdout(sys.stderr):
+        from unilab_rl.config import TrainSetup
+
+        setup, run = chosen_policy(args, TrainSetup)
+
+        from unilab_rl.evaluation import score
+        from unilab_rl.training.display import plain_console, score_table
+
+        scores = score(setup, run.load_policy() if run else None)
+    if args.json:
+        print(json.dumps(scores))
+    else:
+        plain_console().print(score_table({"trained" if run else "zero action": scores}))

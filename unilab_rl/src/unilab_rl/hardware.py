@@ -1,0 +1,51 @@
+"""Devices, threads and memory."""
+
+import os
+import shutil
+import sys
+import zlib
+from pathlib import Path
+
+import psutil
+import torch
+from torch import Tensor
+
+from unilab_core import UserError
+
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def find_device(name: str) -> torch.device:
+    try:
+        return torch.zeros(1, device=name).cpu().to(name).device
+    except (RuntimeError, AssertionError, NotImplementedError) as error:
+        choices = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+        raise UserError(
+            f"train.device={name} is not available here. Choices: {', '.join(choices)}."
+        ) from error
+
+
+def use_threads(count: int) -> None:
+    """Torch's idle threads spin, so on a few cores more than one slows the physics."""
+    if count:
+        torch.set_num_threads(count)
+
+
+def can_compile(device: torch.device) -> bool:
+    compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+    return device.type != "cpu" or shutil.which(compiler) is not None
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else "max"
+    return min(psutil.virtual_memory().available, sys.maxsize if limit == "max" else int(limit))
+
+
+def restore_generator(generator: torch.Generator, state: Tensor) -> None:
+    """A state saved on another kind of device cannot be continued, so it seeds a new stream."""
+    if state.shape == generator.get_state().shape:
+        generator.set_state(state.clone())
+    else:
+        generator.manual_seed(zlib.crc32(state.numpy().tobytes()))

@@ -1,0 +1,90 @@
+"""Experience as the learner needs it: replay, the observations' layout and the reward's scale."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from unilab_core import UserError, plugins
+from unilab_rl.config import TrainSetup
+from unilab_rl.experience import EnvShape, Experience
+from unilab_rl.flash_sac.learner import Batch
+from unilab_rl.flash_sac.reward_scale import RewardScale
+from unilab_rl.hardware import free_bytes
+from unilab_rl.replay.buffer import Replay, ReplayShape
+from unilab_rl.replay.relabel import Relabeller
+
+_USABLE_SHARE = 0.9
+
+
+class Memory:
+    def __init__(self, setup: TrainSetup[Any], env: EnvShape, device: torch.device) -> None:
+        cfg, algo, num_envs = setup.replay, setup.algo, setup.env.num_envs
+        self._env, self._device = env, device
+        self.scale = RewardScale(num_envs, algo.gamma, algo.critic.value_bound).to(device)
+        self.relabeller: Relabeller | None = None
+        channels = 1
+        if cfg.reward is not None:
+            factory, channels = plugins.resolve("unilab_replay_rewards", cfg.reward), len(env.terms)
+            if not env.terms:
+                raise UserError("replay.reward needs weighted reward terms; this task has none.")
+            combine = factory(env.terms, env.step_dt)
+            self.relabeller = Relabeller(combine, channels, num_envs, algo.gamma).to(device)
+        shape = ReplayShape(
+            cfg.capacity, num_envs, cfg.n_step, env.layout.width, env.action_size, channels
+        )
+        # Saving a GPU's replay passes it through the host.
+        for home in {device, torch.device("cpu") if setup.train.save_replay else device}:
+            _require_room(shape, home)
+        self.replay = Replay(shape, algo.gamma, device)
+        self._stage: tuple[int, ...] | None = None
+
+    def begin(self, obs: Tensor) -> None:
+        self.replay.begin(obs.to(self._device))
+
+    def add(self, step: Experience) -> None:
+        action, reward, terminated, truncated, final_obs, obs = (
+            tensor.to(self._device) for tensor in step.tensors
+        )
+        done, stored = terminated | truncated, reward.unsqueeze(1)
+        changed = self._stage is not None and step.stage != self._stage
+        self._stage = step.stage
+        if changed:
+            self.replay.drop_pending()
+        if self.relabeller is not None:
+            self.relabeller.weights.copy_(step.info["reward_weights"])
+            if changed:
+                self.relabeller.rebase(self.scale)
+            terms = [step.info["reward_terms"][name] for name in self._env.terms]
+            stored = torch.stack(terms, 1).to(self._device)
+            self.relabeller.observe(stored, done)
+            reward = self.relabeller(stored)
+        self.scale.observe(reward, done)
+        self.replay.add(action, stored, terminated, truncated, final_obs, obs)
+
+    def sample(self, size: int, rng: torch.Generator) -> Batch:
+        obs, action, stored, discount = self.replay.sample(size, rng)
+        reward = stored[:, 0] if self.relabeller is None else self.relabeller(stored)
+        return Batch(*self._env.layout.unpack(obs), action, reward / self.scale.divisor, discount)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Everything but replay, which is large and is saved apart."""
+        terms = self.relabeller.state_dict() if self.relabeller is not None else None
+        return {"stage": self._stage, "scale": self.scale.state_dict(), "terms": terms}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._stage = state["stage"]
+        self.scale.load_state_dict(state["scale"])
+        if self.relabeller is not None:
+            self.relabeller.load_state_dict(state["terms"])
+
+
+def _require_room(shape: ReplayShape, device: torch.device) -> None:
+    usable = _USABLE_SHARE * free_bytes(device)
+    if shape.bytes > usable:
+        raise UserError(
+            f"Replay needs {shape.bytes / 1e9:,.1f} GB on {device}, where {usable / 1e9:,.1f} GB "
+            f"can be used. Lower replay.capacity from {shape.capacity:,} to "
+            f"{int(shape.capacity * usable / shape.bytes):,} or less."
+        )

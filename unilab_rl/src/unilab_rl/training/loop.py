@@ -1,0 +1,143 @@
+"""Runs a trainer to its budget: logs, evaluations, checkpoints and a clean stop."""
+
+import math
+import shlex
+import time
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+from unilab_core import UserError
+from unilab_core.runs import Run
+from unilab_rl.config import TrainSetup
+from unilab_rl.evaluation import Evaluator
+from unilab_rl.training.clocks import crossed
+from unilab_rl.training.display import Display, score_table
+from unilab_rl.training.events import EventFile, forget_after
+from unilab_rl.training.stopping import StopRequest
+from unilab_rl.training.store import RunStore
+from unilab_rl.training.trainer import Trainer
+
+
+class TrainingLoop:
+    def __init__(
+        self, run: Run, setup: TrainSetup[Any], trainer: Trainer, evaluator: Evaluator, start: float
+    ) -> None:
+        """`start` is the `time.monotonic()` at which the command began."""
+        self._run, self._setup, self._trainer, self._evaluator = run, setup, trainer, evaluator
+        self._start = start
+        self._deadline = start + 60 * (setup.train.max_minutes or math.inf)
+        self._store = RunStore(run, trainer, setup.train.keep_checkpoints)
+        self._display, self._stop = Display(setup.train.total_steps), StopRequest()
+        self._say = self._display.console.print
+        self._logged_at, self._logged_clocks = start, replace(trainer.clocks)
+
+    def restore(self, checkpoint: dict[str, Any]) -> None:
+        with_replay = self._store.restore(checkpoint)
+        self._start -= self._store.history.wall_seconds
+        replay = "with its replay" if with_replay else "and refilling replay before any update"
+        self._say(f"Resuming at {self._steps:,} steps, {replay}.")
+
+    def run(self) -> dict[str, Any]:
+        """Returns the contents of `summary.json`."""
+        cfg, store = self._setup.train, self._store
+        self._say(f"Training {self._setup.task.name} in {self._run.folder}")
+        if cfg.compile and not self._trainer.compiled:
+            self._say("No C++ compiler was found, so the learner runs uncompiled and is slower.")
+        elif cfg.compile:
+            self._say("The first update compiles the learner, which can take a minute.")
+        store.set_aside_later_checkpoints()
+        forget_after(self._run.folder, self._steps if store.history.wall_seconds else -1)
+        self._events = EventFile(self._run.folder)
+        with self._stop, closing(self._events), self._display:
+            if self._steps == 0:
+                self._evaluate()
+            stopped_by = self._train()
+            self._log()
+            self._save()
+            if cfg.save_replay:
+                self._save_replay()
+            self._evaluate()
+            self._tick()
+            summary = store.write_summary(stopped_by)
+        self._report(summary)
+        return summary
+
+    @property
+    def _steps(self) -> int:
+        return self._trainer.clocks.environment_steps
+
+    def _train(self) -> str:
+        """Iterate until something stops the run, and name it."""
+        cfg, trainer = self._setup.train, self._trainer
+        self._logged_at, self._logged_clocks = time.monotonic(), replace(trainer.clocks)
+        trainer.begin()
+        while self._steps < cfg.total_steps:
+            if self._stop.signal_name:
+                return self._stop.signal_name
+            if time.monotonic() > self._deadline:
+                return "train.max_minutes"
+            before = self._steps
+            trainer.iterate()
+            if crossed(before, self._steps, cfg.log_every):
+                self._log()
+            if crossed(before, self._steps, self._setup.eval.every):
+                self._evaluate()
+            if crossed(before, self._steps, cfg.checkpoint_every):
+                self._save()
+        return "train.total_steps"
+
+    def _tick(self) -> float:
+        self._store.history.wall_seconds = time.monotonic() - self._start
+        return self._store.history.wall_seconds
+
+    def _log(self) -> None:
+        now, clocks, then = time.monotonic(), self._trainer.clocks, self._logged_clocks
+        if clocks == then:
+            return
+        self._trainer.require_finite()
+        scalars, seconds = self._trainer.flush_log(), now - self._logged_at
+        scalars["Throughput/steps_per_second"] = (self._steps - then.environment_steps) / seconds
+        scalars["Throughput/updates_per_second"] = (clocks.updates - then.updates) / seconds
+        self._events.add(scalars, self._steps)
+        self._display.show_progress(self._steps, scalars)
+        self._logged_at, self._logged_clocks = now, replace(clocks)
+
+    def _evaluate(self) -> None:
+        evaluations, began = self._store.history.evaluations, time.monotonic()
+        if self._stop() or any(done["environment_steps"] == self._steps for done in evaluations):
+            return
+        scores = self._evaluator(self._trainer.policy, abandon=self._stop)
+        if scores is not None:
+            seconds = self._tick()
+            evaluations.append({"environment_steps": self._steps, "wall_seconds": seconds, **scores})
+            self._events.add({f"Eval/{name}": value for name, value in scores.items()}, self._steps)
+            self._display.show_scores(self._steps, seconds, scores)
+        self._logged_at += time.monotonic() - began
+
+    def _save(self) -> None:
+        self._tick()
+        self._store.save_checkpoint()
+        self._store.write_summary(None)
+
+    def _save_replay(self) -> None:
+        try:
+            self._store.save_replay()
+        except UserError as error:
+            self._say(f"{error} Resuming will refill replay.")
+
+    def _report(self, summary: dict[str, Any]) -> None:
+        self._say(
+            f"Stopped by {summary['stopped_by']} after {self._steps:,} steps, "
+            f"{summary['updates']:,} updates and {summary['wall_seconds']:.0f} s."
+        )
+        if summary["untrained"] and summary["trained"]:
+            when = ("environment_steps", "wall_seconds")
+            columns = {
+                title: {name: value for name, value in summary[title].items() if name not in when}
+                for title in ("untrained", "trained")
+            }
+            self._say(score_table(columns))
+        folder = shlex.quote(str(self._run.folder))
+        finished = summary["stopped_by"] == "train.total_steps"
+        self._say(f"Next: unilab-{'eval' if finished else 'train --resume'} {folder}")

@@ -1,0 +1,81 @@
+"""What a training run saves in its folder, and restores from it."""
+
+import json
+import uuid
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from unilab_core import UserError
+from unilab_core.runs import Run, atomic_write
+from unilab_rl.training.checkpoints import read_archive, write_archive
+from unilab_rl.training.trainer import Trainer
+
+SUMMARY_VERSION = 1
+
+
+@dataclass
+class History:
+    """What a run knows of itself beyond the trainer's state."""
+
+    wall_seconds: float = 0.0
+    evaluations: list[dict[str, float]] = field(default_factory=list)
+    """Scores, each with its `environment_steps` and `wall_seconds`."""
+
+
+class RunStore:
+    def __init__(self, run: Run, trainer: Trainer, keep: int) -> None:
+        self._run, self._trainer, self._keep = run, trainer, keep
+        self._replay_path = run.folder / "checkpoints" / "replay.pt"
+        self._checkpoint_id = ""
+        self.history = History()
+
+    def restore(self, checkpoint: dict[str, Any]) -> bool:
+        """Load a checkpoint, and say whether its replay was found too."""
+        self._trainer.load_state_dict(checkpoint)
+        self.history = History(**checkpoint["history"])
+        try:
+            saved = read_archive(self._replay_path, mmap=True)
+        except UserError:
+            return False
+        if saved["checkpoint_id"] == checkpoint["id"]:
+            self._trainer.memory.replay.load_state_dict(saved["replay"])
+        return bool(saved["checkpoint_id"] == checkpoint["id"])
+
+    def set_aside_later_checkpoints(self) -> None:
+        """A run resumed from an earlier point keeps, but no longer counts, what came after it."""
+        now = self._run.checkpoint_path(self._trainer.clocks.environment_steps)
+        for path in self._run.checkpoints():
+            if path > now:
+                path.replace(path.with_name(f"superseded_{uuid.uuid4().hex[:6]}_{path.name}"))
+        for partial in self._run.folder.rglob("*.partial"):
+            partial.unlink()
+
+    def save_checkpoint(self) -> None:
+        trainer, self._checkpoint_id = self._trainer, uuid.uuid4().hex
+        trainer.require_finite()
+        contents = {**trainer.state_dict(), "id": self._checkpoint_id}
+        path = self._run.checkpoint_path(trainer.clocks.environment_steps)
+        write_archive(path, {**contents, "history": asdict(self.history)})
+        for stale in (*self._run.checkpoints()[: -self._keep], self._replay_path):
+            stale.unlink(missing_ok=True)
+
+    def save_replay(self) -> None:
+        """It belongs to the checkpoint just saved, and to no other."""
+        replay = self._trainer.memory.replay.state_dict()
+        write_archive(self._replay_path, {"checkpoint_id": self._checkpoint_id, "replay": replay})
+
+    def write_summary(self, stopped_by: str | None) -> dict[str, Any]:
+        """`stopped_by` is None while the run is under way."""
+        clocks = self._trainer.clocks
+        scores = {entry["environment_steps"]: entry for entry in self.history.evaluations}
+        summary = {
+            "version": SUMMARY_VERSION,
+            **asdict(clocks),
+            "stopped_by": stopped_by,
+            "untrained": scores.get(0),
+            "trained": scores.get(clocks.environment_steps),
+            **asdict(self.history),
+        }
+        with atomic_write(self._run.folder / "summary.json") as stream:
+            stream.write(json.dumps(summary, indent=2).encode())
+        return summary
