@@ -5,21 +5,33 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from unilab_core.config import Config, EnvCfg, Setup, TaskCfg
-    from unilab_core.envs import ArrayEnvState, ArrayRLEnv, ManagerRLEnv
+    from unilab_core.envs import (
+        ArrayEnvState,
+        ArrayRLEnv,
+        DirectRLEnv,
+        DirectRLEnvCfg,
+        ManagerBasedEnv,
+        ManagerRLEnv,
+    )
     from unilab_core.errors import UserError
     from unilab_core.hookspecs import hookimpl
     from unilab_core.managers import ManagerEnvCfg, ManagerRuntime
+    from unilab_core.sim import SimApp
     from unilab_core.tasks import make, task
 
 __all__ = [
     "ArrayEnvState",
     "ArrayRLEnv",
     "Config",
+    "DirectRLEnv",
+    "DirectRLEnvCfg",
     "EnvCfg",
+    "ManagerBasedEnv",
     "ManagerEnvCfg",
     "ManagerRLEnv",
     "ManagerRuntime",
     "Setup",
+    "SimApp",
     "TaskCfg",
     "UserError",
     "hookimpl",
@@ -27,7 +39,7 @@ __all__ = [
     "task",
 ]
 
-# Lightest first, so that asking for `hookimpl` or `Config` does not import torch.
+# Lightest first, so that `hookimpl` or `Config` does not import torch, nor `SimApp` the managers.
 _HOMES = ("errors", "hookspecs", "config", "tasks", "sim", "managers", "envs")
 
 if not TYPE_CHECKING:

@@ -55,6 +55,8 @@ class EnvCfg(Config):
     """In `eval` a task follows its evaluation protocol."""
     threads: int = Field(default=0, ge=0, le=1024)
     """CPU threads for physics; 0 uses every core."""
+    sim: dict[str, Any] = {}
+    """Solver settings that replace the task's own, such as `max_contacts`."""
 
 
 class TaskCfg(Config):

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from torch import Tensor, nn
 
     from unilab_core.managers import FeedbackAction, ManagerRuntime
-    from unilab_core.sim import Backend, BackendSpec
+    from unilab_core.sim import Backend, BackendSpec, RenderCfg, Renderer, Scene
 
 hookspec = pluggy.HookspecMarker("unilab")
 hookimpl = pluggy.HookimplMarker("unilab")
@@ -51,6 +51,15 @@ class ParamGroup:
 @hookspec
 def unilab_backends() -> Mapping[str, Callable[[BackendSpec], Backend]]:
     """Physics engines. Fires when a scene is built; `env.backend` selects."""
+    raise NotImplementedError
+
+
+@hookspec
+def unilab_renderers() -> Mapping[str, Callable[[Scene, RenderCfg, float], Renderer]]:
+    """Viewers. Fires in `SimApp.open`; the `renderer` of its config selects.
+
+    The factory is called as `factory(scene, config, spacing)`, with metres between worlds.
+    """
     raise NotImplementedError
 
 

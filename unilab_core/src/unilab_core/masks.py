@@ -1,4 +1,4 @@
-"""Choosing worlds with boolean masks, which, unlike lists of indices, never stall a GPU."""
+"""Per-world values. Worlds are chosen with masks, which, unlike indices, never stall a GPU."""
 
 from collections.abc import Sequence
 
@@ -39,3 +39,9 @@ def assign(buffer: Tensor, mask: Tensor, value: Tensor | float) -> None:
 def maybe_any(mask: Tensor) -> bool:
     """False when no world is masked and finding that out is free, as it is on the CPU."""
     return not mask.is_cpu or bool(mask.any())
+
+
+def draw_uniform(
+    rng: torch.Generator, low: float | Tensor, high: float | Tensor, *shape: int
+) -> Tensor:
+    return low + (high - low) * torch.rand(shape, generator=rng, device=rng.device)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from unilab_core.errors import UserError
 from unilab_core.hookspecs import hookimpl
 
 if TYPE_CHECKING:
@@ -17,6 +19,17 @@ def _mujoco(spec: BackendSpec) -> Backend:
     return MujocoBackend(spec)
 
 
+def _newton(spec: BackendSpec) -> Backend:
+    if find_spec("newton") is None:
+        raise UserError(
+            "env.backend=newton needs Newton. Run `make setup EXTRAS=newton` in UniLab's folder, "
+            "or `pip install 'newton[sim]'`."
+        )
+    from unilab_core.sim.newton_backend.backend import NewtonBackend
+
+    return NewtonBackend(spec)
+
+
 @hookimpl
 def unilab_backends() -> dict[str, Callable[[BackendSpec], Backend]]:
-    return {"mujoco": _mujoco}
+    return {"mujoco": _mujoco, "newton": _newton}

@@ -8,7 +8,7 @@ from unilab_chord.reference.model import Reference, RigidObject, Support
 from unilab_chord.surfaces import HULL_VERTICES, Surface, set_surface
 from unilab_core.sim import ContactSensorCfg, EntityCfg, SceneCfg, SimCfg
 
-SIM = SimCfg(dt=0.01, impratio=20)
+SIM = SimCfg(dt=0.01, impratio=20, max_contacts=256, max_constraints=512)
 SUBSTEPS = 5
 STEP_DT = SIM.dt * SUBSTEPS
 _HIDDEN_GROUP = 3

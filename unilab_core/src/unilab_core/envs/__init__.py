@@ -1,6 +1,21 @@
-"""The environment classes."""
+"""The environment classes, and the bridges to and from Gymnasium."""
 
 from unilab_core.envs.array_rl import ArrayEnvState, ArrayRLEnv, StepOutcome
+from unilab_core.envs.direct_rl import DirectRLEnv, DirectRLEnvCfg
+from unilab_core.envs.from_gymnasium import FromGymnasium
+from unilab_core.envs.manager_based import ManagerBasedEnv
 from unilab_core.envs.manager_rl import ManagerRLEnv
+from unilab_core.envs.to_gymnasium import GymnasiumEnv, GymnasiumVectorEnv
 
-__all__ = ["ArrayEnvState", "ArrayRLEnv", "ManagerRLEnv", "StepOutcome"]
+__all__ = [
+    "ArrayEnvState",
+    "ArrayRLEnv",
+    "DirectRLEnv",
+    "DirectRLEnvCfg",
+    "FromGymnasium",
+    "GymnasiumEnv",
+    "GymnasiumVectorEnv",
+    "ManagerBasedEnv",
+    "ManagerRLEnv",
+    "StepOutcome",
+]

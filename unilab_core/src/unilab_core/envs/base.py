@@ -9,6 +9,11 @@ from gymnasium import spaces
 from torch import Tensor
 
 from unilab_core.errors import UserError
+from unilab_core.sim import Scene
+
+
+def physics_log(scene: Scene) -> dict[str, Tensor]:
+    return {"Physics/overflows": scene.backend.state.overflows.sum()}
 
 
 class BatchedEnv:
@@ -26,12 +31,9 @@ class BatchedEnv:
         self.device = device
         self.step_dt = step_dt
         """Seconds per control step."""
-        self.observation_sizes = dict(observation_sizes)
         self.action_size = action_size
-        self.observation_space = spaces.Dict(
-            [(name, spaces.Box(-np.inf, np.inf, (n,))) for name, n in observation_sizes.items()]
-        )
         self.action_space = spaces.Box(-1.0, 1.0, (action_size,))
+        self._declare_observations(observation_sizes)
 
     def close(self) -> None:
         """Release the simulation. Calling it again does nothing."""
@@ -41,6 +43,12 @@ class BatchedEnv:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _declare_observations(self, sizes: Mapping[str, int]) -> None:
+        self.observation_sizes = dict(sizes)
+        self.observation_space = spaces.Dict(
+            [(name, spaces.Box(-np.inf, np.inf, (size,))) for name, size in sizes.items()]
+        )
 
     def _as_action(self, action: Tensor | np.ndarray) -> Tensor:
         tensor = torch.as_tensor(action, dtype=torch.float32, device=self.device)

@@ -7,8 +7,9 @@ from torch import Tensor
 
 from unilab_core.config import EnvCfg
 from unilab_core.envs.array_rl import ArrayRLEnv, StepOutcome
+from unilab_core.envs.base import physics_log
 from unilab_core.managers import ManagerEnvCfg, ManagerRuntime
-from unilab_core.managers.runtime import restart_worlds
+from unilab_core.managers.runtime import move_on, restart_worlds
 
 
 class ManagerRLEnv(ArrayRLEnv):
@@ -57,16 +58,12 @@ class ManagerRLEnv(ArrayRLEnv):
             "reward_weights": runtime.rewards.weights,
             "terminations": causes,
             "metrics": runtime.metrics.compute(diverged),
-            "log": runtime.curricula.publish(),
+            "log": {**runtime.curricula.publish(), **physics_log(self.scene)},
         }
         for log in runtime.cfg.logs:
             info["log"].update(log(runtime))
-        runtime.commands.advance()
-        runtime.events.advance()
-        ends = runtime.terminations
-        obs = runtime.observations.observe()
+        obs, ends = move_on(runtime), runtime.terminations
         return StepOutcome(obs, reward, ends.terminated, ends.truncated, diverged, info)
 
     def _reset_worlds(self, mask: Tensor) -> dict[str, Tensor]:
-        restart_worlds(self.runtime, mask)
-        return self.runtime.observations.observe(mask)
+        return restart_worlds(self.runtime, mask)

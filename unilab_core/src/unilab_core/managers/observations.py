@@ -19,7 +19,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ObservationTerm(Term):
-    """`func` returns (num_envs, ...), which is flattened."""
+    """`func` returns (num_envs, ...), which is flattened, then given noise, scale and delay."""
+
+    noise: float = 0.0
+    """The half-width of uniform noise, in the term's own units."""
+    scale: float = 1.0
+    delay: int = 0
+    """Control steps by which the value lags."""
+    history: int = 1
+    """How many samples are given, oldest first. An episode starts with its first repeated."""
 
 
 @dataclass(frozen=True)
@@ -36,15 +44,30 @@ class _Channel:
 
     def __init__(self, runtime: ManagerRuntime, path: str, term: ObservationTerm) -> None:
         self._compute = bind(runtime, path, term)
-        self._num_envs = runtime.num_envs
+        self._runtime, self._term = runtime, term
         with located(path):
+            if term.delay < 0 or term.history < 1:
+                raise UserError("needs a delay of 0 or more and a history of 1 or more.")
             value = self._compute()
             if value.shape[:1] != (runtime.num_envs,):
                 raise UserError(f"must return ({runtime.num_envs}, ...), not {tuple(value.shape)}.")
-        self.size = value[0].numel()
+        self.size = term.history * value[0].numel()
+        depth = term.delay + term.history
+        self._past = torch.zeros(len(value), depth, value[0].numel(), device=runtime.device)
 
     def sample(self, restarted: Tensor | None) -> Tensor:
-        return self._compute().reshape(self._num_envs, -1).float()
+        term, value = self._term, self._compute().reshape(self._runtime.num_envs, -1).float()
+        if term.noise:
+            value = value + self._runtime.uniform(-term.noise, term.noise, value.shape[1])
+        if term.scale != 1:
+            value = term.scale * value
+        if self._past.shape[1] == 1:
+            return value
+        if restarted is None:
+            self._past = torch.cat([self._past[:, 1:], value.unsqueeze(1)], 1)
+        else:
+            self._past = select(restarted, value.unsqueeze(1), self._past)
+        return self._past[:, : term.history].flatten(1)
 
 
 class ObservationManager:

@@ -15,6 +15,7 @@ from unilab_core.managers.observations import ObservationManager
 from unilab_core.managers.rewards import RewardManager
 from unilab_core.managers.terminations import TerminationManager
 from unilab_core.managers.terms import Stateful
+from unilab_core.masks import draw_uniform
 from unilab_core.sim import Scene
 
 
@@ -25,7 +26,7 @@ class ManagerRuntime:
         if cfg.substeps < 1:
             raise UserError(f"substeps must be at least 1, not {cfg.substeps}.")
         self.cfg = cfg
-        self.scene = Scene(cfg.scene, cfg.sim, env.num_envs, env.backend, env.threads)
+        self.scene = Scene(cfg.scene, cfg.sim.overridden(env.sim), env.num_envs, env.backend, env.threads)
         self.num_envs, self.device = env.num_envs, self.scene.device
         self.step_dt = cfg.sim.dt * cfg.substeps
         """Seconds per control step."""
@@ -46,15 +47,22 @@ class ManagerRuntime:
 
     def uniform(self, low: float | Tensor, high: float | Tensor, *shape: int) -> Tensor:
         """Seeded draws from [low, high), (num_envs, *shape)."""
-        unit = torch.rand(self.num_envs, *shape, generator=self.rng, device=self.device)
-        return low + (high - low) * unit
+        return draw_uniform(self.rng, low, high, self.num_envs, *shape)
 
 
-def restart_worlds(runtime: ManagerRuntime, mask: Tensor) -> None:
-    """The order of a reset, shared by the environments that hold a runtime."""
+def move_on(runtime: ManagerRuntime) -> dict[str, Tensor]:
+    """How a step ends in every environment that holds a runtime. Returns the observations."""
+    runtime.commands.advance()
+    runtime.events.advance()
+    return runtime.observations.observe()
+
+
+def restart_worlds(runtime: ManagerRuntime, mask: Tensor) -> dict[str, Tensor]:
+    """The order of a reset in every environment that holds a runtime. Returns the observations."""
     runtime.scene.reset(mask)
     runtime.events.reset(mask)
     for term in runtime.stateful.values():
         term.reset(mask)
     runtime.actions.reset(mask)
     runtime.metrics.reset(mask)
+    return runtime.observations.observe(mask)

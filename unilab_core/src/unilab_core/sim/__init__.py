@@ -1,7 +1,8 @@
 """The simulation layer: scenes, entities, sensors and the backend contract."""
 
-from unilab_core.sim.backend import Backend, BackendSpec, SimControl, SimState
-from unilab_core.sim.cfg import ContactSensorCfg, EntityCfg, SceneCfg, SimCfg
+from unilab_core.sim.app import Renderer, SimApp
+from unilab_core.sim.backend import Backend, BackendSpec, SimControl, SimParameters, SimState
+from unilab_core.sim.cfg import ContactSensorCfg, EntityCfg, RenderCfg, SceneCfg, Servo, SimCfg
 from unilab_core.sim.entity import Entity
 from unilab_core.sim.scene import Scene
 
@@ -11,9 +12,14 @@ __all__ = [
     "ContactSensorCfg",
     "Entity",
     "EntityCfg",
+    "RenderCfg",
+    "Renderer",
     "Scene",
     "SceneCfg",
+    "Servo",
+    "SimApp",
     "SimCfg",
     "SimControl",
+    "SimParameters",
     "SimState",
 ]

@@ -26,7 +26,10 @@ class BackendSpec:
     model: mujoco.MjModel
     """`mjspec`, compiled. All IDs refer to it."""
     contact_pairs: Sequence[tuple[int, int | None]]
-    """Body IDs whose contacts are sensed: (body, other), where None means anything."""
+    """Body IDs whose contacts are sensed: (body, other), where None means anything.
+
+    No pair is listed twice.
+    """
     sim: SimCfg
     num_envs: int
     threads: int = 0
@@ -52,6 +55,8 @@ class SimState:
     """The force-weighted mean of those contacts' points, or zero, (num_envs, pairs, 3)."""
     diverged: Tensor
     """Worlds that have gone non-finite since their last reset, (num_envs,) bool."""
+    overflows: Tensor
+    """How often each world has run out of room for contacts or constraints, (num_envs,) int32."""
 
 
 @dataclass(frozen=True)
@@ -66,8 +71,25 @@ class SimControl:
     """Force, then torque, at each centre of mass, (num_envs, rows, 6)."""
 
 
+@dataclass(frozen=True)
+class SimParameters:
+    """Each world's own model values. They start as the model's, and survive resets."""
+
+    mass_scale: Tensor
+    """Multiplies each body's mass and inertia, (num_envs, rows)."""
+    friction: Tensor
+    """Each geom's sliding friction, (num_envs, ngeom)."""
+    actuator_gain: Tensor
+    """MuJoCo's `gainprm[0]`, (num_envs, nu)."""
+    actuator_bias: Tensor
+    """MuJoCo's `biasprm[1:3]`, which are −kp and −kd for a servo, (num_envs, nu, 2)."""
+
+
 class Backend(ABC):
     """Many worlds of one model. No method copies between host and device."""
+
+    capacity_settings = "its buffers' sizes"
+    """What a user should raise when `state.overflows` counts."""
 
     def __init__(self, spec: BackendSpec, device: torch.device, body_rows: dict[int, int]) -> None:
         self.num_envs = spec.num_envs
@@ -89,8 +111,14 @@ class Backend(ABC):
             contact_force_w=zeros(pairs, 3),
             contact_pos_w=zeros(pairs, 3),
             diverged=zeros().bool(),
+            overflows=zeros().int(),
         )
         self.control = SimControl(zeros(model.nu), zeros(model.nv), zeros(rows, 6))
+        nominal = model.geom_friction[:, 0], model.actuator_gainprm[:, 0], model.actuator_biasprm[:, 1:3]
+        self.parameters = SimParameters(
+            zeros(rows) + 1,
+            *(zeros(*v.shape) + torch.tensor(v, dtype=torch.float32, device=device) for v in nominal),
+        )
 
     @abstractmethod
     def step(self, substeps: int) -> None:
@@ -106,6 +134,10 @@ class Backend(ABC):
 
         The caller zeroes `control` and the sensed contacts, writes a new state and commits it.
         """
+
+    @abstractmethod
+    def apply_parameters(self, mask: Tensor) -> None:
+        """Adopt `parameters`, which changed in the masked worlds. A `commit` follows."""
 
     def close(self) -> None:  # noqa: B027
         """Release threads and device memory. Calling it again does nothing."""

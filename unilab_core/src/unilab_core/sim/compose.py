@@ -7,7 +7,7 @@ from pathlib import Path
 import mujoco
 
 from unilab_core.errors import UserError, located, unknown
-from unilab_core.sim.cfg import EntityCfg, Names, SceneCfg, SimCfg
+from unilab_core.sim.cfg import EntityCfg, Names, SceneCfg, Servo, SimCfg
 
 
 def compose(scene: SceneCfg, sim: SimCfg) -> tuple[mujoco.MjSpec, mujoco.MjModel]:
@@ -19,12 +19,14 @@ def compose(scene: SceneCfg, sim: SimCfg) -> tuple[mujoco.MjSpec, mujoco.MjModel
     option.iterations, option.ls_iterations = sim.iterations, sim.ls_iterations
     option.integrator = getattr(mujoco.mjtIntegrator, f"mjINT_{sim.integrator.upper()}")
     option.cone = getattr(mujoco.mjtCone, f"mjCONE_{sim.cone.upper()}")
+    if sim.memory_kb is not None:
+        world.memory = 1024 * sim.memory_kb
     for name, entity in scene.entities.items():
         with located(f"entity {name!r}"):
             if not name.isidentifier():
                 raise UserError("names are made of letters, digits and underscores.")
             child = _load(entity)
-            child.option = option
+            child.option, child.memory = option, world.memory
             frame = world.worldbody.add_frame(pos=entity.pos, quat=entity.quat)
             world.attach(child, prefix=f"{name}/", frame=frame)
     try:
@@ -49,7 +51,29 @@ def _load(entity: EntityCfg) -> mujoco.MjSpec:
     for kind, parts in kinds.items():
         for index, part in enumerate(parts):
             part.name = part.name or f"unnamed_{kind}_{index}"
+    # Saving a composed scene as XML loses each model's own folders.
+    for mesh in spec.meshes:
+        if mesh.file and mesh.file not in spec.assets:
+            mesh.name = mesh.name or Path(mesh.file).stem
+            mesh.file = str(Path(spec.modelfiledir, spec.meshdir, mesh.file).absolute())
+    if entity.floating:
+        spec.worldbody.first_body().add_freejoint(name="floating_base")
+    _add_servos(spec, entity.servos)
     return spec
+
+
+def _add_servos(spec: mujoco.MjSpec, servos: Mapping[str, Servo]) -> None:
+    scalar = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
+    joints = {joint.name: 0 for joint in spec.joints if joint.type in scalar}
+    chosen = {name: servos[key] for key in servos for name in match("joint", joints, key)}
+    for name, servo in chosen.items():
+        actuator = spec.add_actuator(target=name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
+        if servo.kp:
+            actuator.set_to_position(kp=servo.kp, kv=servo.kd)
+        else:
+            actuator.set_to_velocity(kv=servo.kd)
+        if servo.effort_limit is not None:
+            actuator.forcerange = [-servo.effort_limit, servo.effort_limit]
 
 
 def parts_of(model: mujoco.MjModel, entity: str, kind: str) -> dict[str, int]:

@@ -10,7 +10,7 @@ from unilab_core.errors import UserError, located
 from unilab_core.sim.cfg import EntityCfg, Names
 from unilab_core.sim.compose import match, parts_of
 from unilab_core.sim.physics import Physics
-from unilab_core.sim.views import BallJoints, Bodies, FreeRoot, Joints
+from unilab_core.sim.views import BallJoints, Bodies, FreeRoot, Geoms, Joints
 
 View = TypeVar("View")
 _JOINT_KINDS = {
@@ -33,7 +33,7 @@ class Entity:
         self._views: dict[tuple[str, Names], Any] = {}
         model = physics.model
         self._parts: dict[str, dict[str, int]] = {kind: {} for kind in _JOINT_KINDS.values()}
-        self._parts["body"] = parts_of(model, name, "body")
+        self._parts |= {kind: parts_of(model, name, kind) for kind in ("body", "geom")}
         for joint, index in parts_of(model, name, "joint").items():
             self._parts[_JOINT_KINDS[model.jnt_type[index]]][joint] = index
         for pattern, position in cfg.joint_pos.items():
@@ -42,6 +42,9 @@ class Entity:
 
     def bodies(self, names: Names = None) -> Bodies:
         return self._view(Bodies, "body", names)
+
+    def geoms(self, names: Names = None) -> Geoms:
+        return self._view(Geoms, "geom", names)
 
     def joints(self, names: Names = None) -> Joints:
         """Hinges and slides."""

@@ -1,11 +1,14 @@
 """Native MuJoCo, stepped across worlds by its own thread pool."""
 
+from collections.abc import Callable
+
 import mujoco
 import numpy as np
 import torch
-from mujoco.batch import Batch
+from mujoco.batch import Batch, SimulationError
 from torch import Tensor
 
+from unilab_core.errors import UserError
 from unilab_core.sim.backend import Backend, BackendSpec
 
 _VELOCITY_STAGE = mujoco.mjtStage.mjSTAGE_VEL.value
@@ -13,6 +16,7 @@ _FAULTS = [
     getattr(mujoco.mjtWarning, f"mjWARN_BAD{field}").value
     for field in ("QPOS", "QVEL", "QACC", "CTRL")
 ]
+_OUT_OF_ROOM = [mujoco.mjtWarning.mjWARN_CONTACTFULL.value, mujoco.mjtWarning.mjWARN_CNSTRFULL.value]
 _FORCE_AND_POSITION = sum(
     1 << field.value
     for field in (mujoco.mjtConDataField.mjCONDATA_FORCE, mujoco.mjtConDataField.mjCONDATA_POS)
@@ -40,6 +44,8 @@ def _with_contact_sensors(spec: BackendSpec) -> mujoco.MjModel:
 
 class MujocoBackend(Backend):
     """Physics runs in float64; `state` is its float32 copy."""
+
+    capacity_settings = "env.sim.memory_kb"
 
     def __init__(self, spec: BackendSpec) -> None:
         model = _with_contact_sensors(spec)
@@ -71,7 +77,7 @@ class MujocoBackend(Backend):
     def step(self, substeps: int) -> None:
         for destination, source in self._inputs:
             destination[...] = source
-        self._batch.step(nstep=substeps, stage=_VELOCITY_STAGE)
+        self._run(self._batch.step, nstep=substeps)
         for destination, source in self._coordinates + self._contacts:
             destination[...] = source
         self._publish_bodies()
@@ -84,11 +90,33 @@ class MujocoBackend(Backend):
         worlds = mask.numpy()
         for published, native in self._coordinates:
             native[worlds] = published[worlds]
-        self._batch.forward(worlds, stage=_VELOCITY_STAGE)
+        self._run(self._batch.forward, ids=worlds)
         self._publish_bodies()
 
     def clear(self, mask: Tensor) -> None:
         self._batch.reset(mask.numpy(), stage=mujoco.mjtStage.mjSTAGE_NONE.value)
+
+    def apply_parameters(self, mask: Tensor) -> None:
+        batch, model, parameters = self._batch, self._batch.model, self.parameters
+        scale = parameters.mass_scale.numpy()
+        batch.expand("body_mass")[:, 1:] = scale * model.body_mass[1:]
+        batch.expand("body_inertia")[:, 1:] = scale[..., None] * model.body_inertia[1:]
+        batch.expand("geom_friction")[..., 0] = parameters.friction.numpy()
+        if model.nu:
+            batch.expand("actuator_gainprm")[..., 0] = parameters.actuator_gain.numpy()
+            batch.expand("actuator_biasprm")[..., 1:3] = parameters.actuator_bias.numpy()
+        batch.set_const(mask.numpy())
+
+    def _run(self, call: Callable[..., None], **arguments: object) -> None:
+        try:
+            call(stage=_VELOCITY_STAGE, **arguments)
+        except SimulationError as error:
+            hint = f"\nRaise {self.capacity_settings}." if "memory" in str(error) else ""
+            raise UserError(f"{error}{hint}") from error
+        counts = self._batch.warning[:, _OUT_OF_ROOM, 1].sum(axis=1)
+        if counts.any():
+            self.state.overflows.numpy()[counts > 0] += 1
+            self._batch.warning[:, _OUT_OF_ROOM, 1] = 0
 
     def _publish_bodies(self) -> None:
         for destination, source in self._poses:

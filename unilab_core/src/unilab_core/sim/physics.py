@@ -4,7 +4,7 @@ import mujoco
 import torch
 from torch import Tensor
 
-from unilab_core.masks import assign, select
+from unilab_core.masks import EnvIds, as_mask, assign, select
 from unilab_core.sim.backend import Backend, SimState
 
 
@@ -13,11 +13,13 @@ class Physics:
         self.backend = backend
         self.model = model
         self.control = backend.control
-        self.default_qpos = self.floats(model.qpos0)
+        self.parameters = backend.parameters
+        self.default_qpos = self.floats(model.qpos0.copy())
         self._written: Tensor | None = None
+        self._parameters_written = False
 
     def floats(self, values: object) -> Tensor:
-        return torch.tensor(values, dtype=torch.float32, device=self.backend.device)
+        return torch.as_tensor(values, dtype=torch.float32, device=self.backend.device)
 
     def indices(self, values: object) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self.backend.device)
@@ -38,11 +40,21 @@ class Physics:
 
     def write(self, buffer: Tensor, columns: Tensor, value: Tensor, mask: Tensor | None) -> None:
         """Set `columns` of `coordinates.qpos` or `.qvel` in the masked worlds."""
-        if mask is None:
-            mask = torch.ones_like(self.backend.state.diverged)
-        value = torch.as_tensor(value, dtype=buffer.dtype, device=buffer.device)
-        buffer[:, columns] = select(mask, value, buffer[:, columns])
+        mask = self.worlds(mask)
+        buffer[:, columns] = select(mask, self.floats(value), buffer[:, columns])
         self._mark(mask)
+
+    def write_parameter(
+        self, buffer: Tensor, columns: Tensor, value: Tensor, mask: Tensor | None
+    ) -> None:
+        """As `write`, for one of `parameters`."""
+        self.write(buffer, columns, value, mask)
+        self._parameters_written = True
+
+    def worlds(self, mask: EnvIds) -> Tensor:
+        if isinstance(mask, Tensor) and mask.dtype == torch.bool:
+            return mask
+        return as_mask(mask, self.backend.num_envs, self.backend.device)
 
     def reset(self, mask: Tensor) -> None:
         self.backend.clear(mask)
@@ -58,5 +70,7 @@ class Physics:
 
     def _commit(self) -> None:
         if self._written is not None:
+            if self._parameters_written:
+                self.backend.apply_parameters(self._written)
             self.backend.commit(self._written)
-            self._written = None
+            self._written, self._parameters_written = None, False

@@ -1,19 +1,18 @@
 """Entities and sensors on a running backend."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from torch import Tensor
-
 from unilab_core import plugins
 from unilab_core.errors import UserError, located, unknown
-from unilab_core.masks import as_mask
+from unilab_core.masks import EnvIds
 from unilab_core.sim.backend import Backend, BackendSpec, SimState
 from unilab_core.sim.cfg import SceneCfg, SimCfg
 from unilab_core.sim.compose import compose
 from unilab_core.sim.entity import Entity
 from unilab_core.sim.physics import Physics
-from unilab_core.sim.sensors import ContactSensor, SensedPairs
+from unilab_core.sim.sensors import AccumulatingSensor, ContactSensor, SensedPairs
 
 Part = TypeVar("Part")
 
@@ -35,7 +34,7 @@ class Scene:
         for name, sensor in cfg.sensors.items():
             with located(f"sensor {name!r}"):
                 sensed[name] = SensedPairs.of(sensor, self.model, cfg.entities)
-        pairs = [pair for group in sensed.values() for pair in group.ids]
+        pairs = list(dict.fromkeys(pair for group in sensed.values() for pair in group.ids))
         self.backend: Backend = build_backend(
             BackendSpec(mjspec, self.model, pairs, sim, num_envs, threads)
         )
@@ -45,10 +44,13 @@ class Scene:
             name: Entity(name, entity, self._physics) for name, entity in cfg.entities.items()
         }
         self._sensors: dict[str, ContactSensor] = {}
-        first_pair = 0
         for name, group in sensed.items():
-            self._sensors[name] = ContactSensor(self._physics, group, first_pair)
-            first_pair += len(group.ids)
+            kind = AccumulatingSensor if cfg.sensors[name].accumulate else ContactSensor
+            columns = [pairs.index(pair) for pair in group.ids]
+            self._sensors[name] = kind(self._physics, group.body_names, columns)
+        self._accumulating = [s for s in self._sensors.values() if isinstance(s, AccumulatingSensor)]
+        self._everywhere = self._physics.worlds(None)
+        self._warned = False
         self.reset()
 
     def __getitem__(self, name: str) -> Entity:
@@ -63,19 +65,44 @@ class Scene:
         return self._physics.state
 
     def step(self, substeps: int = 1, feedback: Callable[[], None] | None = None) -> None:
-        """Advance physics. `feedback` runs before each substep; without it there is one call."""
-        if feedback is None:
-            self._physics.step(substeps)
-            return
-        for _ in range(substeps):
-            feedback()
-            self._physics.step(1)
+        """Advance physics, calling `feedback` before each substep.
 
-    def reset(self, mask: Tensor | None = None) -> None:
-        """Put the masked worlds at rest in their default pose, with no controls or contacts."""
-        self._physics.reset(as_mask(None, self.num_envs, self.device) if mask is None else mask)
+        With no feedback and no accumulating sensor, this is one call to the backend.
+        """
+        if feedback is None and not self._accumulating:
+            self._physics.step(substeps)
+        else:
+            for sensor in self._accumulating:
+                sensor.clear(self._everywhere)
+            for _ in range(substeps):
+                if feedback is not None:
+                    feedback()
+                self._physics.step(1)
+                for sensor in self._accumulating:
+                    sensor.add_substep(1 / substeps)
+        if self.device.type == "cpu":
+            self.warn_of_overflow()
+
+    def reset(self, mask: EnvIds = None) -> None:
+        """Put the chosen worlds at rest in their default pose, with no controls or contacts."""
+        mask = self._physics.worlds(mask)
+        self._physics.reset(mask)
+        for sensor in self._accumulating:
+            sensor.clear(mask)
+
+    def warn_of_overflow(self) -> None:
+        """Warn, once, if contacts were dropped. It waits for a GPU, so there `step` leaves it."""
+        if not self._warned and self.backend.state.overflows.any():
+            self._warned = True
+            warnings.warn(
+                "Physics ran out of room and dropped contacts or constraints. "
+                f"Raise {self.backend.capacity_settings}.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
 
     def close(self) -> None:
+        self.warn_of_overflow()
         self.backend.close()
 
 

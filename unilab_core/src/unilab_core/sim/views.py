@@ -1,7 +1,7 @@
 """Chosen bodies and joints of an entity, in the order asked for.
 
-Reads return new tensors. Writes take values for every world, or values that broadcast, and a
-`mask` of the worlds to change; None changes all.
+Reads return new tensors. Writes take tensors or NumPy arrays with values for every world, or
+values that broadcast, and a `mask` of the worlds to change; None changes all.
 """
 
 from collections.abc import Mapping
@@ -53,7 +53,23 @@ class Bodies:
 
     def set_wrench_w(self, force: Tensor, torque: Tensor) -> None:
         """Apply at each centre of mass until overwritten."""
-        self._physics.control.body_wrench_w[:, self.rows] = torch.cat([force, torque], -1)
+        wrench = self._physics.control.body_wrench_w
+        wrench[:, self.rows, :3], wrench[:, self.rows, 3:] = map(self._physics.floats, (force, torque))
+
+    def scale_mass(self, scale: Tensor, mask: Tensor | None = None) -> None:
+        """Set mass and inertia to `scale` times the model's. It does not compound."""
+        self._physics.write_parameter(self._physics.parameters.mass_scale, self.rows, scale, mask)
+
+
+class Geoms:
+    def __init__(self, physics: Physics, ids: Mapping[str, int]) -> None:
+        self._physics = physics
+        self.names = tuple(ids)
+        self._ids = physics.indices(list(ids.values()))
+
+    def set_friction(self, friction: Tensor, mask: Tensor | None = None) -> None:
+        """A contact takes the larger of its geoms' values, unless one has a higher `priority`."""
+        self._physics.write_parameter(self._physics.parameters.friction, self._ids, friction, mask)
 
 
 class Joints:
@@ -95,11 +111,27 @@ class Joints:
 
     def set_ctrl(self, ctrl: Tensor) -> None:
         """Set the input of each joint's actuator, such as a position servo's target."""
-        self._physics.control.ctrl[:, self.actuators] = ctrl
+        self._physics.control.ctrl[:, self.actuators] = self._physics.floats(ctrl)
 
     def set_effort(self, effort: Tensor) -> None:
         """Apply N·m or N directly, beside any actuator, until overwritten."""
-        self._physics.control.joint_effort[:, self._dofs] = effort
+        self._physics.control.joint_effort[:, self._dofs] = self._physics.floats(effort)
+
+    def scale_gains(self, kp: Tensor, kd: Tensor, mask: Tensor | None = None) -> None:
+        """Set the servos' stiffness and damping to these multiples of the model's."""
+        physics, (gain, stiffness, damping) = self._physics, self._nominal_gains
+        kp, kd = torch.broadcast_tensors(physics.floats(kp), physics.floats(kd))
+        # A velocity servo's input is multiplied by its damping; any other's by its stiffness.
+        gain = gain * torch.where((stiffness == 0) & (damping != 0), kd, kp)
+        bias = torch.stack([kp * stiffness, kd * damping], -1)
+        physics.write_parameter(physics.parameters.actuator_gain, self.actuators, gain, mask)
+        physics.write_parameter(physics.parameters.actuator_bias, self.actuators, bias, mask)
+
+    @cached_property
+    def _nominal_gains(self) -> Tensor:
+        model = self._physics.model
+        gains = np.column_stack([model.actuator_gainprm[:, 0], model.actuator_biasprm[:, 1:3]])
+        return self._physics.floats(gains)[self.actuators].T
 
     def write_pos(self, pos: Tensor, mask: Tensor | None = None) -> None:
         self._physics.write(self._physics.coordinates.qpos, self._qpos, pos, mask)
@@ -129,7 +161,7 @@ class BallJoints:
 
     def set_torque_b(self, torque: Tensor) -> None:
         """Apply N·m until overwritten."""
-        self._physics.control.joint_effort[:, self._dofs] = torque
+        self._physics.control.joint_effort[:, self._dofs] = self._physics.floats(torque)
 
     def write_quat(self, quat: Tensor, mask: Tensor | None = None) -> None:
         self._physics.write(self._physics.coordinates.qpos, self._qpos, quat, mask)
@@ -180,6 +212,6 @@ class FreeRoot:
 
     def write_vel_w(self, lin_vel: Tensor, ang_vel: Tensor, mask: Tensor | None = None) -> None:
         qvel = self._physics.coordinates.qvel
-        ang_vel = torch.as_tensor(ang_vel, dtype=qvel.dtype, device=qvel.device)
+        ang_vel = self._physics.floats(ang_vel)
         self._physics.write(qvel, self._linear, lin_vel, mask)
         self._physics.write(qvel, self._angular, rotate_inv(self.quat_w, ang_vel), mask)

@@ -1,0 +1,105 @@
+"""UniLab's environments as Gymnasium's. On the CPU, arrays are views of tensors, not copies."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+from torch import Tensor
+
+from unilab_core.envs.array_rl import ArrayEnvState, ArrayRLEnv
+from unilab_core.errors import UserError, unknown
+
+Info = dict[str, Any]
+
+
+class _Bridge:
+    """Owns the curriculum's clock, as a trainer would, and chooses the observations."""
+
+    def __init__(self, env: ArrayRLEnv, group: str | None, auto_reset: bool) -> None:
+        if not isinstance(env, ArrayRLEnv):
+            raise UserError(f"Gymnasium needs rewards, which a {type(env).__name__} lacks.")
+        if group is not None and group not in env.observation_sizes:
+            raise UserError(unknown("observation group", group, env.observation_sizes))
+        self.env, self._group = env, group
+        self.space = env.observation_space if group is None else env.observation_space[group]
+        self._environment_steps = 0
+        env.auto_reset = auto_reset
+
+    def step(self, actions: np.ndarray) -> ArrayEnvState:
+        self.env.update_curriculum(self._environment_steps)
+        self._environment_steps += self.env.num_envs
+        return self.env.step(actions)
+
+    def arrays(self, obs: Mapping[str, Tensor], world: int | slice = slice(None)) -> Any:
+        groups = _numpy(obs, world)
+        return groups if self._group is None else groups[self._group]
+
+
+def _numpy(tensors: Mapping[str, Tensor], world: int | slice = slice(None)) -> Info:
+    return {name: tensor.numpy(force=True)[world] for name, tensor in tensors.items()}
+
+
+class GymnasiumVectorEnv(VectorEnv[Any, Any, Any]):
+    """Resets in the same step, with the last observations in `info["final_obs"]`.
+
+    Observations are the named `group`'s, or a dictionary of every group if it is None.
+    """
+
+    metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}  # noqa: RUF012
+
+    def __init__(self, env: ArrayRLEnv, group: str | None = "actor") -> None:
+        self._bridge = _Bridge(env, group, auto_reset=True)
+        self.num_envs = env.num_envs
+        self.single_observation_space = self._bridge.space
+        self.single_action_space = env.action_space
+        self.observation_space = batch_space(self._bridge.space, env.num_envs)
+        self.action_space = batch_space(env.action_space, env.num_envs)
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        super().reset(seed=seed)
+        state = self._bridge.env.reset((options or {}).get("reset_mask"), seed=seed)
+        return self._bridge.arrays(state.obs), {}
+
+    def step(self, actions: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, Info]:
+        bridge = self._bridge
+        state = bridge.step(actions)
+        reward, terminated, truncated = (
+            tensor.numpy(force=True) for tensor in (state.reward, state.terminated, state.truncated)
+        )
+        info, done = {}, terminated | truncated
+        if done.any():
+            final = np.full(self.num_envs, None, dtype=object)
+            for world in np.flatnonzero(done):
+                final[world] = bridge.arrays(state.final_obs, world)
+            scores = _numpy(state.info["metrics"])
+            scores |= {f"_{name}": done for name in scores}
+            info = {"final_obs": final, "_final_obs": done, "final_info": scores, "_final_info": done}
+        return bridge.arrays(state.obs), reward, terminated, truncated, info
+
+    def close_extras(self, **kwargs: Any) -> None:
+        self._bridge.env.close()
+
+
+class GymnasiumEnv(gymnasium.Env[Any, Any]):
+    """One world. `info` holds the task's metrics for the episode so far."""
+
+    def __init__(self, env: ArrayRLEnv, group: str | None = "actor") -> None:
+        if env.num_envs != 1:
+            raise UserError(f"GymnasiumEnv needs env.num_envs=1, not {env.num_envs}.")
+        self._bridge = _Bridge(env, group, auto_reset=False)
+        self.observation_space, self.action_space = self._bridge.space, env.action_space
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        super().reset(seed=seed)
+        return self._bridge.arrays(self._bridge.env.reset(seed=seed).obs, 0), {}
+
+    def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, Info]:
+        state = self._bridge.step(np.asarray(action)[None])
+        obs, scores = self._bridge.arrays(state.obs, 0), _numpy(state.info["metrics"], 0)
+        return obs, float(state.reward), bool(state.terminated), bool(state.truncated), scores
+
+    def close(self) -> None:
+        self._bridge.env.close()

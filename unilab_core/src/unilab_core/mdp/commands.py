@@ -1,0 +1,39 @@
+"""Command terms."""
+
+import torch
+from torch import Tensor
+
+from unilab_core.managers import Command, ManagerRuntime
+from unilab_core.masks import select
+
+Range = tuple[float, float]
+
+
+class VelocityCommand(Command):
+    """`value` is forward and sideways m/s and yaw rad/s in the root's frame, (num_envs, 3)."""
+
+    def __init__(
+        self,
+        runtime: ManagerRuntime,
+        forward: Range = (-1.0, 1.0),
+        sideways: Range = (0.0, 0.0),
+        yaw: Range = (0.0, 0.0),
+        hold_seconds: Range = (5.0, 10.0),
+    ) -> None:
+        self._runtime, self._hold = runtime, hold_seconds
+        self._low, self._high = torch.tensor([forward, sideways, yaw], device=runtime.device).T
+        self.scale = 1.0
+        """Multiplies new draws; a curriculum may raise it."""
+        self.value = torch.zeros(runtime.num_envs, 3, device=runtime.device)
+        self._steps_left = torch.zeros(runtime.num_envs, dtype=torch.long, device=runtime.device)
+
+    def reset(self, mask: Tensor) -> None:
+        runtime = self._runtime
+        drawn = self.scale * runtime.uniform(self._low, self._high, 3)
+        steps = (runtime.uniform(*self._hold) / runtime.step_dt).round().long()
+        self.value = select(mask, drawn, self.value)
+        self._steps_left = select(mask, steps, self._steps_left)
+
+    def advance(self) -> None:
+        self._steps_left = self._steps_left - 1
+        self.reset(self._steps_left <= 0)

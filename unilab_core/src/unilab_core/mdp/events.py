@@ -1,0 +1,96 @@
+"""Event terms. Ranges are (low, high), drawn uniformly for each world.
+
+Randomised values are set from the model's own, so repeating an event never compounds.
+"""
+
+import torch
+from torch import Tensor
+
+from unilab_core.managers import ManagerRuntime
+from unilab_core.mdp.commands import Range
+from unilab_core.sim.cfg import Names
+from unilab_core.spatial import quat_from_euler, quat_mul
+
+_NONE = (0.0, 0.0)
+
+
+def reset_joints(
+    runtime: ManagerRuntime,
+    mask: Tensor,
+    entity: str,
+    joints: Names = None,
+    pos: Range = _NONE,
+    vel: Range = _NONE,
+) -> None:
+    """Offset each joint from its default position, within its limits, and give it a velocity."""
+    chosen = runtime.scene[entity].joints(joints)
+    position = chosen.default_pos + runtime.uniform(*pos, len(chosen.names))
+    chosen.write_pos(position.clamp(*chosen.limits.T), mask)
+    chosen.write_vel(runtime.uniform(*vel, len(chosen.names)), mask)
+
+
+def reset_root(
+    runtime: ManagerRuntime,
+    mask: Tensor,
+    entity: str,
+    x: Range = _NONE,
+    y: Range = _NONE,
+    z: Range = _NONE,
+    yaw: Range = _NONE,
+) -> None:
+    """Move the root from its default pose, in metres and radians about the world's axes."""
+    root = runtime.scene[entity].root
+    shift, angles = _draw(runtime, x, y, z), _draw(runtime, _NONE, _NONE, yaw)
+    turned = quat_mul(quat_from_euler(angles), root.default_quat_w)
+    root.write_pose_w(root.default_pos_w + shift, turned, mask)
+
+
+def push(
+    runtime: ManagerRuntime,
+    mask: Tensor,
+    entity: str,
+    x: Range = _NONE,
+    y: Range = _NONE,
+    yaw: Range = _NONE,
+) -> None:
+    """Add to the root's velocity, in m/s and rad/s in the world frame."""
+    root = runtime.scene[entity].root
+    linear, angular = _draw(runtime, x, y, _NONE), _draw(runtime, _NONE, _NONE, yaw)
+    root.write_vel_w(root.lin_vel_w + linear, root.ang_vel_w + angular, mask)
+
+
+def randomize_mass(
+    runtime: ManagerRuntime, mask: Tensor, entity: str, scale: Range, bodies: Names = None
+) -> None:
+    """Scale each body's mass and inertia by one factor, as a change of density would."""
+    chosen = runtime.scene[entity].bodies(bodies)
+    chosen.scale_mass(runtime.uniform(*scale, len(chosen.names)), mask)
+
+
+def randomize_friction(
+    runtime: ManagerRuntime, mask: Tensor, entity: str, friction: Range, geoms: Names = None
+) -> None:
+    """Give the geoms one sliding friction per world.
+
+    A contact takes the larger of its geoms' values, so give these geoms `priority="1"`, or give
+    what they touch a lower friction.
+    """
+    runtime.scene[entity].geoms(geoms).set_friction(runtime.uniform(*friction, 1), mask)
+
+
+def randomize_gains(
+    runtime: ManagerRuntime,
+    mask: Tensor,
+    entity: str,
+    kp: Range = (1.0, 1.0),
+    kd: Range = (1.0, 1.0),
+    joints: Names = None,
+) -> None:
+    """Scale each servo's stiffness and damping."""
+    chosen = runtime.scene[entity].joints(joints)
+    count = len(chosen.names)
+    chosen.scale_gains(runtime.uniform(*kp, count), runtime.uniform(*kd, count), mask)
+
+
+def _draw(runtime: ManagerRuntime, *ranges: Range) -> Tensor:
+    return torch.stack([runtime.uniform(*bounds) for bounds in ranges], 1)

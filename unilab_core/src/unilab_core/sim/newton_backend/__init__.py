@@ -1,0 +1,1 @@
+"""Newton's MuJoCo solver on Warp. Imported only when `env.backend=newton`."""

@@ -1,0 +1,219 @@
+"""The backend: each operation is one captured Warp graph over buffers that torch shares."""
+
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import mujoco
+import newton
+import numpy as np
+import torch
+import warp as wp
+from newton.solvers import SolverMuJoCo
+from torch import Tensor
+
+from unilab_core.errors import UserError
+from unilab_core.sim.backend import Backend, BackendSpec
+from unilab_core.sim.newton_backend import kernels
+from unilab_core.sim.newton_backend.importing import import_scene
+
+# Bits of the solver's overflow observable. The two that only mean an iteration limit are harmless.
+_BAD_ACCELERATION, _ITERATION_LIMITS = 4096, 512 | 1024
+_KINDS = SolverMuJoCo.ObservableKind
+_RANDOMISED = (
+    newton.ModelFlags.BODY_INERTIAL_PROPERTIES
+    | newton.ModelFlags.SHAPE_PROPERTIES
+    | newton.ModelFlags.ACTUATOR_PROPERTIES
+)
+
+
+@cache
+def _start_warp() -> wp.Device:
+    print("Starting Newton. Its first use compiles kernels for a minute or two.", file=sys.stderr)
+    wp.config.log_level = wp.LOG_WARNING
+    return wp.get_device("cuda" if torch.cuda.is_available() and wp.is_cuda_available() else "cpu")
+
+
+class NewtonBackend(Backend):
+    capacity_settings = "env.sim.max_contacts and env.sim.max_constraints"
+
+    def __init__(self, spec: BackendSpec) -> None:
+        self._warp = _start_warp()
+        imported = import_scene(spec, self._warp)
+        super().__init__(spec, torch.device(wp.device_to_torch(self._warp)), imported.body_rows)
+        self._model = model = imported.model
+        sim = spec.sim
+        self._solver = SolverMuJoCo(
+            model,
+            nconmax=sim.max_contacts,
+            njmax=sim.max_constraints,
+            iterations=sim.iterations,
+            ls_iterations=sim.ls_iterations,
+            integrator=sim.integrator,
+            cone=sim.cone,
+            impratio=sim.impratio,
+            enable_multiccd=True,  # as in native MuJoCo
+        )
+        self._now, self._inputs = model.state(), model.control()
+        self._contacts = newton.Contacts(self._solver.get_max_contact_count(), 0, device=self._warp)
+        kinds = {_KINDS.OVERFLOW, *([_KINDS.CONTACT_F] if spec.contact_pairs else [])}
+        self._observed = self._solver.observables(kinds=kinds, contacts=self._contacts)
+        self._joints = self._joint_table(spec.model)
+        self._pair_of = self._pair_table(spec)
+        self._contact_weight = torch.zeros_like(self.state.contact_force_w[..., 0])
+        self._mask = torch.zeros(self.num_envs + 1, dtype=torch.bool, device=self.device)
+        self._geoms = torch.tensor(list(imported.geom_shapes), device=self.device).long()
+        self._shapes = torch.tensor(list(imported.geom_shapes.values()), device=self.device).long()
+        self._nominal = [self._view(a).clone() for a in (model.body_mass, model.body_inertia)]
+        self._graphs: dict[str, Any] = {}
+        self._check_kinematics(spec.model)
+
+    def step(self, substeps: int) -> None:
+        for _ in range(substeps):
+            self._launch(self._substep)
+
+    def commit(self, mask: Tensor) -> None:
+        self._mask[:-1] = mask
+        self._launch(self._adopt_coordinates)
+
+    def clear(self, mask: Tensor) -> None:
+        self._mask[:-1] = mask
+        self._launch(self._clear_solver)
+
+    def apply_parameters(self, mask: Tensor) -> None:
+        model, parameters, (mass, inertia) = self._model, self.parameters, self._nominal
+        self._view(model.body_mass).copy_(mass * parameters.mass_scale)
+        self._view(model.body_inertia).copy_(inertia * parameters.mass_scale[..., None, None])
+        self._view(model.shape_material_mu)[:, self._shapes] = parameters.friction[:, self._geoms]
+        if parameters.actuator_gain.numel():
+            self._view(model.mujoco.actuator_gainprm)[..., 0] = parameters.actuator_gain
+            self._view(model.mujoco.actuator_biasprm)[..., 1:3] = parameters.actuator_bias
+        self._launch(self._notify_solver)
+
+    def close(self) -> None:
+        self._graphs.clear()
+
+    def _launch(self, record: Callable[[], None]) -> None:
+        """Run `record` the first time, which compiles its kernels, and replay its graph after."""
+        graph = self._graphs.get(record.__name__)
+        if graph is None:
+            with wp.ScopedDevice(self._warp):
+                wp.synchronize_device()
+                record()
+                wp.synchronize_device()
+                with wp.ScopedCapture() as capture:
+                    record()
+            self._graphs[record.__name__] = capture.graph
+        else:
+            stream = wp.stream_from_torch(self.device) if self._warp.is_cuda else None
+            wp.capture_launch(graph, stream=stream)
+
+    def _substep(self) -> None:
+        now, state, control = self._now, self.state, self.control
+        q, qd, joint_f = self._per_world(now.joint_q, now.joint_qd, self._inputs.joint_f)
+        self._each_joint(kernels.efforts_to_newton, self._joints, q, control.joint_effort, joint_f)
+        wp.copy(now.body_f, wp.from_torch(control.body_wrench_w.view(-1, 6), wp.spatial_vector))
+        if control.ctrl.numel():
+            wp.copy(self._inputs.mujoco.ctrl, wp.from_torch(control.ctrl.view(-1)))
+        self._solver.step(now, now, self._inputs, self._contacts, self.dt, observables=self._observed)
+        if self._contact_weight.numel():
+            self._sense_contacts()
+        outputs = state.qpos, state.qvel, state.diverged
+        self._each_joint(kernels.from_newton, self._joints, q, qd, *outputs)
+        bits = _BAD_ACCELERATION, ~(_BAD_ACCELERATION | _ITERATION_LIMITS)
+        faults = self._observed.overflow, *bits, state.diverged, state.overflows
+        _run(kernels.note_faults, self.num_envs, *faults)
+        self._publish_bodies()
+
+    def _sense_contacts(self) -> None:
+        """Before `_publish_bodies`: contact points belong to the poses that began the substep."""
+        contacts, state = self._contacts, self.state
+        force = wp.from_torch(state.contact_force_w, wp.vec3)
+        moment = wp.from_torch(state.contact_pos_w, wp.vec3)
+        weight = wp.from_torch(self._contact_weight)
+        for total in (force, moment, weight):
+            total.zero_()
+        _run(
+            kernels.sum_contacts,
+            (contacts.rigid_contact_max, 2),
+            contacts.rigid_contact_count,
+            contacts.rigid_contact_shape0,
+            contacts.rigid_contact_shape1,
+            contacts.rigid_contact_point0,
+            contacts.rigid_contact_point1,
+            self._observed.contact_f,
+            self._model.shape_body,
+            state.body_pos_w.flatten(0, 1),
+            state.body_quat_w.flatten(0, 1),
+            self._pair_of,
+            force,
+            moment,
+            weight,
+        )
+        _run(kernels.normalise_contacts, weight.shape, weight, moment)
+
+    def _adopt_coordinates(self) -> None:
+        now, state = self._now, self.state
+        native = self._per_world(now.joint_q, now.joint_qd)
+        self._each_joint(kernels.to_newton, self._mask, self._joints, state.qpos, state.qvel, *native)
+        newton.eval_fk(self._model, now.joint_q, now.joint_qd, now)
+        self._publish_bodies()
+
+    def _clear_solver(self) -> None:
+        self._solver.reset(self._now, wp.from_torch(self._mask), flags=0)
+
+    def _notify_solver(self) -> None:
+        self._solver.notify_model_changed(_RANDOMISED)
+
+    def _publish_bodies(self) -> None:
+        now, state = self._now, self.state
+        published = (state.body_pos_w, state.body_quat_w, state.body_com_vel_w)
+        flat = (tensor.flatten(0, 1) for tensor in published)
+        _run(kernels.publish_bodies, self._model.body_count, now.body_q, now.body_qd, *flat)
+
+    def _each_joint(self, kernel: Any, *arguments: Any) -> None:
+        _run(kernel, (self.num_envs, len(self._joints)), *arguments)
+
+    def _per_world(self, *arrays: Any) -> list[Any]:
+        return [array.reshape((self.num_envs, -1)) for array in arrays]
+
+    def _view(self, array: Any) -> Tensor:
+        return wp.to_torch(array).unflatten(0, (self.num_envs, -1))
+
+    def _joint_table(self, source: mujoco.MjModel) -> Any:
+        joints = [kernels.Joint() for _ in range(source.njnt)]
+        for index, joint in enumerate(joints):
+            joint.kind, joint.dof = source.jnt_type[index], source.jnt_dofadr[index]
+            joint.coordinate = source.jnt_qposadr[index]
+            joint.com = wp.vec3(*source.body_ipos[source.jnt_bodyid[index]])
+            joint.reference = source.qpos0[source.jnt_qposadr[index]]
+        return wp.array(joints, dtype=kernels.Joint, device=self._warp)
+
+    def _pair_table(self, spec: BackendSpec) -> Any:
+        rows = self.body_rows
+        table = np.full((len(rows), len(rows) + 1), -1, np.int32)
+        for index, (body, other) in enumerate(spec.contact_pairs):
+            table[rows[body], -1 if other is None else rows[other]] = index
+        return wp.array(table, device=self._warp)
+
+    def _check_kinematics(self, source: mujoco.MjModel) -> None:
+        """Newton merges and reorders some joints. Refuse a scene that it would get wrong."""
+        data = mujoco.MjData(source)
+        mujoco.mj_integratePos(source, data.qpos, np.linspace(0.1, 0.5, source.nv), 1.0)
+        mujoco.mj_kinematics(source, data)
+        self.state.qpos.copy_(torch.from_numpy(data.qpos))
+        self.commit(torch.ones_like(self.state.diverged))
+        pos, quat = (t[0].cpu().numpy() for t in (self.state.body_pos_w, self.state.body_quat_w))
+        for body, row in self.body_rows.items():
+            aligned = abs(quat[row] @ data.xquat[body]) > 1 - 1e-5
+            if not (aligned and np.allclose(pos[row], data.xpos[body], atol=1e-3)):
+                raise UserError(
+                    f"Newton moves the body {source.body(body).name} differently from MuJoCo. "
+                    "Give each of its joints a body of its own."
+                )
+
+
+def _run(kernel: Any, dim: Any, *arguments: Any) -> None:
+    inputs = [wp.from_torch(item) if isinstance(item, Tensor) else item for item in arguments]
+    wp.launch(kernel, dim, inputs)

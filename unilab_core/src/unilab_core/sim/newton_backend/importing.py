@@ -1,0 +1,72 @@
+"""Builds Newton's model from the composed scene, and maps MuJoCo's IDs onto it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import mujoco
+import newton
+import numpy as np
+import warp as wp
+from newton.solvers import SolverMuJoCo
+
+from unilab_core.errors import UserError
+from unilab_core.sim.backend import BackendSpec
+
+
+@dataclass(frozen=True)
+class Imported:
+    model: newton.Model
+    body_rows: dict[int, int]
+    geom_shapes: dict[int, int]
+    """Geom ID to the shape's index within a world, for the geoms that Newton keeps."""
+
+
+def import_scene(spec: BackendSpec, device: wp.Device) -> Imported:
+    source = spec.model
+    if source.nv == 0:
+        raise UserError("The newton backend needs a scene with at least one joint.")
+    world, worlds = _builder(), _builder()
+    try:
+        world.add_mjcf(_as_xml(spec), ctrl_direct=True, parse_cameras=False)
+    except (ValueError, NotImplementedError, OSError) as error:
+        raise UserError(f"Newton cannot import this scene: {error}") from error
+    rows = _by_id(world.body_label, source, "body", range(1, source.nbody))
+    found = world.joint_coord_count, world.joint_dof_count, len(rows)
+    if found != (source.nq, source.nv, source.nbody - 1):
+        raise UserError("Newton imports this scene with other joints or bodies than MuJoCo does.")
+    worlds.replicate(world, spec.num_envs)
+    model = worlds.finalize(device=device)
+    model.set_gravity(spec.sim.gravity)
+    return Imported(model, rows, _by_id(world.shape_label, source, "geom", range(source.ngeom)))
+
+
+def _builder() -> newton.ModelBuilder:
+    builder = newton.ModelBuilder()
+    builder.rigid_gap = 0.0  # the default reports contacts 10 cm apart, which only cost time
+    SolverMuJoCo.register_custom_attributes(builder)
+    return builder
+
+
+def _as_xml(spec: BackendSpec) -> str:
+    """With every inertia stated as MuJoCo compiled it, so that Newton derives none of its own."""
+    mjspec = spec.mjspec.copy()
+    for body in mjspec.bodies[1:]:
+        compiled = spec.model.body(body.name)
+        if compiled.mass[0] > 0:
+            body.explicitinertial, body.mass = True, compiled.mass[0]
+            body.ipos, body.iquat, body.inertia = compiled.ipos, compiled.iquat, compiled.inertia
+            body.fullinertia = [np.nan] * 6
+    return mjspec.to_xml()
+
+
+def _by_id(labels: Sequence[str], model: mujoco.MjModel, kind: str, ids: range) -> dict[int, int]:
+    """Newton's labels are paths that end in the part's name, with hyphens made underscores."""
+    wanted = {getattr(model, kind)(i).name.replace("-", "_"): i for i in ids}
+    found = {}
+    for index, label in enumerate(labels):
+        parts = label.replace("-", "_").split("/")
+        tails = ("/".join(parts[start:]) for start in range(len(parts)))
+        name = next((tail for tail in tails if tail in wanted), None)
+        if name is not None:
+            found[wanted[name]] = index
+    return found
