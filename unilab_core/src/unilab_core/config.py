@@ -51,8 +51,8 @@ class EnvCfg(Config):
     """The physics engine's registered name."""
     auto_reset: bool = True
     """Whether `step` starts a new episode in the worlds that finished one."""
-    mode: Literal["train", "eval"] = "train"
-    """In `eval` a task follows its evaluation protocol."""
+    mode: Literal["train", "eval", "play"] = "train"
+    """Set by the commands. In `eval` a task follows its evaluation protocol; `play` is a viewer."""
     threads: int = Field(default=0, ge=0, le=1024)
     """CPU threads for physics; 0 uses every core."""
     sim: dict[str, Any] = {}

@@ -65,7 +65,9 @@ class Run:
             task_keys={key: path.relative_to(home).as_posix() for key, path in keys.items()},
             sha256={path.relative_to(home).as_posix(): _sha256(path) for path in files},
         )
-        (folder / "task_files.json").write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
+        (folder / "task_files.json").write_text(
+            manifest.model_dump_json(indent=2), encoding="utf-8"
+        )
         (folder / "checkpoints").mkdir(exist_ok=True)
         run = cls(folder)
         run.write_config(setup)

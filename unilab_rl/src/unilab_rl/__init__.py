@@ -5,15 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from unilab_rl.evaluation import evaluate
+    from unilab_rl.exporting import export
     from unilab_rl.flash_sac.layers import Trunk, UnitLinear
     from unilab_rl.training.launch import resume, train
 
-__all__ = ["Trunk", "UnitLinear", "evaluate", "resume", "train"]
+__all__ = ["Trunk", "UnitLinear", "evaluate", "export", "resume", "train"]
 
 _HOMES = {
     "Trunk": "flash_sac.layers",
     "UnitLinear": "flash_sac.layers",
     "evaluate": "evaluation",
+    "export": "exporting",
     "resume": "training.launch",
     "train": "training.launch",
 }

@@ -30,7 +30,9 @@ class Evaluator:
     def zero_policy(self, obs: object) -> Tensor:
         return torch.zeros(self.env.num_envs, self.env.action_size, device=self.env.device)
 
-    def __call__(self, policy: Policy, abandon: Callable[[], bool] = lambda: False) -> Scores | None:
+    def __call__(
+        self, policy: Policy, abandon: Callable[[], bool] = lambda: False
+    ) -> Scores | None:
         """Means over episodes, or None if `abandon` came true first."""
         rounds = []
         for index in range(math.ceil(self._cfg.episodes / self.env.num_envs)):

@@ -34,7 +34,7 @@ class Stage(Config):
     """The virtual object controller's strength, λ."""
     first_frame_share: float = Field(default=0.1, ge=0, le=1)
     """p₀: the share of episodes that start at the first frame, once `assist` is below 0.1."""
-    reward_weights: dict[str, float] = {}
+    reward_weights: dict[str, float] = Field(default_factory=dict)
     """Weights that differ, in this stage, from `task.reward_weights`."""
 
     @field_validator("reward_weights")

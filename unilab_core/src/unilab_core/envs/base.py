@@ -1,7 +1,7 @@
 """What every batched environment has, with or without rewards."""
 
 from collections.abc import Mapping
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from unilab_core.errors import UserError
+from unilab_core.overlays import Overlay
 from unilab_core.sim import Scene
 
 
@@ -18,6 +19,9 @@ def physics_log(scene: Scene) -> dict[str, Tensor]:
 
 class BatchedEnv:
     """Spaces describe one world; tensors hold all `num_envs`, on `device`."""
+
+    scene: Scene
+    """Absent where the physics is not UniLab's."""
 
     def __init__(
         self,
@@ -34,6 +38,19 @@ class BatchedEnv:
         self.action_size = action_size
         self.action_space = spaces.Box(-1.0, 1.0, (action_size,))
         self._declare_observations(observation_sizes)
+
+    def overlays(self) -> Mapping[str, Overlay]:
+        """What a viewer should draw over the scene as it is now. Only viewers call it."""
+        return {}
+
+    def describe(self) -> dict[str, Any]:
+        """What a program without UniLab needs to run a policy here, as plain values and tensors."""
+        sizes = self.observation_sizes
+        return {
+            "control_hz": 1 / self.step_dt,
+            "observations": {name: [{"name": name, "size": sizes[name]}] for name in sizes},
+            "actions": [{"name": "action", "size": self.action_size}],
+        }
 
     def close(self) -> None:
         """Release the simulation. Calling it again does nothing."""

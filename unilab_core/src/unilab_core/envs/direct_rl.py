@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -78,6 +79,10 @@ class DirectRLEnv(ArrayRLEnv):
     def uniform(self, low: float | Tensor, high: float | Tensor, *shape: int) -> Tensor:
         """Seeded draws from [low, high), (num_envs, *shape)."""
         return draw_uniform(self.rng, low, high, self.num_envs, *shape)
+
+    def describe(self) -> dict[str, Any]:
+        """Extend it to say what the task's own observations and actions mean."""
+        return super().describe() | self.scene.describe()
 
     def close(self) -> None:
         self.scene.close()

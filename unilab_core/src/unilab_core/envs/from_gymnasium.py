@@ -22,7 +22,9 @@ class FromGymnasium(ArrayRLEnv):
     ) -> None:
         first = make()
         observations, actions = first.observation_space, first.action_space
-        if not (isinstance(observations, Box) and isinstance(actions, Box) and actions.is_bounded()):
+        if not (
+            isinstance(observations, Box) and isinstance(actions, Box) and actions.is_bounded()
+        ):
             first.close()
             raise UserError(
                 "A Gymnasium environment needs Box observations and bounded Box actions; "
@@ -38,6 +40,11 @@ class FromGymnasium(ArrayRLEnv):
             action_size=actions.low.size,
         )
 
+    def describe(self) -> dict[str, Any]:
+        bounds = {"low": self._bounds.low.tolist(), "high": self._bounds.high.tolist()}
+        actions = [{"name": "action", "size": self.action_size, **bounds}]
+        return super().describe() | {"actions": actions}
+
     def close(self) -> None:
         while self._worlds:
             self._worlds.pop().close()
@@ -50,7 +57,9 @@ class FromGymnasium(ArrayRLEnv):
         results = zip(*(world.step(values)[:4] for world, values in pairs), strict=True)
         obs, reward, terminated, truncated = (torch.tensor(np.array(part)) for part in results)
         obs = obs.reshape(self.num_envs, -1).float()
-        return StepOutcome({"actor": obs}, reward.float().view(-1), terminated.bool(), truncated.bool())
+        return StepOutcome(
+            {"actor": obs}, reward.float().view(-1), terminated.bool(), truncated.bool()
+        )
 
     def _reset_worlds(self, mask: Tensor) -> dict[str, Tensor]:
         obs = torch.zeros(self.num_envs, self.observation_sizes["actor"])

@@ -1,5 +1,7 @@
 """Observations and actions with no episodes: for viewing, teleoperation and collecting data."""
 
+from typing import Any
+
 import numpy as np
 from torch import Tensor
 
@@ -7,8 +9,9 @@ from unilab_core.config import EnvCfg
 from unilab_core.envs.base import BatchedEnv
 from unilab_core.errors import UserError
 from unilab_core.managers import ManagerEnvCfg, ManagerRuntime
-from unilab_core.managers.runtime import move_on, restart_worlds
+from unilab_core.managers.runtime import describe_terms, draw_overlays, move_on, restart_worlds
 from unilab_core.masks import EnvIds, as_mask
+from unilab_core.overlays import Overlay
 
 
 class ManagerBasedEnv(BatchedEnv):
@@ -28,7 +31,7 @@ class ManagerBasedEnv(BatchedEnv):
         self._started = False
 
     def reset(self, env_ids: EnvIds = None, *, seed: int | None = None) -> dict[str, Tensor]:
-        """Reset the chosen worlds, or all at the first call, and return every world's observations."""
+        """Reset the chosen worlds, or all at the first call. Returns all worlds' observations."""
         if seed is not None:
             self.runtime.rng.manual_seed(seed)
         mask = as_mask(env_ids if self._started else None, self.num_envs, self.device)
@@ -41,6 +44,12 @@ class ManagerBasedEnv(BatchedEnv):
             raise UserError("Call reset() before step().")
         self.runtime.actions.act(self._as_action(action), self.runtime.cfg.substeps)
         return move_on(self.runtime)
+
+    def overlays(self) -> dict[str, Overlay]:
+        return draw_overlays(self.runtime)
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | self.scene.describe() | describe_terms(self.runtime)
 
     def close(self) -> None:
         self.scene.close()

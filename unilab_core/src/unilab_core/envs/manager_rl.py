@@ -9,7 +9,8 @@ from unilab_core.config import EnvCfg
 from unilab_core.envs.array_rl import ArrayRLEnv, StepOutcome
 from unilab_core.envs.base import physics_log
 from unilab_core.managers import ManagerEnvCfg, ManagerRuntime
-from unilab_core.managers.runtime import move_on, restart_worlds
+from unilab_core.managers.runtime import describe_terms, draw_overlays, move_on, restart_worlds
+from unilab_core.overlays import Overlay
 
 
 class ManagerRLEnv(ArrayRLEnv):
@@ -43,6 +44,12 @@ class ManagerRLEnv(ArrayRLEnv):
         for path, term in self.runtime.stateful.items():
             if state["terms"].get(path):
                 term.load_state_dict(state["terms"][path])
+
+    def overlays(self) -> dict[str, Overlay]:
+        return draw_overlays(self.runtime)
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | self.scene.describe() | describe_terms(self.runtime)
 
     def close(self) -> None:
         self.scene.close()

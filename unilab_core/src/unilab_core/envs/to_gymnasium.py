@@ -72,11 +72,16 @@ class GymnasiumVectorEnv(VectorEnv[Any, Any, Any]):
         info, done = {}, terminated | truncated
         if done.any():
             final = np.full(self.num_envs, None, dtype=object)
-            for world in np.flatnonzero(done):
+            for world in np.flatnonzero(done).tolist():
                 final[world] = bridge.arrays(state.final_obs, world)
             scores = _numpy(state.info["metrics"])
             scores |= {f"_{name}": done for name in scores}
-            info = {"final_obs": final, "_final_obs": done, "final_info": scores, "_final_info": done}
+            info = {
+                "final_obs": final,
+                "_final_obs": done,
+                "final_info": scores,
+                "_final_info": done,
+            }
         return bridge.arrays(state.obs), reward, terminated, truncated, info
 
     def close_extras(self, **kwargs: Any) -> None:

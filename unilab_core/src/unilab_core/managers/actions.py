@@ -28,6 +28,10 @@ class Action(Stateful, ABC):
     def apply(self, action: Tensor) -> None:
         """Set controls once per control step, from (num_envs, size) values in [-1, 1]."""
 
+    def describe(self) -> dict[str, Any]:
+        """How values become controls, for an export: plain values, and tensors for large tables."""
+        return {}
+
 
 class FeedbackAction(Action):
     """An action that also reads the scene and updates controls before every physics substep."""
@@ -73,6 +77,10 @@ class ActionManager:
     def reset(self, mask: Tensor) -> None:
         self.current = select(mask, 0, self.current)
         self.previous = select(mask, 0, self.previous)
+
+    def describe(self) -> list[dict[str, Any]]:
+        terms = self.terms.items()
+        return [{"name": name, "size": term.size, **term.describe()} for name, term in terms]
 
     def _substep(self) -> None:
         for term in self._feedback:

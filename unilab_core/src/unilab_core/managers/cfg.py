@@ -11,6 +11,7 @@ from unilab_core.managers.observations import ObservationGroup
 from unilab_core.managers.rewards import RewardTerm
 from unilab_core.managers.terminations import TerminationTerm
 from unilab_core.managers.terms import Term
+from unilab_core.overlays import Overlay
 from unilab_core.sim import SceneCfg, SimCfg
 
 
@@ -34,5 +35,7 @@ class ManagerEnvCfg:
     curricula: Mapping[str, Term] = field(default_factory=dict)
     curriculum_publishers: Sequence[str] = ()
     """Names from the `unilab_curriculum_publishers` hook."""
+    overlays: Mapping[str, Callable[[Any], Overlay]] = field(default_factory=dict)
+    """Functions of the runtime that only a viewer calls."""
     logs: Sequence[Callable[[Any], Mapping[str, Any]]] = ()
     """Functions of the runtime, called after the rewards, whose entries join `info["log"]`."""

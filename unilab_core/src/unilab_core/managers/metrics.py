@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -16,7 +16,7 @@ from unilab_core.masks import select
 if TYPE_CHECKING:
     from unilab_core.managers.runtime import ManagerRuntime
 
-_REDUCTIONS = {
+_REDUCTIONS: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
     "mean": lambda so_far, sample, count: so_far + (sample - so_far) / count,
     "min": lambda so_far, sample, count: torch.minimum(so_far, sample),
     "max": lambda so_far, sample, count: torch.maximum(so_far, sample),
@@ -49,7 +49,9 @@ class MetricManager:
         self._count = self._count + 1
         for name, term in self._cfg.items():
             sample, so_far = self._terms[name]().float(), self._scores[name]
-            score = torch.where(first, sample, _REDUCTIONS[term.reduce](so_far, sample, self._count))
+            score = torch.where(
+                first, sample, _REDUCTIONS[term.reduce](so_far, sample, self._count)
+            )
             fallback = so_far if term.if_diverged is None else term.if_diverged
             self._scores[name] = select(diverged | ~score.isfinite(), fallback, score)
         return dict(self._scores)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -55,6 +55,12 @@ class _Channel:
         depth = term.delay + term.history
         self._past = torch.zeros(len(value), depth, value[0].numel(), device=runtime.device)
 
+    def describe(self) -> dict[str, Any]:
+        term = self._term
+        names = {key: term.params[key] for key in ("entity", "joints") if key in term.params}
+        shaping = {"scale": term.scale, "delay": term.delay, "history": term.history}
+        return {"size": self.size, **shaping, **names}
+
     def sample(self, restarted: Tensor | None) -> Tensor:
         term, value = self._term, self._compute().reshape(self._runtime.num_envs, -1).float()
         if term.noise:
@@ -73,35 +79,39 @@ class _Channel:
 class ObservationManager:
     def __init__(self, runtime: ManagerRuntime, cfg: Mapping[str, ObservationGroup]) -> None:
         self._cfg = cfg
-        self._channels: dict[str, list[_Channel]] = {}
-        self.layout: dict[str, list[tuple[str, int]]] = {}
-        """Each group's terms with their sizes, in order."""
+        self._channels: dict[str, dict[str, _Channel]] = {}
         for name, group in cfg.items():
-            if group.extends is not None and group.extends not in self.layout:
-                problem = unknown("earlier group", group.extends, self.layout)
+            if group.extends is not None and group.extends not in self._channels:
+                problem = unknown("earlier group", group.extends, self._channels)
                 raise UserError(f"observations.{name}.extends: {problem}")
-            channels = {
+            if group.extends is None and not group.terms:
+                raise UserError(f"observations.{name} has no terms.")
+            self._channels[name] = {
                 key: _Channel(runtime, f"observations.{name}.{key}", term)
                 for key, term in group.terms.items()
             }
-            self._channels[name] = list(channels.values())
-            inherited = self.layout[group.extends] if group.extends else []
-            self.layout[name] = inherited + [(key, item.size) for key, item in channels.items()]
-            if not self.layout[name]:
-                raise UserError(f"observations.{name} has no terms.")
-        self.sizes = {name: sum(size for _, size in terms) for name, terms in self.layout.items()}
+        layout = self.describe()
+        self.sizes = {name: sum(term["size"] for term in layout[name]) for name in layout}
         self.current = {
             name: torch.zeros(runtime.num_envs, size, device=runtime.device)
             for name, size in self.sizes.items()
         }
         """The latest observations. Reading them changes nothing."""
 
+    def describe(self) -> dict[str, list[dict[str, Any]]]:
+        """Each group's terms, in the order of their values."""
+        layout: dict[str, list[dict[str, Any]]] = {}
+        for name, group in self._cfg.items():
+            own = [{"name": key, **item.describe()} for key, item in self._channels[name].items()]
+            layout[name] = (layout[group.extends] if group.extends else []) + own
+        return layout
+
     def observe(self, restarted: Tensor | None = None) -> dict[str, Tensor]:
         """Take one sample: in every world after a step, or only in those just `restarted`."""
         groups: dict[str, Tensor] = {}
         for name, group in self._cfg.items():
             inherited = [groups[group.extends]] if group.extends else []
-            samples = [channel.sample(restarted) for channel in self._channels[name]]
+            samples = [channel.sample(restarted) for channel in self._channels[name].values()]
             groups[name] = torch.cat(inherited + samples, 1)
         if restarted is not None:
             groups = {name: select(restarted, groups[name], self.current[name]) for name in groups}

@@ -1,5 +1,7 @@
 """Assembles a scene and its managers."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -16,6 +18,7 @@ from unilab_core.managers.rewards import RewardManager
 from unilab_core.managers.terminations import TerminationManager
 from unilab_core.managers.terms import Stateful
 from unilab_core.masks import draw_uniform
+from unilab_core.overlays import Overlay
 from unilab_core.sim import Scene
 
 
@@ -26,7 +29,9 @@ class ManagerRuntime:
         if cfg.substeps < 1:
             raise UserError(f"substeps must be at least 1, not {cfg.substeps}.")
         self.cfg = cfg
-        self.scene = Scene(cfg.scene, cfg.sim.overridden(env.sim), env.num_envs, env.backend, env.threads)
+        self.scene = Scene(
+            cfg.scene, cfg.sim.overridden(env.sim), env.num_envs, env.backend, env.threads
+        )
         self.num_envs, self.device = env.num_envs, self.scene.device
         self.step_dt = cfg.sim.dt * cfg.substeps
         """Seconds per control step."""
@@ -66,3 +71,11 @@ def restart_worlds(runtime: ManagerRuntime, mask: Tensor) -> dict[str, Tensor]:
     runtime.actions.reset(mask)
     runtime.metrics.reset(mask)
     return runtime.observations.observe(mask)
+
+
+def draw_overlays(runtime: ManagerRuntime) -> dict[str, Overlay]:
+    return {name: draw(runtime) for name, draw in runtime.cfg.overlays.items()}
+
+
+def describe_terms(runtime: ManagerRuntime) -> dict[str, Any]:
+    return {"observations": runtime.observations.describe(), "actions": runtime.actions.describe()}

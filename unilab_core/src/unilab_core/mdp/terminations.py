@@ -18,6 +18,8 @@ def below_height(runtime: ManagerRuntime, entity: str, height: float) -> Tensor:
     return root_height(runtime, entity) < height
 
 
-def joint_beyond(runtime: ManagerRuntime, entity: str, limit: float, joints: Names = None) -> Tensor:
+def joint_beyond(
+    runtime: ManagerRuntime, entity: str, limit: float, joints: Names = None
+) -> Tensor:
     """Some joint is more than `limit` from its default position."""
     return (joint_pos(runtime, entity, joints).abs() > limit).any(1)

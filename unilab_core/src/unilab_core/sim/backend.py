@@ -114,10 +114,17 @@ class Backend(ABC):
             overflows=zeros().int(),
         )
         self.control = SimControl(zeros(model.nu), zeros(model.nv), zeros(rows, 6))
-        nominal = model.geom_friction[:, 0], model.actuator_gainprm[:, 0], model.actuator_biasprm[:, 1:3]
+        nominal = (
+            model.geom_friction[:, 0],
+            model.actuator_gainprm[:, 0],
+            model.actuator_biasprm[:, 1:3],
+        )
         self.parameters = SimParameters(
             zeros(rows) + 1,
-            *(zeros(*v.shape) + torch.tensor(v, dtype=torch.float32, device=device) for v in nominal),
+            *(
+                zeros(*v.shape) + torch.tensor(v, dtype=torch.float32, device=device)
+                for v in nominal
+            ),
         )
 
     @abstractmethod

@@ -32,7 +32,8 @@ def compose(scene: SceneCfg, sim: SimCfg) -> tuple[mujoco.MjSpec, mujoco.MjModel
     try:
         return world, world.compile()
     except ValueError as error:
-        raise UserError(f"The scene does not compile: {error}") from error
+        hint = "\nRaise env.sim.memory_kb." if "memory" in str(error) else ""
+        raise UserError(f"The scene does not compile: {error}{hint}") from error
 
 
 def _load(entity: EntityCfg) -> mujoco.MjSpec:

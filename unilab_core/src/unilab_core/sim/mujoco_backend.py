@@ -16,7 +16,10 @@ _FAULTS = [
     getattr(mujoco.mjtWarning, f"mjWARN_BAD{field}").value
     for field in ("QPOS", "QVEL", "QACC", "CTRL")
 ]
-_OUT_OF_ROOM = [mujoco.mjtWarning.mjWARN_CONTACTFULL.value, mujoco.mjtWarning.mjWARN_CNSTRFULL.value]
+_OUT_OF_ROOM = [
+    mujoco.mjtWarning.mjWARN_CONTACTFULL.value,
+    mujoco.mjtWarning.mjWARN_CNSTRFULL.value,
+]
 _FORCE_AND_POSITION = sum(
     1 << field.value
     for field in (mujoco.mjtConDataField.mjCONDATA_FORCE, mujoco.mjtConDataField.mjCONDATA_POS)

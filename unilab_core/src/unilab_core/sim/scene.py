@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from unilab_core import plugins
 from unilab_core.errors import UserError, located, unknown
@@ -48,7 +48,9 @@ class Scene:
             kind = AccumulatingSensor if cfg.sensors[name].accumulate else ContactSensor
             columns = [pairs.index(pair) for pair in group.ids]
             self._sensors[name] = kind(self._physics, group.body_names, columns)
-        self._accumulating = [s for s in self._sensors.values() if isinstance(s, AccumulatingSensor)]
+        self._accumulating = [
+            s for s in self._sensors.values() if isinstance(s, AccumulatingSensor)
+        ]
         self._everywhere = self._physics.worlds(None)
         self._warned = False
         self.reset()
@@ -100,6 +102,17 @@ class Scene:
                 RuntimeWarning,
                 stacklevel=2,
             )
+
+    def describe(self) -> dict[str, Any]:
+        """The physics step, and each entity's hinges and slides in the model's order."""
+        joints = {name: entity.joints() for name, entity in self.entities.items()}
+        return {
+            "physics_dt": self.backend.dt,
+            "joints": {
+                name: {"names": list(view.names), "default_pos": view.default_pos.tolist()}
+                for name, view in joints.items()
+            },
+        }
 
     def close(self) -> None:
         self.warn_of_overflow()

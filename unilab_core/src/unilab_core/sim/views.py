@@ -54,7 +54,9 @@ class Bodies:
     def set_wrench_w(self, force: Tensor, torque: Tensor) -> None:
         """Apply at each centre of mass until overwritten."""
         wrench = self._physics.control.body_wrench_w
-        wrench[:, self.rows, :3], wrench[:, self.rows, 3:] = map(self._physics.floats, (force, torque))
+        wrench[:, self.rows, :3], wrench[:, self.rows, 3:] = map(
+            self._physics.floats, (force, torque)
+        )
 
     def scale_mass(self, scale: Tensor, mask: Tensor | None = None) -> None:
         """Set mass and inertia to `scale` times the model's. It does not compound."""

@@ -40,7 +40,9 @@ class UnitLinear(Projected):
         return torch.bmm(self.weight, features)
 
     def project(self) -> None:
-        self.weight.div_(torch.linalg.vector_norm(self.weight, dim=-1, keepdim=True).clamp_min(1e-8))
+        self.weight.div_(
+            torch.linalg.vector_norm(self.weight, dim=-1, keepdim=True).clamp_min(1e-8)
+        )
 
 
 class Head(UnitLinear):

@@ -61,7 +61,9 @@ class Learner:
             self.actor = build_actor(cfg.actor.name, self.actor_spec).to(device)
             self.critics = Critics(cfg.critic, sizes.critic_obs + sizes.action).to(device)
         self.targets = copy.deepcopy(self.critics).requires_grad_(False).train()
-        self.log_alpha = nn.Parameter(torch.tensor(math.log(cfg.initial_temperature), device=device))
+        self.log_alpha = nn.Parameter(
+            torch.tensor(math.log(cfg.initial_temperature), device=device)
+        )
         self.target_entropy = sizes.action / 2 * math.log(2 * math.pi * math.e * cfg.target_std**2)
         self.rng = torch.Generator(device).manual_seed(seed)
 
@@ -78,7 +80,7 @@ class Learner:
             name: ScheduledAdam(members, cfg.learning_rate, cfg.final_lr_ratio, horizon)
             for name, members in groups.items()
         }
-        self._target_parameters = list(self.targets.parameters())
+        self._target_parameters: list[Tensor] = list(self.targets.parameters())
         self.scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
         self._no_scaler = torch.amp.GradScaler(device.type, enabled=False)
         half = torch.float16 if precision == "fp16" else torch.bfloat16
@@ -86,9 +88,7 @@ class Learner:
         self._actor_loss = torch.compile(self.actor_loss) if compiled else self.actor_loss
         self._critic_loss = torch.compile(self.critic_loss) if compiled else self.critic_loss
 
-    def update(
-        self, batch: Batch, index: int, noise: Tensor | None = None
-    ) -> dict[str, Tensor]:
+    def update(self, batch: Batch, index: int, noise: Tensor | None = None) -> dict[str, Tensor]:
         """Run update number `index` on a batch whose rewards are scaled, and return its losses.
 
         `noise`, (2, B, action size), replaces the standard normal draws for a and for a′.
@@ -115,7 +115,7 @@ class Learner:
         project(self.critics)
         with torch.no_grad():
             online = self.optimizers["critic"].parameters
-            torch._foreach_lerp_(self._target_parameters, online, self.cfg.tau)  # noqa: SLF001
+            torch._foreach_lerp_(self._target_parameters, online, self.cfg.tau)
         return {name: loss.detach() for name, loss in losses.items()}
 
     def actor_loss(self, batch: Batch, noise: Tensor) -> tuple[Tensor, Tensor]:

@@ -42,7 +42,7 @@ class ScheduledAdam:
         self._groups = groups
         self._learning_rate, self._final_ratio, self._horizon = learning_rate, final_ratio, horizon
         trainable = [[p for p in group.parameters if p.requires_grad] for group in groups]
-        self.parameters = [parameter for group in trainable for parameter in group]
+        self.parameters: list[Tensor] = [parameter for group in trainable for parameter in group]
         self._gradients = [torch.zeros_like(parameter) for parameter in self.parameters]
         for parameter, gradient in zip(self.parameters, self._gradients, strict=True):
             parameter.grad = gradient
@@ -58,7 +58,7 @@ class ScheduledAdam:
         """Take this optimizer's step number `step`. Only its own parameters get gradients."""
         self._schedule(step)
         gradients = torch.autograd.grad(scaler.scale(loss), self.parameters, materialize_grads=True)
-        torch._foreach_copy_(self._gradients, gradients)  # noqa: SLF001
+        torch._foreach_copy_(self._gradients, gradients)
         scaler.step(self.adam)
         scaler.update()
 

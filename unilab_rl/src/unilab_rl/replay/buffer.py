@@ -137,7 +137,10 @@ class Replay:
         for ring, saved in zip(rings, (state["observations"], *state["columns"]), strict=True):
             ring[: len(saved)] = saved
         self._pending = [
-            (Transitions(*(part.to(self._device, copy=True) for part in step)), done.to(self._device, copy=True))
+            (
+                Transitions(*(part.to(self._device, copy=True) for part in step)),
+                done.to(self._device, copy=True),
+            )
             for step, done in state["pending"]
         ]
         slots, oldest, self._rows_written = state["counts"]

@@ -77,9 +77,9 @@ def resume(run: Path | str, overrides: Overrides = ()) -> dict[str, Any]:
                 f"These can: {', '.join(RESUMABLE)}."
             )
         # A run that was killed before its first checkpoint starts again.
-        saved = read_checkpoint(opened.checkpoint) if opened.chosen or opened.checkpoints() else None
-        if saved and saved["clocks"]["environment_steps"] >= after.train.total_steps:
-            print(f"The run has reached train.total_steps={after.train.total_steps}; raise it to go on.")
+        saved = (
+            read_checkpoint(opened.checkpoint) if opened.chosen or opened.checkpoints() else None
+        )
         loop = _assemble(opened, changes, resources, start)
         if saved:
             loop.restore(saved)

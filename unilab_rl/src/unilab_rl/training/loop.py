@@ -18,6 +18,11 @@ from unilab_rl.training.stopping import StopRequest
 from unilab_rl.training.store import RunStore
 from unilab_rl.training.trainer import Trainer
 
+_FAULTS = {
+    "Termination/diverged": "A world went non-finite, and was reset as a failure.",
+    "Physics/overflows": "Physics dropped contacts. Raise the limits under env.sim.",
+}
+
 
 class TrainingLoop:
     def __init__(
@@ -30,13 +35,17 @@ class TrainingLoop:
         self._store = RunStore(run, trainer, setup.train.keep_checkpoints)
         self._display, self._stop = Display(setup.train.total_steps), StopRequest()
         self._say = self._display.console.print
+        self._unseen_faults = dict(_FAULTS)
         self._logged_at, self._logged_clocks = start, replace(trainer.clocks)
 
     def restore(self, checkpoint: dict[str, Any]) -> None:
         with_replay = self._store.restore(checkpoint)
         self._start -= self._store.history.wall_seconds
         replay = "with its replay" if with_replay else "and refilling replay before any update"
-        self._say(f"Resuming at {self._steps:,} steps, {replay}.")
+        if self._steps < self._setup.train.total_steps:
+            self._say(f"Resuming at {self._steps:,} steps, {replay}.")
+        else:
+            self._say(f"The run is complete at {self._steps:,} steps. Raise train.total_steps.")
 
     def run(self) -> dict[str, Any]:
         """Returns the contents of `summary.json`."""
@@ -52,11 +61,12 @@ class TrainingLoop:
         with self._stop, closing(self._events), self._display:
             if self._steps == 0:
                 self._evaluate()
-            stopped_by = self._train()
+            first_step, stopped_by = self._steps, self._train()
             self._log()
-            self._save()
-            if cfg.save_replay:
-                self._save_replay()
+            if self._steps > first_step or not self._run.checkpoints():
+                self._save()
+                if cfg.save_replay:
+                    self._save_replay()
             self._evaluate()
             self._tick()
             summary = store.write_summary(stopped_by)
@@ -99,9 +109,14 @@ class TrainingLoop:
         scalars, seconds = self._trainer.flush_log(), now - self._logged_at
         scalars["Throughput/steps_per_second"] = (self._steps - then.environment_steps) / seconds
         scalars["Throughput/updates_per_second"] = (clocks.updates - then.updates) / seconds
+        self._report_faults(scalars)
         self._events.add(scalars, self._steps)
         self._display.show_progress(self._steps, scalars)
         self._logged_at, self._logged_clocks = now, replace(clocks)
+
+    def _report_faults(self, scalars: dict[str, float]) -> None:
+        for tag in [tag for tag in self._unseen_faults if scalars.get(tag)]:
+            self._say(f"Warning: {self._unseen_faults.pop(tag)} TensorBoard follows it as {tag}.")
 
     def _evaluate(self) -> None:
         evaluations, began = self._store.history.evaluations, time.monotonic()
@@ -110,7 +125,9 @@ class TrainingLoop:
         scores = self._evaluator(self._trainer.policy, abandon=self._stop)
         if scores is not None:
             seconds = self._tick()
-            evaluations.append({"environment_steps": self._steps, "wall_seconds": seconds, **scores})
+            evaluations.append(
+                {"environment_steps": self._steps, "wall_seconds": seconds, **scores}
+            )
             self._events.add({f"Eval/{name}": value for name, value in scores.items()}, self._steps)
             self._display.show_scores(self._steps, seconds, scores)
         self._logged_at += time.monotonic() - began

@@ -87,7 +87,7 @@ class Trainer:
         weights = [*self.learner.actor.parameters(), *self.learner.critics.parameters()]
         if not all(weight.isfinite().all() for weight in weights):
             raise UserError(
-                f"The learner's weights are no longer finite after {self.clocks.updates:,} updates. "
+                f"The learner's weights are not finite after {self.clocks.updates:,} updates. "
                 "Check the size of the task's observations and rewards, or lower "
                 "algo.learning_rate. Earlier checkpoints are untouched."
             )

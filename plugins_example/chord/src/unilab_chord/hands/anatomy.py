@@ -43,6 +43,7 @@ PALM_SHAPE = Box((-0.004, 0.002, 0.044), (0.019, 0.039, 0.043))
 
 _HERE, _SPREAD = (0.0, 0.0, 0.0), (-0.3491, 0.3491)
 
+
 # fmt: off
 def _finger(name: str, parent: str, pos: Vector, euler_deg: Vector) -> list[Link]:
     knuckle, proximal, middle = f"{name}_MCP_VL", f"{name}_PP", f"{name}_MP"

@@ -1,7 +1,7 @@
 """Checked access to the one row of a ManoSharpaData Parquet file."""
 
-from typing import Any
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa

@@ -59,7 +59,9 @@ def _numbers(parent: Element, tag: str, attribute: str, default: str | None = No
         values = np.array((text or "").split(), dtype=float).reshape(count)
         return np.asarray_chkfinite(values)
     except ValueError:
-        raise UserError(f"<{tag}> needs {count} number(s) in `{attribute}`, not {text!r}.") from None
+        raise UserError(
+            f"<{tag}> needs {count} number(s) in `{attribute}`, not {text!r}."
+        ) from None
 
 
 def _origin(element: Element) -> tuple[np.ndarray, np.ndarray]:

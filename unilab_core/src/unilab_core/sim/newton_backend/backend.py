@@ -116,7 +116,9 @@ class NewtonBackend(Backend):
         wp.copy(now.body_f, wp.from_torch(control.body_wrench_w.view(-1, 6), wp.spatial_vector))
         if control.ctrl.numel():
             wp.copy(self._inputs.mujoco.ctrl, wp.from_torch(control.ctrl.view(-1)))
-        self._solver.step(now, now, self._inputs, self._contacts, self.dt, observables=self._observed)
+        self._solver.step(
+            now, now, self._inputs, self._contacts, self.dt, observables=self._observed
+        )
         if self._contact_weight.numel():
             self._sense_contacts()
         outputs = state.qpos, state.qvel, state.diverged
@@ -156,7 +158,9 @@ class NewtonBackend(Backend):
     def _adopt_coordinates(self) -> None:
         now, state = self._now, self.state
         native = self._per_world(now.joint_q, now.joint_qd)
-        self._each_joint(kernels.to_newton, self._mask, self._joints, state.qpos, state.qvel, *native)
+        self._each_joint(
+            kernels.to_newton, self._mask, self._joints, state.qpos, state.qvel, *native
+        )
         newton.eval_fk(self._model, now.joint_q, now.joint_qd, now)
         self._publish_bodies()
 

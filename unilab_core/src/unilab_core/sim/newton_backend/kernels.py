@@ -118,7 +118,9 @@ def efforts_to_newton(
         force = read3(effort, world, joint.dof)
         torque = wp.quat_rotate(turn, read3(effort, world, joint.dof + 3))
         write3(joint_f, world, joint.dof, force)
-        write3(joint_f, world, joint.dof + 3, torque - wp.cross(wp.quat_rotate(turn, joint.com), force))
+        write3(
+            joint_f, world, joint.dof + 3, torque - wp.cross(wp.quat_rotate(turn, joint.com), force)
+        )
     else:
         joint_f[world, joint.dof] = effort[world, joint.dof]
 
@@ -142,7 +144,11 @@ def publish_bodies(
 
 @wp.kernel
 def note_faults(
-    flags: wp.array[int], bad_acceleration: int, out_of_room: int, diverged: wp.array[bool], overflows: wp.array[int]
+    flags: wp.array[int],
+    bad_acceleration: int,
+    out_of_room: int,
+    diverged: wp.array[bool],
+    overflows: wp.array[int],
 ):
     world = wp.tid()
     if (flags[world] & bad_acceleration) != 0:

@@ -1,0 +1,49 @@
+# Every target sets up .venv first. ARGS reaches the command, as in `make train ARGS=seed=1`.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+PARTS := unilab_core unilab_rl unilab_viz plugins_example/chord plugins_example/classic
+TORCH := $(shell grep '^torch==' constraints.txt)
+PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadgroup
+
+.PHONY: setup train test test-fast check
+
+setup: .venv/.parts
+ifdef EXTRAS
+	$(INSTALL) --editable 'unilab_core[$(EXTRAS)]'
+endif
+
+train: .venv/.parts
+	$(BIN)/unilab-train --task chord_bimanual $(ARGS)
+
+test: .venv/.dev
+	$(PYTEST) $(ARGS)
+
+test-fast: .venv/.dev
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+check: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# On Linux the usual torch wheel brings gigabytes of CUDA. With no GPU, take the CPU build: from
+# pip's own sources if they have it, and otherwise through uv, which knows where it is published.
+.venv/.torch:
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "UniLab needs Python 3.11+")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet 'pip>=25.1'
+	if [ "$$(uname)" = Linux ] && ! nvidia-smi >/dev/null 2>&1; then \
+	  $(INSTALL) '$(TORCH)+cpu' 2>/dev/null || { \
+	    $(INSTALL) uv && $(BIN)/uv pip install --python $(BIN)/python --torch-backend=cpu '$(TORCH)'; }; \
+	fi
+	touch $@
+
+.venv/.parts: .venv/.torch constraints.txt $(PARTS:%=%/pyproject.toml)
+	$(INSTALL) $(PARTS:%=--editable %)
+	touch $@
+
+.venv/.dev: .venv/.parts pyproject.toml
+	$(INSTALL) --group dev
+	touch $@

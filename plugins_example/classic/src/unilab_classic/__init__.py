@@ -1,0 +1,1 @@
+"""Small tasks for UniLab. Copy this package to start your own."""

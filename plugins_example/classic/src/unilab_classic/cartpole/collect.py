@@ -1,0 +1,9 @@
+"""`cartpole_collect`: the same observations and actions, with no rewards or episodes."""
+
+from unilab_classic.cartpole.manager import without_rewards
+from unilab_core import ManagerBasedEnv, Setup, TaskCfg, task
+
+
+@task()
+def cartpole_collect(setup: Setup[TaskCfg]) -> ManagerBasedEnv:
+    return ManagerBasedEnv(without_rewards(), setup.env, setup.seed)

@@ -1,0 +1,70 @@
+"""`cartpole`: the swing-up, written as terms."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from unilab_classic.cartpole import common
+from unilab_core import ManagerEnvCfg, ManagerRLEnv, ManagerRuntime, Setup, TaskCfg, mdp, task
+from unilab_core.managers import (
+    ActionTerm,
+    EventTerm,
+    MetricTerm,
+    ObservationGroup,
+    ObservationTerm,
+    RewardTerm,
+    Stateful,
+)
+from unilab_core.masks import select
+
+
+def pole_direction(runtime: ManagerRuntime) -> Tensor:
+    return common.pole_direction(runtime.scene["cartpole"].joints().pos)
+
+
+def balance(runtime: ManagerRuntime) -> Tensor:
+    joints = runtime.scene["cartpole"].joints()
+    return common.balance(joints.pos, joints.vel)
+
+
+class StayedUp(Stateful):
+    def __init__(self, runtime: ManagerRuntime) -> None:
+        self._joints = runtime.scene["cartpole"].joints()
+        self._steps_up = torch.zeros(runtime.num_envs, device=runtime.device)
+
+    def __call__(self) -> Tensor:
+        self._steps_up = common.count_steps_up(self._steps_up, self._joints.pos)
+        return self._steps_up >= common.UP_STEPS
+
+    def reset(self, mask: Tensor) -> None:
+        self._steps_up = select(mask, 0, self._steps_up)
+
+
+def without_rewards() -> ManagerEnvCfg:
+    robot, spread = {"entity": "cartpole"}, common.START_SPREAD
+    slider = {**robot, "joints": "slider"}
+    observations = {
+        "cart_pos": ObservationTerm(mdp.joint_pos, slider),
+        "pole_direction": ObservationTerm(pole_direction),
+        "joint_vel": ObservationTerm(mdp.joint_vel, robot),
+    }
+    return ManagerEnvCfg(
+        scene=common.SCENE,
+        sim=common.SIM,
+        substeps=common.SUBSTEPS,
+        actions={"push": ActionTerm(mdp.JointEffortAction, {**slider, "scale": common.MAX_FORCE})},
+        observations={"actor": ObservationGroup(observations)},
+        events={"start": EventTerm(mdp.reset_joints, {**robot, "pos": spread, "vel": spread})},
+    )
+
+
+@task(presets=common.PRESETS)
+def cartpole(setup: Setup[TaskCfg]) -> ManagerRLEnv:
+    cfg = replace(
+        without_rewards(),
+        episode_seconds=common.EPISODE_SECONDS,
+        rewards={"balance": RewardTerm(balance, weight=1.0)},
+        metrics={"success_rate": MetricTerm(StayedUp, reduce="last")},
+    )
+    return ManagerRLEnv(cfg, setup.env, setup.seed)

@@ -1,0 +1,22 @@
+"""The viewer's built-ins, registered as any plugin's are."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from unilab_core import hookimpl
+
+if TYPE_CHECKING:
+    from unilab_core.sim import RenderCfg, Renderer, Scene
+
+
+def _viser(scene: Scene, config: RenderCfg, spacing: float) -> Renderer:
+    from unilab_viz.renderer import ViserRenderer
+
+    return ViserRenderer(scene, config, spacing)
+
+
+@hookimpl
+def unilab_renderers() -> dict[str, Callable[[Scene, RenderCfg, float], Renderer]]:
+    return {"viser": _viser}
