@@ -65,10 +65,11 @@ class TaskCfg(Config):
     name: str = ""
     """The task's registered name, filled in by the framework."""
 
-    def bundle(self, folder: Path) -> Mapping[str, Path]:
+    def bundle(self, folder: Path) -> Mapping[str, Path | None]:
         """Write the files that the task reads into `folder`, so that a run stands alone.
 
         Returns the keys of this section that should point into `folder`, with their new paths.
+        None clears a key whose file has become part of another.
         """
         return {}
 

@@ -24,7 +24,7 @@ class _Manifest(Config):
     """`task_files.json`. Paths are relative to the run's `task_files` folder."""
 
     version: Literal[1] = 1
-    task_keys: dict[str, str]
+    task_keys: dict[str, str | None]
     sha256: dict[str, str]
 
 
@@ -62,7 +62,10 @@ class Run:
         keys = setup.task.bundle(home)
         files = sorted(path for path in home.rglob("*") if path.is_file())
         manifest = _Manifest(
-            task_keys={key: path.relative_to(home).as_posix() for key, path in keys.items()},
+            task_keys={
+                key: path.relative_to(home).as_posix() if path else None
+                for key, path in keys.items()
+            },
             sha256={path.relative_to(home).as_posix(): _sha256(path) for path in files},
         )
         (folder / "task_files.json").write_text(
@@ -133,7 +136,7 @@ class Run:
         except (KeyError, TypeError):
             raise UserError(f"{path} has no {section}.name, so it is not a run's config.") from None
 
-    def _own_files(self) -> dict[str, str]:
+    def _own_files(self) -> dict[str, str | None]:
         path, home = self.folder / "task_files.json", self.folder / "task_files"
         try:
             manifest = _Manifest.model_validate_json(path.read_bytes())
@@ -142,4 +145,6 @@ class Run:
         for name, digest in manifest.sha256.items():
             if not (home / name).is_file() or _sha256(home / name) != digest:
                 raise UserError(f"{home / name} is missing or has changed since the run began.")
-        return {f"task.{key}": str(home / name) for key, name in manifest.task_keys.items()}
+        return {
+            f"task.{key}": name and str(home / name) for key, name in manifest.task_keys.items()
+        }

@@ -70,6 +70,8 @@ class FlashSacCfg(Config):
     """The cosine's length in optimizer steps. None means the run's planned updates."""
     actor_every: int = Field(default=2, ge=1)
     """Critic updates per update of the actor and the temperature."""
+    mean_penalty: float = Field(default=0.0, ge=0)
+    """Adds this times the squared length of the Gaussian's mean to the actor's loss."""
     initial_temperature: float = Field(default=0.01, gt=0)
     target_std: float = Field(default=0.15, gt=0)
     """The target entropy is that of a Gaussian with this standard deviation."""

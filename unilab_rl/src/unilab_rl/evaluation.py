@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from unilab_core import ArrayEnvState
 from unilab_core.config import Overrides
 from unilab_core.hookspecs import Policy
 from unilab_core.runs import Run
@@ -17,6 +18,8 @@ from unilab_rl.environments import build_env
 from unilab_rl.hardware import use_threads
 
 Scores = dict[str, float]
+Watcher = Callable[[ArrayEnvState, Tensor], None]
+"""Called with each step's result, and the worlds whose first episode it belongs to."""
 
 
 class Evaluator:
@@ -31,12 +34,16 @@ class Evaluator:
         return torch.zeros(self.env.num_envs, self.env.action_size, device=self.env.device)
 
     def __call__(
-        self, policy: Policy, abandon: Callable[[], bool] = lambda: False
+        self,
+        policy: Policy,
+        abandon: Callable[[], bool] = lambda: False,
+        watch: Watcher | None = None,
     ) -> Scores | None:
-        """Means over episodes, or None if `abandon` came true first."""
+        """Means over episodes, or None if `abandon` came true first. `watch` sees one round."""
         rounds = []
         for index in range(math.ceil(self._cfg.episodes / self.env.num_envs)):
-            rounds.append(self._one_episode_each(policy, self._seed + index, abandon))
+            rounds.append(self._one_episode_each(policy, self._seed + index, abandon, watch))
+            watch = None
             if abandon():
                 return None
         scores = {name: torch.cat([part[name] for part in rounds]) for name in rounds[0]}
@@ -47,7 +54,7 @@ class Evaluator:
         self.env.close()
 
     def _one_episode_each(
-        self, policy: Policy, seed: int, abandon: Callable[[], bool]
+        self, policy: Policy, seed: int, abandon: Callable[[], bool], watch: Watcher | None
     ) -> dict[str, Tensor]:
         state = self.env.reset(seed=seed)
         running = torch.ones_like(state.terminated)
@@ -55,6 +62,8 @@ class Evaluator:
         scores: dict[str, Tensor] = {}
         for _ in range(self._cfg.max_steps):
             state = self.env.step(policy(state.obs))
+            if watch:
+                watch(state, running)
             total, length = total + state.reward, length + 1
             latest = {
                 "mean_return": total,
@@ -69,10 +78,17 @@ class Evaluator:
         return scores
 
 
-def score(setup: TrainSetup[Any], policy: Policy | None) -> Scores:
+def score(setup: TrainSetup[Any], policy: Policy | None, plot: Path | None = None) -> Scores:
     """Evaluate `policy`, or the zero action if it is None."""
+    figure = None
+    if plot:
+        from unilab_rl.plotting import EpisodePlot  # Matplotlib is slow to import
+
+        figure = EpisodePlot(plot)
     with closing(Evaluator(setup)) as evaluator:
-        scores = evaluator(policy or evaluator.zero_policy)
+        scores = evaluator(policy or evaluator.zero_policy, watch=figure.record if figure else None)
+    if figure:
+        figure.save(evaluator.env.step_dt)
     assert scores is not None
     return scores
 

@@ -10,7 +10,7 @@ from unilab_core import Config
 from unilab_core.hookspecs import ActorSpec, ParamGroup
 from unilab_rl import Trunk, UnitLinear
 
-_MIN_LOG_STD, _MAX_LOG_STD, _INITIAL_STD = -10.0, math.log(0.15), 0.1
+_MIN_LOG_STD, _CEILING = -10.0, 1.5
 
 
 class ResidualOptions(Config):
@@ -18,6 +18,8 @@ class ResidualOptions(Config):
 
     residual_lr_multiplier: float = Field(default=0.1, ge=0)
     """For the mean's gain and bias, which set how fast the policy leaves the reference."""
+    initial_std: float = Field(default=0.1, ge=1e-3)
+    """Of the exploration, which can grow to 1.5 times this."""
 
 
 class GatedHead(nn.Module):
@@ -37,7 +39,8 @@ class ResidualActor(nn.Module):
     def __init__(self, spec: ActorSpec) -> None:
         super().__init__()
         self.options = ResidualOptions.parse(spec.options, "algo.actor.options.")
-        share = (math.log(_INITIAL_STD) - _MIN_LOG_STD) / (_MAX_LOG_STD - _MIN_LOG_STD)
+        self._span = math.log(_CEILING * self.options.initial_std) - _MIN_LOG_STD
+        share = 1 - math.log(_CEILING) / self._span
         self.trunk = Trunk(spec.observation_size, spec.width, spec.blocks)
         self.mean_head = GatedHead(spec.width, spec.action_size, 0.0)
         self.log_std_head = GatedHead(spec.width, spec.action_size, math.atanh(2 * share - 1))
@@ -45,7 +48,7 @@ class ResidualActor(nn.Module):
     def forward(self, obs: Tensor) -> tuple[Tensor, Tensor]:
         features = self.trunk(obs)
         share = (1 + self.log_std_head(features).tanh()) / 2
-        return self.mean_head(features), _MIN_LOG_STD + (_MAX_LOG_STD - _MIN_LOG_STD) * share
+        return self.mean_head(features), _MIN_LOG_STD + self._span * share
 
 
 def param_groups(actor: ResidualActor, spec: ActorSpec) -> list[ParamGroup]:

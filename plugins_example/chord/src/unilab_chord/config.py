@@ -47,9 +47,17 @@ class Stage(Config):
 
 class ChordCfg(TaskCfg):
     reference: str = Field(default="lift_and_turn", min_length=1)
-    """A built-in's name, a ManoSharpaData Parquet file, or a folder above one."""
+    """A built-in's name, a ManoSharpaData Parquet file or a folder above it, or an `.npz`."""
+    object_urdf: str | None = None
+    """The object's URDF, in place of the one that a Parquet file names or implies."""
     hand_model: str | None = None
-    """A folder with the vendor's left and right MJCF files. None uses the generated hands."""
+    """A `hand.yaml`, or the vendor's folder of Sharpa Wave hands. None uses the generated ones."""
+    keep_idle_hand: bool = False
+    """Whether to simulate, observe and control a hand that touches nothing in the frames used."""
+    self_collision: bool = False
+    """Whether a hand's links collide with each other."""
+    hull_vertices: int | None = Field(default=32, ge=4)
+    """The most vertices in a convex collision shape. None keeps them all."""
     start_frame: int = Field(default=0, ge=0)
     """The first frame used, counted at the recording's own rate."""
     end_frame: int | None = Field(default=None, ge=1)
@@ -60,11 +68,19 @@ class ChordCfg(TaskCfg):
     """Stiff with the reference's velocity fed forward, or soft and lagging as published."""
     start_in_grasp: bool = True
     """Whether a hand that touches the object in its start frame starts with closed fingers."""
+    start_moving: bool = False
+    """Whether episodes that start past the first frame take the reference's velocities."""
+    hard_start_share: float = Field(default=0.0, ge=0, le=1)
+    """The share of episodes that start up to a second before a frame where worlds have failed."""
     grip: float = Field(default=1.0, ge=0)
     """The scale of the grip feed-forward; 0 turns it off."""
     settle_steps: int = Field(default=0, ge=0)
     """Control steps at an episode's start for which the object is held and the frame frozen."""
     stages: tuple[Stage, ...] = (Stage(),)
+    assist_inertia_cap: float | None = Field(default=2.5, gt=0)
+    """The virtual controller takes no axis's inertia as more than this many times the true one."""
+    hinge_limit: float | None = Field(default=0.3, gt=0)
+    """An articulated object's angle may be off by this many radians before the episode fails."""
     reward_weights: RewardWeights = RewardWeights()
     eval_jitter: float = Field(default=0.003, ge=0)
     """In evaluation the object's start moves by up to this along each axis, in metres."""
@@ -76,12 +92,15 @@ class ChordCfg(TaskCfg):
             raise ValueError(f"the stages' starts must rise from 0, and are {starts}.")
         return self
 
-    def bundle(self, folder: Path) -> Mapping[str, Path]:
-        from unilab_chord.hands.models import copy_hands
+    def bundle(self, folder: Path) -> Mapping[str, Path | None]:
+        from unilab_chord.hands.models import HandModel
         from unilab_chord.reference.loading import load_reference
-        from unilab_chord.reference.stored import write_reference
+        from unilab_chord.reference.stored import store_reference
 
         hands, reference = folder / "hands", folder / "reference.npz"
-        copy_hands(self.hand_model, hands)
-        write_reference(load_reference(self.reference), reference)
-        return {"reference": reference, "hand_model": hands}
+        model = HandModel.find(self.hand_model)
+        model.copy_to(hands)
+        store_reference(
+            load_reference(self.reference, model.spec.joints, self.object_urdf), reference
+        )
+        return {"reference": reference, "hand_model": hands, "object_urdf": None}

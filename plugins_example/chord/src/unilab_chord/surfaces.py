@@ -1,10 +1,9 @@
 """What collides with what, and how."""
 
+from dataclasses import dataclass
 from enum import IntFlag
 
 import mujoco
-
-HULL_VERTICES = 32
 
 
 class Surface(IntFlag):
@@ -20,13 +19,22 @@ _HANDS = Surface.RIGHT_HAND | Surface.LEFT_HAND
 _TOUCHES = {
     Surface.RIGHT_HAND: Surface.LEFT_HAND,
     Surface.LEFT_HAND: Surface.RIGHT_HAND,
-    Surface.OBJECT: _HANDS,
+    Surface.OBJECT: _HANDS | Surface.OBJECT,
     Surface.SUPPORT: Surface.OBJECT,
     Surface.GROUND: _HANDS | Surface.OBJECT,
 }
 
 
-def set_surface(geom: mujoco.MjsGeom, surface: Surface) -> None:
-    geom.contype, geom.conaffinity = int(surface), int(_TOUCHES[surface])
-    geom.condim, geom.friction = 3, [1.0, 0.005, 1e-4]
-    geom.solref = [0.02, 1.0 if surface is Surface.GROUND else 1.581]
+@dataclass(frozen=True)
+class Collisions:
+    within_hand: bool = False
+    hull_vertices: int | None = 32
+
+    def set_surface(self, geom: mujoco.MjsGeom, surface: Surface) -> None:
+        itself = surface & _HANDS if self.within_hand else 0
+        geom.contype, geom.conaffinity = int(surface), int(_TOUCHES[surface] | itself)
+        geom.condim, geom.friction = 3, [1.0, 0.005, 1e-4]
+        geom.solref = [0.02, 1.0 if surface is Surface.GROUND else 1.581]
+
+    def limit_hull(self, mesh: mujoco.MjsMesh) -> None:
+        mesh.maxhullvert = self.hull_vertices or -1

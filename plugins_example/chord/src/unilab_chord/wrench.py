@@ -26,8 +26,8 @@ def tangents(normal: Tensor) -> tuple[Tensor, Tensor]:
 class WrenchSupport:
     """The support function of the contacts' wrench cone, along 512 fixed directions."""
 
-    def __init__(self, radius: float, device: torch.device) -> None:
-        basis = np.random.default_rng(0).standard_normal((_DIRECTIONS, 6))
+    def __init__(self, body: int, radius: float, device: torch.device) -> None:
+        basis = np.random.default_rng(body).standard_normal((_DIRECTIONS, 6))
         basis /= np.linalg.norm(basis, axis=1, keepdims=True)
         self.basis = torch.tensor(basis.T, dtype=torch.float32, device=device).contiguous()
         self._radius = radius
@@ -61,19 +61,24 @@ class WrenchScores(NamedTuple):
     missed: Tensor
     """The share of demanded directions that no contact supports."""
     unintended: Tensor
-    """Contact by hands that should have none."""
+    """Contact between a hand and a body that should have none."""
 
 
 def compare(demanded: Tensor, actual: Tensor) -> WrenchScores:
-    """Both are support functions, (num_envs, hands, 512)."""
+    """Both are support functions, (num_envs, hands, bodies, 512)."""
     wanted, present = (demanded > _PRESENT).float(), (actual > _PRESENT).float()
     count, met = wanted.sum(-1), wanted * present
     excess = ((actual - demanded).abs() - 0.1 * demanded).clamp_min(0)
     busy = count > 0
-    share = busy / count.clamp_min(1) / busy.sum(-1, keepdim=True).clamp_min(1)
-    stray = present.amax(-1) + (actual * actual).mean(-1)
+    busy_bodies = busy.sum(2, keepdim=True)
+    busy_hands = (busy_bodies > 0).sum(1, keepdim=True)
+    share = busy / (count * busy_bodies * busy_hands).clamp_min(1)
+    bodies = busy.shape[2]
+    stray = present.amax(-1) / bodies + (actual * actual).mean(-1) / (
+        bodies - busy_bodies
+    ).clamp_min(1)
     return WrenchScores(
-        support=(share * (met * torch.exp(excess * excess / -0.1)).sum(-1)).sum(-1),
-        missed=(share * (count - met.sum(-1))).sum(-1),
-        unintended=(stray * ~busy).sum(-1),
+        support=(share * (met * torch.exp(excess * excess / -0.1)).sum(-1)).sum((1, 2)),
+        missed=(share * (count - met.sum(-1))).sum((1, 2)),
+        unintended=(stray * ~busy).sum((1, 2)),
     )

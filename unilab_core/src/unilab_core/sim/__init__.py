@@ -5,6 +5,7 @@ from unilab_core.sim.backend import Backend, BackendSpec, SimControl, SimParamet
 from unilab_core.sim.cfg import ContactSensorCfg, EntityCfg, RenderCfg, SceneCfg, Servo, SimCfg
 from unilab_core.sim.entity import Entity
 from unilab_core.sim.scene import Scene
+from unilab_core.sim.shapes import geom_mesh
 
 __all__ = [
     "Backend",
@@ -22,4 +23,5 @@ __all__ = [
     "SimControl",
     "SimParameters",
     "SimState",
+    "geom_mesh",
 ]

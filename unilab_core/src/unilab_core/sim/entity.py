@@ -53,6 +53,10 @@ class Entity:
     def ball_joints(self, names: Names = None) -> BallJoints:
         return self._view(BallJoints, "ball joint", names)
 
+    def free_joint(self, name: str) -> FreeRoot:
+        """One of several free bodies, by its joint's name."""
+        return self._view(lambda physics, ids: FreeRoot(physics, *ids.values()), "free joint", name)
+
     @cached_property
     def root(self) -> FreeRoot:
         joints = list(self._parts["free joint"].values())

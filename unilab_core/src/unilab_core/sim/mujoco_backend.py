@@ -1,5 +1,6 @@
 """Native MuJoCo, stepped across worlds by its own thread pool."""
 
+import copy
 from collections.abc import Callable
 
 import mujoco
@@ -25,12 +26,14 @@ _FORCE_AND_POSITION = sum(
     for field in (mujoco.mjtConDataField.mjCONDATA_FORCE, mujoco.mjtConDataField.mjCONDATA_POS)
 )
 _NET_FORCE = 3
+# MuJoCo turns sparse at 60, but with two hands and an object dense is still a sixth faster.
+_MOST_DENSE_DOFS = 80
 
 
 def _with_contact_sensors(spec: BackendSpec) -> mujoco.MjModel:
     """The model with one sensor per contact pair, after any that it has already."""
     if not spec.contact_pairs:
-        return spec.model
+        return copy.copy(spec.model)
     mjspec = spec.mjspec.copy()
     for body, other in spec.contact_pairs:
         # MuJoCo reports the force on the reference, so the sensed body goes there.
@@ -52,6 +55,8 @@ class MujocoBackend(Backend):
 
     def __init__(self, spec: BackendSpec) -> None:
         model = _with_contact_sensors(spec)
+        if model.nv <= _MOST_DENSE_DOFS:
+            model.opt.jacobian = mujoco.mjtJacobian.mjJAC_DENSE
         rows = {body: body - 1 for body in range(1, model.nbody)}
         super().__init__(spec, torch.device("cpu"), rows)
         # A persistent batch resumes each step from the kinematics that ended the last one, so

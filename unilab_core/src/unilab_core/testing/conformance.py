@@ -159,7 +159,9 @@ class BackendConformance:
     def test_each_world_has_its_own_gains(self, scene: Scene) -> None:
         scene.step(1)
         scene.reset()
-        scene["arm"].joints("shoulder").scale_gains(torch.tensor(3.0), torch.tensor(0.5), only(scene, 2))
+        scene["arm"].joints("shoulder").scale_gains(
+            torch.tensor(3.0), torch.tensor(0.5), only(scene, 2)
+        )
         scene["arm"].joints("shoulder").set_ctrl(torch.tensor(-0.5))
         scene.step(20)
         stiffer = copy.copy(scene.model)

@@ -106,6 +106,8 @@ def assert_matches(scene: Scene, world: int, data: mujoco.MjData) -> None:
             quat = bodies.quat_w[world, index].cpu()
             assert_close(quat * float(np.sign(quat.numpy() @ body.xquat)), body.xquat)
             velocity = np.zeros(6)
-            mujoco.mj_objectVelocity(scene.model, data, mujoco.mjtObj.mjOBJ_XBODY, body.id, velocity, 0)
+            mujoco.mj_objectVelocity(
+                scene.model, data, mujoco.mjtObj.mjOBJ_XBODY, body.id, velocity, 0
+            )
             assert_close(bodies.ang_vel_w[world, index], velocity[:3], 5e-3)
             assert_close(bodies.lin_vel_w[world, index], velocity[3:], 5e-3)

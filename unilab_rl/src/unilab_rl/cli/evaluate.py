@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 from contextlib import redirect_stdout
+from pathlib import Path
 
 from unilab_core.cli import add_policy_arguments, chosen_policy, reporting_errors
 
@@ -12,6 +13,7 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="unilab-eval", description="Score a policy.")
     add_policy_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object only")
+    parser.add_argument("--plot", metavar="FILE", type=Path, help="draw the episodes over time")
     args = parser.parse_intermixed_args(argv)
     with reporting_errors(), redirect_stdout(sys.stderr):
         from unilab_rl.config import TrainSetup
@@ -21,7 +23,7 @@ def main(argv: list[str] | None = None) -> None:
         from unilab_rl.evaluation import score
         from unilab_rl.training.display import plain_console, score_table
 
-        scores = score(setup, run.load_policy() if run else None)
+        scores = score(setup, run.load_policy() if run else None, args.plot)
     if args.json:
         print(json.dumps(scores))
     else:

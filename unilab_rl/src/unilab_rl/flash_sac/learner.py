@@ -126,7 +126,10 @@ class Learner:
         logits = self.critics(torch.cat([batch.critic_obs[:size], action], 1))
         value = self.critics.value(logits.softmax(1)).min(0).values
         alpha = self.log_alpha.detach().exp()
-        return (alpha * log_prob - value).mean(), -log_prob.detach().mean()
+        loss = alpha * log_prob - value
+        if self.cfg.mean_penalty:
+            loss = loss + self.cfg.mean_penalty * mean[:size].float().square().sum(1)
+        return loss.mean(), -log_prob.detach().mean()
 
     def critic_loss(self, batch: Batch, noise: Tensor) -> Tensor:
         """Both critics' cross-entropy against one target distribution."""

@@ -80,11 +80,25 @@ LINKS = (
 
 JOINTS = tuple(link.joint for link in LINKS)
 CONTACT_LINKS = (PALM, *(link.name for link in LINKS if link.shape))
-KEYPOINT_LINKS = (PALM, *(f"{digit}_DP" for digit in DIGITS))
+FINGERTIPS = {f"{digit}_DP": (0.0276 if digit == "thumb" else 0.026, 0.0, 0.0) for digit in DIGITS}
 HUMAN_SLOT_LINKS = tuple(link for link in CONTACT_LINKS if link != "pinky_MC")
 """The link that stands for each of a recording's 16 contact slots."""
 
 
-def both(*names: str) -> tuple[str, ...]:
-    """The names on the right hand, then on the left."""
-    return tuple(f"{side}_{name}" for side in SIDES for name in names)
+def never_colliding() -> list[tuple[str, str]]:
+    """The pairs of links, parents and children aside, that the published task lets overlap."""
+    fingers = DIGITS[1:]
+    knuckles = [f"{finger}_MCP_VL" for finger in fingers]
+    segments = [f"{finger}_{part}" for finger in fingers for part in ("MCP_VL", "PP", "MP", "DP")]
+    partners = {
+        PALM: ["thumb_MC", "thumb_PP", "pinky_MC", *segments[1::4]],
+        "thumb_MC": ["thumb_PP", "thumb_DP", "pinky_MC", *knuckles],
+        "pinky_MC": [*segments[:8], "pinky_PP", "pinky_MP", "ring_MP"],
+        **dict.fromkeys(knuckles, segments[2::4] + segments[3::4]),
+        **{f"{finger}_PP": [f"{finger}_DP"] for finger in fingers},
+    }
+    pairs = [(link, other) for link, others in partners.items() for other in others]
+    for a, b in (("index", "ring"), ("index", "pinky"), ("middle", "pinky")):
+        parts = (("MCP_VL", "MCP_VL"), ("MCP_VL", "PP"), ("PP", "MCP_VL"))
+        pairs += [(f"{a}_{first}", f"{b}_{second}") for first, second in parts]
+    return pairs

@@ -1,14 +1,13 @@
-"""Puts both hands on floating wrists, with the task's drives in place of the model's own."""
+"""Puts hands on floating wrists, with the task's drives in place of the model's own."""
 
 from dataclasses import dataclass
 
 import mujoco
 import numpy as np
 
-from unilab_chord.hands.anatomy import JOINTS, PALM, SIDES, both
 from unilab_chord.hands.generated import set_point_mass
-from unilab_chord.hands.models import load_hand
-from unilab_chord.surfaces import HULL_VERTICES, Surface, set_surface
+from unilab_chord.hands.models import HandModel
+from unilab_chord.surfaces import Collisions, Surface
 
 
 @dataclass(frozen=True)
@@ -25,67 +24,84 @@ WRISTS = {
     "published": WristGains(25.0, 6.0, 25.0, 6.0, feed_velocity=False),
 }
 WRIST_EFFORT = 45.0
-FINGER_KP, FINGER_KD, FINGER_EFFORT = 1.7, 0.1, 10.0
-
-SLIDES = both("wrist_x", "wrist_y", "wrist_z")
-BALLS = both("wrist_ball")
-FINGERS = both(*JOINTS)
-PALMS = both(PALM)
 
 
-def rig_hands(folder: str | None, gains: WristGains) -> mujoco.MjSpec:
-    """Each hand is world → three slides → ball → palm, so its wrist joints hold its world pose."""
-    rig = mujoco.MjSpec()
-    rig.compiler.degree = False
-    for side in SIDES:
+class Rig:
+    """Each hand is world → three slides → ball → palm, so its wrist joints hold its world pose.
+
+    Lists of names run through one hand, then the next.
+    """
+
+    def __init__(
+        self,
+        model: HandModel,
+        sides: tuple[str, ...],
+        gains: WristGains = WRISTS["tracking"],
+        collisions: Collisions | None = None,
+    ) -> None:
+        self.spec, self.sides, self.gains = model.spec, sides, gains
+        self.collisions = collisions or Collisions()
+        spec = self.spec
+        self.slides = self.named("wrist_x", "wrist_y", "wrist_z")
+        self.balls = self.named("wrist_ball")
+        self.fingers = self.named(*spec.joints)
+        self.palms = self.named(spec.palm)
+        self.keypoints = self.named(spec.palm, *spec.fingertips)
+        self.contact_links = self.named(*spec.contact_links)
+
+        self.mjspec = mujoco.MjSpec()
+        self.mjspec.compiler.degree = False
+        for side in sides:
+            self._mount(model.load(side), side)
+        for joint in self.mjspec.joints:
+            joint.armature = 0.01
+        for name in self.slides:
+            self._add_servo(name, gains.linear_kp, gains.linear_kd, WRIST_EFFORT)
+        for name in self.fingers:
+            self._add_servo(name, spec.finger_kp, spec.finger_kd, spec.finger_effort)
+        if self.collisions.within_hand:
+            for pair in spec.never_colliding:
+                for first, second in zip(*map(self.named, pair), strict=True):
+                    self.mjspec.add_exclude(bodyname1=first, bodyname2=second)
+
+    def named(self, *names: str) -> tuple[str, ...]:
+        return tuple(f"{side}_{name}" for side in self.sides for name in names)
+
+    def _mount(self, hand: mujoco.MjSpec, side: str) -> None:
         # The ball is on the palm, since Newton cannot import it on one body with the slides.
-        carriage = rig.worldbody.add_body(name=f"{side}_carriage", gravcomp=1)
+        carriage = self.mjspec.worldbody.add_body(name=f"{side}_carriage", gravcomp=1)
         set_point_mass(carriage, 3e-4)
+        slide, ball = mujoco.mjtJoint.mjJNT_SLIDE, mujoco.mjtJoint.mjJNT_BALL
         for name, axis in zip("xyz", np.eye(3), strict=True):
             carriage.add_joint(
-                name=f"{side}_wrist_{name}",
-                type=mujoco.mjtJoint.mjJNT_SLIDE,
-                axis=axis,
-                frictionloss=0.01,
+                name=f"{side}_wrist_{name}", type=slide, axis=axis, frictionloss=0.01
             )
-        hand = _stripped(load_hand(side, folder), side)
-        hand.body(PALM).add_joint(
-            name="wrist_ball",
-            type=mujoco.mjtJoint.mjJNT_BALL,
-            damping=gains.angular_kd,
-            frictionloss=0.01,
+        self._adapt(hand, side)
+        palm = hand.body(self.spec.palm)
+        for joint in palm.joints:
+            hand.delete(joint)
+        palm.pos, palm.quat = [0, 0, 0], [1, 0, 0, 0]
+        palm.alt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
+        palm.add_joint(
+            name="wrist_ball", type=ball, damping=self.gains.angular_kd, frictionloss=0.01
         )
-        rig.attach(hand, prefix=f"{side}_", frame=carriage.add_frame())
-    for joint in rig.joints:
-        joint.armature = 0.01
-    for name in SLIDES:
-        _add_servo(rig, name, gains.linear_kp, gains.linear_kd, WRIST_EFFORT)
-    for name in FINGERS:
-        _add_servo(rig, name, FINGER_KP, FINGER_KD, FINGER_EFFORT)
-    return rig
+        carriage.add_frame().attach_body(palm, f"{side}_", "")
 
+    def _adapt(self, hand: mujoco.MjSpec, side: str) -> None:
+        surface = Surface.RIGHT_HAND if side == "right" else Surface.LEFT_HAND
+        for mesh in hand.meshes:
+            self.collisions.limit_hull(mesh)
+        for geom in hand.geoms:
+            if geom.contype or geom.conaffinity:
+                self.collisions.set_surface(geom, surface)
+        for joint in hand.joints:
+            joint.frictionloss, joint.solref_limit = 0, [-10000, -10]
+            joint.damping = np.zeros_like(joint.damping)
+        for body in hand.bodies[1:]:
+            body.gravcomp = 1
 
-def _stripped(hand: mujoco.MjSpec, side: str) -> mujoco.MjSpec:
-    """The hand's bodies and shapes, without the side in their names: attaching adds it."""
-    for element in (*hand.actuators, *hand.excludes):
-        hand.delete(element)
-    for element in (*hand.bodies[1:], *hand.joints):
-        element.name = element.name.removeprefix(f"{side}_")
-    for mesh in hand.meshes:
-        mesh.maxhullvert = HULL_VERTICES
-    for geom in hand.geoms:
-        if geom.contype or geom.conaffinity:
-            set_surface(geom, Surface.RIGHT_HAND if side == "right" else Surface.LEFT_HAND)
-    for joint in hand.joints:
-        joint.frictionloss, joint.solref_limit = 0, [-10000, -10]
-        joint.damping = np.zeros_like(joint.damping)
-    for body in hand.bodies[1:]:
-        body.gravcomp = 1
-    return hand
-
-
-def _add_servo(rig: mujoco.MjSpec, name: str, kp: float, kd: float, effort: float) -> None:
-    joint = rig.joint(name)
-    joint.actgravcomp, joint.actfrcrange = True, [-effort, effort]
-    servo = rig.add_actuator(name=name, target=name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
-    servo.set_to_position(kp=kp, kv=kd)
+    def _add_servo(self, name: str, kp: float, kd: float, effort: float) -> None:
+        joint = self.mjspec.joint(name)
+        joint.actgravcomp, joint.actfrcrange = True, [-effort, effort]
+        servo = self.mjspec.add_actuator(name=name, target=name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
+        servo.set_to_position(kp=kp, kv=kd)

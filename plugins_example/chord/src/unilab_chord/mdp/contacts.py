@@ -1,8 +1,9 @@
-"""The hands' contacts with the object, and how they compare with the reference's."""
+"""The hands' contacts with the objects, and how they compare with the reference's."""
 
 import torch
 from torch import Tensor
 
+from unilab_chord.mdp.parts import parts
 from unilab_chord.mdp.playback import playback
 from unilab_chord.wrench import WrenchScores, WrenchSupport, compare
 from unilab_core import ManagerRuntime
@@ -12,36 +13,45 @@ from unilab_core.spatial import rotate_inv
 _LEAST_FORCE = 1e-8
 
 
-def contacts_in(runtime: ManagerRuntime, origin: Tensor, quat: Tensor) -> Tensor:
-    """Each link's contact point and the direction of its force on the object, in a given frame.
+def contacts_in(runtime: ManagerRuntime, origin: Tensor, quat: Tensor) -> tuple[Tensor, Tensor]:
+    """Each link's contact point with each body, and the direction of its force on that body.
 
-    The frame is (num_envs, 1 or 2 hands, 3 and 4). The result is (num_envs, 2 hands, points and
-    directions, 17 links, 3), and zero for a link that does not touch.
+    The frames to give them in broadcast to (num_envs, hands, bodies, 3 and 4). Each result is
+    (num_envs, hands, bodies, links, 3), and zero for a link that does not touch.
     """
-    sensor, shape = runtime.scene.sensor("grasp"), (runtime.num_envs, 2, -1, 3)
-    force = sensor.force_w.reshape(shape)
+    sensor = runtime.scene.sensor("grasp")
+    force, points = (
+        values.unflatten(1, (parts(runtime).hands, -1)).transpose(2, 3)
+        for values in (sensor.force_w, sensor.pos_w)
+    )
     size = torch.linalg.vector_norm(force, dim=-1, keepdim=True)
-    points = sensor.pos_w.reshape(shape) - origin.unsqueeze(2)
-    vectors = torch.cat([points, force / -size.clamp_min(_LEAST_FORCE)], 2)
-    axes = rotate_inv(quat.unsqueeze(2), torch.eye(3, device=runtime.device))
-    return (vectors @ axes).unflatten(2, (2, -1)) * (size > _LEAST_FORCE).unsqueeze(2)
+    axes = rotate_inv(quat.unsqueeze(3), torch.eye(3, device=runtime.device))
+    touching = size > _LEAST_FORCE
+    points = (points - origin.unsqueeze(3)) * touching
+    return points @ axes, (force * (touching / -size.clamp_min(_LEAST_FORCE))) @ axes
 
 
 class Grasp(Command):
     """Three reward terms read one comparison, which is made once per step."""
 
-    def __init__(self, runtime: ManagerRuntime, radius: float) -> None:
+    def __init__(self, runtime: ManagerRuntime, radii: list[float]) -> None:
         self._runtime = runtime
-        self._support = WrenchSupport(radius, runtime.device)
+        self._supports = [
+            WrenchSupport(i, radius, runtime.device) for i, radius in enumerate(radii)
+        ]
         self._scores: WrenchScores | None = None
 
     @property
     def scores(self) -> WrenchScores:
         if self._scores is None:
-            root = self._runtime.scene["object"].root
-            contacts = contacts_in(self._runtime, root.pos_w[:, None], root.quat_w[:, None])
-            actual = self._support(*contacts.unbind(2))
-            self._scores = compare(playback(self._runtime).now.support, actual)
+            objects = parts(self._runtime).objects
+            points, normals = contacts_in(
+                self._runtime, objects.pos_w[:, None], objects.quat_w[:, None]
+            )
+            actual = [
+                each(points[:, :, i], normals[:, :, i]) for i, each in enumerate(self._supports)
+            ]
+            self._scores = compare(playback(self._runtime).now.support, torch.stack(actual, 2))
         return self._scores
 
     def advance(self) -> None:

@@ -1,10 +1,14 @@
-"""Each world's place in the reference, and where its episodes start."""
+"""Each world's place in the reference, and how its episodes start."""
+
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from unilab_chord.config import ChordCfg, Stage
-from unilab_chord.hands.rig import BALLS, FINGERS, SLIDES
+from unilab_chord.mdp.parts import parts, reference_velocities
+from unilab_chord.mdp.starts import StartFrames
 from unilab_chord.track import Track
 from unilab_core import ManagerRuntime
 from unilab_core.managers import Command
@@ -15,24 +19,28 @@ _FIRST_FRAME_BELOW_ASSIST = 0.1
 
 
 class Playback(Command):
-    """In evaluation every episode runs from the first frame, unassisted and with no settling."""
+    """Outside training every episode runs from the first frame, unassisted, with no settling."""
 
     def __init__(
-        self, runtime: ManagerRuntime, track: Track, cfg: ChordCfg, evaluating: bool
+        self, runtime: ManagerRuntime, track: Track, cfg: ChordCfg, training: bool
     ) -> None:
-        self._runtime, self._cfg, self.evaluating = runtime, cfg, evaluating
+        self._runtime, self._cfg, self._training = runtime, cfg, training
         self.track = Track._make(values.to(runtime.device) for values in track)
         self.last_frame = len(track.object_pos) - 1
-        self.settle_steps = 0 if evaluating else cfg.settle_steps
+        self.settle_steps = cfg.settle_steps if training else 0
         self.stage_index = 0
         self.frame = torch.zeros(runtime.num_envs, dtype=torch.long, device=runtime.device)
         self.age = torch.zeros_like(self.frame)
         """Control steps since each world's reset."""
+        self.played = self.frame
+        """The frame that the last step aimed at, and was judged against."""
+        self._starts = StartFrames(runtime, self.last_frame, cfg.hard_start_share)
+        self._velocities: list[Tensor] = []
         self._look_up()
 
     @property
     def stage(self) -> Stage:
-        return Stage() if self.evaluating else self._cfg.stages[self.stage_index]
+        return self._cfg.stages[self.stage_index] if self._training else Stage()
 
     @property
     def settling(self) -> Tensor:
@@ -44,34 +52,56 @@ class Playback(Command):
         return torch.where(self.settling, 1.0, self.stage.assist)
 
     def advance(self) -> None:
+        self._starts.record(self.frame, self._runtime.terminations.terminated)
+        self.played = self.frame
         self.frame = (self.frame + ~self.settling).clamp_max(self.last_frame)
         self.age = self.age + 1
         self._look_up()
 
     def reset(self, mask: Tensor) -> None:
-        self.frame = select(mask, 0 if self.evaluating else self._draw_frames(), self.frame)
-        self.age = select(mask, 0, self.age)
+        stage = self.stage
+        first_share = stage.first_frame_share * (stage.assist < _FIRST_FRAME_BELOW_ASSIST)
+        self.frame = select(
+            mask, self._starts.draw(first_share) if self._training else 0, self.frame
+        )
+        self.age, self.played = select(mask, 0, self.age), select(mask, self.frame, self.played)
         self._look_up()
-        runtime, now = self._runtime, self.now
-        hands = runtime.scene["hands"]
-        hands.joints(SLIDES).write_pos(now.wrist_pos.flatten(1), mask)
-        hands.ball_joints(BALLS).write_quat(now.wrist_quat, mask)
-        fingers, position = now.finger_pos, now.object_pos
-        if self.evaluating:
-            position = position + runtime.uniform(-1, 1, 3) * self._cfg.eval_jitter
-        else:
-            lower, upper = hands.joints(FINGERS).limits.T.unflatten(1, (2, -1))
-            opened = (runtime.uniform(0, _MOST_CLOSED, 1, 1) * fingers).clamp(lower, upper)
+        self._place_hands(mask)
+        self._place_objects(mask)
+        if self._training and self._cfg.start_moving:
+            scene = parts(self._runtime)
+            self._velocities = self._velocities or reference_velocities(
+                scene.reference.motion, mask.device
+            )
+            moving = mask & (self.frame > 0)
+            scene.write_velocities([values[self.frame] for values in self._velocities], moving)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"failures": self._starts.failures}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._starts.failures = state["failures"].to(self.frame.device)
+
+    def _place_hands(self, mask: Tensor) -> None:
+        scene, now = parts(self._runtime), self.now
+        scene.slides.write_pos(now.wrist_pos.flatten(1), mask)
+        scene.balls.write_quat(now.wrist_quat, mask)
+        fingers = now.finger_pos
+        if self._training:
+            lower, upper = scene.fingers.limits.T.unflatten(1, (scene.hands, -1))
+            opened = (self._runtime.uniform(0, _MOST_CLOSED, 1, 1) * fingers).clamp(lower, upper)
             holding = now.touching.unsqueeze(-1) & self._cfg.start_in_grasp
             fingers = torch.where(holding, fingers, opened)
-        hands.joints(FINGERS).write_pos(fingers.flatten(1), mask)
-        runtime.scene["object"].root.write_pose_w(position, now.object_quat, mask)
+        scene.fingers.write_pos(fingers.flatten(1), mask)
 
-    def _draw_frames(self) -> Tensor:
-        frames = self._runtime.uniform(0, self.last_frame).long().clamp_max(self.last_frame - 1)
-        if self.stage.assist < _FIRST_FRAME_BELOW_ASSIST:
-            frames = frames * (self._runtime.uniform(0, 1) >= self.stage.first_frame_share)
-        return frames
+    def _place_objects(self, mask: Tensor) -> None:
+        scene, now = parts(self._runtime), self.now
+        for index, root in enumerate(scene.roots):
+            position = now.object_pos[:, index]
+            if not self._training:
+                position = position + self._runtime.uniform(-1, 1, 3) * self._cfg.eval_jitter
+            root.write_pose_w(position, now.object_quat[:, index], mask)
+        scene.hinge.write_pos(now.hinge_pos, mask)
 
     def _look_up(self) -> None:
         self.now = Track._make(values.index_select(0, self.frame) for values in self.track)

@@ -1,50 +1,51 @@
 """The policy's action: a filtered offset from the reference, and the wrists that follow it."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from unilab_chord.hands.anatomy import JOINTS
-from unilab_chord.hands.rig import BALLS, FINGERS, SLIDES, WRIST_EFFORT, WristGains
+from unilab_chord.hands.rig import WRIST_EFFORT
+from unilab_chord.mdp.parts import parts
 from unilab_chord.mdp.playback import playback
 from unilab_core import ManagerRuntime
 from unilab_core.managers import FeedbackAction
 from unilab_core.masks import select
 from unilab_core.spatial import quat_from_euler, quat_inv, quat_mul, quat_to_rotvec
 
-BLOCKS = (3, 3, len(JOINTS))
-"""Per hand: position in metres along the world's axes, then rotation and fingers in radians."""
 SCALES, CLIPS = (0.05, 0.15, 0.15), (0.2, 1.0, 1.0)
+"""Per hand: position in metres along the world's axes, then rotation and fingers in radians."""
 FILTER_GAIN = 0.7
 
 
 class ResidualAction(FeedbackAction):
     """Right hand, then left. A constant ±1 gives an offset of ± the block's clip."""
 
-    size = 2 * sum(BLOCKS)
-
-    def __init__(self, runtime: ManagerRuntime, gains: WristGains) -> None:
-        self._playback, self._gains = playback(runtime), gains
-        hands = runtime.scene["hands"]
-        self._slides, self._fingers = hands.joints(SLIDES), hands.joints(FINGERS)
-        self._balls = hands.ball_joints(BALLS)
-        per_block = torch.tensor([SCALES, CLIPS]).repeat_interleave(torch.tensor(BLOCKS), 1)
+    def __init__(self, runtime: ManagerRuntime) -> None:
+        scene = parts(runtime)
+        self._playback, self._rig, self._gains = playback(runtime), scene.rig, scene.rig.gains
+        self._slides, self._balls, self._fingers = scene.slides, scene.balls, scene.fingers
+        self._blocks = [3, 3, len(scene.rig.spec.joints)]
+        shape = runtime.num_envs, scene.hands, sum(self._blocks)
+        self.size = shape[1] * shape[2]
+        per_block = torch.tensor([SCALES, CLIPS]).repeat_interleave(torch.tensor(self._blocks), 1)
         self._scale, self._clip = per_block.to(runtime.device)
         self._stretch = 1 - FILTER_GAIN * self._scale / self._clip
-        self.stretched = torch.zeros(runtime.num_envs, 2, sum(BLOCKS), device=runtime.device)
-        """The action after its nonlinearity, which is linear near 0, (num_envs, 2, 28)."""
+        self.stretched = torch.zeros(shape, device=runtime.device)
+        """The action after its nonlinearity, (num_envs, hands, 6 + joints)."""
         self.previous = self._offset = self.stretched
-        self._blank_targets = torch.zeros(3 + 4 + len(JOINTS), device=runtime.device)
+        self._blank_targets = torch.zeros(shape[2] + 1, device=runtime.device)
         self._blank_targets[3] = 1
-        self.targets = self._blank_targets.expand(runtime.num_envs, 2, -1)
-        """The last position, quaternion and finger targets, (num_envs, 2, 29)."""
+        self.targets = self._blank_targets.expand(*shape[:2], -1)
+        """The last position, quaternion and finger targets, (num_envs, hands, 7 + joints)."""
         self._torque_ahead: Tensor | float = 0.0
 
     def apply(self, action: Tensor) -> None:
-        action = action.unflatten(1, (2, -1))
+        action = action.view_as(self.stretched)
         self.previous, self.stretched = self.stretched, action / (1 - self._stretch * action.abs())
         offset = torch.lerp(self._offset, self._scale * self.stretched, FILTER_GAIN)
         self._offset = offset.clamp(-self._clip, self._clip)
-        shift, turn, curl = self._offset.split(BLOCKS, -1)
+        shift, turn, curl = self._offset.split(self._blocks, -1)
         now, gains = self._playback.now, self._gains
         position, fingers = now.drive_pos + shift, now.drive_fingers + curl
         quat = quat_mul(now.drive_quat, quat_from_euler(turn))
@@ -61,6 +62,23 @@ class ResidualAction(FeedbackAction):
         error = quat_to_rotvec(quat_mul(quat_inv(self._balls.quat), self.targets[..., 3:7]))
         torque = self._gains.angular_kp * error + self._torque_ahead
         self._balls.set_torque_b(torque.clamp(-WRIST_EFFORT, WRIST_EFFORT))
+
+    def describe(self) -> dict[str, Any]:
+        """Tables are (frames, hands, ...). The manual gives the formulas that join all this."""
+        rig, track = self._rig, self._playback.track._asdict()
+        del track["support"]
+        servo = rig.spec.model_dump(include={"finger_kp", "finger_kd", "finger_effort"})
+        return {
+            "kind": "chord_residual",
+            "entity": "hands",
+            "sides": rig.sides,
+            "joints": {"slides": rig.slides, "balls": rig.balls, "fingers": rig.fingers},
+            "scale": self._scale.tolist(),
+            "clip": self._clip.tolist(),
+            "filter_gain": FILTER_GAIN,
+            "gains": {**vars(rig.gains), "wrist_effort": WRIST_EFFORT, **servo},
+            "reference": track,
+        }
 
     def reset(self, mask: Tensor) -> None:
         self.stretched = select(mask, 0, self.stretched)

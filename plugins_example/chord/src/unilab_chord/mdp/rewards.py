@@ -3,30 +3,30 @@
 from torch import Tensor
 from torch.linalg import vector_norm
 
-from unilab_chord.hands.anatomy import KEYPOINT_LINKS, both
 from unilab_chord.mdp.observations import finger_goal
+from unilab_chord.mdp.parts import parts
 from unilab_chord.mdp.playback import playback
 from unilab_chord.mdp.residual import residual
-from unilab_chord.mdp.tracking import axis_points, object_point_errors
+from unilab_chord.mdp.tracking import axis_points, point_errors
 from unilab_core import ManagerRuntime, mdp
 
-_KEYPOINTS = both(*KEYPOINT_LINKS)
 _KEYPOINT_SCALE = 0.1
 
 
 def object_keypoints(runtime: ManagerRuntime) -> Tensor:
     """The points are a metre out, so 0.1 rad costs about as much as 8 cm."""
-    errors = object_point_errors(runtime, axis_points(runtime, 1.0))
-    return (errors / -_KEYPOINT_SCALE).exp().mean(1)
+    errors = point_errors(runtime, axis_points(runtime, 1.0))
+    return (errors / -_KEYPOINT_SCALE).exp().mean((1, 2))
 
 
 def hand_keypoints(runtime: ManagerRuntime) -> Tensor:
-    error = runtime.scene["hands"].bodies(_KEYPOINTS).pos_w - playback(runtime).now.hand_keypoints
+    error = parts(runtime).keypoints.pos_w - playback(runtime).now.hand_keypoints
     return (vector_norm(error, dim=-1) / -_KEYPOINT_SCALE).exp().mean(1)
 
 
 def finger_joints(runtime: ManagerRuntime) -> Tensor:
-    return (-vector_norm(finger_goal(runtime).unflatten(1, (2, -1)), dim=-1)).exp().mean(1)
+    errors = finger_goal(runtime).unflatten(1, (parts(runtime).hands, -1))
+    return (-vector_norm(errors, dim=-1)).exp().mean(1)
 
 
 def wrench_support(runtime: ManagerRuntime) -> Tensor:
@@ -53,10 +53,10 @@ def log_contributions(runtime: ManagerRuntime) -> dict[str, Tensor]:
     """Each term as it enters the reward, and their sum with and without the termination's."""
     rewards = runtime.rewards
     weighted = runtime.step_dt * rewards.weights.unsqueeze(1) * rewards.values
-    parts = dict(zip(rewards.names, weighted, strict=True))
-    parts["total"] = weighted.sum(0)
-    parts["dense"] = parts["total"] - parts["termination"]
-    return {f"ChordReward/{name}": value for name, value in parts.items()}
+    shares = dict(zip(rewards.names, weighted, strict=True))
+    shares["total"] = weighted.sum(0)
+    shares["dense"] = shares["total"] - shares["termination"]
+    return {f"ChordReward/{name}": value for name, value in shares.items()}
 
 
 TERMS = {

@@ -1,10 +1,13 @@
-"""How far the hands and the object are from the reference, and when that ends an episode."""
+"""How far the hands and the objects are from the reference, and when that ends an episode."""
+
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
-from unilab_chord.hands.rig import PALMS
+from unilab_chord.mdp.parts import parts
 from unilab_chord.mdp.playback import playback
 from unilab_core import ManagerRuntime
 from unilab_core.spatial import quat_angle, rotate
@@ -12,12 +15,32 @@ from unilab_core.spatial import quat_angle, rotate
 WRIST_LIMIT, OBJECT_LIMIT, OBJECT_ANGLE_LIMIT = 0.15, 0.10, 0.5
 
 
-def object_point_errors(runtime: ManagerRuntime, points_b: Tensor) -> Tensor:
-    """How far (points, 3) of the object are from their reference places, (num_envs, points)."""
-    root, now = runtime.scene["object"].root, playback(runtime).now
-    poses = torch.stack([root.quat_w, now.object_quat]).unsqueeze(2)
+def wrist_errors(runtime: ManagerRuntime) -> Tensor:
+    """Metres, (num_envs, hands)."""
+    return vector_norm(parts(runtime).palms.pos_w - playback(runtime).now.wrist_pos, dim=-1)
+
+
+def position_errors(runtime: ManagerRuntime) -> Tensor:
+    """Metres, (num_envs, bodies)."""
+    return vector_norm(parts(runtime).objects.pos_w - playback(runtime).now.object_pos, dim=-1)
+
+
+def angle_errors(runtime: ManagerRuntime) -> Tensor:
+    """Radians, (num_envs, bodies)."""
+    return quat_angle(parts(runtime).objects.quat_w, playback(runtime).now.object_quat)
+
+
+def hinge_errors(runtime: ManagerRuntime) -> Tensor:
+    """Radians, (num_envs, 1) for an articulated object."""
+    return (parts(runtime).hinge.pos - playback(runtime).now.hinge_pos).abs()
+
+
+def point_errors(runtime: ManagerRuntime, points_b: Tensor) -> Tensor:
+    """How far ([bodies,] points, 3) are from their reference places, (num_envs, bodies, points)."""
+    objects, now = parts(runtime).objects, playback(runtime).now
+    poses = torch.stack([objects.quat_w, now.object_quat]).unsqueeze(3)
     actual, wanted = rotate(poses, torch.eye(3, device=runtime.device))
-    shift = (root.pos_w - now.object_pos).unsqueeze(1)
+    shift = (objects.pos_w - now.object_pos).unsqueeze(2)
     return vector_norm(shift + points_b @ (actual - wanted), dim=-1)
 
 
@@ -27,23 +50,24 @@ def axis_points(runtime: ManagerRuntime, distance: float) -> Tensor:
     return torch.cat([axes, -axes])
 
 
-def wrist_strayed(runtime: ManagerRuntime) -> Tensor:
-    error = runtime.scene["hands"].bodies(PALMS).pos_w - playback(runtime).now.wrist_pos
-    return (vector_norm(error, dim=-1) > WRIST_LIMIT).any(1)
+def beyond(
+    runtime: ManagerRuntime, errors: Callable[[ManagerRuntime], Tensor], limit: float
+) -> Tensor:
+    return (errors(runtime) > limit).any(1)
 
 
-def object_strayed(runtime: ManagerRuntime) -> Tensor:
-    error = runtime.scene["object"].root.pos_w - playback(runtime).now.object_pos
-    return vector_norm(error, dim=-1) > OBJECT_LIMIT
-
-
-def object_turned(runtime: ManagerRuntime) -> Tensor:
-    angle = quat_angle(runtime.scene["object"].root.quat_w, playback(runtime).now.object_quat)
-    return angle > OBJECT_ANGLE_LIMIT
+def failures(hinge_limit: float | None) -> dict[str, dict[str, Any]]:
+    """The parameters of `beyond` for each way to fail."""
+    ways = {
+        "wrist_strayed": (wrist_errors, WRIST_LIMIT),
+        "object_strayed": (position_errors, OBJECT_LIMIT),
+        "object_turned": (angle_errors, OBJECT_ANGLE_LIMIT),
+        "hinge_strayed": (hinge_errors, hinge_limit),
+    }
+    return {
+        name: {"errors": errors, "limit": limit} for name, (errors, limit) in ways.items() if limit
+    }
 
 
 def reference_ended(runtime: ManagerRuntime) -> Tensor:
     return playback(runtime).frame == playback(runtime).last_frame
-
-
-FAILURES = (wrist_strayed, object_strayed, object_turned)

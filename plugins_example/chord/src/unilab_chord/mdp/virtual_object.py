@@ -1,19 +1,19 @@
-"""The virtual object controller: a fading hand of its own that pulls the object along."""
+"""The virtual object controller: a fading hand of its own that pulls each object along."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from unilab_chord.grip import GRAVITY
+from unilab_chord.mdp.parts import parts
 from unilab_chord.mdp.playback import playback
-from unilab_chord.reference.model import RigidObject
 from unilab_core import ManagerRuntime
 from unilab_core.managers import FeedbackAction
-from unilab_core.spatial import quat_inv, quat_mul, quat_to_rotvec, rotate
+from unilab_core.masks import maybe_any
+from unilab_core.spatial import quat_inv, quat_mul, quat_to_rotvec, rotate, rotate_inv
 
 _KP, _KD = 400.0, 40.0
 _MAX_FORCE, _MAX_TORQUE = 200.0, 50.0
-_MAX_INERTIA_RATIO = 2.5
 
 
 class VirtualObjectController(FeedbackAction):
@@ -21,24 +21,44 @@ class VirtualObjectController(FeedbackAction):
 
     size = 0
 
-    def __init__(self, runtime: ManagerRuntime, item: RigidObject) -> None:
-        self._playback, self._mass = playback(runtime), item.mass
-        self._root, self._body = runtime.scene["object"].root, runtime.scene["object"].bodies()
-        # The mean inertia alone would overdrive a slender object about its long axis.
-        moments, axes = np.linalg.eigh(item.inertia)
-        capped = axes * np.minimum(moments.mean(), _MAX_INERTIA_RATIO * moments) @ axes.T
-        self._inertia_b = torch.tensor(capped, dtype=torch.float32, device=runtime.device)
-        self._lift = torch.tensor([0, 0, GRAVITY], device=runtime.device)
+    def __init__(self, runtime: ManagerRuntime, inertia_cap: float | None) -> None:
+        scene, device = parts(runtime), runtime.device
+        reference, self._count = scene.reference, scene.reference.roots
+        self._playback, self._hinge = playback(runtime), scene.hinge
+        self._roots = runtime.scene["objects"].bodies(scene.objects.names[: self._count])
+        masses = [body.mass for body in reference.bodies]
+        self._mass = torch.tensor([sum(masses)] if reference.hinge else masses, device=device)[
+            :, None
+        ]
+        inertias = [
+            _felt_inertia(body.inertia, inertia_cap) for body in reference.bodies[: self._count]
+        ]
+        self._inertia_b = torch.tensor(np.array(inertias), dtype=torch.float32, device=device)
+        self._lift = torch.tensor([0, 0, GRAVITY], device=device)
+        self._assist = torch.ones(runtime.num_envs, 1, 1, device=device)
 
     def apply(self, action: Tensor) -> None:
-        self._assist = self._playback.assist.unsqueeze(1)
+        before, self._assist = self._assist, self._playback.assist.view(-1, 1, 1)
+        if self._hinge.names:
+            self._hinge.set_ctrl(self._playback.now.hinge_pos)
+            # A servo, since its damping would be unstable as an applied torque.
+            if maybe_any(changed := (before != self._assist).view(-1)):
+                self._hinge.scale_gains(self._assist[:, 0], self._assist[:, 0], changed)
 
     def substep(self) -> None:
-        root, now = self._root, self._playback.now
-        quat = root.quat_w
-        linear = _KP * (now.object_pos - root.pos_w) - _KD * root.lin_vel_w + self._lift
-        error_b = quat_to_rotvec(quat_mul(quat_inv(quat), now.object_quat))
-        torque_b = (_KP * error_b - _KD * root.ang_vel_b) @ self._inertia_b
-        force = (self._assist * self._mass * linear).clamp(-_MAX_FORCE, _MAX_FORCE)
-        torque = (self._assist * rotate(quat, torque_b)).clamp(-_MAX_TORQUE, _MAX_TORQUE)
-        self._body.set_wrench_w(force.unsqueeze(1), torque.unsqueeze(1))
+        roots, now = self._roots, self._playback.now
+        quat, offset = roots.quat_w, now.object_pos[:, : self._count] - roots.pos_w
+        linear = _KP * offset - _KD * roots.lin_vel_w + self._lift
+        error_b = quat_to_rotvec(quat_mul(quat_inv(quat), now.object_quat[:, : self._count]))
+        angular_b = _KP * error_b - _KD * rotate_inv(quat, roots.ang_vel_w)
+        torque = rotate(quat, (angular_b.unsqueeze(2) * self._inertia_b).sum(3))
+        roots.set_wrench_w(
+            (self._assist * self._mass * linear).clamp(-_MAX_FORCE, _MAX_FORCE),
+            (self._assist * torque).clamp(-_MAX_TORQUE, _MAX_TORQUE),
+        )
+
+
+def _felt_inertia(inertia: np.ndarray, cap: float | None) -> np.ndarray:
+    """The mean inertia alone would overdrive a slender object about its long axis."""
+    moments, axes = np.linalg.eigh(inertia)
+    return axes * np.minimum(moments.mean(), (cap or np.inf) * moments) @ axes.T

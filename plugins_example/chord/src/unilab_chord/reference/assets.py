@@ -39,6 +39,23 @@ def find_support_file(recording: Path) -> Path | None:
     return next((candidate for candidate in candidates if candidate.is_file()), None)
 
 
+def find_articulated_urdf(recording: Path, object_name: str) -> Path:
+    candidates = [recording.parent / f"{object_name}.urdf"]
+    for home in _homes(recording)[1:]:
+        urdfs = home / "object_assets" / "urdfs"
+        candidates += [
+            urdfs / home.name / f"{object_name}.urdf",
+            urdfs / "arctic" / f"{object_name}_art.urdf",
+        ]
+    found = next((candidate for candidate in candidates if candidate.is_file()), None)
+    if found is None:
+        raise UserError(
+            "column object_urdf_paths is empty, which means an articulated object, and there is "
+            f"no {' or '.join(map(str, candidates))}. Name the file with task.object_urdf."
+        )
+    return found
+
+
 def _homes(owner: Path) -> list[Path]:
     """The owner's folder and, for `DATASET/STAGE/sequence_id=…/robot_name=…/`, the data set's."""
     sequences = [folder for folder in owner.parents if folder.name.startswith("sequence_id=")]

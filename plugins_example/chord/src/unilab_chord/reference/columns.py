@@ -8,10 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from unilab_chord.reference.arrays import UNIT_TOLERANCE
+from unilab_chord.reference.model import MAX_FRAMES
 from unilab_core import UserError
-
-MAX_FRAMES = 100_000
-_UNIT_TOLERANCE = 0.05
 
 
 class Columns:
@@ -36,6 +35,10 @@ class Columns:
     def value(self, name: str) -> Any:
         return self._cell(name)[0].as_py()
 
+    def items(self, name: str) -> list[Any]:
+        value = self.value(name)
+        return value if isinstance(value, list) else [] if value is None else [value]
+
     def length(self, name: str) -> int:
         cell = self._cell(name)
         return (pc.list_value_length(cell)[0].as_py() or 0) if _is_list(cell) else 0
@@ -50,13 +53,13 @@ class Columns:
         values = pc.list_flatten(self._cell(name))
         for size in shape:
             lengths = pc.list_value_length(values).fill_null(0) if _is_list(values) else [0]
-            self._require(name, np.asarray(lengths) == size, f"does not have shape {shape}")
+            self.require(name, np.asarray(lengths) == size, f"does not have shape {shape}")
             values = pc.list_flatten(values)
         try:
             numbers = values.cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
         except pa.ArrowException as error:
             raise UserError(f"column {name} does not hold numbers of shape {shape}.") from error
-        self._require(name, np.isfinite(numbers), "holds NaN, infinity or null")
+        self.require(name, np.isfinite(numbers), "holds NaN, infinity or null")
         return numbers.astype(float).reshape(self.frames, *shape)
 
     def unit_series(self, name: str, *shape: int, where: np.ndarray | bool = True) -> np.ndarray:
@@ -64,10 +67,10 @@ class Columns:
         values = self.series(name, *shape)
         length = np.linalg.norm(values, axis=-1)
         used = np.broadcast_to(where, length.shape)
-        self._require(name, ~used | (abs(length - 1) < _UNIT_TOLERANCE), "is not of unit length")
+        self.require(name, ~used | (abs(length - 1) < UNIT_TOLERANCE), "is not of unit length")
         return np.where(used[..., None], values / np.maximum(length, 1e-9)[..., None], 0.0)
 
-    def _require(self, name: str, good: np.ndarray, problem: str) -> None:
+    def require(self, name: str, good: np.ndarray, problem: str) -> None:
         if not good.all():
             frame = int(good.argmin()) * self.frames // good.size
             raise UserError(f"column {name} {problem} at frame {frame}.")

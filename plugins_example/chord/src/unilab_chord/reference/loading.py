@@ -1,38 +1,49 @@
 """From `task.reference` to a reference."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from unilab_chord.reference.builtin import BUILT_INS
+from unilab_chord.builtin import BUILT_INS
 from unilab_chord.reference.model import Reference
-from unilab_chord.reference.stored import read_reference
+from unilab_chord.reference.stored import read_stored
 from unilab_core import UserError
+from unilab_core.errors import located
 
 _MOST_LISTED = 20
 
 
-def load_reference(name: str) -> Reference:
-    if name in BUILT_INS:
-        return BUILT_INS[name]()
+def load_reference(name: str, joints: tuple[str, ...], object_urdf: str | None = None) -> Reference:
+    """The reference, with its fingers' angles in the order of `joints`."""
+    path = None if name in BUILT_INS else find_reference(name)
+    if path and path.suffix != ".npz":
+        # Arrow and USD are slow to import, and only recordings need them.
+        from unilab_chord.reference.recording import read_recording
+
+        return read_recording(path, joints, Path(object_urdf).expanduser() if object_urdf else None)
+    if object_urdf:
+        raise UserError(f"task.object_urdf is for Parquet recordings; {name} holds its objects.")
+    reference = read_stored(path) if path else BUILT_INS[name]()
+    with located(name):
+        return replace(reference, motion=reference.motion.with_joints(joints))
+
+
+def find_reference(name: str) -> Path:
+    """The file that `name` is, or the one recording below it."""
     path = Path(name).expanduser()
     if not path.exists():
         raise UserError(
             f"task.reference={name} is not a file, a folder or a built-in. "
             f"Built-ins: {', '.join(BUILT_INS)}."
         )
-    if path.suffix == ".npz":
-        return read_reference(path)
-    # Arrow, USD and CoACD are slow to import, and only recordings need them.
-    from unilab_chord.reference.recording import read_recording
-
-    return read_recording(_only_recording(path) if path.is_dir() else path)
-
-
-def _only_recording(folder: Path) -> Path:
-    found = sorted(p for p in folder.rglob("*.parquet") if p.is_file() and p.name[0] != ".")
+    found = recordings_under(path) if path.is_dir() else [path]
     if len(found) == 1:
         return found[0]
     if not found:
-        raise UserError(f"There is no Parquet file under {folder}.")
+        raise UserError(f"There is no Parquet file under {path}.")
     listed = "".join(f"\n  {path}" for path in found[:_MOST_LISTED])
     more = f"\n  and {len(found) - _MOST_LISTED} more" if len(found) > _MOST_LISTED else ""
-    raise UserError(f"{folder} holds {len(found)} recordings. Choose one:{listed}{more}")
+    raise UserError(f"{path} holds {len(found)} recordings. Choose one:{listed}{more}")
+
+
+def recordings_under(folder: Path) -> list[Path]:
+    return sorted(p for p in folder.rglob("*.parquet") if p.is_file() and p.name[0] != ".")

@@ -1,14 +1,15 @@
 """A reference in memory. SI units, world frame with z up, quaternions wxyz."""
 
-from dataclasses import dataclass, fields, replace
-from typing import Self
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import Any, Self
 
 import numpy as np
 from scipy.spatial.transform import Rotation, Slerp
 
 from unilab_core import UserError
 
-MAX_CONTROL_FRAMES = 100_000
+MAX_FRAMES, MAX_BODIES = 100_000, 8
 
 
 def rotations(quat: np.ndarray) -> Rotation:
@@ -21,34 +22,66 @@ def quaternions(rotation: Rotation) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Motion:
-    """T frames. The second axis of a hand's array is right, then left."""
+    """T frames of H hands, each with J joints and S contact slots, and of B object bodies."""
 
     fps: float
+    sides: tuple[str, ...]
+    """The hands, right before left."""
+    joints: tuple[str, ...]
+    slot_links: tuple[str, ...]
+    """The link that stands for each contact slot."""
     wrist_pos: np.ndarray
-    """(T, 2, 3)."""
+    """(T, H, 3)."""
     wrist_quat: np.ndarray
-    """(T, 2, 4)."""
+    """(T, H, 4)."""
     finger_pos: np.ndarray
-    """(T, 2, 22), in the anatomy table's order."""
+    """(T, H, J)."""
     object_pos: np.ndarray
-    """(T, 3)."""
+    """(T, B, 3)."""
     object_quat: np.ndarray
-    """(T, 4)."""
+    """(T, B, 4)."""
+    hinge_pos: np.ndarray
+    """(T, 1) for an articulated object, and otherwise (T, 0)."""
     contact_pos: np.ndarray
-    """(T, 2, 16, 3), on the object's surface."""
+    """(T, H, S, 3), on the object's surface."""
     contact_normal: np.ndarray
-    """(T, 2, 16, 3), unit and into the object; zero where there is no contact."""
+    """(T, H, S, 3), unit and into the object; zero where there is no contact."""
+    contact_body: np.ndarray
+    """(T, H, S): the index of the body touched, or −1."""
 
     def __len__(self) -> int:
         return len(self.object_pos)
 
     @property
     def touching(self) -> np.ndarray:
-        """(T, 2, 16) bool."""
-        return np.asarray(self.contact_normal.any(-1))
+        """(T, H, S) bool."""
+        return self.contact_body >= 0
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "fps"}
+    def arrays(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+
+    def with_joints(self, joints: tuple[str, ...]) -> Self:
+        """With the fingers' angles in another order."""
+        for name in joints:
+            if name not in self.joints:
+                raise UserError(
+                    f"it is for another hand, with no joint {name!r}. Check task.hand_model."
+                )
+        order = [self.joints.index(name) for name in joints]
+        return replace(self, joints=joints, finger_pos=self.finger_pos[..., order])
+
+    def without_idle_hand(self) -> Self:
+        """Without a hand that touches nothing, unless neither does."""
+        busy = self.touching.any((0, 2))
+        if not busy.any():
+            return self
+        of_hands = ("wrist_", "finger_", "contact_")
+        kept: dict[str, Any] = {
+            name: values[:, busy]
+            for name, values in self.arrays().items()
+            if name.startswith(of_hands)
+        }
+        return replace(self, sides=tuple(compress(self.sides, busy)), **kept)
 
     def between(self, first: int, last: int | None) -> Self:
         """Frames `first` to `last`, inclusive."""
@@ -59,17 +92,17 @@ class Motion:
                 f"and within the reference's frames 0 to {len(self) - 1}."
             )
         kept = {name: values[first : last + 1] for name, values in self.arrays().items()}
-        return replace(self, fps=self.fps, **kept)
+        return replace(self, **kept)
 
     def resampled(self, step_dt: float, speed: float) -> Self:
         """One frame per control step, played at `speed`. Contacts take the nearest frame."""
         last = len(self) - 1
         steps = last / self.fps / speed / step_dt
         count = round(steps) + 1 if speed == 1 else int(steps + 1e-6)
-        if not 2 <= count <= MAX_CONTROL_FRAMES:
+        if not 2 <= count <= MAX_FRAMES:
             raise UserError(
                 f"The reference lasts {count} control steps; it must last 2 to "
-                f"{MAX_CONTROL_FRAMES:,}. Change task.start_frame, task.end_frame or task.speed."
+                f"{MAX_FRAMES:,}. Change task.start_frame, task.end_frame or task.speed."
             )
         if speed == 1:
             at = np.minimum(np.arange(count) * step_dt * self.fps, last)
@@ -83,17 +116,19 @@ class Motion:
             return (1 - share) * values[before] + share * values[before + 1]
 
         def slerp(quat: np.ndarray) -> np.ndarray:
-            between = Slerp(np.arange(len(self)), rotations(quat))(at)
-            return _without_sign_flips(quaternions(between))
+            turns = (Slerp(np.arange(len(self)), rotations(one)) for one in quat.swapaxes(0, 1))
+            return np.stack([_without_sign_flips(quaternions(turn(at))) for turn in turns], 1)
 
         return replace(
             self,
             fps=1 / step_dt,
             wrist_pos=lerp(self.wrist_pos),
-            wrist_quat=np.stack([slerp(self.wrist_quat[:, hand]) for hand in range(2)], 1),
+            wrist_quat=slerp(self.wrist_quat),
             finger_pos=lerp(self.finger_pos),
             object_pos=lerp(self.object_pos),
             object_quat=slerp(self.object_quat),
+            hinge_pos=lerp(self.hinge_pos),
+            contact_body=self.contact_body[nearest],
             contact_pos=self.contact_pos[nearest],
             contact_normal=self.contact_normal[nearest],
         )
@@ -107,8 +142,8 @@ def _without_sign_flips(quat: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class RigidObject:
-    """In the object's own frame."""
+class RigidBody:
+    """An object, or one of an articulated object's two parts, in its own frame."""
 
     mass: float
     com: np.ndarray
@@ -120,6 +155,27 @@ class RigidObject:
     faces: np.ndarray
     hulls: tuple[np.ndarray, ...]
     """The vertices of each convex collision shape."""
+
+
+@dataclass(frozen=True)
+class Hinge:
+    """Joins an articulated object's second body to its first."""
+
+    pos: np.ndarray
+    quat: np.ndarray
+    """With `pos`, the second body's pose in the first's frame at an angle of zero."""
+    axis: np.ndarray
+    """In the second body's frame."""
+    limits: np.ndarray
+    """Radians; both zero where there are none."""
+
+    def child_pose(
+        self, pos: np.ndarray, quat: np.ndarray, angle: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The second body's poses, from the first's, (T, 3) and (T, 4), and (T, 1) angles."""
+        parent = rotations(quat)
+        turned = parent * rotations(self.quat) * Rotation.from_rotvec(angle * self.axis)
+        return pos + parent.apply(self.pos), quaternions(turned)
 
 
 @dataclass(frozen=True)
@@ -135,5 +191,11 @@ class Support:
 @dataclass(frozen=True)
 class Reference:
     motion: Motion
-    object: RigidObject
-    supports: tuple[Support, ...]
+    bodies: tuple[RigidBody, ...]
+    supports: tuple[Support, ...] = ()
+    hinge: Hinge | None = None
+
+    @property
+    def roots(self) -> int:
+        """How many of the bodies, from the first, are free."""
+        return 1 if self.hinge else len(self.bodies)

@@ -1,5 +1,7 @@
-"""Reads a rigid object from its URDF."""
+"""Reads objects from URDF files and meshes."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
@@ -10,31 +12,98 @@ from scipy.spatial.transform import Rotation
 
 from unilab_chord.reference.assets import find_asset
 from unilab_chord.reference.decomposition import convex_hulls
-from unilab_chord.reference.model import RigidObject
+from unilab_chord.reference.model import Hinge, RigidBody, quaternions
 from unilab_core import UserError
 from unilab_core.errors import located
 
-MAX_MESH_MEGABYTES = 200
+MAX_MESH_MEGABYTES, MAX_MESH_FACES, MAX_SIZE_METRES = 200, 2_000_000, 5.0
 
 
-def read_object(urdf: Path, mesh: Path, radius: float) -> RigidObject:
-    """`mesh` stands in for the visual or collision shapes where the URDF has none."""
+@dataclass(frozen=True)
+class Link:
+    """A body as read. Its convex pieces, which are slow to find, are left for `solid`."""
+
+    name: str
+    mass: float
+    com: np.ndarray
+    inertia: np.ndarray
+    visual: trimesh.Trimesh
+    collisions: Sequence[trimesh.Trimesh]
+
+    def __post_init__(self) -> None:
+        length = max(shape.extents.max() for shape in (self.visual, *self.collisions))
+        if length > MAX_SIZE_METRES:
+            raise UserError(f"{self.name} is {length:.0f} m long. Is it in millimetres?")
+
+    def solid(self, radius: float | None = None) -> RigidBody:
+        if radius is None:
+            points = sample_surface(self.visual.vertices, self.visual.faces)[0]
+            radius = float(np.linalg.norm(points - points.mean(0), axis=1).max())
+        hulls = tuple(hull for shape in self.collisions for hull in convex_hulls(shape))
+        vertices, faces = np.array(self.visual.vertices), np.array(self.visual.faces)
+        return RigidBody(self.mass, self.com, self.inertia, radius, vertices, faces, hulls)
+
+
+def uniform_link(name: str, mass: float, *shapes: trimesh.Trimesh) -> Link:
+    """Of even density. A surface with holes has no volume, so its convex hull stands in."""
+    solid = trimesh.util.concatenate([s if s.is_volume else s.convex_hull for s in shapes])
+    inertia = solid.moment_inertia * mass / solid.mass
+    return Link(name, mass, solid.center_mass, inertia, trimesh.util.concatenate(shapes), shapes)
+
+
+def sample_surface(
+    vertices: np.ndarray, faces: np.ndarray, count: int = 20_000
+) -> tuple[np.ndarray, np.ndarray]:
+    """Seeded points on a mesh, and the normals that point into it."""
+    mesh = trimesh.Trimesh(vertices, faces, process=False)
+    points, on_face = trimesh.sample.sample_surface(mesh, count, seed=0)[:2]
+    return points, mesh.face_normals[on_face] * (1 if mesh.volume < 0 else -1)
+
+
+def read_urdf(urdf: Path, meshes: Sequence[Path] = ()) -> tuple[list[Link], Hinge | None]:
+    """One link, or a parent and a child with their hinge.
+
+    `meshes` stand in, link by link, for visual or collision shapes that the file lacks.
+    """
     with located(str(urdf)):
         try:
-            links = ElementTree.parse(urdf).getroot().findall("link")
+            robot = ElementTree.parse(urdf).getroot()
         except ElementTree.ParseError as error:
             raise UserError(f"not valid XML ({error}).") from error
-        if len(links) != 1:
-            raise UserError(f"a rigid object has one link, and this has {len(links)}.")
-        mass, com, inertia = _read_inertial(links[0])
-        visuals, collisions = (
-            [_read_shape(element, urdf) for element in links[0].findall(kind)] or [load_mesh(mesh)]
-            for kind in ("visual", "collision")
-        )
-    visual = trimesh.util.concatenate(visuals)
-    hulls = tuple(hull for shape in collisions for hull in convex_hulls(shape))
-    vertices, faces = np.array(visual.vertices), np.array(visual.faces)
-    return RigidObject(mass, com, inertia, radius, vertices, faces, hulls)
+        links, joints = robot.findall("link"), robot.findall("joint")
+        if (len(links), len(joints)) not in ((1, 0), (2, 1)):
+            raise UserError(
+                "an object is one link, or two links and a joint; "
+                f"this has {len(links)} and {len(joints)}."
+            )
+        children = [child.get("link") for child in robot.findall("joint/child")]
+        links.sort(key=lambda link: link.get("name") in children)
+        hinge = _read_hinge(joints[0]) if joints else None
+        return [_read_link(link, urdf, meshes[i : i + 1]) for i, link in enumerate(links)], hinge
+
+
+def _read_link(link: Element, urdf: Path, stand_in: Sequence[Path]) -> Link:
+    name, inertial = link.get("name", "the link"), _read_inertial(link)
+    visuals, collisions = (
+        [_read_shape(element, urdf) for element in link.findall(kind)]
+        or list(map(load_mesh, stand_in))
+        for kind in ("visual", "collision")
+    )
+    if not visuals and not collisions:
+        raise UserError(f"{name} has no <visual> or <collision> shape.")
+    return Link(
+        name, *inertial, trimesh.util.concatenate(visuals or collisions), collisions or visuals
+    )
+
+
+def _read_hinge(joint: Element) -> Hinge:
+    kind, axis = joint.get("type"), _numbers(joint, "axis", "xyz", "1 0 0")
+    if kind not in ("revolute", "continuous") or not axis.any():
+        raise UserError("the joint must be revolute or continuous, about a non-zero axis.")
+    limits = np.concatenate([_numbers(joint, "limit", end, "0") for end in ("lower", "upper")])
+    pos, turn = _origin(joint)
+    quat = quaternions(Rotation.from_matrix(turn))
+    return Hinge(pos, quat, axis / np.linalg.norm(axis), limits * (kind == "revolute"))
 
 
 def load_mesh(path: Path) -> trimesh.Trimesh:
@@ -48,6 +117,8 @@ def load_mesh(path: Path) -> trimesh.Trimesh:
         raise UserError(f"cannot read the mesh {path} ({error}).") from error
     if len(mesh.faces) < 4:
         raise UserError(f"the mesh {path} has no closed surface.")
+    if len(mesh.faces) > MAX_MESH_FACES:
+        raise UserError(f"the mesh {path} has over {MAX_MESH_FACES:,} faces; simplify it.")
     return mesh
 
 

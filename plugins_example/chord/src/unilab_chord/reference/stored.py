@@ -1,40 +1,65 @@
-"""A reference as one `.npz` file, as a run keeps it: nothing to look up and nothing to redo."""
+"""A reference as one `.npz` file: nothing to look up and nothing to redo."""
 
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from unilab_chord.reference.model import Motion, Reference, RigidObject, Support
+from unilab_chord.reference.model import Hinge, Motion, Reference, RigidBody, Support
 from unilab_core import UserError
+from unilab_core.runs import atomic_write
 
 VERSION = 1
 
 
-def write_reference(reference: Reference, path: Path) -> None:
-    item = dict(vars(reference.object))
-    arrays: dict[str, Any] = {f"hull/{i}": hull for i, hull in enumerate(item.pop("hulls"))}
-    parts = {"motion": vars(reference.motion), "object": item}
+def store_reference(reference: Reference, path: Path) -> None:
+    parts = {"motion": vars(reference.motion)}
+    for index, body in enumerate(reference.bodies):
+        fields = parts[f"body{index}"] = dict(vars(body))
+        parts[f"hulls{index}"] = {str(i): hull for i, hull in enumerate(fields.pop("hulls"))}
     parts |= {f"support{i}": vars(support) for i, support in enumerate(reference.supports)}
-    arrays |= {f"{name}/{key}": value for name in parts for key, value in parts[name].items()}
-    np.savez_compressed(path, version=VERSION, **arrays)
+    if reference.hinge:
+        parts["hinge"] = vars(reference.hinge)
+    arrays = {f"{name}/{key}": value for name in parts for key, value in parts[name].items()}
+    with atomic_write(path) as stream:
+        np.savez_compressed(stream, version=VERSION, **arrays)
 
 
-def read_reference(path: Path) -> Reference:
+def read_stored(path: Path) -> Reference:
     try:
         parts: dict[str, dict[str, Any]] = {}
         with np.load(path, allow_pickle=False) as arrays:
             version = int(arrays["version"])
             for key, value in arrays.items():
                 part, _, name = key.partition("/")
-                parts.setdefault(part, {})[name] = value if value.ndim else value.item()
+                parts.setdefault(part, {})[name] = _unpacked(value)
         if version == VERSION:
-            return Reference(
-                Motion(**parts["motion"]),
-                RigidObject(**parts["object"], hulls=tuple(parts["hull"].values())),
-                tuple(Support(**parts[name]) for name in parts if name.startswith("support")),
+            motion = Motion(**parts["motion"])
+            bodies = (
+                RigidBody(**parts[f"body{index}"], hulls=tuple(parts[f"hulls{index}"].values()))
+                for index in range(motion.object_pos.shape[1])
             )
-    except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
-        raise UserError(f"{path} is damaged, or is not a reference stored by a run.") from error
+            supports = (Support(**parts[name]) for name in parts if name.startswith("support"))
+            hinge = Hinge(**parts["hinge"]) if "hinge" in parts else None
+            return Reference(motion, tuple(bodies), tuple(supports), hinge)
+    except (
+        OSError,
+        EOFError,
+        ValueError,
+        KeyError,
+        TypeError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
+        raise UserError(
+            f"{path} is damaged or is no reference. `unilab-chord import` makes one from arrays."
+        ) from error
     raise UserError(f"{path} has format version {version}; this release reads {VERSION}.")
+
+
+def _unpacked(value: np.ndarray) -> Any:
+    if value.ndim == 0:
+        return value.item()
+    return tuple(value.tolist()) if value.dtype.kind == "U" else value

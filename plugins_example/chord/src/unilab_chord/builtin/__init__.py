@@ -1,0 +1,13 @@
+"""References generated in code. Each imports only when asked for."""
+
+from collections.abc import Callable
+from importlib import import_module
+
+from unilab_chord.reference.model import Reference
+
+
+def _generator(name: str) -> Callable[[], Reference]:
+    return lambda: import_module(f"{__name__}.{name}").generate()
+
+
+BUILT_INS = {name: _generator(name) for name in ("lift_and_turn", "open_lid", "two_objects")}

@@ -1,0 +1,102 @@
+"""Inverse kinematics: from points on a human hand to a robot hand's pose."""
+
+import mujoco
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from unilab_chord.hands.kinematics import PosedHands
+from unilab_chord.reference.model import quaternions
+
+HUMAN_KEYPOINTS = 21
+"""The wrist, then base to tip of the thumb, index, middle, ring and little finger, four each."""
+
+# Hands differ in size, so only the tips can be met; the other points choose among the solutions.
+_JOINT_WEIGHT = 0.1
+_DAMPING, _MAX_TURN, _SETTLED, _ITERATIONS = 1e-6, 0.3, 1e-4, 100
+
+
+def reach(
+    hand: PosedHands,
+    bodies: np.ndarray,
+    points_b: np.ndarray,
+    targets_w: np.ndarray,
+    weights: np.ndarray,
+    move_wrist: bool = False,
+) -> None:
+    """Move a one-handed rig, within its limits, until points on its `bodies` meet the targets."""
+    model, data = hand.model, hand.data
+    fingers = hand.fingers[0]
+    dofs, angles = model.jnt_dofadr[fingers], model.jnt_qposadr[fingers]
+    most = np.full(model.nv, _MAX_TURN if move_wrist else 1e-12)
+    jacobians, scratch = np.zeros((len(bodies), 3, model.nv)), np.zeros((model.nv, model.nv + 7))
+    for _ in range(_ITERATIONS):
+        points = hand.points_w(bodies, points_b)
+        for jacobian, point, body in zip(jacobians, points, bodies, strict=True):
+            mujoco.mj_jac(model, data, jacobian, None, point, body)
+        rows = (weights[:, None, None] * jacobians).reshape(-1, model.nv)
+        errors = (weights[:, None] * (points - targets_w)).ravel()
+        lower, upper, step = -most, most.copy(), np.zeros(model.nv)
+        room = model.jnt_range[fingers].T - data.qpos[angles]
+        lower[dofs], upper[dofs] = room.clip(-_MAX_TURN, _MAX_TURN)
+        curvature = rows.T @ rows + _DAMPING * np.eye(model.nv)
+        # MuJoCo's stopping rule is absolute, and squared millimetres are small numbers.
+        mujoco.mju_boxQP(step, scratch, None, 1e6 * curvature, 1e6 * rows.T @ errors, lower, upper)
+        mujoco.mj_integratePos(model, data.qpos, step, 1)
+        mujoco.mj_kinematics(model, data)
+        mujoco.mj_comPos(model, data)
+        if np.abs(step).max() < _SETTLED:
+            break
+
+
+def landmarks(hand: PosedHands) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Which human keypoints a one-handed rig has, the bodies that carry them, and where on those.
+
+    A finger's are its tip and its last three joints at distinct places.
+    """
+    model, spec = hand.model, hand.rig.spec
+    palm = hand.bodies(spec.palm).item()
+    found = [(0, palm, np.zeros(3))]
+    for finger, (link, tip) in enumerate(spec.fingertips.items()):
+        body = hand.bodies(link).item()
+        chain = [(body, np.array(tip))]
+        while body != palm and len(chain) < 4:
+            if model.body_jntnum[body] and (len(chain) == 1 or _apart(hand, body, chain[-1][0])):
+                chain.append((body, model.jnt_pos[model.body_jntadr[body]]))
+            body = model.body_parentid[body]
+        found += [(4 * finger + 4 - back, *place) for back, place in enumerate(chain)]
+    keypoints, bodies, points = map(np.array, zip(*found, strict=True))
+    return keypoints, bodies, points
+
+
+def retarget(
+    hand: PosedHands, keypoints_w: np.ndarray, wrist: tuple[np.ndarray, np.ndarray] | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Wrist positions, wrist quaternions and finger angles for (T, 21, 3) keypoints.
+
+    The wrist follows `wrist`, positions and quaternions, or is solved for if that is None.
+    """
+    model, data = hand.model, hand.data
+    angles = model.jnt_range[hand.fingers[0]] @ [0.7, 0.3]
+    hand.pose(np.zeros(3), np.array([1.0, 0, 0, 0]), angles)
+    used, bodies, points = landmarks(hand)
+    weights = np.where((used % 4 == 0) & (used > 0), 1, _JOINT_WEIGHT)
+    at_rest = hand.points_w(bodies, points)
+    # The wrist and the knuckles hardly move in the palm's frame, so they give its first pose.
+    rigid = np.where((used == 0) | (used % 4 == 1), 1, 0.01)
+    palm, poses = hand.bodies(hand.rig.spec.palm).item(), []
+    for frame, targets in enumerate(keypoints_w[:, used]):
+        if wrist is None:
+            turn = Rotation.align_vectors(targets - targets[0], at_rest, rigid)[0]
+            hand.pose(targets[0], quaternions(turn), angles)
+        else:
+            hand.pose(wrist[0][frame], wrist[1][frame], angles)
+        reach(hand, bodies, points, targets, weights, move_wrist=wrist is None)
+        angles = data.qpos[model.jnt_qposadr[hand.fingers[0]]]
+        poses.append((data.xpos[palm].copy(), data.xquat[palm].copy(), angles))
+    position, quat, fingers = map(np.array, zip(*poses, strict=True))
+    return position, quat, fingers
+
+
+def _apart(hand: PosedHands, body: int, other: int) -> bool:
+    first, second = hand.data.xanchor[hand.model.body_jntadr[[body, other]]]
+    return bool(np.linalg.norm(first - second) > 0.01)

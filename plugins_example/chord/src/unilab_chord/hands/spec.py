@@ -1,0 +1,49 @@
+"""What the task needs to know of a hand, beside its model."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from unilab_chord.hands import anatomy
+from unilab_core import Config
+
+
+class HandSpec(Config):
+    """`hand.yaml`. In the models, each name may carry the prefix `right_` or `left_`."""
+
+    version: Literal[1] = 1
+    right: str
+    """The right hand's MJCF or URDF file, relative to this one."""
+    left: str
+    palm: str
+    """The body whose frame a reference's wrist poses give."""
+    joints: tuple[str, ...] = Field(min_length=1)
+    """Every hinge, in the order of the action."""
+    fingertips: dict[str, tuple[float, float, float]] = Field(min_length=1, max_length=5)
+    """Thumb first: each distal link, and its tip in that link's frame, in metres."""
+    contact_links: tuple[str, ...] = Field(min_length=1)
+    """The links whose contacts are observed and rewarded."""
+    never_colliding: tuple[tuple[str, str], ...] = ()
+    """Pairs of links that `task.self_collision` leaves out."""
+    finger_kp: float = Field(default=1.7, gt=0)
+    """N·m/rad."""
+    finger_kd: float = Field(default=0.1, ge=0)
+    finger_effort: float = Field(default=10.0, gt=0)
+
+    @model_validator(mode="after")
+    def _no_repeats(self) -> Self:
+        for names in (self.joints, self.contact_links):
+            for name in {name for name in names if names.count(name) > 1}:
+                raise ValueError(f"{name} is listed twice.")
+        return self
+
+
+SHARPA = HandSpec(
+    right="right_sharpa_wave.xml",
+    left="left_sharpa_wave.xml",
+    palm=anatomy.PALM,
+    joints=anatomy.JOINTS,
+    fingertips=anatomy.FINGERTIPS,
+    contact_links=anatomy.CONTACT_LINKS,
+    never_colliding=tuple(anatomy.never_colliding()),
+)

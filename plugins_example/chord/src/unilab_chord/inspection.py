@@ -1,0 +1,142 @@
+"""What a reference holds, and what in it will hurt training."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import mujoco
+import numpy as np
+
+from unilab_chord.builtin import BUILT_INS
+from unilab_chord.hands.kinematics import PosedHands
+from unilab_chord.hands.rig import Rig
+from unilab_chord.reference.labelling import link_surfaces
+from unilab_chord.reference.loading import find_reference
+from unilab_chord.reference.model import Motion, Reference, rotations
+from unilab_chord.reference.recording import find_assets
+from unilab_chord.scene import HINGE, add_objects, add_stage, body_name
+
+_PENETRATION, _OVER_RANGE, _REACH = 0.005, 0.02, 0.025
+_SPEED, _SPIN = 3.0, 30.0
+"""m/s and rad/s. A hand that holds something is seldom faster."""
+_MOST_SPANS = 4
+
+
+def contents(name: str, reference: Reference, object_urdf: Path | None) -> Iterator[str]:
+    motion, path = reference.motion, None if name in BUILT_INS else find_reference(name)
+    yield f"Reference: {path or name}"
+    yield f"Frames: {len(motion)} at {motion.fps:g} Hz, {(len(motion) - 1) / motion.fps:.2f} s"
+    for side, touching in zip(motion.sides, motion.touching.any(2).T, strict=True):
+        yield f"{side.title()} hand: touches " + (
+            f"in {_frames(touching)}" if touching.any() else "nothing"
+        )
+    for index, body in enumerate(reference.bodies):
+        size = " × ".join(f"{100 * extent:.1f}" for extent in np.ptp(body.vertices, axis=0))
+        yield f"Body {index}: {body.mass:.3g} kg, {size} cm, {len(body.hulls)} convex piece(s)"
+    if reference.hinge:
+        yield f"Hinge: moves from {motion.hinge_pos.min():.2f} to {motion.hinge_pos.max():.2f} rad"
+    yield f"Supports: {len(reference.supports) or 'none but the ground, at z = 0'}"
+    if path and path.suffix != ".npz":
+        assets = find_assets(path, object_urdf)
+        yield from (
+            f"Asset: {file}" for file in (*assets.urdfs, *assets.meshes, assets.support) if file
+        )
+
+
+def problems(reference: Reference, rig: Rig) -> Iterator[str]:
+    """Frames are numbered as `task.start_frame` takes them."""
+    hands = PosedHands(rig)
+    yield from _penetration(reference, rig)
+    yield from _out_of_range(reference.motion, hands)
+    yield from _jumps(reference.motion)
+    yield from _out_of_reach(reference.motion, hands)
+
+
+def _penetration(reference: Reference, rig: Rig) -> Iterator[str]:
+    scene, motion = rig.mjspec.copy(), reference.motion
+    add_objects(scene, reference, rig.collisions)
+    add_stage(scene, reference.supports, rig.collisions)
+    hands = PosedHands(rig, scene.compile())
+    model, data = hands.model, hands.data
+    owners = [model.body(body).name or "the ground or a support" for body in model.geom_bodyid]
+    depths, pairs = np.zeros(len(motion)), [""] * len(motion)
+    for frame in range(len(motion)):
+        for root in range(reference.roots):
+            pose = motion.object_pos[frame, root], motion.object_quat[frame, root]
+            data.joint(body_name(root)).qpos = np.concatenate(pose)
+        if reference.hinge:
+            data.joint(HINGE).qpos = motion.hinge_pos[frame]
+        hands.pose_at(motion, frame)
+        mujoco.mj_collision(model, data)
+        if data.ncon:
+            deepest = data.contact[int(data.contact.dist.argmin())]
+            depths[frame], pairs[frame] = (
+                -deepest.dist,
+                " and ".join(owners[g] for g in deepest.geom),
+            )
+    yield from _report("Penetration", 1000 * depths, 1000 * _PENETRATION, "mm", pairs)
+
+
+def _out_of_range(motion: Motion, hands: PosedHands) -> Iterator[str]:
+    lower, upper = hands.model.jnt_range[hands.fingers.ravel()].T
+    angles = motion.finger_pos.reshape(len(motion), -1)
+    excess = np.maximum(lower - angles, angles - upper)
+    yield from _report_worst("Joints out of range", excess, _OVER_RANGE, "rad", hands.rig.fingers)
+
+
+def _jumps(motion: Motion) -> Iterator[str]:
+    def per_second(change: np.ndarray) -> np.ndarray:
+        return motion.fps * np.pad(change.reshape(len(motion) - 1, -1), ((1, 0), (0, 0)))
+
+    bodies = [body_name(index) for index in range(motion.object_pos.shape[1])]
+    names = [*(f"{side} wrist" for side in motion.sides), *bodies]
+    pos = np.concatenate([motion.wrist_pos, motion.object_pos], 1)
+    quat = np.concatenate([motion.wrist_quat, motion.object_quat], 1)
+    moves = np.linalg.norm(np.diff(pos, axis=0), axis=-1)
+    yield from _report_worst("Jumps in position", per_second(moves), _SPEED, "m/s", names)
+    turns = (
+        rotations(quat[:-1].reshape(-1, 4)).inv() * rotations(quat[1:].reshape(-1, 4))
+    ).magnitude()
+    spins = np.hstack([per_second(turns), per_second(np.abs(np.diff(motion.finger_pos, axis=0)))])
+    joints = [f"{side}_{joint}" for side in motion.sides for joint in motion.joints]
+    yield from _report_worst("Jumps in angle", spins, _SPIN, "rad/s", names + joints)
+
+
+def _out_of_reach(motion: Motion, hands: PosedHands) -> Iterator[str]:
+    surfaces = link_surfaces(hands, np.arange(hands.model.nbody))
+    gaps, links = np.zeros(len(motion)), [""] * len(motion)
+    for frame in np.flatnonzero(motion.touching.any((1, 2))).tolist():
+        hands.pose_at(motion, frame)
+        touching = motion.contact_body[frame] >= 0
+        bodies = hands.slot_bodies(motion, frame)[touching]
+        offsets = (
+            hands.points_w(bodies[:, None], surfaces[bodies])
+            - motion.contact_pos[frame, touching, None]
+        )
+        each = np.linalg.norm(offsets, axis=-1).min(1)
+        gaps[frame], links[frame] = each.max(), hands.model.body(bodies[each.argmax()]).name
+    yield from _report("Demanded contacts out of reach", 100 * gaps, 100 * _REACH, "cm", links)
+
+
+def _report_worst(
+    title: str, values: np.ndarray, limit: float, unit: str, names: Sequence[str]
+) -> Iterator[str]:
+    """`values` is (frames, names)."""
+    return _report(title, values.max(1), limit, unit, [names[i] for i in values.argmax(1)])
+
+
+def _report(
+    title: str, values: np.ndarray, limit: float, unit: str, culprits: Sequence[str]
+) -> Iterator[str]:
+    if (values > limit).any():
+        worst = int(values.argmax())
+        yield (
+            f"{title}: over {limit:g} {unit} in {_frames(values > limit)}. "
+            f"Worst: {values[worst]:.3g} {unit} at frame {worst}, {culprits[worst]}."
+        )
+
+
+def _frames(flags: np.ndarray) -> str:
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2) - [0, 1]
+    spans = [str(first) if first == last else f"{first}–{last}" for first, last in edges]
+    more = f" and {len(spans) - _MOST_SPANS} more stretches" if len(spans) > _MOST_SPANS else ""
+    return f"frame{'s' * (int(flags.sum()) > 1)} {', '.join(spans[:_MOST_SPANS])}{more}"

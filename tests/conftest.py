@@ -1,0 +1,25 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+# Commands that tests start find the toy task too.
+os.environ["PYTHONPATH"] = str(Path(__file__).with_name("site"))
+os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not os.environ.get("UNILAB_TEST_DATA"):
+        pytest.skip("UNILAB_TEST_DATA does not name the folder of third-party test data")
+    return Path(os.environ["UNILAB_TEST_DATA"]).absolute()
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

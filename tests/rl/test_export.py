@@ -1,0 +1,28 @@
+import json
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+
+from support import ROOT, close, succeed
+from unilab_core.runs import Run
+from unilab_rl import export, train
+
+pytestmark = pytest.mark.slow
+
+
+def test_the_onnx_policy_acts_as_the_checkpoint_does():
+    train("toy", run_dir="run")
+    folder, obs = export("run"), np.random.default_rng(0).normal(size=(5, 3)).astype(np.float32)
+    (action,) = onnxruntime.InferenceSession(folder / "policy.onnx").run(None, {"obs": obs})
+    close(action, Run.open("run").load_policy()({"actor": torch.tensor(obs)}))
+    assert json.loads((folder / "metadata.json").read_bytes())["control_hz"] == 2
+
+
+def test_an_exported_cartpole_policy_swings_up_without_unilab():
+    scores = train("cartpole", {"eval.every": 0}, run_dir="run")
+    assert scores["untrained"]["success_rate"] == 0
+    assert scores["trained"]["success_rate"] >= 0.9
+    succeed("unilab-export", "run")
+    assert "within" in succeed("python", ROOT / "examples/run_exported_cartpole.py", "run/export")

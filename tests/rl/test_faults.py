@@ -1,0 +1,87 @@
+"""Signals, crashes and full disks, on real processes."""
+
+import resource
+import signal
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+from support import command, curves, run, summary, wait_for
+from unilab_core import UserError
+from unilab_core.runs import Run
+from unilab_rl import evaluate, resume, train
+
+pytestmark = pytest.mark.slow
+ENDLESS = [
+    "--task",
+    "toy",
+    "--run-dir",
+    "run",
+    "train.total_steps=1000000000",
+    "train.collector=process",
+]
+
+
+@pytest.fixture
+def job():
+    with subprocess.Popen(command("unilab-train", *ENDLESS), stdout=subprocess.DEVNULL) as process:
+        try:
+            wait_for(Path("run/summary.json").exists)
+            yield process
+        finally:
+            process.kill()
+
+
+def gone(process):
+    return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_the_weights_then_replay_and_leaves_no_child(job, number):
+    (child,) = psutil.Process(job.pid).children()
+    job.send_signal(number)
+    assert job.wait(60) == 128 + number
+    assert gone(child)
+    saved = Run.open("run").checkpoint
+    assert saved == Run.open("run").checkpoint_path(summary("run")["environment_steps"])
+    assert saved.stat().st_mtime_ns <= Path("run/checkpoints/replay.pt").stat().st_mtime_ns
+    assert evaluate("run")["mean_length"] == 5
+
+
+def test_a_killed_run_takes_its_child_along_and_resumes_with_no_step_drawn_twice(job):
+    (child,) = psutil.Process(job.pid).children()
+    job.kill()
+    job.wait()
+    wait_for(lambda: gone(child))
+    total = summary("run")["environment_steps"] + 200
+    resume("run", {"train.total_steps": total, "train.collector": "inline"})
+    assert [steps for steps, _ in curves("run")["Reward/total"]] == list(range(20, total + 1, 20))
+
+
+@pytest.mark.parametrize(("fault", "cause"), [("raise", "the toy broke"), ("kill", "signal 9")])
+def test_a_crash_in_the_collector_reaches_the_user(fault, cause):
+    with pytest.raises(UserError, match=cause):
+        train("toy", {"task.fault": fault, "train.collector": "process"}, run_dir="run")
+
+
+def test_a_failed_write_leaves_the_last_checkpoint_whole():
+    train("toy", run_dir="run")
+    last = Run.open("run").checkpoint
+    before = last.read_bytes()
+
+    def room_for_half_a_checkpoint():
+        resource.setrlimit(resource.RLIMIT_FSIZE, [len(before) // 2] * 2)
+
+    result = run(
+        "unilab-train",
+        "--resume",
+        "run",
+        "train.total_steps=300",
+        preexec_fn=room_for_half_a_checkpoint,
+    )
+    assert result.returncode == 2
+    assert result.stderr.startswith("error: Cannot write")
+    assert Run.open("run").checkpoint.read_bytes() == before
+    assert resume("run")["environment_steps"] == 300

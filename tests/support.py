@@ -1,0 +1,63 @@
+"""What several test files share."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
+from tensorboard.compat.proto.event_pb2 import Event
+
+ROOT = Path(__file__).parent.parent
+NEWTON = (pytest.mark.slow, pytest.mark.xdist_group("newton"))
+BACKENDS = ["mujoco", pytest.param("newton", marks=NEWTON)]
+
+
+def command(name, *arguments):
+    return [str(Path(sys.executable).with_name(name)), *map(str, arguments)]
+
+
+def run(name, *arguments, **options):
+    return subprocess.run(command(name, *arguments), capture_output=True, text=True, **options)
+
+
+def succeed(name, *arguments, **options):
+    result = run(name, *arguments, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def refusal(main, capsys, *arguments):
+    """The message with which a command turns its arguments down."""
+    with pytest.raises(SystemExit) as stop:
+        main(list(map(str, arguments)))
+    assert stop.value.code == 2
+    return capsys.readouterr().err
+
+
+def wait_for(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+
+
+def close(actual, expected, tolerance=1e-5):
+    np.testing.assert_allclose(np.asarray(actual), np.asarray(expected), rtol=0, atol=tolerance)
+
+
+def summary(folder):
+    return json.loads(Path(folder, "summary.json").read_bytes())
+
+
+def curves(folder):
+    """Each TensorBoard tag's (step, value) points, in the order written."""
+    points = {}
+    for path in sorted(Path(folder).glob("events.out.*")):
+        for event in map(Event.FromString, RawEventFileLoader(str(path)).Load()):
+            for value in event.summary.value:
+                points.setdefault(value.tag, []).append((event.step, value.simple_value))
+    return points

@@ -1,0 +1,74 @@
+"""Draws one round of evaluation episodes against time."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from unilab_core import ArrayEnvState, UserError
+from unilab_core.errors import unknown
+
+_MOST_WORLDS_DRAWN = 64
+
+
+class EpisodePlot:
+    """Curves are the task's `Plot/*` logs, or else its rewards.
+
+    A world's failure is the first of its `Failure/*` logs to come true, or its termination.
+    """
+
+    def __init__(self, path: Path) -> None:
+        formats = [f".{name}" for name in FigureCanvasBase.get_supported_filetypes()]
+        if path.suffix.lower() not in formats:
+            raise UserError(f"--plot: {unknown('file type', path.suffix, formats)}")
+        self._path = path
+        self._curves: dict[str, list[Tensor]] = defaultdict(list)
+        self._failures: dict[str, list[Tensor]] = defaultdict(list)
+
+    def record(self, state: ArrayEnvState, running: Tensor) -> None:
+        info = state.info
+        curves = _under("Plot/", info["log"]) or {"reward": state.reward, **info["reward_terms"]}
+        for name, values in curves.items():
+            self._curves[name].append(torch.where(running, values, torch.nan).cpu())
+        ends = {
+            "diverged": info["diverged"],
+            **info["terminations"],
+            "terminated": state.terminated,
+        }
+        causes = {name: ended & state.terminated for name, ended in ends.items()}
+        for name, happened in (causes | _under("Failure/", info["log"])).items():
+            self._failures[name].append((happened & running).cpu())
+
+    def first_failures(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """By cause, the steps at which worlds first failed, and those worlds."""
+        failed = np.array([torch.stack(steps).numpy() for steps in self._failures.values()])
+        worlds = np.flatnonzero(failed.any((0, 1)))
+        steps = failed.any(0).argmax(0)[worlds]
+        causes = np.array(list(self._failures))[failed[:, steps, worlds].argmax(0)]
+        return {str(c): (steps[causes == c], worlds[causes == c]) for c in dict.fromkeys(causes)}
+
+    def save(self, step_dt: float) -> None:
+        figure = Figure((9, 0.8 + 1.7 * len(self._curves)), layout="constrained")
+        panels = figure.subplots(len(self._curves), sharex=True, squeeze=False)[:, 0]
+        failures = self.first_failures()
+        for panel, (name, samples) in zip(panels, self._curves.items(), strict=True):
+            values = torch.stack(samples)
+            time = step_dt * np.arange(1, len(values) + 1)
+            panel.plot(time, values[:, :_MOST_WORLDS_DRAWN], color="0.6", linewidth=0.4, alpha=0.5)
+            panel.plot(time, values.nanmedian(1).values, color="black", label="median")
+            for cause, (steps, worlds) in failures.items():
+                label = f"{cause}: {len(worlds)} of {values.shape[1]} worlds"
+                panel.plot(time[steps], values.numpy()[steps, worlds], "x", label=label)
+            panel.set_title(name, loc="left", fontsize="medium", parse_math=False)
+        panels[0].legend(title=None if failures else "No world failed")
+        panels[-1].set_xlabel("simulated seconds")
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        figure.savefig(self._path)
+
+
+def _under(prefix: str, log: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): log[name] for name in log if name.startswith(prefix)}
