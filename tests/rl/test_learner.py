@@ -138,3 +138,12 @@ def test_the_reward_scale_follows_discounted_returns_in_the_order_collected():
     for reward in (20.0, 21.0):
         tight.observe(torch.tensor([reward]), torch.tensor([False]))
     close(tight.divisor, 21 / 5)
+
+
+def test_the_policy_is_a_running_average_of_the_actor():
+    ours = grouped(fast_and_slow, policy_tau=0.25, actor_every=1)
+    expected = torch.zeros(2)
+    for index in range(3):
+        ours.update(batch(index), index)
+        expected = 0.75 * expected + 0.25 * ours.actor.fast.detach()
+    close(ours.policy.fast.detach(), expected, 1e-9)

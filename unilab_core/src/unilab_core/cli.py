@@ -54,7 +54,8 @@ def chosen_policy(args: argparse.Namespace, schema: type[SetupT]) -> tuple[Setup
         overrides = [args.run, *args.overrides] if args.run else []
         if args.policy is None or (args.run and "=" not in args.run):
             raise UserError("Give either a RUN, or --task NAME with --policy zero.")
-        return configure(schema, args.task, args.preset or "default", args.config, overrides), None
+        preset = args.preset or "default"
+        return configure(schema, args.task, preset, args.config, overrides), None
     if args.run is None or args.preset or args.config:
         raise UserError("Give a RUN, which has its own config, or --task NAME --policy zero.")
     run = Run.open(args.run)

@@ -97,8 +97,21 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise UserError(f"Cannot read {path}: {error}") from error
     if not isinstance(loaded, DictConfig):
         raise UserError(f"{path} must hold `key: value` pairs, not a list.")
-    # A section whose lines are all commented out reads as null, and means no change.
-    return {str(key): value for key, value in _plain(loaded).items() if value is not None}
+    return {str(key): value for key, value in _plain(loaded).items()}
+
+
+def without_empty_sections(model: type[BaseModel], values: Mapping[str, Any]) -> dict[str, Any]:
+    """A section whose lines are all commented out reads as null, and means no change."""
+    kept = dict(values)
+    for key, value in values.items():
+        section = (
+            _model_in(model.model_fields[key].annotation) if key in model.model_fields else None
+        )
+        if section and value is None:
+            del kept[key]
+        elif section and isinstance(value, Mapping):
+            kept[key] = without_empty_sections(section, value)
+    return kept
 
 
 def merge(layers: Iterable[Overrides]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from unilab_core.config import Overrides, Setup, TaskCfg, merge, read_yaml
+from unilab_core.config import Overrides, Setup, TaskCfg, merge, read_yaml, without_empty_sections
 from unilab_core.errors import UserError, unknown
 from unilab_core.registry import find_task, package_of
 
@@ -76,7 +76,9 @@ def configure(
 ) -> SetupT:
     """The task's config: its preset, then `file`, then `overrides`."""
     stored = merge(load_task(name).preset_layers(preset))
-    return validate(schema, name, stored, read_yaml(file) if file else {}, overrides)
+    model = schema[load_task(name).config]  # type: ignore[index]
+    written = without_empty_sections(model, read_yaml(file)) if file else {}
+    return validate(schema, name, stored, written, overrides)
 
 
 def build(setup: Setup[Any]) -> Any:

@@ -72,6 +72,8 @@ class FlashSacCfg(Config):
     """Critic updates per update of the actor and the temperature."""
     mean_penalty: float = Field(default=0.0, ge=0)
     """Adds this times the squared length of the Gaussian's mean to the actor's loss."""
+    policy_tau: float = Field(default=1.0, gt=0, le=1)
+    """How far the policy that is evaluated and saved moves towards the actor after its update."""
     initial_temperature: float = Field(default=0.01, gt=0)
     target_std: float = Field(default=0.15, gt=0)
     """The target entropy is that of a Gaussian with this standard deviation."""

@@ -34,12 +34,16 @@ class EventManager:
             event = bind(runtime, f"events.{name}", term)
             with located(f"events.{name}"):
                 # An empty mask changes nothing, and shows a misspelt name now.
-                event(everywhere if term.when == "startup" else ~everywhere)
+                undrawn = runtime.rng.get_state()
+                event(~everywhere)
+                runtime.rng.set_state(undrawn)
                 if term.when == "reset":
                     self._on_reset.append(event)
                 elif not isinstance(term.when, str):
                     self._periodic.append((event, term.when, self._draw_wait(term.when)))
-                elif term.when != "startup":
+                elif term.when == "startup":
+                    event(everywhere)
+                else:
                     raise UserError("`when` is 'startup', 'reset' or a range of seconds.")
 
     def reset(self, mask: Tensor) -> None:

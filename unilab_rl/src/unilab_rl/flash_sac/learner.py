@@ -61,6 +61,8 @@ class Learner:
             self.actor = build_actor(cfg.actor.name, self.actor_spec).to(device)
             self.critics = Critics(cfg.critic, sizes.critic_obs + sizes.action).to(device)
         self.targets = copy.deepcopy(self.critics).requires_grad_(False).train()
+        self.policy = copy.deepcopy(self.actor) if cfg.policy_tau < 1 else self.actor
+        """A running average of the actor, which is steadier than any one update's weights."""
         self.log_alpha = nn.Parameter(
             torch.tensor(math.log(cfg.initial_temperature), device=device)
         )
@@ -81,6 +83,10 @@ class Learner:
             for name, members in groups.items()
         }
         self._target_parameters: list[Tensor] = list(self.targets.parameters())
+        self._averaged = [
+            [value for value in network.state_dict().values() if value.is_floating_point()]
+            for network in (self.policy, self.actor)
+        ]
         self.scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
         self._no_scaler = torch.amp.GradScaler(device.type, enabled=False)
         half = torch.float16 if precision == "fp16" else torch.bfloat16
@@ -105,6 +111,8 @@ class Learner:
             self.optimizers["actor"].minimise(actor_loss, step, self.scaler)
             project(self.actor)
             self.actor.eval()
+            if self.policy is not self.actor:
+                torch._foreach_lerp_(*self._averaged, self.cfg.policy_tau)
             alpha_loss = self.log_alpha.exp() * (entropy - self.target_entropy)
             self.optimizers["temperature"].minimise(alpha_loss, step, self._no_scaler)
             losses = {"actor": actor_loss, "temperature": alpha_loss, "entropy": entropy}
@@ -166,5 +174,5 @@ class Learner:
 
     def _parts(self) -> dict[str, Any]:
         adams = {f"{name}_adam": optimizer.adam for name, optimizer in self.optimizers.items()}
-        networks = {"actor": self.actor, "critics": self.critics, "targets": self.targets}
+        networks = {name: getattr(self, name) for name in ("actor", "policy", "critics", "targets")}
         return {**networks, **adams, "scaler": self.scaler}

@@ -45,7 +45,7 @@ class Trainer:
             cfg.precision,
             self.compiled,
         )
-        self.policy = ActorPolicy(self.learner.actor, self.learner.actor_spec)
+        self.policy = ActorPolicy(self.learner.policy, self.learner.actor_spec)
         self.clocks = Clocks()
         self._episodes = EpisodeLog()
         self._losses: dict[str, Tensor] = {}

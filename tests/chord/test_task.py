@@ -1,0 +1,287 @@
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.transform import Rotation
+
+from support import NEWTON, close, curves
+from unilab_chord.actor import ResidualActor, param_groups
+from unilab_chord.hands.spec import SHARPA
+from unilab_chord.mdp import metrics, rewards, tracking
+from unilab_chord.mdp.parts import parts
+from unilab_chord.mdp.playback import playback
+from unilab_chord.mdp.residual import residual
+from unilab_chord.reference.loading import load_reference
+from unilab_chord.reference.model import rotations
+from unilab_chord.reference.stored import store_reference
+from unilab_core import make
+from unilab_core.hookspecs import ActorSpec
+from unilab_rl import evaluate, export, train
+from unilab_rl.cli import evaluate as eval_cli
+from unilab_rl.replay.buffer import ReplayShape
+
+SHORT = {
+    "env.num_envs": 2,
+    "train.total_steps": 40,
+    "train.warmup_steps": 20,
+    "train.log_every": 10,
+    "train.collector": "inline",
+    "algo.batch_size": 8,
+    "eval.episodes": 2,
+    "task.end_frame": 10,
+    "replay.capacity": 1000,
+}
+
+
+def started(preset="default", worlds=2, mode="train", backend="mujoco", **task):
+    settings = {"num_envs": worlds, "mode": mode, "backend": backend, "threads": 1}
+    env = make("chord_bimanual", {"env": settings, "task": task}, preset=preset)
+    env.reset()
+    return env
+
+
+def idle(env):
+    return env.step(torch.zeros(env.num_envs, env.action_size))
+
+
+def untrained(**options):
+    env = started(mode="eval", **options)
+    while not (state := idle(env)).done.any():
+        pass
+    return {name: values.mean().item() for name, values in state.info["metrics"].items()}
+
+
+@pytest.mark.parametrize(
+    ("reference", "bodies"), [("lift_and_turn", 1), ("open_lid", 2), ("two_objects", 2)]
+)
+def test_sizes_are_the_published_ones(reference, bodies):
+    env, actor = started(reference=reference), 286 + 218 * bodies
+    assert env.action_size == 56
+    assert env.observation_sizes == {"actor": actor, "critic": actor + 4 + 6 * bodies}
+
+
+def test_a_transition_takes_at_most_2_6_kb():
+    assert ReplayShape(400_000, 64, 3, 514, 56, reward_channels=9).bytes / 400_000 <= 2600
+
+
+def test_the_built_ins_make_the_motions_that_they_claim():
+    box, lid = (load_reference(name, SHARPA.joints) for name in ("lift_and_turn", "open_lid"))
+    heights, turns = box.motion.object_pos[:, 0, 2], rotations(box.motion.object_quat[:, 0])
+    assert box.bodies[0].mass == 0.3
+    assert heights.max() - heights[0] >= 0.1
+    assert heights[-1] == pytest.approx(heights[0])
+    assert turns.magnitude().max() >= math.radians(25)
+    assert np.ptp(lid.motion.hinge_pos) >= math.radians(60)
+
+
+@pytest.mark.parametrize(
+    ("reference", "grip"), [("lift_and_turn", 1), ("open_lid", 0), ("two_objects", 0)]
+)
+def test_the_zero_action_fails_the_built_ins(reference, grip):
+    assert untrained(reference=reference, grip=grip)["success_rate"] == 0
+
+
+def test_only_the_grip_lifts_the_recorded_box(box_lift):
+    held, left = (untrained(reference=str(box_lift), grip=grip) for grip in (1, 0))
+    assert (held["success_rate"], left["success_rate"]) == (1, 0)
+    assert left["mppe_cm"] == pytest.approx(7.8, abs=0.2)
+
+
+def test_a_held_action_of_one_reaches_each_blocks_clip():
+    env = started(mode="eval", grip=0)
+    action = torch.zeros(2, 2, 28)
+    action[:, 0, 2], action[:, 0, 5], action[:, 1, 7] = 1, -1, 0.1
+    for _ in range(12):
+        now = playback(env.runtime).now
+        env.step(action.flatten(1))
+    targets = residual(env.runtime).targets[0]
+    close(targets[0, :3] - now.wrist_pos[0, 0], [0, 0, 0.2])
+    close(
+        (
+            rotations(now.wrist_quat[0, 0].numpy()).inv() * rotations(targets[0, 3:7].numpy())
+        ).as_rotvec(),
+        [0, 0, -1],
+    )
+    close(targets[1, 8] - now.finger_pos[0, 1, 1], 0.15 * 0.1 / (0.9 + 0.1 / 9.524))
+
+
+def test_the_tracking_wrist_keeps_up_where_the_published_one_lags():
+    worst = {}
+    for wrist in ("tracking", "published"):
+        env = started(mode="eval", wrist=wrist, grip=0, reference="two_objects")
+        worst[wrist] = max(idle(env).info["log"]["Plot/wrist error (cm)"].max() for _ in range(55))
+    assert worst["tracking"] < 1 < 3 < worst["published"]
+
+
+@pytest.mark.parametrize("in_grasp", [True, False])
+def test_fingers_start_in_the_grasp_or_opened(in_grasp):
+    env = started(worlds=16, start_in_grasp=in_grasp)
+    now = playback(env.runtime).now
+    exact = (parts(env.runtime).fingers.pos.view(16, 2, 22) == now.finger_pos).all(2)
+    assert torch.equal(exact, now.touching & in_grasp)
+
+
+def test_moving_starts_take_the_references_velocity():
+    env = started(worlds=16, start_moving=True)
+    state = playback(env.runtime)
+    later = state.frame > 0
+    ahead, behind = (state.track.object_pos[state.frame[later] + step, 0] for step in (1, -1))
+    close(parts(env.runtime).roots[0].lin_vel_w[later], (ahead - behind) / 0.1, 1e-4)
+
+
+def test_hard_starts_come_shortly_before_failures():
+    env = started(worlds=32, hard_start_share=1, stages=[{"first_frame_share": 0}])
+    playback(env.runtime).load_state_dict({"failures": torch.eye(120)[70]})
+    env.reset()
+    frames = playback(env.runtime).frame
+    assert 50 <= frames.min() < frames.max() < 70
+
+
+def test_rewards_and_metrics_of_a_known_displacement():
+    runtime = started(mode="eval", eval_jitter=0, reference="two_objects").runtime
+    now = playback(runtime).now
+    parts(runtime).roots[1].write_pose_w(
+        now.object_pos[:, 1] + torch.tensor([0.045, 0, 0]), now.object_quat[:, 1]
+    )
+    close(rewards.object_keypoints(runtime), (1 + math.exp(-0.45)) / 2)
+    close(rewards.hand_keypoints(runtime), 1, 1e-4)
+    close(metrics.point_error_cm(runtime), 4.5, 1e-4)
+    close(metrics.AddAuc(runtime)(), (1 + 4.5 / 8) / 2)
+    assert metrics.MeanErrorsWithin(runtime, 0.03, 0.5, each_body=False)().all()
+    assert not metrics.MeanErrorsWithin(runtime, 0.03, 0.5, each_body=True)().any()
+
+
+@pytest.mark.parametrize(("angle", "on_track"), [(0.29, True), (0.31, False)])
+def test_success_needs_the_lids_angle(angle, on_track):
+    runtime = started(mode="eval", reference="open_lid").runtime
+    parts(runtime).hinge.write_pos(torch.tensor(angle))
+    assert metrics.on_track(runtime, tracking.failures(0.3)).tolist() == [on_track] * 2
+
+
+@pytest.mark.parametrize("reference", ["open_lid", "two_objects"])
+def test_the_virtual_controller_carries_the_objects_until_its_stage_ends(reference):
+    stages = [{"assist": 1}, {"start": 100, "assist": 0}]
+    env = started(reference=reference, grip=0, stages=stages, worlds=4)
+    assert not any(idle(env).terminated.any() for _ in range(100))
+    assert env.update_curriculum(100) == (1,)
+    assert any(idle(env).terminated.any() for _ in range(100))
+    assert env.state.info["log"]["Curriculum/assist"] == 0
+
+
+def test_settling_freezes_the_frame_under_full_assistance():
+    env = started("assisted")
+    env.update_curriculum(10**6)
+    start = playback(env.runtime).frame
+    assists = [idle(env).obs["critic"][0, 504].item() for _ in range(9)]
+    assert assists == [1] * 7 + [0] * 2
+    assert torch.equal(playback(env.runtime).frame, start + 1)
+
+
+def test_a_stages_weights_replace_the_tasks():
+    env = started(stages=[{}, {"start": 10, "reward_weights": {"object_keypoints": 1}}])
+    assert idle(env).info["reward_weights"][0] == 20
+    env.update_curriculum(10)
+    assert idle(env).info["reward_weights"][0] == 1
+
+
+def test_the_untrained_actor_is_the_zero_residual_with_the_published_noise():
+    spec = ActorSpec(5, 3, 8, 1, {})
+    actor = ResidualActor(spec)
+    mean, log_std = actor(torch.randn(4, 5))
+    assert not mean.any()
+    close(log_std.detach().exp(), 0.1)
+    close(actor.log_std_head.bias.detach(), 1.4718, 1e-4)
+    assert [group.lr_multiplier for group in param_groups(actor, spec)] == [1, 0.1]
+
+
+def test_an_idle_hand_is_left_out_unless_it_is_asked_for():
+    both = load_reference("two_objects", SHARPA.joints)
+    both.motion.contact_body[:, 0] = -1
+    store_reference(both, Path("left.npz"))
+    assert parts(started(reference="left.npz").runtime).rig.sides == ("left",)
+    assert started(reference="left.npz", keep_idle_hand=True).action_size == 56
+
+
+def test_a_short_run_logs_the_plugins_own_curves():
+    train("chord_bimanual", SHORT, preset="assisted", run_dir="run")
+    drawn = {tag: points[-1][1] for tag, points in curves("run").items()}
+    assert drawn["Curriculum/assist"] == 1
+    assert drawn["ChordReward/total"] == pytest.approx(drawn["Reward/total"], abs=1e-5)
+    assert drawn["ChordReward/object_keypoints"] == pytest.approx(
+        drawn["RewardTerm/object_keypoints"]
+    )
+    assert drawn["ChordReward/dense"] >= drawn["ChordReward/total"]
+    assert drawn["LearningRate/actor/residual"] < 0.2 * drawn["LearningRate/actor/network"]
+
+
+def test_the_plot_says_why_worlds_failed(capsys):
+    options = ["task.reference=open_lid", "task.grip=0", "env.num_envs=2", "eval.episodes=2"]
+    eval_cli.main(
+        ["--task", "chord_bimanual", "--policy", "zero", "--json", "--plot", "lid.svg", *options]
+    )
+    assert json.loads(capsys.readouterr().out)["success_rate"] == 0
+    assert "hinge_strayed: 2 of 2 worlds" in Path("lid.svg").read_text()
+
+
+@pytest.mark.slow
+def test_the_export_alone_reproduces_the_joint_targets():
+    train("chord_bimanual", SHORT, run_dir="run")
+    folder, env = export("run"), started(mode="eval", end_frame=10)
+    (action,) = json.loads((folder / "metadata.json").read_bytes())["actions"]
+    tables = np.load(folder / "tables.npz")
+    reference = {name: tables[entry["table"]] for name, entry in action["reference"].items()}
+    scale, clip, gain, gains = (
+        np.array(action["scale"]),
+        np.array(action["clip"]),
+        action["filter_gain"],
+        action["gains"],
+    )
+    offset = 0
+    for frame, a in enumerate(np.random.default_rng(0).uniform(-0.6, 0.6, (8, 2, 28))):
+        env.step(np.tile(a.ravel(), (2, 1)))
+        stretched = a / (1 - abs(a) + abs(a) * gain * scale / clip)
+        offset = np.clip((1 - gain) * offset + gain * scale * stretched, -clip, clip)
+        lead = reference["wrist_lin_vel_w"][frame] * gains["linear_kd"] / gains["linear_kp"]
+        targets = {
+            "slides": reference["drive_pos"][frame] + offset[:, :3] + lead,
+            "fingers": reference["drive_fingers"][frame] + offset[:, 6:],
+        }
+        for group, expected in targets.items():
+            servos = [
+                env.scene.model.actuator(f"hands/{name}").id for name in action["joints"][group]
+            ]
+            close(env.scene.backend.control.ctrl[0, servos], expected.ravel())
+        turned = rotations(reference["drive_quat"][frame]) * Rotation.from_euler(
+            "xyz", offset[:, 3:6]
+        )
+        close(
+            (
+                turned.inv() * rotations(residual(env.runtime).targets[0, :, 3:7].numpy())
+            ).magnitude(),
+            0,
+        )
+
+
+class TestOnNewton:
+    pytestmark = list(NEWTON)
+
+    def test_the_zero_residual_tracks_as_on_mujoco(self):
+        native, newton = (untrained(backend=name)["mppe_cm"] for name in ("mujoco", "newton"))
+        assert newton == pytest.approx(native, rel=0.1)
+
+    @pytest.mark.parametrize("reference", ["lift_and_turn", "open_lid"])
+    def test_the_published_preset_trains_at_a_reduced_size(self, reference):
+        small = {
+            "train.device": "cpu",
+            "train.compile": False,
+            "algo.critic.width": 16,
+            "task.reference": reference,
+        }
+        assert (
+            train("chord_bimanual", SHORT | small, preset="published", run_dir="run")["updates"]
+            == 72
+        )
+        assert evaluate("run")["diverged_rate"] == 0

@@ -1,0 +1,61 @@
+"""Discovery, in fresh interpreters with packages that the tests install."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from support import run, succeed
+
+LOOK_UP = "from unilab_core import plugins; print(plugins.resolve('unilab_actors', {!r}))"
+PROVIDES = "from unilab_core import hookimpl\n@hookimpl\ndef {}():\n    return {{'mine': 42}}\n"
+
+
+@pytest.fixture
+def install(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path.cwd()), prepend=os.pathsep)
+
+    def install(name, source):
+        Path(f"{name}.py").write_text(source)
+        (info := Path(f"{name}-0.dist-info")).mkdir()
+        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 0\n")
+        entries = f"[unilab.plugins]\n{name} = {name}\n[unilab.tasks]\nmine = {name}:task\n"
+        (info / "entry_points.txt").write_text(entries)
+
+    return install
+
+
+def look_up(name):
+    result = run("python", "-c", LOOK_UP.format(name))
+    return result.stdout + result.stderr
+
+
+def test_a_plugin_that_fails_to_import_breaks_only_what_needs_it(install):
+    install("shaky", "import not_installed")
+    assert "<function" in look_up("flash_sac")
+    assert "Plugin 'shaky' is broken: ModuleNotFoundError" in look_up("mine")
+    assert "mine" in succeed("unilab-tasks")
+    assert (
+        "package shaky failed to load"
+        in run("unilab-train", "--task", "mine", "--print-config").stderr
+    )
+
+
+def test_a_misspelt_hook_is_named_with_the_right_spelling(install):
+    install("typo", PROVIDES.format("unilab_actor"))
+    assert "Did you mean 'unilab_actors'" in look_up("mine")
+
+
+def test_two_packages_that_claim_one_name_are_both_named(install, monkeypatch):
+    for name in ("first", "second"):
+        install(name, PROVIDES.format("unilab_actors"))
+    assert "Plugins first and second both provide" in look_up("mine")
+    assert "first and second both" in run("unilab-train", "--task", "mine", "--print-config").stderr
+    monkeypatch.setenv("UNILAB_PLUGINS", "second")
+    assert look_up("mine") == "42\n"
+
+
+def test_discovery_can_be_turned_off(install, monkeypatch):
+    install("extra", PROVIDES.format("unilab_actors"))
+    monkeypatch.setenv("UNILAB_PLUGINS", "")
+    assert "Choices: flash_sac." in look_up("mine")

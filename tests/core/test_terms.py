@@ -1,0 +1,185 @@
+"""The stock terms, and state-feedback actions."""
+
+import math
+
+import mujoco
+import pytest
+import torch
+
+from core.scenes import ROBOT, STIFF, TOY, config, started
+from support import BACKENDS, close
+from unilab_core import mdp
+from unilab_core.managers import (
+    ActionTerm,
+    EventTerm,
+    FeedbackAction,
+    RewardTerm,
+    Term,
+    TerminationTerm,
+)
+from unilab_core.sim import Servo
+
+NOTHING, UPRIGHT = torch.zeros(3, 2), torch.eye(4)[0]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_joints_listed_in_reverse_are_driven_and_described_in_that_order(backend):
+    move = ActionTerm(mdp.JointPositionAction, {**ROBOT, "joints": ["y", "x"], "scale": [0.1, 0.2]})
+    env = started(config(STIFF, actions={"move": move}), backend=backend)
+    for _ in range(50):
+        env.step(torch.tensor([[1, -1], [-1, 0], [9, 0.5]]))
+    close(env.scene["gantry"].joints(["x", "y"]).pos, [[-0.2, 0.6], [0, 0.4], [0.1, 0.6]], 1e-3)
+    (described,) = env.describe()["actions"]
+    assert (described["joints"], described["offset"]) == (["y", "x"], [0.5, 0])
+
+
+def test_a_velocity_action_sets_a_speed():
+    env = started(
+        config(
+            Servo(kd=200),
+            actions={"go": ActionTerm(mdp.JointVelocityAction, {**ROBOT, "scale": 2})},
+        )
+    )
+    for _ in range(20):
+        env.step(torch.tensor([[1, -0.5]] * 3))
+    close(mdp.joint_vel(env.runtime, "gantry"), [[2, -1]] * 3, 1e-3)
+
+
+class Spring(FeedbackAction):
+    size = 2
+
+    def __init__(self, runtime):
+        self.joints = runtime.scene["gantry"].joints()
+
+    def apply(self, action):
+        self.target = action
+
+    def substep(self):
+        self.joints.set_effort(300 * (self.target - self.joints.pos) - 5 * self.joints.vel)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_feedback_action_matches_a_hand_written_loop(backend):
+    env = started(config(actions={"spring": ActionTerm(Spring)}), backend=backend)
+    model = env.scene.model
+    data = mujoco.MjData(model)
+    data.qpos[1] = 0.5
+    for target in ([0.3, -0.2], [-0.5, 0.1], [0.0, 0.9]):
+        env.step(torch.tensor([target] * 3))
+        for _ in range(4):
+            data.qfrc_applied[:2] = 300 * (target - data.qpos[:2]) - 5 * data.qvel[:2]
+            mujoco.mj_step(model, data)
+        close(env.scene["gantry"].joints().pos[1], data.qpos[:2])
+
+
+def test_without_feedback_a_step_is_one_call_to_the_backend(monkeypatch):
+    cfg = config()
+    del cfg.scene.sensors["brief"]
+    env, calls = started(cfg), []
+    monkeypatch.setattr(env.scene.backend, "step", calls.append)
+    env.step(NOTHING)
+    assert calls == [4]
+
+
+class TouchesOnce(FeedbackAction):
+    """Holds the ball in the air but for the second substep of each step."""
+
+    size = 0
+
+    def __init__(self, runtime):
+        self.root = runtime.scene["ball"].root
+
+    def apply(self, action):
+        self.heights = iter([1, 0.098, 1, 1])
+
+    def substep(self):
+        self.root.write_pose_w(torch.tensor([0, 0, next(self.heights)]), UPRIGHT)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_contact_of_one_substep_reaches_rewards_and_terminations(backend):
+    cfg = config(
+        actions={"hold": ActionTerm(TouchesOnce)},
+        rewards={
+            s: RewardTerm(mdp.contact_count, {"sensor": s}, weight=1) for s in ("touch", "brief")
+        },
+        terminations={"hit": TerminationTerm(mdp.any_contact, {"sensor": "brief"})},
+    )
+    state = started(cfg, backend=backend).step(torch.zeros(3, 0))
+    assert state.terminated.all()
+    assert [term.tolist() for term in state.info["reward_terms"].values()] == [[0] * 3, [1] * 3]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_air_time_is_counted_in_steps_and_not_by_any_clock(backend):
+    air = {"air": RewardTerm(mdp.AirTime, {"sensor": "touch", "target": 0.05}, weight=1)}
+    env, flights = started(config(rewards=air), backend=backend), []
+    for hours in (0, 100):
+        env.reset()
+        env.episode_steps += round(hours * 3600 / env.step_dt)
+        env.scene["ball"].root.write_pose_w(
+            torch.tensor([0, 0, 0.1 + 9.81 / 2 * 0.205**2]), UPRIGHT
+        )
+        flights.append([env.step(NOTHING).info["reward_terms"]["air"][0].item() for _ in range(12)])
+    assert flights[0] == flights[1] == pytest.approx([0] * 10 + [0.2 - 0.05, 0])
+
+
+RANDOMISED = {
+    "mass": EventTerm(mdp.randomize_mass, {**TOY, "scale": (0.5, 2)}),
+    "friction": EventTerm(mdp.randomize_friction, {**TOY, "friction": (0.2, 0.4)}, when="startup"),
+    "gains": EventTerm(mdp.randomize_gains, {**ROBOT, "kp": (0.9, 1.1)}),
+}
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_randomisation_stays_in_range_after_many_resets(backend):
+    env = started(config(STIFF, events=RANDOMISED), backend=backend)
+    for _ in range(30):
+        env.reset()
+    for _ in range(25):
+        env.step(NOTHING)
+    masses = env.scene.sensor("touch").force_w[:, 0, 0, 2] / 9.81
+    assert ((masses > 0.5) & (masses < 2)).all()
+    assert masses.std() > 0.05
+    assert (env.scene.backend.parameters.actuator_gain - 2000).abs().max() <= 200
+
+
+def test_a_seed_fixes_the_start_up_draws():
+    a, b, c = (
+        started(config(STIFF, events=RANDOMISED), seed).scene.backend.parameters.friction
+        for seed in (1, 1, 2)
+    )
+    assert torch.equal(a, b)
+    assert not torch.equal(a, c)
+
+
+def test_pushes_come_at_their_interval():
+    env = started(
+        config(events={"push": EventTerm(mdp.push, {**TOY, "yaw": (1, 1)}, when=(0.06, 0.06))})
+    )
+    spins = []
+    for _ in range(6):
+        env.step(NOTHING)
+        spins.append(env.scene["ball"].root.ang_vel_w[0, 2].item())
+    assert spins == pytest.approx([0, 0, 1, 1, 1, 2], abs=1e-3)
+
+
+def test_root_terms_are_in_the_roots_frame():
+    go = Term(mdp.VelocityCommand, {"forward": (1, 1), "yaw": (0.5, 0.5)})
+    runtime = started(config(commands={"go": go})).runtime
+    root, nose_down = runtime.scene["ball"].root, torch.tensor([1, 0, 1, 0]) / math.sqrt(2)
+    root.write_pose_w(torch.tensor([0, 0, 2.0]), nose_down)
+    root.write_vel_w(torch.tensor([0, 0, -0.5]), torch.tensor([1.0, 0, 0]))
+    expected = {
+        mdp.gravity_b: [1, 0, 0],
+        mdp.root_lin_vel_b: [0.5, 0, 0],
+        mdp.root_ang_vel_b: [0, 0, 1],
+        mdp.root_height: 2,
+        mdp.tilt: 1,
+    }
+    for term, value in expected.items():
+        close(term(runtime, "ball")[0], value)
+    close(mdp.track_lin_vel(runtime, "ball", "go"), math.exp(-1))
+    close(mdp.track_yaw_rate(runtime, "ball", "go"), math.exp(-1))
+    assert mdp.tipped_over(runtime, "ball", 1.5).all()
+    assert not mdp.tipped_over(runtime, "ball", 1.6).any()

@@ -1,0 +1,95 @@
+"""What holds for every installed task, and the cart-pole's ways in and out."""
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium.utils.env_checker import check_env
+
+from support import ROOT, close, succeed
+from unilab_core import ArrayRLEnv, UserError, make
+from unilab_core.envs import GymnasiumEnv, GymnasiumVectorEnv
+from unilab_core.registry import installed_tasks
+from unilab_rl import train
+
+TASKS = [entry.name for entry in installed_tasks() if entry.name != "toy"]
+
+
+def rollout(task, seed, steps=4):
+    """The observations, each beside a copy made at the time."""
+    rng, seen = np.random.default_rng(0), []
+    with make(task, {"env.num_envs": 3, "seed": seed}) as env:
+        assert env.action_space.is_bounded()
+        for step in range(steps):
+            result = env.step(rng.uniform(-1, 1, (3, env.action_size))) if step else env.reset()
+            obs = result.obs if isinstance(env, ArrayRLEnv) else result
+            assert {name: group[0].numpy() for name, group in obs.items()} in env.observation_space
+            seen.append((obs["actor"], obs["actor"].clone()))
+    kept, copies = map(torch.stack, zip(*seen, strict=True))
+    assert kept.isfinite().all()
+    assert torch.equal(kept, copies)
+    return kept
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_task_has_sound_shapes_bounds_seeding_and_observations(task):
+    first, again, other = (rollout(task, seed) for seed in (1, 1, 2))
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
+
+
+def test_the_cartpole_is_the_same_written_either_way():
+    terms, direct = (make(task, {"env.num_envs": 2}) for task in ("cartpole", "cartpole_direct"))
+    assert torch.equal(terms.reset().obs["actor"], direct.reset().obs["actor"])
+    for action in np.random.default_rng(0).uniform(-1, 1, (220, 2, 1)):
+        a, b = terms.step(action), direct.step(action)
+        assert torch.equal(a.obs["actor"], b.obs["actor"])
+        assert torch.equal(a.done, b.done)
+        close(a.reward, b.reward, 1e-7)
+
+
+@pytest.mark.filterwarnings("ignore:.*infinity")
+@pytest.mark.parametrize("task", sorted(set(TASKS) - {"cartpole_collect"}))
+def test_gymnasiums_checker_accepts_a_task(task):
+    check_env(GymnasiumEnv(make(task, {"env.num_envs": 1})), skip_render_check=True)
+
+
+def test_the_vector_env_reports_final_observations_to_gymnasiums_wrappers():
+    env = gymnasium.wrappers.vector.RecordEpisodeStatistics(GymnasiumVectorEnv(make("toy")))
+    env.reset(seed=0)
+    for _ in range(5):
+        obs, _, _, truncated, info = env.step(np.full((4, 1), 0.5))
+    assert truncated.all()
+    close(obs[2], [2, 0, 0])
+    close(info["final_obs"][2], [2, 5, 0.5])
+    close(info["episode"]["r"], 2.5)
+
+
+def test_a_gymnasium_environment_keeps_its_dynamics_and_bounds():
+    env, theirs = make("gymnasium"), gymnasium.make("Pendulum-v1").unwrapped
+    cosine, sine, speed = env.reset().obs["actor"][0].tolist()
+    theirs.state = np.array([np.arctan2(sine, cosine), speed])
+    expected, reward, *_ = theirs.step(np.array([-2.0]))
+    state = env.step(-np.ones((1, 1)))
+    close(state.obs["actor"][0], expected)
+    close(state.reward, reward)
+
+
+def test_a_gymnasium_environment_trains_and_a_discrete_one_is_refused():
+    short = [
+        "train.total_steps=60",
+        "train.warmup_steps=50",
+        "algo.batch_size=8",
+        "eval.episodes=1",
+    ]
+    assert train("gymnasium", short, run_dir="run")["updates"] == 11
+    with pytest.raises(UserError, match="bounded Box actions"):
+        make("gymnasium", {"task.id": "CartPole-v1"})
+
+
+@pytest.mark.slow
+def test_the_data_collection_example_records_a_swinging_pole():
+    succeed("python", ROOT / "examples/collect_data.py", "data.npz")
+    cosines = np.load("data.npz")["observations"][..., 2]
+    assert cosines.shape == (200, 8)
+    assert np.ptp(cosines) > 1

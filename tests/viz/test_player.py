@@ -1,0 +1,71 @@
+import mujoco
+import numpy as np
+import pytest
+import torch
+
+from core.scenes import config, started
+from support import BACKENDS, close
+from unilab_core import UserError, make
+from unilab_viz.layers import contacts_at
+from unilab_viz.player import Player
+
+
+def pushing(obs):
+    return torch.ones(3, 2)
+
+
+def player(pause_on_done, **settings):
+    return Player(started(config(episode_seconds=0.06), **settings), pushing, pause_on_done)
+
+
+def steps_shown(ours, count):
+    return [ours.step() or ours.latest.physics["steps"][0] for _ in range(count)]
+
+
+def test_playback_is_endless_and_shows_each_episodes_first_and_last_frames():
+    ours = player(pause_on_done=False)
+    assert steps_shown(ours, 9) == [1, 2, 3, 0, 1, 2, 3, 0, 1]
+    assert not ours.paused
+    assert len(ours.episode()) == 2
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("auto_reset", [True, False])
+def test_pause_on_done_stops_on_the_terminal_state(auto_reset, backend):
+    ours = player(pause_on_done=True, auto_reset=auto_reset, backend=backend)
+    assert steps_shown(ours, 3) == [1, 2, 3]
+    assert ours.paused
+    assert ours.endings[0] == "Finished: time limit"
+    close(ours.latest.physics["qpos"][0, 0], 5 * 0.005**2 * 78)
+    assert steps_shown(ours, 2) == ([0, 1] if auto_reset else [3, 3])
+
+
+def test_reset_starts_a_finished_episode_again():
+    ours = player(pause_on_done=True, auto_reset=False)
+    steps_shown(ours, 3)
+    ours.reset()
+    assert not ours.paused
+    assert steps_shown(ours, 1) == [1]
+
+
+def test_contact_forces_carry_a_resting_weight():
+    ours = Player(started(config()), None, False)
+    steps_shown(ours, 20)
+    scene = ours.env.scene
+    points, forces = contacts_at(scene, mujoco.MjData(scene.model), ours.latest, 1)
+    close(points, [[0, 0, 0]], 1e-3)
+    close(forces, [[0, 0, 9.81]], 0.01)
+
+
+def test_chords_ghosts_start_where_the_scene_does():
+    env = make("chord_bimanual", {"env": {"num_envs": 1, "mode": "play"}, "task.eval_jitter": 0})
+    frame = Player(env, None, False).latest
+    for name in ("Reference hands", "Reference objects"):
+        close(frame.overlays[name], frame.physics["qpos"])
+    assert np.isnan(frame.overlays["Actual contacts"]).all()
+
+
+def test_a_task_without_rewards_plays_and_one_without_a_scene_is_refused():
+    assert steps_shown(Player(make("cartpole_collect"), None, True), 2) == [1, 2]
+    with pytest.raises(UserError, match="no scene"):
+        Player(make("gymnasium"), None, False)

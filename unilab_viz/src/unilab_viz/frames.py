@@ -1,0 +1,58 @@
+"""Copies of a simulation at one moment, from which it can be drawn again."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from torch import Tensor
+
+from unilab_core.overlays import Ghost, Overlay, Points
+from unilab_core.sim import Scene
+from unilab_viz.drawing import body_poses
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Every array has worlds first."""
+
+    physics: Arrays
+    """`poses`, `qpos`, `qvel`, the backend's controls, and `steps` into each episode."""
+    overlays: Arrays
+    """A ghost's qpos; points, NaN where hidden; or arrows' starts and ends."""
+    rewards: Arrays
+    metrics: Arrays
+
+    def keeping(self, earlier: Self, worlds: np.ndarray) -> Self:
+        """With the masked worlds as they were `earlier`."""
+        for part, arrays in vars(self).items():
+            for name in arrays.keys() & vars(earlier)[part].keys():
+                arrays[name][worlds] = vars(earlier)[part][name][worlds]
+        return self
+
+
+def copied(tensors: Mapping[str, Tensor]) -> Arrays:
+    return {name: tensor.numpy(force=True).copy() for name, tensor in tensors.items()}
+
+
+def physics_of(scene: Scene) -> Arrays:
+    state = {"qpos": scene.state.qpos, "qvel": scene.state.qvel, **vars(scene.backend.control)}
+    return {"poses": body_poses(scene), **copied(state)}
+
+
+def overlay_array(overlay: Overlay, scene: Scene) -> np.ndarray:
+    if isinstance(overlay, Ghost):
+        qpos = scene.state.qpos.numpy(force=True).copy()
+        for name, values in overlay.joint_pos.items():
+            start = scene.model.joint(f"{overlay.entity}/{name}").qposadr[0]
+            columns = values.numpy(force=True).reshape(len(qpos), -1)
+            qpos[:, start : start + columns.shape[1]] = columns
+        return qpos
+    points = overlay.pos_w.numpy(force=True).astype(np.float32)
+    if not isinstance(overlay, Points):
+        return np.stack([points, points + overlay.vector_w.numpy(force=True)], 2)
+    if overlay.visible is not None:
+        points[~overlay.visible.numpy(force=True)] = np.nan
+    return points

@@ -1,0 +1,58 @@
+"""Shows one model, with a slider for each hinge and slide."""
+
+import math
+import time
+from functools import partial
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+import torch
+
+from unilab_core import SimApp, UserError
+from unilab_core.sim import EntityCfg, RenderCfg, SceneCfg
+from unilab_viz.config import ViserCfg
+from unilab_viz.renderer import ViserRenderer
+
+_FPS = 50
+
+
+class ModelView:
+    """The model stands still, for posing, until Simulate is ticked."""
+
+    def __init__(self, path: Path, cfg: ViserCfg) -> None:
+        if not path.is_file():
+            raise UserError(f"There is no model at {path}.")
+        window = RenderCfg(host=cfg.host, port=cfg.port)
+        self.app = SimApp(SceneCfg({"model": EntityCfg(path)}), render=window)
+        assert isinstance(self.app.renderer, ViserRenderer)
+        self._window, self._joints = self.app.renderer, self.app.scene["model"].joints()
+        # The page's events arrive on other threads, and only this one may touch the simulation.
+        self._requests: SimpleQueue[Any] = SimpleQueue()
+        gui = self._window.server.gui
+        self._simulate = gui.add_checkbox("Simulate", False)
+        gui.add_button("Reset").on_click(lambda _: self._requests.put(self.app.scene.reset))
+        self._sliders = []
+        limits = self._joints.limits.nan_to_num(posinf=math.pi, neginf=-math.pi).tolist()
+        for name, (low, high) in zip(self._joints.names, limits, strict=True):
+            self._sliders.append(slider := gui.add_slider(name, low, high, 0.001, low))
+            slider.on_update(partial(self._on_slide, name))
+
+    def run(self) -> None:
+        with self.app as app:
+            while not self._window.is_closed:
+                due = time.monotonic() + 1 / _FPS
+                while not self._requests.empty():
+                    self._requests.get()()
+                if self._simulate.value:
+                    app.step(round(1 / _FPS / app.backend.dt))
+                for slider, angle in zip(self._sliders, self._joints.pos[0].tolist(), strict=True):
+                    if self._requests.empty():
+                        slider.value = min(max(round(angle, 3), slider.min), slider.max)
+                app.render()
+                time.sleep(max(due - time.monotonic(), 0))
+
+    def _on_slide(self, name: str, event: Any) -> None:
+        if event.client is not None:
+            joint = self.app.scene["model"].joints(name)
+            self._requests.put(partial(joint.write_pos, torch.tensor(event.target.value)))
