@@ -64,7 +64,7 @@ def test_sizes_are_the_published_ones(reference, bodies):
 
 
 def test_a_transition_takes_at_most_2_6_kb():
-    assert ReplayShape(400_000, 64, 3, 514, 56, reward_channels=9).bytes / 400_000 <= 2600
+    assert ReplayShape(400_000, 64, 3, 514, 56, reward_channels=10).bytes / 400_000 <= 2600
 
 
 def test_the_built_ins_make_the_motions_that_they_claim():

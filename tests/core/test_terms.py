@@ -183,3 +183,22 @@ def test_root_terms_are_in_the_roots_frame():
     close(mdp.track_yaw_rate(runtime, "ball", "go"), math.exp(-1))
     assert mdp.tipped_over(runtime, "ball", 1.5).all()
     assert not mdp.tipped_over(runtime, "ball", 1.6).any()
+
+
+def test_a_gait_lifts_each_foot_in_its_turn_and_a_curriculum_widens_commands():
+    commands = {
+        "go": Term(mdp.VelocityCommand),
+        "gait": Term(mdp.Gait, {"period": 0.2, "offsets": [0.25]}),
+    }
+    widen = {"w": Term(mdp.widen_command, {"command": "go", "start": 0.2, "steps": 100})}
+    env = started(config(commands=commands, curricula=widen))
+    runtime, standing = env.runtime, []
+    for _ in range(10):
+        env.step(NOTHING)
+        lift = (-runtime.commands["gait"].value[:, 1]).clamp_min(0)
+        close(mdp.feet_height_error(runtime, "ball", "ball", "gait", 0.1, clearance=1), lift, 1e-3)
+        standing.append(mdp.feet_in_step(runtime, "touch", "gait"))
+    assert sum(standing).tolist() == [5] * 3
+    for steps, scale in ((50, 0.6), (500, 1)):
+        env.update_curriculum(steps)
+        assert runtime.commands["go"].scale == pytest.approx(scale)

@@ -46,7 +46,7 @@ def test_a_signal_saves_the_weights_then_replay_and_leaves_no_child(job, number)
     assert gone(child)
     saved = Run.open("run").checkpoint
     assert saved == Run.open("run").checkpoint_path(summary("run")["environment_steps"])
-    assert saved.stat().st_mtime_ns <= Path("run/checkpoints/replay.pt").stat().st_mtime_ns
+    assert saved.stat().st_mtime_ns <= Path("run/checkpoints/replay_0.pt").stat().st_mtime_ns
     assert evaluate("run")["mean_length"] == 5
 
 

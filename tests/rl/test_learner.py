@@ -4,6 +4,7 @@ import math
 import pytest
 import torch
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from support import close
 from unilab_core import UserError, hookimpl, plugins
@@ -147,3 +148,15 @@ def test_the_policy_is_a_running_average_of_the_actor():
         ours.update(batch(index), index)
         expected = 0.75 * expected + 0.25 * ours.actor.fast.detach()
     close(ours.policy.fast.detach(), expected, 1e-9)
+
+
+def test_an_update_reads_no_tensor_on_the_host():
+    class NoReads(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+            assert operation is not torch.ops.aten._local_scalar_dense.default  # noqa: SLF001
+            return operation(*arguments, **options or {})
+
+    ours, given = learner("bf16", policy_tau=0.5), batch()
+    with NoReads():
+        losses = ours.update(given, 0)
+    assert losses["critic"].isfinite()

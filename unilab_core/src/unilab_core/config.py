@@ -65,6 +65,11 @@ class TaskCfg(Config):
     name: str = ""
     """The task's registered name, filled in by the framework."""
 
+    @classmethod
+    def expand(cls, key: str, value: str) -> Sequence[str]:
+        """The values that a sweep takes `value` to mean, such as each recording in a folder."""
+        return [value]
+
     def bundle(self, folder: Path) -> Mapping[str, Path | None]:
         """Write the files that the task reads into `folder`, so that a run stands alone.
 

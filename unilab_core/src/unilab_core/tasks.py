@@ -9,7 +9,7 @@ from unilab_core.config import Overrides, Setup, TaskCfg, merge, read_yaml, with
 from unilab_core.errors import UserError, unknown
 from unilab_core.registry import find_task, package_of
 
-__all__ = ["build", "configure", "make", "task"]
+__all__ = ["build", "configure", "load_task", "make", "task"]
 
 SetupT = TypeVar("SetupT", bound=Setup[Any])
 Factory = Callable[[Setup[Any]], Any]

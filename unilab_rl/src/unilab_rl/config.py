@@ -32,6 +32,8 @@ class TrainCfg(Config):
     """`process` collects the next vector step in a second process while this one learns."""
     compile: bool = False
     """Compile the losses with `torch.compile`. On a CPU this needs a C++ compiler."""
+    cuda_graph: bool = True
+    """Replay each update as a CUDA graph, when one process learns on a GPU."""
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
     """Of the networks' products. Weights and statistics stay fp32; fp16 scales the losses."""
 

@@ -25,6 +25,13 @@ def find_device(name: str) -> torch.device:
         ) from error
 
 
+def sent_to(device: torch.device, tensor: Tensor) -> Tensor:
+    """From the host to a GPU it goes through pinned memory, so that the host need not wait."""
+    if tensor.is_cpu and device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
 def use_threads(count: int) -> None:
     """Torch's idle threads spin, so on a few cores more than one slows the physics."""
     if count:

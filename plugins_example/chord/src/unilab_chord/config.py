@@ -1,6 +1,6 @@
 """The `task` section of `chord_bimanual`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Literal, Self
@@ -15,6 +15,7 @@ class RewardWeights(Config):
     """Per second."""
 
     object_keypoints: float = 20.0
+    object_position: float = 0.0
     hand_keypoints: float = 0.25
     finger_joints: float = 0.25
     wrench_support: float = 10.0
@@ -91,6 +92,15 @@ class ChordCfg(TaskCfg):
         if starts[:1] != [0] or any(a >= b for a, b in pairwise(starts)):
             raise ValueError(f"the stages' starts must rise from 0, and are {starts}.")
         return self
+
+    @classmethod
+    def expand(cls, key: str, value: str) -> Sequence[str]:
+        from unilab_chord.reference.loading import recordings_under
+
+        if key != "reference" or not (folder := Path(value).expanduser()).is_dir():
+            return [value]
+        found = recordings_under(folder) or sorted(folder.glob("*.npz"))
+        return [str(path.absolute()) for path in found]
 
     def bundle(self, folder: Path) -> Mapping[str, Path | None]:
         from unilab_chord.hands.models import HandModel

@@ -1,7 +1,7 @@
 """Stock terms. `entity` and `sensor` parameters are names in the scene."""
 
 from unilab_core.mdp.actions import JointEffortAction, JointPositionAction, JointVelocityAction
-from unilab_core.mdp.commands import VelocityCommand
+from unilab_core.mdp.commands import VelocityCommand, widen_command
 from unilab_core.mdp.contacts import AirTime, any_contact, contact_count, in_contact
 from unilab_core.mdp.events import (
     push,
@@ -11,6 +11,7 @@ from unilab_core.mdp.events import (
     reset_joints,
     reset_root,
 )
+from unilab_core.mdp.gaits import Gait, feet_height_error, feet_in_step
 from unilab_core.mdp.observations import (
     command,
     gravity_b,
@@ -25,17 +26,21 @@ from unilab_core.mdp.rewards import (
     action_rate,
     action_size,
     alive,
+    height_error,
     joint_deviation,
     joint_speed,
+    lin_vel_error,
     terminated,
     tilt,
     track_lin_vel,
     track_yaw_rate,
+    yaw_rate_error,
 )
 from unilab_core.mdp.terminations import below_height, joint_beyond, tipped_over
 
 __all__ = [
     "AirTime",
+    "Gait",
     "JointEffortAction",
     "JointPositionAction",
     "JointVelocityAction",
@@ -47,7 +52,10 @@ __all__ = [
     "below_height",
     "command",
     "contact_count",
+    "feet_height_error",
+    "feet_in_step",
     "gravity_b",
+    "height_error",
     "in_contact",
     "joint_beyond",
     "joint_deviation",
@@ -55,6 +63,7 @@ __all__ = [
     "joint_speed",
     "joint_vel",
     "last_action",
+    "lin_vel_error",
     "push",
     "randomize_friction",
     "randomize_gains",
@@ -69,4 +78,6 @@ __all__ = [
     "tipped_over",
     "track_lin_vel",
     "track_yaw_rate",
+    "widen_command",
+    "yaw_rate_error",
 ]

@@ -21,7 +21,8 @@ class VelocityCommand(Command):
         hold_seconds: Range = (5.0, 10.0),
     ) -> None:
         self._runtime, self._hold = runtime, hold_seconds
-        self._low, self._high = torch.tensor([forward, sideways, yaw], device=runtime.device).T
+        ranges = torch.tensor([forward, sideways, yaw], dtype=torch.float32, device=runtime.device)
+        self._low, self._high = ranges.T
         self.scale = 1.0
         """Multiplies new draws; a curriculum may raise it."""
         self.value = torch.zeros(runtime.num_envs, 3, device=runtime.device)
@@ -37,3 +38,10 @@ class VelocityCommand(Command):
     def advance(self) -> None:
         self._steps_left = self._steps_left - 1
         self.reset(self._steps_left <= 0)
+
+
+def widen_command(
+    runtime: ManagerRuntime, environment_steps: int, command: str, start: float, steps: int
+) -> None:
+    """A curriculum: a velocity command's ranges grow from the share `start` over `steps`."""
+    runtime.commands[command].scale = min(start + (1 - start) * environment_steps / steps, 1.0)

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from unilab_core.managers import ManagerRuntime
-from unilab_core.mdp.observations import gravity_b, joint_pos, joint_vel
+from unilab_core.mdp.observations import gravity_b, joint_pos, joint_vel, root_height
 from unilab_core.sim.cfg import Names
 
 
@@ -39,13 +39,29 @@ def tilt(runtime: ManagerRuntime, entity: str) -> Tensor:
     return gravity_b(runtime, entity)[:, :2].square().sum(1)
 
 
-def track_lin_vel(runtime: ManagerRuntime, entity: str, command: str, std: float = 0.5) -> Tensor:
-    """exp(−error²/std²) of the root's forward and sideways velocity, with `std` in m/s."""
+def height_error(runtime: ManagerRuntime, entity: str, height: float) -> Tensor:
+    """How far the root is from `height`, in metres."""
+    return (root_height(runtime, entity) - height).abs()
+
+
+def lin_vel_error(runtime: ManagerRuntime, entity: str, command: str) -> Tensor:
+    """How far the root's forward and sideways velocity is from the command's, in m/s."""
     error = runtime.scene[entity].root.lin_vel_b[:, :2] - runtime.commands[command].value[:, :2]
-    return (error.square().sum(1) / -(std**2)).exp()
+    return error.norm(dim=1)
+
+
+def yaw_rate_error(runtime: ManagerRuntime, entity: str, command: str) -> Tensor:
+    """How far the root's rate of turn is from the command's, in rad/s."""
+    return (
+        runtime.scene[entity].root.ang_vel_b[:, 2] - runtime.commands[command].value[:, 2]
+    ).abs()
+
+
+def track_lin_vel(runtime: ManagerRuntime, entity: str, command: str, std: float = 0.5) -> Tensor:
+    """exp(−(`lin_vel_error` / std)²)."""
+    return (-(lin_vel_error(runtime, entity, command) / std).square()).exp()
 
 
 def track_yaw_rate(runtime: ManagerRuntime, entity: str, command: str, std: float = 0.5) -> Tensor:
-    """exp(−error²/std²) of the root's rate of turn, with `std` in rad/s."""
-    error = runtime.scene[entity].root.ang_vel_b[:, 2] - runtime.commands[command].value[:, 2]
-    return (error.square() / -(std**2)).exp()
+    """exp(−(`yaw_rate_error` / std)²)."""
+    return (-(yaw_rate_error(runtime, entity, command) / std).square()).exp()

@@ -37,5 +37,5 @@ def main(argv: list[str] | None = None) -> None:
             summary = train(
                 args.task, args.overrides, preset=preset, config=args.config, run_dir=args.run_dir
             )
-    if summary["stopped_by"] in signal.Signals.__members__:
+    if summary.get("stopped_by") in signal.Signals.__members__:
         raise SystemExit(128 + signal.Signals[summary["stopped_by"]])

@@ -15,9 +15,11 @@ from unilab_core.hookspecs import ParamGroup
 from unilab_rl.config import FlashSacCfg
 from unilab_rl.flash_sac.actor import actor_spec, build_actor, squashed_sample
 from unilab_rl.flash_sac.critic import Critics
+from unilab_rl.flash_sac.graphs import Graphed
 from unilab_rl.flash_sac.layers import project
 from unilab_rl.flash_sac.optimizer import ScheduledAdam, check_groups
 from unilab_rl.hardware import restore_generator
+from unilab_rl.ranks import ALONE, Ranks
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Learner:
         seed: int,
         precision: str = "fp32",
         compiled: bool = False,
+        graphed: bool = False,
+        ranks: Ranks = ALONE,
     ) -> None:
         self.cfg, self.device = cfg, device
         self.actor_spec = actor_spec(cfg.actor, sizes.actor_obs, sizes.action)
@@ -67,7 +71,7 @@ class Learner:
             torch.tensor(math.log(cfg.initial_temperature), device=device)
         )
         self.target_entropy = sizes.action / 2 * math.log(2 * math.pi * math.e * cfg.target_std**2)
-        self.rng = torch.Generator(device).manual_seed(seed)
+        self.rng = torch.Generator(device).manual_seed(seed + ranks.index)
 
         grouping = plugins.find("unilab_param_groups", cfg.actor.name)
         whole_actor = [ParamGroup("all", list(self.actor.parameters()))]
@@ -79,7 +83,7 @@ class Learner:
         }
         horizon = cfg.lr_horizon or max(planned_updates, 1)
         self.optimizers = {
-            name: ScheduledAdam(members, cfg.learning_rate, cfg.final_lr_ratio, horizon)
+            name: ScheduledAdam(members, cfg.learning_rate, cfg.final_lr_ratio, horizon, ranks)
             for name, members in groups.items()
         }
         self._target_parameters: list[Tensor] = list(self.targets.parameters())
@@ -90,9 +94,13 @@ class Learner:
         self.scaler = torch.amp.GradScaler(device.type, enabled=precision == "fp16")
         self._no_scaler = torch.amp.GradScaler(device.type, enabled=False)
         half = torch.float16 if precision == "fp16" else torch.bfloat16
-        self._autocast = partial(torch.autocast, device.type, half, enabled=precision != "fp32")
+        self._autocast = partial(
+            torch.autocast, device.type, half, enabled=precision != "fp32", cache_enabled=False
+        )
         self._actor_loss = torch.compile(self.actor_loss) if compiled else self.actor_loss
         self._critic_loss = torch.compile(self.critic_loss) if compiled else self.critic_loss
+        steps = (partial(self._step, with_actor) for with_actor in (False, True))
+        self._steps = [Graphed(step) if graphed else step for step in steps]
 
     def update(self, batch: Batch, index: int, noise: Tensor | None = None) -> dict[str, Tensor]:
         """Run update number `index` on a batch whose rewards are scaled, and return its losses.
@@ -101,25 +109,30 @@ class Learner:
         """
         if noise is None:
             noise = torch.randn(2, *batch.action.shape, generator=self.rng, device=self.device)
-        losses = {}
-        if index % self.cfg.actor_every == 0:
-            step = index // self.cfg.actor_every
+        for name, optimizer in self.optimizers.items():
+            optimizer.schedule(index if name == "critic" else index // self.cfg.actor_every)
+        return self._steps[index % self.cfg.actor_every == 0](noise, *vars(batch).values())
+
+    def _step(self, with_actor: bool, noise: Tensor, *fields: Tensor) -> dict[str, Tensor]:
+        """The part of an update that runs wholly on the device."""
+        batch, losses = Batch(*fields), {}
+        if with_actor:
             self.actor.train()
             self.critics.eval()
             with self._autocast():
                 actor_loss, entropy = self._actor_loss(batch, noise[0])
-            self.optimizers["actor"].minimise(actor_loss, step, self.scaler)
+            self.optimizers["actor"].minimise(actor_loss, self.scaler)
             project(self.actor)
             self.actor.eval()
             if self.policy is not self.actor:
                 torch._foreach_lerp_(*self._averaged, self.cfg.policy_tau)
             alpha_loss = self.log_alpha.exp() * (entropy - self.target_entropy)
-            self.optimizers["temperature"].minimise(alpha_loss, step, self._no_scaler)
+            self.optimizers["temperature"].minimise(alpha_loss, self._no_scaler)
             losses = {"actor": actor_loss, "temperature": alpha_loss, "entropy": entropy}
         self.critics.train()
         with self._autocast():
             losses["critic"] = self._critic_loss(batch, noise[1])
-        self.optimizers["critic"].minimise(losses["critic"], index, self.scaler)
+        self.optimizers["critic"].minimise(losses["critic"], self.scaler)
         project(self.critics)
         with torch.no_grad():
             online = self.optimizers["critic"].parameters
@@ -159,6 +172,11 @@ class Learner:
         returns = batch.reward + batch.discount * soft_atoms
         return inputs, self.targets.project_onto_atoms(returns, lower)
 
+    def running_statistics(self) -> list[Tensor]:
+        """What the networks learn from their own rank's batches, rather than from gradients."""
+        networks = dict.fromkeys([self.actor, self.policy, self.critics, self.targets])
+        return [b for network in networks for b in network.buffers() if b.is_floating_point()]
+
     def state_dict(self) -> dict[str, Any]:
         return {
             **{name: part.state_dict() for name, part in self._parts().items()},
@@ -173,6 +191,6 @@ class Learner:
         restore_generator(self.rng, state["rng"])
 
     def _parts(self) -> dict[str, Any]:
-        adams = {f"{name}_adam": optimizer.adam for name, optimizer in self.optimizers.items()}
+        adams = {f"{name}_adam": optimizer for name, optimizer in self.optimizers.items()}
         networks = {name: getattr(self, name) for name in ("actor", "policy", "critics", "targets")}
         return {**networks, **adams, "scaler": self.scaler}

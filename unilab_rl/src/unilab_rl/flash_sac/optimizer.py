@@ -2,13 +2,15 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from unilab_core import UserError
 from unilab_core.hookspecs import ParamGroup
+from unilab_rl.ranks import Ranks
 
 
 def check_groups(network: nn.Module, groups: Sequence[ParamGroup]) -> list[ParamGroup]:
@@ -37,33 +39,49 @@ class ScheduledAdam:
     """Gradient buffers are allocated once and overwritten in place."""
 
     def __init__(
-        self, groups: Sequence[ParamGroup], learning_rate: float, final_ratio: float, horizon: int
+        self,
+        groups: Sequence[ParamGroup],
+        learning_rate: float,
+        final_ratio: float,
+        horizon: int,
+        ranks: Ranks,
     ) -> None:
-        self._groups = groups
+        self._groups, self._ranks = groups, ranks
         self._learning_rate, self._final_ratio, self._horizon = learning_rate, final_ratio, horizon
         trainable = [[p for p in group.parameters if p.requires_grad] for group in groups]
         self.parameters: list[Tensor] = [parameter for group in trainable for parameter in group]
         self._gradients = [torch.zeros_like(parameter) for parameter in self.parameters]
         for parameter, gradient in zip(self.parameters, self._gradients, strict=True):
             parameter.grad = gradient
-        self.adam = torch.optim.Adam([{"params": group} for group in trainable], fused=True)
-        self._schedule(0)
+        # A CUDA graph would freeze a rate that is a number, but reads a tensor afresh.
+        device = self.parameters[0].device
+        on_gpu = device.type == "cuda"
+        options = [
+            {"params": group, "lr": torch.zeros((), device=device) if on_gpu else 0.0}
+            for group in trainable
+        ]
+        self._adam = torch.optim.Adam(options, fused=True, capturable=on_gpu)
+        self.schedule(0)
 
-    @property
-    def learning_rates(self) -> dict[str, float]:
-        pairs = zip(self._groups, self.adam.param_groups, strict=True)
-        return {group.name: options["lr"] for group, options in pairs}
-
-    def minimise(self, loss: Tensor, step: int, scaler: torch.amp.GradScaler) -> None:
-        """Take this optimizer's step number `step`. Only its own parameters get gradients."""
-        self._schedule(step)
-        gradients = torch.autograd.grad(scaler.scale(loss), self.parameters, materialize_grads=True)
-        torch._foreach_copy_(self._gradients, gradients)
-        scaler.step(self.adam)
-        scaler.update()
-
-    def _schedule(self, step: int) -> None:
+    def schedule(self, step: int) -> None:
+        """Set the rates for this optimizer's step number `step`."""
         cosine = (1 + math.cos(math.pi * min(step / self._horizon, 1))) / 2
         rate = self._learning_rate * (self._final_ratio + (1 - self._final_ratio) * cosine)
-        for group, options in zip(self._groups, self.adam.param_groups, strict=True):
-            options["lr"] = rate * group.lr_multiplier
+        self.learning_rates = {group.name: rate * group.lr_multiplier for group in self._groups}
+        for options, own in zip(self._adam.param_groups, self.learning_rates.values(), strict=True):
+            options["lr"] = options["lr"].fill_(own) if isinstance(options["lr"], Tensor) else own
+
+    def minimise(self, loss: Tensor, scaler: torch.amp.GradScaler) -> None:
+        """Only this optimizer's own parameters get gradients."""
+        gradients = torch.autograd.grad(scaler.scale(loss), self.parameters, materialize_grads=True)
+        torch._foreach_copy_(self._gradients, gradients)
+        self._ranks.average(self._gradients)
+        scaler.step(self._adam)
+        scaler.update()
+
+    def state_dict(self) -> dict[str, Any]:
+        """The moments alone: the groups' options belong to the config and the device."""
+        return {"state": self._adam.state_dict()["state"]}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._adam.load_state_dict({**self._adam.state_dict(), "state": state["state"]})

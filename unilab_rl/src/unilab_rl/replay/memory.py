@@ -11,7 +11,8 @@ from unilab_rl.config import TrainSetup
 from unilab_rl.experience import EnvShape, Experience
 from unilab_rl.flash_sac.learner import Batch
 from unilab_rl.flash_sac.reward_scale import RewardScale
-from unilab_rl.hardware import free_bytes
+from unilab_rl.hardware import free_bytes, sent_to
+from unilab_rl.ranks import Ranks
 from unilab_rl.replay.buffer import Replay, ReplayShape
 from unilab_rl.replay.relabel import Relabeller
 
@@ -19,10 +20,14 @@ _USABLE_SHARE = 0.9
 
 
 class Memory:
-    def __init__(self, setup: TrainSetup[Any], env: EnvShape, device: torch.device) -> None:
+    def __init__(
+        self, setup: TrainSetup[Any], env: EnvShape, device: torch.device, ranks: Ranks
+    ) -> None:
         cfg, algo, num_envs = setup.replay, setup.algo, setup.env.num_envs
-        self._env, self._device = env, device
-        self.scale = RewardScale(num_envs, algo.gamma, algo.critic.value_bound).to(device)
+        self._env, self._device, self._ranks = env, device, ranks
+        # Replay is each rank's own, but the statistics are of all ranks' worlds.
+        worlds = num_envs * ranks.count
+        self.scale = RewardScale(worlds, algo.gamma, algo.critic.value_bound).to(device)
         self.relabeller: Relabeller | None = None
         channels = 1
         if cfg.reward is not None:
@@ -30,7 +35,7 @@ class Memory:
             if not env.terms:
                 raise UserError("replay.reward needs weighted reward terms; this task has none.")
             combine = factory(env.terms, env.step_dt)
-            self.relabeller = Relabeller(combine, channels, num_envs, algo.gamma).to(device)
+            self.relabeller = Relabeller(combine, channels, worlds, algo.gamma).to(device)
         shape = ReplayShape(
             cfg.capacity, num_envs, cfg.n_step, env.layout.width, env.action_size, channels
         )
@@ -45,22 +50,23 @@ class Memory:
 
     def add(self, step: Experience) -> None:
         action, reward, terminated, truncated, final_obs, obs = (
-            tensor.to(self._device) for tensor in step.tensors
+            sent_to(self._device, tensor) for tensor in step.tensors
         )
-        done, stored = terminated | truncated, reward.unsqueeze(1)
+        everyone = self._ranks.concatenate
+        done, stored = everyone(terminated | truncated), reward.unsqueeze(1)
         changed = self._stage is not None and step.stage != self._stage
         self._stage = step.stage
         if changed:
             self.replay.drop_pending()
         if self.relabeller is not None:
-            self.relabeller.weights.copy_(step.info["reward_weights"])
+            self.relabeller.weights.copy_(sent_to(self._device, step.info["reward_weights"]))
             if changed:
                 self.relabeller.rebase(self.scale)
             terms = [step.info["reward_terms"][name] for name in self._env.terms]
-            stored = torch.stack(terms, 1).to(self._device)
-            self.relabeller.observe(stored, done)
+            stored = sent_to(self._device, torch.stack(terms, 1))
+            self.relabeller.observe(everyone(stored), done)
             reward = self.relabeller(stored)
-        self.scale.observe(reward, done)
+        self.scale.observe(everyone(reward), done)
         self.replay.add(action, stored, terminated, truncated, final_obs, obs)
 
     def sample(self, size: int, rng: torch.Generator) -> Batch:

@@ -15,7 +15,9 @@ from unilab_core.runs import Run
 from unilab_core.tasks import configure
 from unilab_rl.config import TrainSetup
 from unilab_rl.evaluation import Evaluator
+from unilab_rl.ranks import Ranks, joined_ranks
 from unilab_rl.training.checkpoints import read_checkpoint
+from unilab_rl.training.follower import follow
 from unilab_rl.training.loop import TrainingLoop
 from unilab_rl.training.trainer import Trainer, open_collector
 
@@ -31,6 +33,7 @@ RESUMABLE = (
     "train.threads",
     "train.collector",
     "train.compile",
+    "train.cuda_graph",
     "env.threads",
     "eval.*",
 )
@@ -44,11 +47,14 @@ def train(
     config: Path | str | None = None,
     run_dir: Path | str | None = None,
 ) -> dict[str, Any]:
-    """Do what `unilab-train` does, and return the run's summary."""
+    """Do what `unilab-train` does. Returns the run's summary, which is empty past rank 0."""
     start = time.monotonic()
     setup = configure(TrainSetup, task, preset, Path(config) if config else None, overrides)
-    folder = Path(run_dir).expanduser() if run_dir else _new_folder(task)
     with ExitStack() as resources:
+        if (ranks := resources.enter_context(joined_ranks())).index:
+            follow(ranks)
+            return {}
+        folder = Path(run_dir).expanduser() if run_dir else _new_folder(task)
         resources.enter_context(_exclusive(folder))
         if (folder / "config.yaml").exists() or any(folder.glob("checkpoints/*")):
             raise UserError(
@@ -56,7 +62,7 @@ def train(
                 "or choose another --run-dir."
             )
         try:
-            loop = _assemble(Run.create(folder, setup), (), resources, start)
+            loop = _assemble(Run.create(folder, setup), (), ranks, resources, start)
         except BaseException:
             Run(folder).discard()  # so that the corrected command can use the same folder
             raise
@@ -67,6 +73,9 @@ def resume(run: Path | str, overrides: Overrides = ()) -> dict[str, Any]:
     """Do what `unilab-train --resume` does, and return the run's summary."""
     start, opened = time.monotonic(), Run.open(run)
     with ExitStack() as resources:
+        if (ranks := resources.enter_context(joined_ranks())).index:
+            follow(ranks)
+            return {}
         resources.enter_context(_exclusive(opened.folder))
         before, after = (opened.written_setup(TrainSetup, given) for given in ((), overrides))
         changes = dict(_differences(before.model_dump(), after.model_dump()))
@@ -80,19 +89,23 @@ def resume(run: Path | str, overrides: Overrides = ()) -> dict[str, Any]:
         saved = (
             read_checkpoint(opened.checkpoint) if opened.chosen or opened.checkpoints() else None
         )
-        loop = _assemble(opened, changes, resources, start)
+        loop = _assemble(opened, changes, ranks, resources, start)
         if saved:
+            ranks.announce("restore", opened.checkpoint)
             loop.restore(saved)
         opened.write_config(after)
         return loop.run()
 
 
-def _assemble(run: Run, overrides: Overrides, resources: ExitStack, start: float) -> TrainingLoop:
+def _assemble(
+    run: Run, overrides: Overrides, ranks: Ranks, resources: ExitStack, start: float
+) -> TrainingLoop:
+    ranks.announce(run, overrides)
     setup = run.setup(TrainSetup, overrides)
     # The collector comes first, so that its process starts while the evaluator is built.
-    collector = resources.enter_context(closing(open_collector(setup)))
+    collector = resources.enter_context(closing(open_collector(setup, ranks)))
     evaluator = resources.enter_context(closing(Evaluator(setup)))
-    return TrainingLoop(run, setup, Trainer(setup, collector), evaluator, start)
+    return TrainingLoop(run, setup, Trainer(setup, collector, ranks), evaluator, start)
 
 
 def _new_folder(task: str) -> Path:

@@ -67,6 +67,7 @@ class TrainingLoop:
                 self._save()
                 if cfg.save_replay:
                     self._save_replay()
+            self._trainer.ranks.announce("stop")
             self._evaluate()
             self._tick()
             summary = store.write_summary(stopped_by)
@@ -139,7 +140,7 @@ class TrainingLoop:
 
     def _save_replay(self) -> None:
         try:
-            self._store.save_replay()
+            self._store.save_replay(self._store.checkpoint_id)
         except UserError as error:
             self._say(f"{error} Resuming will refill replay.")
 

@@ -24,8 +24,8 @@ class RemoteCollector:
     lags by exactly one iteration's updates, and a seed gives the same run every time.
     """
 
-    def __init__(self, setup: TrainSetup[Any]) -> None:
-        self._num_envs = setup.env.num_envs
+    def __init__(self, setup: TrainSetup[Any], ranks: int) -> None:
+        self._num_envs = setup.env.num_envs * ranks
         self._connection, theirs = Pipe()
         # A fresh interpreter: `multiprocessing` would run the user's main script again.
         self._process = subprocess.Popen(

@@ -25,8 +25,8 @@ class History:
 class RunStore:
     def __init__(self, run: Run, trainer: Trainer, keep: int) -> None:
         self._run, self._trainer, self._keep = run, trainer, keep
-        self._replay_path = run.folder / "checkpoints" / "replay.pt"
-        self._checkpoint_id = ""
+        self._replay_path = run.folder / "checkpoints" / f"replay_{trainer.ranks.index}.pt"
+        self.checkpoint_id = ""
         self.history = History()
 
     def restore(self, checkpoint: dict[str, Any]) -> bool:
@@ -36,10 +36,12 @@ class RunStore:
         try:
             saved = read_archive(self._replay_path, mmap=True)
         except UserError:
-            return False
-        if saved["checkpoint_id"] == checkpoint["id"]:
+            saved = {}
+        # The ranks must begin updating together, so all of them load or none does.
+        found = all(self._trainer.ranks.gather(saved.get("checkpoint_id") == checkpoint["id"]))
+        if found:
             self._trainer.memory.replay.load_state_dict(saved["replay"])
-        return bool(saved["checkpoint_id"] == checkpoint["id"])
+        return found
 
     def set_aside_later_checkpoints(self) -> None:
         """A run resumed from an earlier point keeps, but no longer counts, what came after it."""
@@ -51,18 +53,19 @@ class RunStore:
             partial.unlink()
 
     def save_checkpoint(self) -> None:
-        trainer, self._checkpoint_id = self._trainer, uuid.uuid4().hex
+        trainer, self.checkpoint_id = self._trainer, uuid.uuid4().hex
         trainer.require_finite()
-        contents = {**trainer.state_dict(), "id": self._checkpoint_id}
+        contents = {**trainer.state_dict(), "id": self.checkpoint_id}
         path = self._run.checkpoint_path(trainer.clocks.environment_steps)
         write_archive(path, {**contents, "history": asdict(self.history)})
-        for stale in (*self._run.checkpoints()[: -self._keep], self._replay_path):
+        for stale in (*self._run.checkpoints()[: -self._keep], *path.parent.glob("replay_*.pt")):
             stale.unlink(missing_ok=True)
 
-    def save_replay(self) -> None:
+    def save_replay(self, checkpoint_id: str) -> None:
         """It belongs to the checkpoint just saved, and to no other."""
+        self._trainer.ranks.announce("save_replay", checkpoint_id)
         replay = self._trainer.memory.replay.state_dict()
-        write_archive(self._replay_path, {"checkpoint_id": self._checkpoint_id, "replay": replay})
+        write_archive(self._replay_path, {"checkpoint_id": checkpoint_id, "replay": replay})
 
     def write_summary(self, stopped_by: str | None) -> dict[str, Any]:
         """`stopped_by` is None while the run is under way."""

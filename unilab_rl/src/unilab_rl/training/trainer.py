@@ -12,28 +12,40 @@ from unilab_rl.config import TrainSetup
 from unilab_rl.flash_sac.learner import Learner, Sizes
 from unilab_rl.hardware import can_compile, find_device, use_threads
 from unilab_rl.policy import ActorPolicy
+from unilab_rl.ranks import ALONE, Ranks
 from unilab_rl.replay.memory import Memory
 from unilab_rl.training.clocks import Clocks
 from unilab_rl.training.collector import Collector
 from unilab_rl.training.episodes import EpisodeLog
 from unilab_rl.training.remote import RemoteCollector
 
+_SEEDS_APART = 1_000_003
 
-def open_collector(setup: TrainSetup[Any]) -> Collector | RemoteCollector:
-    return RemoteCollector(setup) if setup.train.collector == "process" else Collector(setup)
+
+def open_collector(setup: TrainSetup[Any], ranks: Ranks) -> Collector | RemoteCollector:
+    own = setup.model_copy(update={"seed": (setup.seed + _SEEDS_APART * ranks.index) % 2**32})
+    return (
+        RemoteCollector(own, ranks.count) if setup.train.collector == "process" else Collector(own)
+    )
 
 
 class Trainer:
     """Knows nothing of files or of the terminal."""
 
-    def __init__(self, setup: TrainSetup[Any], collector: Collector | RemoteCollector) -> None:
+    def __init__(
+        self, setup: TrainSetup[Any], collector: Collector | RemoteCollector, ranks: Ranks = ALONE
+    ) -> None:
         self._cfg = cfg = setup.train
-        self._num_envs, self._collector = setup.env.num_envs, collector
+        self._num_envs, self._collector, self.ranks = (
+            setup.env.num_envs * ranks.count,
+            collector,
+            ranks,
+        )
         device, env = find_device(cfg.device), collector.shape
         use_threads(cfg.threads)
         if env.action_size == 0:
             raise UserError(f"The task {setup.task.name!r} has no actions, so nothing to learn.")
-        self.memory = Memory(setup, env, device)
+        self.memory = Memory(setup, env, device, ranks)
         learning_iterations = max(cfg.total_steps - cfg.warmup_steps, 0) / self._num_envs
         self.compiled = cfg.compile and can_compile(device)
         self.learner = Learner(
@@ -44,6 +56,8 @@ class Trainer:
             setup.seed,
             cfg.precision,
             self.compiled,
+            graphed=cfg.cuda_graph and device.type == "cuda" and ranks.count == 1,
+            ranks=ranks,
         )
         self.policy = ActorPolicy(self.learner.policy, self.learner.actor_spec)
         self.clocks = Clocks()
@@ -52,22 +66,26 @@ class Trainer:
 
     def begin(self) -> None:
         """Start new episodes. Those that a saved replay was following end as truncated."""
+        self.ranks.announce("begin")
         self.memory.begin(self._collector.begin(self.clocks.environment_steps))
 
     def iterate(self) -> None:
         """One vector step, and the updates that it earns."""
+        self.ranks.announce("iterate")
         clocks, learner = self.clocks, self.learner
         step = self._collector.collect(clocks.environment_steps, learner.actor)
         clocks.environment_steps += self._num_envs
         clocks.iterations += 1
         self.memory.add(step)
         self._episodes.record(step)
-        if self.memory.replay.received >= max(self._cfg.warmup_steps, 1):
+        if self.memory.replay.received * self.ranks.count >= max(self._cfg.warmup_steps, 1):
             ratio = self._cfg.updates_per_step
             for _ in range(int(ratio * clocks.iterations) - int(ratio * (clocks.iterations - 1))):
                 batch = self.memory.sample(learner.cfg.batch_size, learner.rng)
                 self._losses |= learner.update(batch, clocks.updates)
                 clocks.updates += 1
+            if self.ranks.count > 1:
+                self.ranks.average(learner.running_statistics())
 
     def flush_log(self) -> dict[str, float]:
         """What has happened since the last call, by TensorBoard tag."""
@@ -94,17 +112,24 @@ class Trainer:
 
     def state_dict(self) -> dict[str, Any]:
         """Everything but replay."""
+        self.ranks.announce("state_dict")
+        own = {"collector": self._collector.state_dict(), "rng": self.learner.rng.get_state()}
         return {
             "clocks": asdict(self.clocks),
             "actor_name": self.learner.cfg.actor.name,
             "actor_spec": asdict(self.learner.actor_spec),
             "learner": self.learner.state_dict(),
             "memory": self.memory.state_dict(),
-            "collector": self._collector.state_dict(),
+            "ranks": self.ranks.gather(own),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if len(state["ranks"]) != self.ranks.count:
+            raise UserError(
+                f"The run had {len(state['ranks'])} rank(s), and must be resumed with as many."
+            )
+        own = state["ranks"][self.ranks.index]
         self.clocks = Clocks(**state["clocks"])
-        self.learner.load_state_dict(state["learner"])
+        self.learner.load_state_dict(state["learner"] | {"rng": own["rng"]})
         self.memory.load_state_dict(state["memory"])
-        self._collector.load_state_dict(state["collector"])
+        self._collector.load_state_dict(own["collector"])

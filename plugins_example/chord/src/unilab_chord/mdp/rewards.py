@@ -7,16 +7,21 @@ from unilab_chord.mdp.observations import finger_goal
 from unilab_chord.mdp.parts import parts
 from unilab_chord.mdp.playback import playback
 from unilab_chord.mdp.residual import residual
-from unilab_chord.mdp.tracking import axis_points, point_errors
+from unilab_chord.mdp.tracking import axis_points, point_errors, position_errors
 from unilab_core import ManagerRuntime, mdp
 
-_KEYPOINT_SCALE = 0.1
+_KEYPOINT_SCALE, _POSITION_SCALE = 0.1, 0.04
 
 
 def object_keypoints(runtime: ManagerRuntime) -> Tensor:
     """The points are a metre out, so 0.1 rad costs about as much as 8 cm."""
     errors = point_errors(runtime, axis_points(runtime, 1.0))
     return (errors / -_KEYPOINT_SCALE).exp().mean((1, 2))
+
+
+def object_position(runtime: ManagerRuntime) -> Tensor:
+    """Not in the published task, whose keypoints let a few centimetres go for a better angle."""
+    return (position_errors(runtime) / -_POSITION_SCALE).exp().mean(1)
 
 
 def hand_keypoints(runtime: ManagerRuntime) -> Tensor:
@@ -61,6 +66,7 @@ def log_contributions(runtime: ManagerRuntime) -> dict[str, Tensor]:
 
 TERMS = {
     "object_keypoints": object_keypoints,
+    "object_position": object_position,
     "hand_keypoints": hand_keypoints,
     "finger_joints": finger_joints,
     "wrench_support": wrench_support,

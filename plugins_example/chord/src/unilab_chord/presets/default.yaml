@@ -1,9 +1,14 @@
 # The CPU recipe: a tracking wrist, starts in the grasp and the grip feed-forward.
 env:
   num_envs: 64
+task:
+  reward_weights:
+    object_position: 15
+  stages:
+    - first_frame_share: 0.5
 train:
-  total_steps: 200_000
-  warmup_steps: 10_000
+  total_steps: 150_000
+  warmup_steps: 5_000
   warmup_actions: policy
   updates_per_step: 2
   checkpoint_every: 50_000
@@ -23,6 +28,8 @@ algo:
   gamma: 0.95
   tau: 0.02
   learning_rate: 6.0e-4
+  mean_penalty: 0.003
+  policy_tau: 0.02
   initial_temperature: 0.001
   target_std: 0.1
 replay:

@@ -1,0 +1,28 @@
+env:
+  num_envs: 128
+train:
+  total_steps: 800_000
+  warmup_steps: 12_800
+  updates_per_step: 2
+  checkpoint_every: 200_000
+  log_every: 12_800
+  threads: 1
+  collector: process
+algo:
+  actor: {width: 48, blocks: 1}
+  critic: {width: 64, blocks: 1}
+  batch_size: 384
+  gamma: 0.95
+  tau: 0.05
+  learning_rate: 2.0e-3
+  final_lr_ratio: 0.2
+  initial_temperature: 0.003
+  policy_tau: 0.02
+  max_noise_hold: 4
+replay:
+  capacity: 400_000
+  n_step: 3
+  compact_critic: true
+eval:
+  episodes: 128
+  every: 400_000

@@ -1,0 +1,59 @@
+"""A twelve-joint quadruped with the size and the 15 kg of a Unitree Go2."""
+
+from unilab_core.sim import ContactSensorCfg, EntityCfg, SceneCfg, Servo
+
+HEIGHT, FOOT_RADIUS = 0.3, 0.022
+_LEGS = {"front_left": (1, 1), "front_right": (1, -1), "rear_left": (-1, 1), "rear_right": (-1, -1)}
+TROT = (0.0, 0.5, 0.5, 0.0)
+"""When each leg swings, as a share of the stride."""
+
+
+def _leg(name: str, front: int, left: int) -> str:
+    return f"""
+    <body name="{name}_hip" pos="{0.1934 * front} {0.0465 * left} 0">
+      <joint name="{name}_hip" axis="1 0 0" range="-1.05 1.05"/>
+      <geom type="cylinder" fromto="0 {0.03 * left} 0 0 {0.1 * left} 0" size=".044" mass=".68"/>
+      <body name="{name}_thigh" pos="0 {0.0955 * left} 0">
+        <joint name="{name}_thigh" range="-1.5 3.4"/>
+        <geom type="capsule" fromto="0 0 0 0 0 -.07" size=".03" mass=".95"/>
+        <geom class="solid" type="capsule" fromto="0 0 0 0 0 -.213" size=".017" mass=".2"/>
+        <body name="{name}_calf" pos="0 0 -.213">
+          <joint name="{name}_calf" range="-2.72 -.84"/>
+          <geom type="capsule" fromto="0 0 0 0 0 -.2" size=".011" mass=".2"/>
+          <body name="{name}_foot" pos="0 0 -.213">
+            <geom name="{name}_foot" class="solid" size="{FOOT_RADIUS}" mass=".04" priority="1"/>
+    </body></body></body></body>"""
+
+
+_ROBOT = f"""
+<mujoco>
+  <compiler angle="radian"/>
+  <default>
+    <joint axis="0 1 0" armature=".01" damping=".1"/>
+    <geom contype="0" conaffinity="0" rgba=".2 .22 .26 1"/>
+    <default class="solid"><geom contype="1" rgba=".55 .6 .68 1"/></default>
+  </default>
+  <worldbody><body name="trunk" pos="0 0 {HEIGHT + 0.03}">
+    <freejoint/>
+    <geom class="solid" type="box" size=".19 .06 .055" mass="6.2"/>
+    <geom type="box" pos=".24 0 .01" size=".05 .04 .04" mass=".52" rgba=".9 .5 .2 1"/>
+    {"".join(_leg(name, *corner) for name, corner in _LEGS.items())}
+  </body></worldbody>
+</mujoco>"""
+
+SCENE = SceneCfg(
+    entities={
+        "ground": EntityCfg(
+            '<mujoco><worldbody><geom type="plane" size="0 0 1"/></worldbody></mujoco>'
+        ),
+        "robot": EntityCfg(
+            _ROBOT,
+            joint_pos={"*_thigh": 0.78, "*_calf": -1.5},
+            servos={"*": Servo(kp=35, kd=0.8, effort_limit=23.7)},
+        ),
+    },
+    sensors={
+        "feet": ContactSensorCfg("robot", "*_foot"),
+        "frame": ContactSensorCfg("robot", ["trunk", "*_thigh"]),
+    },
+)

@@ -1,0 +1,132 @@
+"""Two real gloo processes, and a real local Ray."""
+
+import csv
+import os
+import socket
+import subprocess
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+
+from support import command, curves, run, succeed, summary, wait_for
+from unilab_core import UserError
+from unilab_core.runs import Run
+from unilab_rl import resume
+from unilab_rl.sweeping import plan
+
+pytestmark = pytest.mark.slow
+SAVES_ITS_STATE = """
+import torch
+from unilab_core.tasks import configure
+from unilab_rl.config import TrainSetup
+from unilab_rl.ranks import Ranks, joined_ranks
+from unilab_rl.training.trainer import Trainer, open_collector
+
+Ranks.announce = lambda *order: None  # here both ranks run the same loop
+setup = configure(TrainSetup, "toy", overrides=["replay.reward=toy_weights"])
+with joined_ranks() as ranks:
+    trainer = Trainer(setup, open_collector(setup, ranks), ranks)
+    trainer.begin()
+    for _ in range(20):
+        trainer.iterate()
+    actions = trainer.memory.sample(8, torch.Generator()).action
+    torch.save((trainer.state_dict(), actions), f"{ranks.index}.pt")
+"""
+
+
+@pytest.fixture(autouse=True)
+def _on_loopback(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def torchrun(*arguments):
+    address = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    return succeed("torchrun", "--nproc-per-node=2", *address, *arguments)
+
+
+@contextmanager
+def started(*arguments, **environment):
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(command(*arguments), env=os.environ | environment, **options) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def test_ranks_with_their_own_experience_agree_on_all_that_is_learned():
+    Path("script.py").write_text(SAVES_ITS_STATE)
+    torchrun("script.py")
+    (first, actions), (second, other_actions) = (torch.load(f"{rank}.pt") for rank in (0, 1))
+    assert not torch.equal(actions, other_actions)
+    assert (
+        first["clocks"]
+        == second["clocks"]
+        == {"environment_steps": 160, "iterations": 20, "updates": 14}
+    )
+    assert first["memory"]["scale"]["count"] == 160
+    for state in (first, second):
+        del state["learner"]["rng"]
+    for part in ("learner", "memory"):
+        torch.testing.assert_close(first[part], second[part], rtol=0, atol=0)
+
+
+def test_torchrun_trains_and_resumes_with_one_log():
+    trainer = command("unilab-train")[0]
+    torchrun(trainer, "--task", "toy", "--run-dir", "run", "train.log_every=40")
+    assert (
+        torchrun(trainer, "--resume", "run", "train.total_steps=400").count("with its replay") == 1
+    )
+    assert (summary("run")["iterations"], summary("run")["updates"]) == (50, 44)
+    assert [steps for steps, _ in curves("run")["Reward/total"]] == list(range(40, 401, 40))
+    with pytest.raises(UserError, match="had 2 rank"):
+        resume("run")
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_the_death_of_one_rank_ends_the_other(victim):
+    shared = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    endless = ["unilab-train", "--task", "toy", "--run-dir", "run", "train.total_steps=1000000000"]
+    with ExitStack() as stack:
+        ranks = [stack.enter_context(started(*endless, RANK=str(i), **shared)) for i in (0, 1)]
+        wait_for(Path("run/summary.json").exists)
+        ranks[victim].kill()
+        assert "Another rank has stopped" in ranks[1 - victim].communicate(timeout=60)[0]
+
+
+def test_a_sweep_survives_a_bad_run_and_a_killed_worker_and_skips_what_is_finished():
+    sweep = ["--task", "toy", "--over", "task.fault=raise,none", "--sweep-dir", "sweep"]
+    sweep += ["train.total_steps=3000", "train.checkpoint_every=400"]
+    with started("unilab-sweep", *sweep) as process:
+        wait_for(lambda: list(Path("sweep").glob("none_*/summary.json")), 180)
+        (folder,) = Path("sweep").glob("none_*/")
+        family = psutil.Process(process.pid).children(recursive=True)
+        workers = (child for child in family if child.name().startswith("ray::_train"))
+        next(w for w in workers if any(folder.name in file.path for file in w.open_files())).kill()
+        said = process.communicate(timeout=240)[0]
+    assert process.returncode == 1, said
+    bad, good = csv.DictReader(Path("sweep/results.csv").read_text().splitlines())
+    assert (bad["error"], good["error"], good["environment_steps"]) == ("the toy broke", "", "3000")
+    assert "Resuming at" in Path(f"{folder}.log").read_text()
+    saved = Run.open(folder).checkpoint.stat().st_mtime_ns
+    assert "1 are finished" in run("unilab-sweep", *(a.replace("raise,", "") for a in sweep)).stdout
+    assert Run.open(folder).checkpoint.stat().st_mtime_ns == saved
+
+
+def test_a_folder_stands_for_each_recording_in_it():
+    for name in ("a: 1", "b, é"):
+        Path("data", name).mkdir(parents=True)
+        Path("data", name, "0.parquet").touch()
+    jobs = plan("chord_bimanual", "default", None, [], ["task.reference=data", "seed=0,1"], Path())
+    assert [Path(job.setup["task"]["reference"]).parent.name for job in jobs] == ["a: 1"] * 2 + [
+        "b, é"
+    ] * 2
+    assert len({job.folder for job in jobs}) == 4

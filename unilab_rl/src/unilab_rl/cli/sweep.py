@@ -1,0 +1,66 @@
+"""`unilab-sweep`."""
+
+import argparse
+from pathlib import Path
+
+from unilab_core.cli import add_task_arguments, reporting_errors
+
+_NOT_SHOWN = ("environment_steps", "episodes", "mean_length", "diverged_rate", "run", "error")
+
+
+def main(argv: list[str] | None = None) -> None:
+    description = "Train many variants on Ray. Run it again to finish what is unfinished."
+    parser = argparse.ArgumentParser(prog="unilab-sweep", description=description)
+    add_task_arguments(parser)
+    parser.add_argument(
+        "--over",
+        metavar="KEY=A,B",
+        action="append",
+        required=True,
+        help="a key's values, or a folder of them; repeat it for every combination",
+    )
+    parser.add_argument("--sweep-dir", metavar="DIR", type=Path, help="default: runs/TASK/sweep")
+    parser.add_argument("--address", help="a Ray cluster's; by default a local Ray is started")
+    parser.add_argument("--cpus", type=int, default=1, help="for each run (default: 1)")
+    parser.add_argument("--gpus", type=float, default=0, help="for each run (default: 0)")
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="for every run")
+    args = parser.parse_intermixed_args(argv)
+    if not args.task or args.cpus < 1 or not args.gpus >= 0:
+        parser.error("give --task NAME, at least one CPU, and no negative number of GPUs")
+    with reporting_errors():
+        raise SystemExit(_sweep(args))
+
+
+def _sweep(args: argparse.Namespace) -> int:
+    from rich.table import Table
+
+    from unilab_rl.sweeping import plan, run_jobs, write_table
+    from unilab_rl.training.display import plain_console
+
+    folder = (args.sweep_dir or Path("runs", args.task, "sweep")).expanduser()
+    share = [f"env.threads={args.cpus}", *["train.collector=inline"] * (args.cpus == 1)]
+    jobs = plan(
+        args.task,
+        args.preset or "default",
+        args.config,
+        [*share, *args.overrides],
+        args.over,
+        folder,
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    say, problems = plain_console().print, {}
+    say(f"{len(jobs)} runs in {folder}; {sum(bool(job.result()) for job in jobs)} are finished.")
+    for job, problem in run_jobs(jobs, args.address, args.cpus, args.gpus):
+        problems[job.folder] = problem
+        say(f"{job.folder.name}: {problem or 'finished'}")
+    rows = write_table(jobs, problems, folder / "results.csv")
+    table = Table(box=None)
+    columns = [name for name in max(rows, key=len) if name not in _NOT_SHOWN]
+    for name in columns:
+        table.add_column(name, overflow="fold")
+    for row in rows:
+        cells = (row.get(name, "failed") for name in columns)
+        table.add_row(*(f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in cells))
+    say(table)
+    say(f"The whole table is in {folder / 'results.csv'}")
+    return int(any(problems.values()))
