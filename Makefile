@@ -6,7 +6,7 @@ PARTS := unilab_core unilab_rl unilab_viz plugins_example/chord plugins_example/
 TORCH := $(shell grep '^torch==' constraints.txt)
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadgroup
 
-.PHONY: setup train test test-fast check
+.PHONY: setup train test test-fast check gpu benchmark dist
 
 setup: .venv/.parts
 ifdef EXTRAS
@@ -27,6 +27,23 @@ check: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+gpu: .venv/.dev
+	$(BIN)/pytest -m gpu $(ARGS)
+	$(BIN)/python -m benchmarks learner
+
+benchmark: .venv/.dev .venv-peers/.done
+	$(BIN)/python -m benchmarks $(ARGS)
+
+dist: .venv/.dev
+	for part in $(PARTS); do $(BIN)/python -m build --outdir dist $$part || exit; done
+
+# One peer is the unrelated `unilab-rl` of PyPI, so they cannot share our environment.
+.venv-peers/.done:
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet '$(TORCH)' unilab-rl==1.4.15 stable-baselines3 psutil \
+	  --editable unilab_core --editable plugins_example/classic
+	touch $@
 
 # On Linux the usual torch wheel brings gigabytes of CUDA. With no GPU, take the CPU build: from
 # pip's own sources if they have it, and otherwise through uv, which knows where it is published.

@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+__all__ = ["UserError", "located", "unknown"]
+
 
 class UserError(ValueError):
     """A mistake in a config, a name or a file. Commands print it without a traceback."""

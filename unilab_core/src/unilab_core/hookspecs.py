@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from unilab_core.managers import FeedbackAction, ManagerRuntime
     from unilab_core.sim import Backend, BackendSpec, RenderCfg, Renderer, Scene
 
+__all__ = ["ActorSpec", "ParamGroup", "Policy", "hookimpl"]
+
 hookspec = pluggy.HookspecMarker("unilab")
 hookimpl = pluggy.HookimplMarker("unilab")
 

@@ -55,31 +55,23 @@ def plan(
             raise UserError(f"--over {item} gives no values. Write --over KEY=VALUE,VALUE.")
         axes[key] = list(dict.fromkeys([*axes.get(key, []), *values]))
     jobs = []
-    for values in product(*axes.values()):
-        choice = dict(zip(axes, values, strict=True))
+    for combination in product(*axes.values()):
+        choice = dict(zip(axes, combination, strict=True))
         typed = [
             f"{k}={json.dumps(v, ensure_ascii=False) if os.sep in v else v}"
             for k, v in choice.items()
         ]
         setup = configure(TrainSetup, task, preset, config, [*overrides, *typed])
-        label = re.sub(
-            r"[^\w.]+",
-            "-",
-            "-".join(Path(value).stem if os.sep in value else value for value in values),
-        )
-        digest = hashlib.sha256(
-            json.dumps(
-                [task, preset, setup.model_dump(mode="json", exclude_defaults=True)]
-            ).encode()
-        ).hexdigest()
-        jobs.append(
-            Job(
-                choice,
-                setup.model_dump(mode="json"),
-                folder.absolute() / f"{label[:40]}_{digest[:8]}",
-            )
-        )
+        name = _folder_name(combination, setup)
+        jobs.append(Job(choice, setup.model_dump(mode="json"), folder.absolute() / name))
     return jobs
+
+
+def _folder_name(values: Sequence[str], setup: TrainSetup[Any]) -> str:
+    """Readable, and the same for the same config however the sweep around it changes."""
+    label = "-".join(Path(value).stem if os.sep in value else value for value in values)
+    digest = hashlib.sha256(setup.model_dump_json(exclude_defaults=True).encode()).hexdigest()
+    return re.sub(r"[^\w.]+", "-", label)[:40] + f"_{digest[:8]}"
 
 
 def run_jobs(
@@ -131,7 +123,8 @@ def write_table(
         for job in jobs
     ]
     with path.open("w", newline="", encoding="utf-8") as stream:
-        writer = csv.DictWriter(stream, list(max(rows, key=len)), extrasaction="ignore")
+        fullest = max(rows, key=len)
+        writer = csv.DictWriter(stream, list(fullest), extrasaction="ignore")
         writer.writeheader()
         writer.writerows(rows)
     return rows

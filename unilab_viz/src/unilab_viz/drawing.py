@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -11,6 +12,7 @@ from unilab_core.sim import Scene
 from unilab_viz.geometry import Shape, moving_bounds
 
 _GHOST_OPACITY = 0.25
+_GAMMA = 2.2  # instances' colours are taken as linear light
 _VIEWPOINT = np.array([0.72, -0.5, 0.48])
 
 
@@ -48,7 +50,7 @@ class Meshes:
                 shape.faces,
                 np.eye(4)[:1],
                 np.zeros((1, 3)),
-                batched_colors=np.array(ghost or np.multiply(shape.rgba[:3], 255), np.uint8),
+                batched_colors=np.array(ghost or 255 * np.power(shape.rgba[:3], _GAMMA), np.uint8),
                 opacity=_GHOST_OPACITY if ghost else shape.rgba[3] if shape.rgba[3] < 1 else None,
                 flat_shading=shape.faceted,
                 cast_shadow=not ghost,
@@ -92,14 +94,14 @@ class Studio:
             shadow_opacity=0.15,
             position=(0, 0, floor),
         )
-        server.scene.configure_environment_map("city", environment_intensity=0.5)
+        server.scene.configure_environment_map("city", environment_intensity=0.2)
 
     def frame(self, offsets: np.ndarray) -> None:
         """Point every camera at the worlds that stand at `offsets`."""
         target = self.centre + (offsets.min(0) + offsets.max(0)) / 2
         distance = 2.2 * self.radius + 0.75 * np.ptp(offsets, axis=0).max()
-        clients = self._server.get_clients().values()
-        for camera in (self._server.initial_camera, *(client.camera for client in clients)):
+        cameras: list[Any] = [client.camera for client in self._server.get_clients().values()]
+        for camera in (self._server.initial_camera, *cameras):
             camera.position, camera.look_at = target + distance * _VIEWPOINT, target
 
     def follow(self, poses: np.ndarray) -> None:

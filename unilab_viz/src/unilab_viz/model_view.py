@@ -32,7 +32,7 @@ class ModelView:
         gui = self._window.server.gui
         self._simulate = gui.add_checkbox("Simulate", False)
         gui.add_button("Reset").on_click(lambda _: self._requests.put(self.app.scene.reset))
-        self._sliders = []
+        self._sliders: list[Any] = []
         limits = self._joints.limits.nan_to_num(posinf=math.pi, neginf=-math.pi).tolist()
         for name, (low, high) in zip(self._joints.names, limits, strict=True):
             self._sliders.append(slider := gui.add_slider(name, low, high, 0.001, low))

@@ -34,9 +34,9 @@ class Panel:
         self._pause.on_click(self._queued(self._toggle_pause))
         gui.add_button("Step").on_click(self._queued(self._step))
         gui.add_button("Reset").on_click(self._queued(self._reset))
-        self._scrub = gui.add_slider("Episode step", 0, 1, 1, 0)
+        self._scrub: Any = gui.add_slider("Episode step", 0, 1, 1, 0)
         self._scrub.on_update(self._queued(self._look_back))
-        self._speed = gui.add_dropdown("Speed", _SPEEDS, "1×")
+        self._speed = gui.add_dropdown("Speed", _SPEEDS, initial_value="1×")
         several = player.env.num_envs > 1
         world = gui.add_number(
             "World", 0, min=0, max=player.env.num_envs - 1, step=1, visible=several
@@ -48,9 +48,11 @@ class Panel:
         stop = gui.add_checkbox("Pause on done", cfg.pause_on_done)
         stop.on_update(self._queued(partial(setattr, player, "pause_on_done")))
         if checkpoints:
-            self._choice = gui.add_dropdown("Checkpoint", checkpoints.names(), checkpoints.current)
+            self._choice: Any = gui.add_dropdown(
+                "Checkpoint", checkpoints.names(), initial_value=checkpoints.current
+            )
             self._choice.on_update(self._queued(self._choose_checkpoint))
-            self._follow = gui.add_checkbox("Follow training", cfg.follow_training)
+            self._follow: Any = gui.add_checkbox("Follow training", cfg.follow_training)
 
     @property
     def speed(self) -> float:

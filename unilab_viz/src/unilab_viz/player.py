@@ -29,6 +29,7 @@ class Player:
         self.world, self.paused = 0, False
         self.endings = [""] * env.num_envs
         """Why each world's episode ended, or nothing while it goes on."""
+        self._obs: dict[str, torch.Tensor] = {}
         self._steps = np.zeros(env.num_envs, int)
         self._history: deque[Frame] = deque()
         self.reset()

@@ -25,7 +25,7 @@ def contents(name: str, reference: Reference, object_urdf: Path | None) -> Itera
     motion, path = reference.motion, None if name in BUILT_INS else find_reference(name)
     yield f"Reference: {path or name}"
     yield f"Frames: {len(motion)} at {motion.fps:g} Hz, {(len(motion) - 1) / motion.fps:.2f} s"
-    for side, touching in zip(motion.sides, motion.touching.any(2).T, strict=True):
+    for side, touching in zip(motion.sides, np.transpose(motion.touching.any(2)), strict=True):
         yield f"{side.title()} hand: touches " + (
             f"in {_frames(touching)}" if touching.any() else "nothing"
         )

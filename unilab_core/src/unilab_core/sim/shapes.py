@@ -21,7 +21,7 @@ def geom_mesh(model: mujoco.MjModel, geom: int) -> tuple[np.ndarray, np.ndarray]
         drum = np.array([[0, -1], [1, -1], [1, 1], [0, 1]])
         if kind == _Geom.mjGEOM_BOX:
             return _revolved(drum * [np.sqrt(2), 1], 4, size)
-        return _revolved(drum, _AROUND, size[[0, 0, 1]])
+        return _revolved(drum, 2 * _AROUND, size[[0, 0, 1]])
     latitude = np.linspace(0, np.pi / 2, _RINGS)
     dome = np.stack([np.cos(latitude), np.sin(latitude)], 1)
     if kind == _Geom.mjGEOM_CAPSULE:

@@ -125,7 +125,7 @@ class Learner:
             project(self.actor)
             self.actor.eval()
             if self.policy is not self.actor:
-                torch._foreach_lerp_(*self._averaged, self.cfg.policy_tau)
+                torch._foreach_lerp_(self._averaged[0], self._averaged[1], self.cfg.policy_tau)
             alpha_loss = self.log_alpha.exp() * (entropy - self.target_entropy)
             self.optimizers["temperature"].minimise(alpha_loss, self._no_scaler)
             losses = {"actor": actor_loss, "temperature": alpha_loss, "entropy": entropy}

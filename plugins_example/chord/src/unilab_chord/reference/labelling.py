@@ -20,7 +20,9 @@ def link_surfaces(hands: PosedHands, links: np.ndarray) -> np.ndarray:
     model, surfaces = hands.model, []
     for link in links.ravel():
         points = []
-        for geom in np.flatnonzero((model.geom_bodyid == link) & (model.geom_contype != 0)):
+        for geom in np.flatnonzero(
+            (model.geom_bodyid == link) & (model.geom_contype != 0)
+        ).tolist():
             on_geom = sample_surface(*geom_mesh(model, geom), _POINTS_PER_LINK)[0]
             points.append(rotations(model.geom_quat[geom]).apply(on_geom) + model.geom_pos[geom])
         found = np.concatenate(points or [np.zeros((1, 3))])

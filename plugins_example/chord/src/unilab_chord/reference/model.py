@@ -72,7 +72,7 @@ class Motion:
 
     def without_idle_hand(self) -> Self:
         """Without a hand that touches nothing, unless neither does."""
-        busy = self.touching.any((0, 2))
+        busy = np.asarray(self.touching.any((0, 2)))
         if not busy.any():
             return self
         of_hands = ("wrist_", "finger_", "contact_")

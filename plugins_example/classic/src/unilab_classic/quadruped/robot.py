@@ -49,11 +49,12 @@ SCENE = SceneCfg(
         "robot": EntityCfg(
             _ROBOT,
             joint_pos={"*_thigh": 0.78, "*_calf": -1.5},
-            servos={"*": Servo(kp=35, kd=0.8, effort_limit=23.7)},
+            servos={"*": Servo(kp=40, kd=1.2, effort_limit=23.7)},
         ),
     },
     sensors={
         "feet": ContactSensorCfg("robot", "*_foot"),
-        "frame": ContactSensorCfg("robot", ["trunk", "*_thigh"]),
+        "thighs": ContactSensorCfg("robot", "*_thigh"),
+        "trunk": ContactSensorCfg("robot", "trunk"),
     },
 )

@@ -46,7 +46,7 @@ CFG = ManagerEnvCfg(
         "trot": Term(mdp.Gait, {"period": 0.44, "offsets": TROT}),
     },
     actions={
-        "joints": ActionTerm(mdp.JointPositionAction, {**ROBOT, "scale": [0.3, 0.6, 0.7] * 4})
+        "joints": ActionTerm(mdp.JointPositionAction, {**ROBOT, "scale": [0.2, 0.45, 0.5] * 4})
     },
     observations={
         "actor": ObservationGroup(ACTOR),
@@ -61,17 +61,18 @@ CFG = ManagerEnvCfg(
         "push": EventTerm(mdp.push, {**ROBOT, "x": (-0.5, 0.5), "y": (-0.5, 0.5)}, (5, 10)),
     },
     terminations={
-        "fell": TerminationTerm(mdp.any_contact, {"sensor": "frame"}),
+        "fell": TerminationTerm(mdp.any_contact, {"sensor": "trunk"}),
         "tipped": TerminationTerm(mdp.tipped_over, {**ROBOT, "angle": 1.0}),
     },
     rewards={
-        "alive": RewardTerm(mdp.alive, weight=1),
+        "alive": RewardTerm(mdp.alive, weight=4),
+        "knees": RewardTerm(mdp.contact_count, {"sensor": "thighs"}, weight=-2),
         "lin_vel": RewardTerm(mdp.track_lin_vel, {**TRACKING, "std": 0.4}, weight=3),
         "yaw_rate": RewardTerm(mdp.track_yaw_rate, TRACKING, weight=1.5),
-        "in_step": RewardTerm(mdp.feet_in_step, {"sensor": "feet", "gait": "trot"}, weight=1),
-        "swing": RewardTerm(mdp.feet_height_error, SWING, weight=-2),
+        "in_step": RewardTerm(mdp.feet_in_step, {"sensor": "feet", "gait": "trot"}, weight=2),
+        "swing": RewardTerm(mdp.feet_height_error, SWING, weight=-3),
         "height": RewardTerm(mdp.height_error, {**ROBOT, "height": HEIGHT}, weight=-10),
-        "tilt": RewardTerm(mdp.tilt, ROBOT, weight=-10),
+        "tilt": RewardTerm(mdp.tilt, ROBOT, weight=-25),
         "posture": RewardTerm(mdp.joint_deviation, {**ROBOT, "joints": "*_hip"}, weight=-1),
         "action_rate": RewardTerm(mdp.action_rate, weight=-0.1),
     },

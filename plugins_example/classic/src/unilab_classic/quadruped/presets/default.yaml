@@ -9,15 +9,16 @@ train:
   threads: 1
   collector: process
 algo:
-  actor: {width: 48, blocks: 1}
+  actor: {width: 64, blocks: 1}
   critic: {width: 64, blocks: 1}
-  batch_size: 384
-  gamma: 0.95
+  batch_size: 256
+  gamma: 0.97
   tau: 0.05
   learning_rate: 2.0e-3
   final_lr_ratio: 0.2
   initial_temperature: 0.003
   policy_tau: 0.02
+  target_std: 0.12
   max_noise_hold: 4
 replay:
   capacity: 400_000

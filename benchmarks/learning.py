@@ -1,0 +1,78 @@
+"""Whole training runs, one for each seed, scored on their last checkpoints."""
+
+import math
+import os
+from functools import partial
+from importlib.util import find_spec
+
+from benchmarks.measure import HERE, peer, report, seconds_to_steady, train
+
+DATA = os.environ.get("UNILAB_TEST_DATA", "")
+_VENDOR = f"task.hand_model={DATA}/sharpa_wave"
+_BOX, _WHISK = (
+    f"task.reference={DATA}/assets/human_motion_data/{name}" for name in ("synthetic", "video")
+)
+_STEADY = (_WHISK, "task.start_frame=24", "task.end_frame=132")
+_SCORES = ("success_rate", "mppe_cm", "lin_vel_error", "yaw_rate_error")
+
+
+def learn(task: str, *arguments: str, most_cm: float = math.inf) -> partial[None]:
+    return partial(_learn, ("--task", task, *arguments), most_cm)
+
+
+def _learn(arguments: tuple[str, ...], most_cm: float, repeats: int) -> None:
+    if not DATA and {_BOX, _WHISK} & set(arguments):
+        print("  Skipped: UNILAB_TEST_DATA is not set.")
+        return
+    runs = [train(*arguments, f"seed={seed}") for seed in range(repeats)]
+    report("whole run", (run["seconds"] for run in runs), "s")
+    report(
+        "until three good evaluations in a row",
+        (seconds_to_steady(run, most_cm) for run in runs),
+        "s",
+    )
+    report("peak memory", (max(run["memory"]) for run in runs), "GB")
+    for policy in ("untrained", "trained"):
+        for name in (name for name in _SCORES if name in runs[0][policy]):
+            report(f"{policy} {name}", (run[policy][name] for run in runs))
+
+
+def cartpole(repeats: int) -> None:
+    """Both clocks include start-up and evaluations of 64 episodes."""
+    runs = [
+        train("--task", "cartpole", "eval.every=4000", f"seed={seed}") for seed in range(repeats)
+    ]
+    report("whole run", (run["seconds"] for run in runs), "s")
+    report("trained success_rate", (run["trained"]["success_rate"] for run in runs))
+    ours = report("until swung up", (seconds_to_steady(run, in_a_row=1) for run in runs), "s")
+    theirs = report(
+        "Stable-Baselines3 SAC", (peer("sb3_cartpole.py", s) for s in range(repeats)), "s"
+    )
+    print(f"  ratio {theirs / ours:.2f}")
+
+
+def half_cheetah(repeats: int) -> None:
+    """One seed, whatever `repeats` is."""
+    if find_spec("imageio") is None:
+        print("  Skipped: Gymnasium's MuJoCo tasks need `pip install imageio`.")
+        return
+    run = train("--task", "gymnasium", "--config", HERE / "half_cheetah.yaml")
+    report("whole run", [run["seconds"]], "s")
+    for scores in run["evaluations"]:
+        report(f"return at {scores['environment_steps']:,} steps", [scores["mean_return"]])
+
+
+chord = partial(learn, "chord_bimanual")
+BENCHMARKS = {
+    "default": chord(),
+    "box_lift": chord(_BOX, _VENDOR, "task.grip=0"),
+    "assisted": chord("--preset", "assisted", _BOX, _VENDOR),
+    "whisk": chord(*_STEADY, _VENDOR, most_cm=1.5),
+    "whisk_own_hands": chord(*_STEADY, most_cm=1.5),
+    "whole_whisk": chord("--preset", "hard", _WHISK, _VENDOR),
+    "open_lid": chord("task.reference=open_lid", "task.grip=0"),
+    "two_objects": chord("task.reference=two_objects", "task.grip=0"),
+    "quadruped": learn("quadruped_velocity"),
+    "cartpole": cartpole,
+    "half_cheetah": half_cheetah,
+}

@@ -1,0 +1,148 @@
+"""Rates, and start-up times."""
+
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import closing
+from itertools import count
+
+import torch
+
+from benchmarks.measure import command, peer, rate, report, seconds_of, train
+from unilab_core import make
+from unilab_rl.config import FlashSacCfg
+from unilab_rl.flash_sac.learner import Batch, Learner, Sizes
+from unilab_viz.config import ViserCfg
+from unilab_viz.player import Player
+from unilab_viz.viewer import Viewer
+
+_FIRST_STEP = """
+import torch, unilab_core
+env = unilab_core.make("chord_bimanual")
+env.reset()
+env.step(torch.zeros(64, 56))
+"""
+_STEPS_AND_MEMORY = """
+import sys, psutil, torch, unilab_core
+from benchmarks.measure import rate
+torch.set_num_threads(1)
+env = unilab_core.make("chord_bimanual", {"env.num_envs": int(sys.argv[1])})
+env.reset()
+steps = rate(lambda: env.step(0.1 * torch.randn(env.num_envs, 56)), 5)
+print(steps * env.num_envs, psutil.Process().memory_info().rss / 1e9)
+"""
+
+
+def start_up(repeats: int) -> None:
+    report("unilab-tasks", (seconds_of("unilab-tasks") for _ in range(repeats)), "s")
+    report(
+        "unilab-train --help", (seconds_of("unilab-train", "--help") for _ in range(repeats)), "s"
+    )
+    report(
+        "first CHORD step", (seconds_of("python", "-c", _FIRST_STEP) for _ in range(repeats)), "s"
+    )
+
+
+def environment(repeats: int) -> None:
+    """Bare physics is the time inside the backend's `step`, in the very same steps."""
+    torch.set_num_threads(1)
+    env, inside = make("chord_bimanual"), []
+    step = env.scene.backend.step
+
+    def timed(substeps: int) -> None:
+        start = time.perf_counter()
+        step(substeps)
+        inside.append(time.perf_counter() - start)
+
+    env.scene.backend.step = timed
+    env.reset()
+    whole, bare = [], []
+    for _ in range(repeats):
+        inside.clear()
+        whole.append(64 * rate(lambda: env.step(0.1 * torch.randn(64, 56)), 3))
+        bare.append(64 * len(inside) / 5 / sum(inside))
+    ratio = report("CHORD, 64 worlds", whole, "steps/s") / report("its physics", bare, "steps/s")
+    print(f"  ratio {ratio:.2f}")
+
+
+def scaling(repeats: int) -> None:
+    for worlds in (64, 640):
+        line = command("python", "-c", _STEPS_AND_MEMORY, worlds)
+        samples = [subprocess.check_output(line).split() for _ in range(repeats)]
+        report(f"{worlds} worlds", (float(steps) for steps, _ in samples), "steps/s")
+        report("memory", (float(memory) for _, memory in samples), "GB")
+
+
+def _updater(device: torch.device, precision: str, compiled: bool) -> Callable[[], None]:
+    """Runs two updates, of which one has the actor's, at default widths and CHORD's sizes."""
+    on_gpu, indices = device.type == "cuda", count()
+    learner = Learner(
+        FlashSacCfg(), Sizes(504, 514, 56), 10**6, device, 0, precision, compiled, on_gpu
+    )
+    obs, rest = torch.randn(1024, 514, device=device), torch.rand(512, 58, device=device)
+    batch = Batch(obs[:, :504], obs, rest[:, :56], rest[:, 56], rest[:, 57])
+
+    def two_updates() -> None:
+        learner.update(batch, next(indices))
+        learner.update(batch, next(indices))["critic"].item()
+
+    for _ in range(5):
+        two_updates()
+    return two_updates
+
+
+def learner(repeats: int) -> None:
+    torch.set_num_threads(torch.get_num_interop_threads())
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    # Without bf16 in the hardware it is emulated, many times slower.
+    fast_bf16 = device.type == "cuda" or torch.ops.mkldnn._is_mkldnn_bf16_supported()  # noqa: SLF001
+    rates = []
+    for precision, compiled in [("fp32", False), ("fp32", True), *[("bf16", True)] * fast_bf16]:
+        work = _updater(device, precision, compiled)
+        label = f"{device}, {precision}, {'compiled' if compiled else 'eager'}"
+        rates.append(report(label, (2 * rate(work, 3) for _ in range(repeats)), "updates/s"))
+    theirs = (peer("flash_sac_learner.py", device) for _ in range(repeats))
+    print(f"  ratio {max(rates) / report('unilab-rl 1.4.15', theirs, 'updates/s'):.2f}")
+
+
+def collector(repeats: int) -> None:
+    """Steps 8,000 to 16,000 of the default run, with evaluations cut to one step."""
+    short = [
+        "--task",
+        "chord_bimanual",
+        "train.total_steps=16000",
+        "eval.every=8000",
+        "eval.max_steps=1",
+    ]
+    rates = []
+    for kind, threads in (("inline", 1), ("inline", 2), ("process", 1)):
+        runs = (
+            train(*short, f"train.collector={kind}", f"train.threads={threads}")
+            for _ in range(repeats)
+        )
+        ends = ([scores["wall_seconds"] for scores in run["evaluations"]] for run in runs)
+        rates.append(
+            report(
+                f"{kind}, {threads} torch thread(s)",
+                (8000 / (c - b) for _, b, c in ends),
+                "steps/s",
+            )
+        )
+    print(f"  ratio {rates[2] / max(rates[:2]):.2f}")
+
+
+def viewer(repeats: int) -> None:
+    """Stepping and drawing 16 worlds with their overlays, with no browser attached."""
+    torch.set_num_threads(1)
+    player = Player(make("chord_bimanual", {"env": {"num_envs": 16, "mode": "play"}}), None, False)
+    with closing(Viewer(player, ViserCfg(port=0, grid=True))) as view:
+        report(
+            "16 worlds",
+            (rate(lambda: (player.step(), view.draw()), 3) for _ in range(repeats)),
+            "frames/s",
+        )
+
+
+BENCHMARKS = {
+    each.__name__: each for each in (start_up, environment, scaling, learner, collector, viewer)
+}

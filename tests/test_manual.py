@@ -1,0 +1,61 @@
+"""Runs the manual's `python` and `sh` blocks. Blocks marked `text` need a person or their data."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from support import ROOT, curves, succeed, summary
+
+pytestmark = pytest.mark.slow
+TUTORIAL = ROOT / "docs/writing-a-task.md"
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if page != TUTORIAL]
+BRIEF = ["train.total_steps=64", "env.num_envs=2", "eval.episodes=2", "eval.max_steps=5"]
+
+
+def blocks(page):
+    return re.findall(r"```(python|sh)\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name
+)
+def test_a_pages_examples_run(page):
+    for language, code in blocks(page):
+        if language == "python":
+            succeed("python", "-c", code)
+            continue
+        for words in (
+            shlex.split(line, comments=True) for line in code.replace("\\\n", "").splitlines()
+        ):
+            if words[0] == "unilab-train":
+                words += BRIEF[:1] if "--resume" in words else BRIEF
+            if words[0].startswith("unilab-"):
+                assert succeed(*words)
+
+
+def test_links_lead_somewhere():
+    for page in (*PAGES, TUTORIAL):
+        for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text(encoding="utf-8")):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_the_tutorials_package_installs_and_learns(monkeypatch):
+    files = re.findall(
+        r"`([\w/.]+)`:\n\n```\w+\n(.*?)```", TUTORIAL.read_text(encoding="utf-8"), re.S
+    )
+    assert len(files) == 5
+    for name, contents in files:
+        Path("source", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("source", name).write_text(contents)
+    succeed("pip", "install", "--no-build-isolation", "--no-index", "--target", "site", "./source")
+    monkeypatch.setenv("PYTHONPATH", os.fspath(Path("site").absolute()))
+    succeed(*blocks(TUTORIAL)[-1][1].splitlines()[-1].split())
+    scores, drawn = summary("runs/puck"), curves("runs/puck")
+    assert scores["trained"]["final_distance"] < 0.15 < 0.5 < scores["untrained"]["final_distance"]
+    assert drawn["Curriculum/reach"][0][1] < drawn["Curriculum/reach"][-1][1] == 1
+    assert drawn["LearningRate/actor/mean"][-1][1] == pytest.approx(
+        30 * drawn["LearningRate/actor/noise"][-1][1]
+    )
