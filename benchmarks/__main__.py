@@ -9,9 +9,9 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import endurance, learning, throughput
+from benchmarks import kills, learning, throughput
 
-BENCHMARKS = {**throughput.BENCHMARKS, **learning.BENCHMARKS, **endurance.BENCHMARKS}
+BENCHMARKS = {**throughput.BENCHMARKS, **learning.BENCHMARKS, **kills.BENCHMARKS}
 
 
 def machine() -> str:

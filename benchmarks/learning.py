@@ -5,6 +5,8 @@ import os
 from functools import partial
 from importlib.util import find_spec
 
+import numpy as np
+
 from benchmarks.measure import HERE, peer, report, seconds_to_steady, train
 
 DATA = os.environ.get("UNILAB_TEST_DATA", "")
@@ -32,6 +34,8 @@ def _learn(arguments: tuple[str, ...], most_cm: float, repeats: int) -> None:
         "s",
     )
     report("peak memory", (max(run["memory"]) for run in runs), "GB")
+    tenths = np.array_split(runs[0]["memory"], 10)
+    print("  memory in each tenth of the first run:", *(f"{np.median(t):.2f}" for t in tenths))
     for policy in ("untrained", "trained"):
         for name in (name for name in _SCORES if name in runs[0][policy]):
             report(f"{policy} {name}", (run[policy][name] for run in runs))

@@ -1,6 +1,6 @@
 """The section that the viewer adds to a config."""
 
-from typing import Generic
+from typing import Any, Generic
 
 from pydantic import Field
 
@@ -24,3 +24,8 @@ class ViserCfg(Config):
 
 class PlaySetup(Setup[TaskCfgT], Generic[TaskCfgT]):
     viser: ViserCfg = ViserCfg()
+    # Unread, so that the file that configures training can be given to the viewer too.
+    train: Any = None
+    algo: Any = None
+    replay: Any = None
+    eval: Any = None

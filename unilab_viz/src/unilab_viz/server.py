@@ -16,7 +16,8 @@ def open_server(host: str, port: int) -> viser.ViserServer:
     except (OSError, UnicodeError) as error:
         raise UserError(f"Cannot listen on {host!r}: {error}. Try 127.0.0.1.") from error
     server = viser.ViserServer(host, port, label="UniLab", verbose=False)
-    server.gui.configure_theme(control_layout="fixed", show_logo=False, show_share_button=False)
+    server.gui.configure_theme(show_logo=False, show_share_button=False)
+    server.gui.main_panel.dock_right()
     shown = f"[{host}]" if ":" in host else host
     print(f"Open http://{shown}:{server.get_port()} in a browser. Ctrl-C stops.", flush=True)
     return server

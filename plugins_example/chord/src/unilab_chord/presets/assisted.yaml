@@ -13,9 +13,9 @@ task:
     - {start: 98_800, assist: 0.025, first_frame_share: 0.1}
     - {start: 114_400, assist: 0.01, first_frame_share: 0.1}
     - {start: 130_000, assist: 0, first_frame_share: 0.1}
-    - {start: 211_600, assist: 0, first_frame_share: 0.5}
+    - {start: 150_000, assist: 0, first_frame_share: 0.5}
 train:
-  total_steps: 300_000
+  total_steps: 240_000
 algo:
   actor:
     options:

@@ -46,7 +46,7 @@ CFG = ManagerEnvCfg(
         "trot": Term(mdp.Gait, {"period": 0.44, "offsets": TROT}),
     },
     actions={
-        "joints": ActionTerm(mdp.JointPositionAction, {**ROBOT, "scale": [0.2, 0.45, 0.5] * 4})
+        "joints": ActionTerm(mdp.JointPositionAction, {**ROBOT, "scale": [0.25, 0.55, 0.55] * 4})
     },
     observations={
         "actor": ObservationGroup(ACTOR),
@@ -65,10 +65,12 @@ CFG = ManagerEnvCfg(
         "tipped": TerminationTerm(mdp.tipped_over, {**ROBOT, "angle": 1.0}),
     },
     rewards={
-        "alive": RewardTerm(mdp.alive, weight=4),
+        "alive": RewardTerm(mdp.alive, weight=6),
         "knees": RewardTerm(mdp.contact_count, {"sensor": "thighs"}, weight=-2),
-        "lin_vel": RewardTerm(mdp.track_lin_vel, {**TRACKING, "std": 0.4}, weight=3),
+        "lin_vel": RewardTerm(mdp.track_lin_vel, {**TRACKING, "std": 0.3}, weight=4),
         "yaw_rate": RewardTerm(mdp.track_yaw_rate, TRACKING, weight=1.5),
+        "lin_vel_error": RewardTerm(mdp.lin_vel_error, TRACKING, weight=-4),
+        "yaw_rate_error": RewardTerm(mdp.yaw_rate_error, TRACKING, weight=-1.5),
         "in_step": RewardTerm(mdp.feet_in_step, {"sensor": "feet", "gait": "trot"}, weight=2),
         "swing": RewardTerm(mdp.feet_height_error, SWING, weight=-3),
         "height": RewardTerm(mdp.height_error, {**ROBOT, "height": HEIGHT}, weight=-10),

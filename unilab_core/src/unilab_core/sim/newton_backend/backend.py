@@ -59,7 +59,7 @@ class NewtonBackend(Backend):
         self._contacts = newton.Contacts(self._solver.get_max_contact_count(), 0, device=self._warp)
         kinds = {_KINDS.OVERFLOW, *([_KINDS.CONTACT_F] if spec.contact_pairs else [])}
         self._observed = self._solver.observables(kinds=kinds, contacts=self._contacts)
-        self._joints = self._joint_table(spec.model)
+        self._joints = self._joint_table(spec.model, imported.joint_starts)
         self._pair_of = self._pair_table(spec)
         self._contact_weight = torch.zeros_like(self.state.contact_force_w[..., 0])
         self._mask = torch.zeros(self.num_envs + 1, dtype=torch.bool, device=self.device)
@@ -185,11 +185,12 @@ class NewtonBackend(Backend):
     def _view(self, array: Any) -> Tensor:
         return wp.to_torch(array).unflatten(0, (self.num_envs, -1))
 
-    def _joint_table(self, source: mujoco.MjModel) -> Any:
+    def _joint_table(self, source: mujoco.MjModel, starts: list[tuple[int, int]]) -> Any:
         joints = [kernels.Joint() for _ in range(source.njnt)]
         for index, joint in enumerate(joints):
             joint.kind, joint.dof = source.jnt_type[index], source.jnt_dofadr[index]
             joint.coordinate = source.jnt_qposadr[index]
+            joint.q_start, joint.qd_start = starts[index]
             joint.com = wp.vec3(*source.body_ipos[source.jnt_bodyid[index]])
             joint.reference = source.qpos0[source.jnt_qposadr[index]]
         return wp.array(joints, dtype=kernels.Joint, device=self._warp)

@@ -19,6 +19,8 @@ class Imported:
     body_rows: dict[int, int]
     geom_shapes: dict[int, int]
     """Geom ID to the shape's index within a world, for the geoms that Newton keeps."""
+    joint_starts: list[tuple[int, int]]
+    """By joint ID, where its position and its velocity begin in one world's Newton arrays."""
 
 
 def import_scene(spec: BackendSpec, device: wp.Device) -> Imported:
@@ -37,7 +39,21 @@ def import_scene(spec: BackendSpec, device: wp.Device) -> Imported:
     worlds.replicate(world, spec.num_envs)
     model = worlds.finalize(device=device)
     model.set_gravity(spec.sim.gravity)
-    return Imported(model, rows, _by_id(world.shape_label, source, "geom", range(source.ngeom)))
+    shapes = _by_id(world.shape_label, source, "geom", range(source.ngeom))
+    return Imported(model, rows, shapes, _joint_starts(world, source, rows))
+
+
+def _joint_starts(
+    world: newton.ModelBuilder, source: mujoco.MjModel, rows: dict[int, int]
+) -> list[tuple[int, int]]:
+    """Newton makes one joint of all that a body has."""
+    starts = []
+    for joint, body in enumerate(source.jnt_bodyid):
+        first, merged = source.body_jntadr[body], world.joint_child.index(rows[body])
+        q = world.joint_q_start[merged] + source.jnt_qposadr[joint] - source.jnt_qposadr[first]
+        qd = world.joint_qd_start[merged] + source.jnt_dofadr[joint] - source.jnt_dofadr[first]
+        starts.append((q, qd))
+    return starts
 
 
 def _builder() -> newton.ModelBuilder:

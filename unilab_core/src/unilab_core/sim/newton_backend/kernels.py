@@ -19,6 +19,9 @@ class Joint:
     kind: int
     coordinate: int
     dof: int
+    q_start: int
+    qd_start: int
+    """Newton orders joints differently, so it has addresses of its own."""
     com: wp.vec3
     """The child's centre of mass in its own frame."""
     reference: float
@@ -55,20 +58,20 @@ def to_newton(
         return
     joint = joints[index]
     if joint.kind != FREE and joint.kind != BALL:
-        q[world, joint.coordinate] = qpos[world, joint.coordinate] - joint.reference
-        qd[world, joint.dof] = qvel[world, joint.dof]
+        q[world, joint.q_start] = qpos[world, joint.coordinate] - joint.reference
+        qd[world, joint.qd_start] = qvel[world, joint.dof]
         return
     linear = wp.where(joint.kind == FREE, 3, 0)
     at = joint.coordinate + linear
     turn = wp.normalize(wp.quat(read3(qpos, world, at + 1), qpos[world, at]))
     for axis in range(4):
-        q[world, at + axis] = turn[axis]
+        q[world, joint.q_start + linear + axis] = turn[axis]
     spin = wp.quat_rotate(turn, read3(qvel, world, joint.dof + linear))
-    write3(qd, world, joint.dof + linear, spin)
+    write3(qd, world, joint.qd_start + linear, spin)
     if joint.kind == FREE:
-        write3(q, world, joint.coordinate, read3(qpos, world, joint.coordinate))
+        write3(q, world, joint.q_start, read3(qpos, world, joint.coordinate))
         swept = wp.cross(spin, wp.quat_rotate(turn, joint.com))
-        write3(qd, world, joint.dof, read3(qvel, world, joint.dof) + swept)
+        write3(qd, world, joint.qd_start, read3(qvel, world, joint.dof) + swept)
 
 
 @wp.kernel
@@ -82,23 +85,23 @@ def from_newton(
 ):
     world, index = wp.tid()
     joint = joints[index]
-    if not wp.isfinite(q[world, joint.coordinate] + qd[world, joint.dof]):
+    if not wp.isfinite(q[world, joint.q_start] + qd[world, joint.qd_start]):
         diverged[world] = True
     if joint.kind != FREE and joint.kind != BALL:
-        qpos[world, joint.coordinate] = q[world, joint.coordinate] + joint.reference
-        qvel[world, joint.dof] = qd[world, joint.dof]
+        qpos[world, joint.coordinate] = q[world, joint.q_start] + joint.reference
+        qvel[world, joint.dof] = qd[world, joint.qd_start]
         return
     linear = wp.where(joint.kind == FREE, 3, 0)
     at = joint.coordinate + linear
-    turn = read_xyzw(q, world, at)
+    turn = read_xyzw(q, world, joint.q_start + linear)
     qpos[world, at] = turn[3]
-    write3(qpos, world, at + 1, read3(q, world, at))
-    spin = read3(qd, world, joint.dof + linear)
+    write3(qpos, world, at + 1, read3(q, world, joint.q_start + linear))
+    spin = read3(qd, world, joint.qd_start + linear)
     write3(qvel, world, joint.dof + linear, wp.quat_rotate_inv(turn, spin))
     if joint.kind == FREE:
-        write3(qpos, world, joint.coordinate, read3(q, world, joint.coordinate))
+        write3(qpos, world, joint.coordinate, read3(q, world, joint.q_start))
         swept = wp.cross(spin, wp.quat_rotate(turn, joint.com))
-        write3(qvel, world, joint.dof, read3(qd, world, joint.dof) - swept)
+        write3(qvel, world, joint.dof, read3(qd, world, joint.qd_start) - swept)
 
 
 @wp.kernel
@@ -111,18 +114,23 @@ def efforts_to_newton(
     world, index = wp.tid()
     joint = joints[index]
     if joint.kind == BALL:
-        turn = read_xyzw(q, world, joint.coordinate)
-        write3(joint_f, world, joint.dof, wp.quat_rotate(turn, read3(effort, world, joint.dof)))
+        turn = read_xyzw(q, world, joint.q_start)
+        write3(
+            joint_f, world, joint.qd_start, wp.quat_rotate(turn, read3(effort, world, joint.dof))
+        )
     elif joint.kind == FREE:
-        turn = read_xyzw(q, world, joint.coordinate + 3)
+        turn = read_xyzw(q, world, joint.q_start + 3)
         force = read3(effort, world, joint.dof)
         torque = wp.quat_rotate(turn, read3(effort, world, joint.dof + 3))
-        write3(joint_f, world, joint.dof, force)
+        write3(joint_f, world, joint.qd_start, force)
         write3(
-            joint_f, world, joint.dof + 3, torque - wp.cross(wp.quat_rotate(turn, joint.com), force)
+            joint_f,
+            world,
+            joint.qd_start + 3,
+            torque - wp.cross(wp.quat_rotate(turn, joint.com), force),
         )
     else:
-        joint_f[world, joint.dof] = effort[world, joint.dof]
+        joint_f[world, joint.qd_start] = effort[world, joint.dof]
 
 
 @wp.kernel

@@ -1,7 +1,7 @@
 env:
   num_envs: 128
 train:
-  total_steps: 800_000
+  total_steps: 1_500_000
   warmup_steps: 12_800
   updates_per_step: 2
   checkpoint_every: 200_000
@@ -26,4 +26,4 @@ replay:
   compact_critic: true
 eval:
   episodes: 128
-  every: 400_000
+  every: 500_000

@@ -1,4 +1,4 @@
-"""Long runs, and killed ones. Each is done once, whatever `repeats` is."""
+"""Kills a run again and again. It is done once, whatever `repeats` is."""
 
 import random
 import subprocess
@@ -9,7 +9,7 @@ from pathlib import Path
 from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
 from tensorboard.compat.proto.event_pb2 import Event
 
-from benchmarks.measure import command, report, train
+from benchmarks.measure import command, report
 from unilab_core.runs import Run
 from unilab_rl.training.checkpoints import read_checkpoint
 
@@ -63,14 +63,4 @@ def _logged_steps(folder: Path) -> list[int]:
     return [e.step for e in events if any(v.tag == "Reward/total" for v in e.summary.value)]
 
 
-def memory(repeats: int) -> None:
-    """Ten times the default run. Replay is full after the first third."""
-    samples = train(
-        "--task", "chord_bimanual", "train.total_steps=1_500_000", "eval.every=150_000"
-    )["memory"]
-    tenth = len(samples) // 10
-    for part in range(3, 10):
-        report(f"tenth {part + 1}", samples[part * tenth : (part + 1) * tenth - 25], "GB")
-
-
-BENCHMARKS = {"kills": kills, "memory": memory}
+BENCHMARKS = {"kills": kills}
