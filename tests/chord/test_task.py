@@ -269,7 +269,9 @@ class TestOnNewton:
     pytestmark = list(NEWTON)
 
     def test_the_zero_residual_tracks_as_on_mujoco(self):
-        native, newton = (untrained(backend=name)["mppe_cm"] for name in ("mujoco", "newton"))
+        # The box is dropped and tumbles, so only the mean over many worlds can agree.
+        scores = (untrained(backend=name, worlds=32) for name in ("mujoco", "newton"))
+        native, newton = (each["mppe_cm"] for each in scores)
         assert newton == pytest.approx(native, rel=0.1)
 
     @pytest.mark.parametrize("reference", ["lift_and_turn", "open_lid"])
