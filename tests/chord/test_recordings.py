@@ -15,6 +15,7 @@ import trimesh
 from support import close, refusal
 from unilab_chord import cli
 from unilab_chord.hands.spec import SHARPA
+from unilab_chord.reference import decomposition
 from unilab_chord.reference.loading import load_reference
 from unilab_core import UserError
 from unilab_rl import evaluate, train
@@ -312,3 +313,15 @@ def test_bad_arrays_are_refused_by_name(arrays, change, message, capsys):
     np.savez("arrays.npz", **arrays | change)
     assert message in refusal(cli.main, capsys, *IMPORT)
     assert not Path("made.npz").exists()
+
+
+def test_a_decomposition_is_cached_by_the_meshs_content(monkeypatch, tmp_path):
+    split = []
+    monkeypatch.setattr(decomposition, "user_cache_path", lambda name: tmp_path)
+    monkeypatch.setattr(
+        "coacd.run_coacd", lambda mesh, *_, **__: split.append(mesh) or [(mesh.vertices, None)]
+    )
+    for major_radius in (0.1, 0.1, 0.2):
+        ring = trimesh.creation.torus(major_radius, 0.02)
+        close(decomposition.convex_hulls(ring)[0], ring.vertices)
+    assert len(split) == 2

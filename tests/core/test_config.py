@@ -70,3 +70,8 @@ def test_a_bad_file_is_refused_with_its_cause(contents, message):
 def test_a_bad_override_is_refused_with_its_cause(override, message):
     with pytest.raises(UserError, match=message):
         load(CLEAN, override)
+
+
+@pytest.mark.parametrize("text", ["take #2/a.parquet", "day 1: whisk", "C:\\data\\é, 2", "a=b"])
+def test_a_path_in_an_override_stays_as_typed(text):
+    assert load(CLEAN, f"task.fault={text}").task.fault == text

@@ -77,10 +77,11 @@ def test_it_imports_no_manager_or_environment():
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_a_urdf_entity_finds_its_meshes_and_takes_servos(backend):
+@pytest.mark.parametrize("package", ["", "package://arm_description/"])
+def test_a_urdf_entity_finds_its_meshes_and_takes_servos(package, backend):
     Path("my robot/meshes").mkdir(parents=True)
     trimesh.creation.box([0.1] * 3).export("my robot/meshes/part.stl")
-    Path("my robot/arm.urdf").write_text(URDF)
+    Path("my robot/arm.urdf").write_text(URDF.replace("meshes/", f"{package}meshes/"))
     scene = SceneCfg({"arm": EntityCfg("my robot/arm.urdf", servos={"yaw": Servo(40, 4)})})
     with SimApp(scene, backend=backend) as app:
         app.scene["arm"].joints().set_ctrl(torch.tensor(1.0))

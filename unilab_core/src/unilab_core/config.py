@@ -1,5 +1,6 @@
 """Config models, and the merging of presets, files and overrides into them."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Generic, Literal, Self, TypeVar, get_args
@@ -15,6 +16,8 @@ from unilab_core.errors import UserError, unknown
 Overrides = Mapping[str, Any] | Sequence[str]
 """A mapping, whose keys may be dotted, or `KEY=VALUE` strings as typed on a command line."""
 
+# In a path on a command line, YAML would take " #" for a comment and ": " for a mapping.
+_PLAIN_TEXT = re.compile(r"""([^=]+)=(?![\[{"'])(.*(?: #|: ).*)""")
 _UNREADABLE = (yaml.YAMLError, OmegaConfBaseException)
 
 
@@ -127,6 +130,8 @@ def merge(layers: Iterable[Overrides]) -> dict[str, Any]:
             try:
                 if isinstance(layer, Mapping):
                     OmegaConf.update(merged, item, layer[item], force_add=True)
+                elif plain := _PLAIN_TEXT.fullmatch(item):
+                    OmegaConf.update(merged, plain[1], plain[2], force_add=True)
                 elif item.find("=") > 0:
                     merged.merge_with_dotlist([item])
                 else:

@@ -57,10 +57,7 @@ def plan(
     jobs = []
     for combination in product(*axes.values()):
         choice = dict(zip(axes, combination, strict=True))
-        typed = [
-            f"{k}={json.dumps(v, ensure_ascii=False) if os.sep in v else v}"
-            for k, v in choice.items()
-        ]
+        typed = [f"{key}={value}" for key, value in choice.items()]
         setup = configure(TrainSetup, task, preset, config, [*overrides, *typed])
         name = _folder_name(combination, setup)
         jobs.append(Job(choice, setup.model_dump(mode="json"), folder.absolute() / name))

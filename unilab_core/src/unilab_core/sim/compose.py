@@ -56,11 +56,20 @@ def _load(entity: EntityCfg) -> mujoco.MjSpec:
     for mesh in spec.meshes:
         if mesh.file and mesh.file not in spec.assets:
             mesh.name = mesh.name or Path(mesh.file).stem
-            mesh.file = str(Path(spec.modelfiledir, spec.meshdir, mesh.file).absolute())
+            mesh.file = str(_mesh_path(Path(spec.modelfiledir, spec.meshdir).absolute(), mesh.file))
     if entity.floating:
         spec.worldbody.first_body().add_freejoint(name="floating_base")
     _add_servos(spec, entity.servos)
     return spec
+
+
+def _mesh_path(folder: Path, written: str) -> Path:
+    """A URDF's `package://NAME/` means the nearest folder that has the rest of the path."""
+    if not written.startswith("package://"):
+        return folder / written.removeprefix("file://")
+    inside = written.removeprefix("package://").partition("/")[2]
+    candidates = (home / inside for home in (folder, *folder.parents))
+    return next(filter(Path.is_file, candidates), folder / inside)
 
 
 def _add_servos(spec: mujoco.MjSpec, servos: Mapping[str, Servo]) -> None:
