@@ -28,6 +28,13 @@ class _Bridge:
         self._environment_steps = 0
         env.auto_reset = auto_reset
 
+    def reset(self, seed: int | None, mask: np.ndarray | None = None) -> ArrayEnvState:
+        """Gymnasium promises that a seed repeats a rollout, so it restarts the curriculum too."""
+        if seed is not None and mask is None:
+            self._environment_steps = 0
+            self.env.update_curriculum(0)
+        return self.env.reset(mask, seed=seed)
+
     def step(self, actions: np.ndarray) -> ArrayEnvState:
         self.env.update_curriculum(self._environment_steps)
         self._environment_steps += self.env.num_envs
@@ -60,7 +67,7 @@ class GymnasiumVectorEnv(VectorEnv[Any, Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
         super().reset(seed=seed)
-        state = self._bridge.env.reset((options or {}).get("reset_mask"), seed=seed)
+        state = self._bridge.reset(seed, (options or {}).get("reset_mask"))
         return self._bridge.arrays(state.obs), {}
 
     def step(self, actions: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, Info]:
@@ -99,7 +106,7 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
         super().reset(seed=seed)
-        return self._bridge.arrays(self._bridge.env.reset(seed=seed).obs, 0), {}
+        return self._bridge.arrays(self._bridge.reset(seed).obs, 0), {}
 
     def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, Info]:
         state = self._bridge.step(np.asarray(action)[None])
