@@ -57,8 +57,8 @@ def cartpole(repeats: int) -> None:
 
 def half_cheetah(repeats: int) -> None:
     """One seed, whatever `repeats` is."""
-    if find_spec("imageio") is None:
-        print("  Skipped: Gymnasium's MuJoCo tasks need `pip install imageio`.")
+    if not (find_spec("imageio") and find_spec("glfw")):
+        print("  Skipped: Gymnasium's MuJoCo tasks need `pip install imageio glfw`.")
         return
     run = train("--task", "gymnasium", "--config", HERE / "half_cheetah.yaml")
     report("whole run", [run["seconds"]], "s")

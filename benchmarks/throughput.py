@@ -12,6 +12,7 @@ from benchmarks.measure import command, peer, rate, report, seconds_of, train
 from unilab_core import make
 from unilab_rl.config import FlashSacCfg
 from unilab_rl.flash_sac.learner import Batch, Learner, Sizes
+from unilab_rl.hardware import fastest_precision
 from unilab_viz.config import ViserCfg
 from unilab_viz.player import Player
 from unilab_viz.viewer import Viewer
@@ -94,10 +95,9 @@ def _updater(device: torch.device, precision: str, compiled: bool) -> Callable[[
 def learner(repeats: int) -> None:
     torch.set_num_threads(torch.get_num_interop_threads())
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    # Without bf16 in the hardware it is emulated, many times slower.
-    fast_bf16 = device.type == "cuda" or torch.ops.mkldnn._is_mkldnn_bf16_supported()  # noqa: SLF001
     rates = []
-    for precision, compiled in [("fp32", False), ("fp32", True), *[("bf16", True)] * fast_bf16]:
+    fastest = fastest_precision(device)
+    for precision, compiled in dict.fromkeys([("fp32", False), (fastest, False), (fastest, True)]):
         work = _updater(device, precision, compiled)
         label = f"{device}, {precision}, {'compiled' if compiled else 'eager'}"
         rates.append(report(label, (2 * rate(work, 3) for _ in range(repeats)), "updates/s"))

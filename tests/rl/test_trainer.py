@@ -7,6 +7,7 @@ from support import close
 from unilab_core import UserError
 from unilab_core.tasks import configure
 from unilab_rl.config import TrainSetup
+from unilab_rl.hardware import fastest_precision
 from unilab_rl.replay.layout import ObservationLayout
 from unilab_rl.training.collector import Collector
 from unilab_rl.training.trainer import Trainer
@@ -118,3 +119,9 @@ def test_a_nan_world_is_reported_and_reaches_no_weight():
     assert trainer.flush_log()["Termination/diverged"] > 0
     state = [*trainer.learner.critics.state_dict().values(), *vars(sample(trainer)).values()]
     assert all(tensor.isfinite().all() for tensor in state)
+
+
+@pytest.mark.parametrize(("has_bf16", "expected"), [(True, "bf16"), (False, "fp32")])
+def test_auto_precision_never_emulates_bf16(has_bf16, expected, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bf16})
+    assert fastest_precision(torch.device("cpu")) == expected

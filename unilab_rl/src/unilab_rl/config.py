@@ -34,8 +34,8 @@ class TrainCfg(Config):
     """Compile the losses with `torch.compile`. On a CPU this needs a C++ compiler."""
     cuda_graph: bool = True
     """Replay each update as a CUDA graph, when one process learns on a GPU."""
-    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
-    """Of the networks' products. Weights and statistics stay fp32; fp16 scales the losses."""
+    precision: Literal["fp32", "bf16", "fp16", "auto"] = "fp32"
+    """Of the networks' products. `auto` is bf16 where the hardware has it, and otherwise fp32."""
 
 
 class ActorCfg(Config):

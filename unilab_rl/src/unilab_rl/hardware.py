@@ -43,6 +43,14 @@ def can_compile(device: torch.device) -> bool:
     return device.type != "cpu" or shutil.which(compiler) is not None
 
 
+def fastest_precision(device: torch.device) -> str:
+    """Without bf16 in the hardware it is emulated, many times slower than fp32."""
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+    has_bf16 = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
+    return "bf16" if has_bf16 else "fp32"
+
+
 def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0]

@@ -10,7 +10,7 @@ from torch import Tensor
 from unilab_core import UserError
 from unilab_rl.config import TrainSetup
 from unilab_rl.flash_sac.learner import Learner, Sizes
-from unilab_rl.hardware import can_compile, find_device, use_threads
+from unilab_rl.hardware import can_compile, fastest_precision, find_device, use_threads
 from unilab_rl.policy import ActorPolicy
 from unilab_rl.ranks import ALONE, Ranks
 from unilab_rl.replay.memory import Memory
@@ -54,7 +54,7 @@ class Trainer:
             math.ceil(learning_iterations * cfg.updates_per_step),
             device,
             setup.seed,
-            cfg.precision,
+            fastest_precision(device) if cfg.precision == "auto" else cfg.precision,
             self.compiled,
             graphed=cfg.cuda_graph and device.type == "cuda" and ranks.count == 1,
             ranks=ranks,

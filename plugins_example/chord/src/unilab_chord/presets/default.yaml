@@ -14,6 +14,7 @@ train:
   checkpoint_every: 50_000
   threads: 1
   collector: process
+  precision: auto
 algo:
   actor:
     name: chord_residual

@@ -6,6 +6,7 @@ train:
   warmup_steps: 3_200
   updates_per_step: 2
   threads: 1
+  precision: auto
 algo:
   actor: {width: 32, blocks: 1}
   critic: {width: 64, blocks: 1}

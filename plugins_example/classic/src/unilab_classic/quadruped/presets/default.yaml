@@ -1,22 +1,24 @@
 env:
   num_envs: 128
 train:
-  total_steps: 1_500_000
+  total_steps: 1_200_000
   warmup_steps: 12_800
-  updates_per_step: 2
+  updates_per_step: 4
   checkpoint_every: 200_000
   log_every: 12_800
   threads: 1
   collector: process
+  precision: auto
 algo:
   actor: {width: 64, blocks: 1}
   critic: {width: 64, blocks: 1}
   batch_size: 256
   gamma: 0.97
   tau: 0.05
-  learning_rate: 2.0e-3
-  final_lr_ratio: 0.2
+  learning_rate: 1.5e-3
+  final_lr_ratio: 0.1
   initial_temperature: 0.003
+  mean_penalty: 0.003
   policy_tau: 0.02
   target_std: 0.12
   max_noise_hold: 4
@@ -26,4 +28,4 @@ replay:
   compact_critic: true
 eval:
   episodes: 128
-  every: 500_000
+  every: 300_000
