@@ -9,9 +9,9 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import kills, learning, throughput
+from benchmarks import kills, learning, loading, throughput
 
-BENCHMARKS = {**throughput.BENCHMARKS, **learning.BENCHMARKS, **kills.BENCHMARKS}
+BENCHMARKS = throughput.BENCHMARKS | loading.BENCHMARKS | learning.BENCHMARKS | kills.BENCHMARKS
 
 
 def machine() -> str:
