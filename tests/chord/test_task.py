@@ -124,6 +124,19 @@ def test_fingers_start_in_the_grasp_or_opened(in_grasp):
     assert torch.equal(exact, now.touching & in_grasp)
 
 
+@pytest.mark.parametrize(("mode", "most"), [("train", 1), ("eval", 0)])
+def test_a_practice_grip_is_lent_in_training_only(mode, most):
+    env, gripping = started(worlds=32, mode=mode, grip=0, practice_grip=1), started(grip=1)
+    state = playback(env.runtime)
+    lent, fingers = state.lent_grip, state.now.finger_pos
+    full = playback(gripping.runtime).track.drive_fingers[state.frame]
+    env.auto_reset = False
+    idle(env)
+    close(residual(env.runtime).targets[..., 7:], fingers + lent * (full - fingers))
+    assert lent.min() == 0
+    assert lent.max().item() == pytest.approx(most, abs=0.15)
+
+
 def test_moving_starts_take_the_references_velocity():
     env = started(worlds=16, start_moving=True)
     state = playback(env.runtime)

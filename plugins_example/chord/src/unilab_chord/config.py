@@ -75,6 +75,8 @@ class ChordCfg(TaskCfg):
     """The share of episodes that start up to a second before a frame where worlds have failed."""
     grip: float = Field(default=1.0, ge=0)
     """The scale of the grip feed-forward; 0 turns it off."""
+    practice_grip: float = Field(default=0.0, ge=0)
+    """If above `grip`, each training episode draws its grip's scale from between the two."""
     settle_steps: int = Field(default=0, ge=0)
     """Control steps at an episode's start for which the object is held and the frame frozen."""
     stages: tuple[Stage, ...] = (Stage(),)

@@ -43,21 +43,26 @@ class Track(NamedTuple):
     """The wrists' targets under a zero action: the reference plus the grip."""
     drive_quat: Tensor
     drive_fingers: Tensor
+    unit_grip: Tensor
+    """What a grip of scale 1 adds to the targets, laid out as the action, (·, H, 6 + joints)."""
     wrist_lin_vel_w: Tensor
     wrist_ang_vel_b: Tensor
 
 
 def build_track(motion: Motion, bodies: Sequence[RigidBody], rig: Rig, grip: float) -> Track:
     """`motion` is at the control rate."""
-    keypoints, (force, torque, finger_torque) = _keypoints_and_efforts(motion, bodies, rig, grip)
+    keypoints, (force, torque, finger_torque) = _keypoints_and_efforts(motion, bodies, rig)
+    shift, turn = force / rig.gains.linear_kp, torque / rig.gains.angular_kp
+    curl = finger_torque / rig.spec.finger_kp
     wrists = rotations(motion.wrist_quat.reshape(-1, 4))
-    twisted = wrists * Rotation.from_rotvec(torque.reshape(-1, 3) / rig.gains.angular_kp)
+    twisted = wrists * Rotation.from_rotvec(grip * turn.reshape(-1, 3))
     arrays = {name: values for name, values in motion.arrays().items() if name in Track._fields}
     arrays |= {
         "hand_keypoints": keypoints,
-        "drive_pos": motion.wrist_pos + force / rig.gains.linear_kp,
+        "drive_pos": motion.wrist_pos + grip * shift,
         "drive_quat": quaternions(twisted).reshape(motion.wrist_quat.shape),
-        "drive_fingers": motion.finger_pos + finger_torque / rig.spec.finger_kp,
+        "drive_fingers": motion.finger_pos + grip * curl,
+        "unit_grip": np.concatenate([shift, turn, curl], -1),
         "wrist_lin_vel_w": np.gradient(motion.wrist_pos, axis=0) * motion.fps,
         "wrist_ang_vel_b": turn_per_frame(motion.wrist_quat) * motion.fps,
     }
@@ -88,7 +93,7 @@ def _demanded_support(motion: Motion, body: int, radius: float) -> Tensor:
 
 
 def _keypoints_and_efforts(
-    motion: Motion, bodies: Sequence[RigidBody], rig: Rig, grip: float
+    motion: Motion, bodies: Sequence[RigidBody], rig: Rig
 ) -> tuple[np.ndarray, list[np.ndarray]]:
     """Keypoints by forward kinematics, and the slides', balls' and fingers' grip efforts."""
     hands = PosedHands(rig)
@@ -97,9 +102,9 @@ def _keypoints_and_efforts(
     for frame in range(len(motion)):
         hands.pose_at(motion, frame)
         keypoints.append(hands.data.xpos[keypoint_bodies])
-        for index, body in enumerate(bodies if grip else ()):
+        for index, body in enumerate(bodies):
             _add_grip(hands, motion, frame, index, body, efforts[frame])
-    efforts = grip * gaussian_filter1d(efforts, _GRIP_SMOOTHING_FRAMES, axis=0, mode="nearest")
+    efforts = gaussian_filter1d(efforts, _GRIP_SMOOTHING_FRAMES, axis=0, mode="nearest")
     dofs = hands.model.jnt_dofadr
     groups = dofs[hands.slides], dofs[hands.balls] + np.arange(3), dofs[hands.fingers]
     return np.array(keypoints), [efforts[:, group] for group in groups]

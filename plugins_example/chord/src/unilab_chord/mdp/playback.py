@@ -34,6 +34,8 @@ class Playback(Command):
         """Control steps since each world's reset."""
         self.played = self.frame
         """The frame that the last step aimed at, and was judged against."""
+        self.lent_grip = torch.zeros(runtime.num_envs, 1, 1, device=runtime.device)
+        """The scale of the grip that each episode has on top of `task.grip`."""
         self._starts = StartFrames(runtime, self.last_frame, cfg.hard_start_share)
         self._velocities: list[Tensor] = []
         self._look_up()
@@ -65,6 +67,9 @@ class Playback(Command):
             mask, self._starts.draw(first_share) if self._training else 0, self.frame
         )
         self.age, self.played = select(mask, 0, self.age), select(mask, self.frame, self.played)
+        if (most := self._cfg.practice_grip - self._cfg.grip) > 0 and self._training:
+            drawn = self._runtime.uniform(-most / 3, most, 1, 1).clamp_min(0)  # a quarter get none
+            self.lent_grip = select(mask, drawn, self.lent_grip)
         self._look_up()
         self._place_hands(mask)
         self._place_objects(mask)

@@ -45,8 +45,9 @@ class ResidualAction(FeedbackAction):
         self.previous, self.stretched = self.stretched, action / (1 - self._stretch * action.abs())
         offset = torch.lerp(self._offset, self._scale * self.stretched, FILTER_GAIN)
         self._offset = offset.clamp(-self._clip, self._clip)
-        shift, turn, curl = self._offset.split(self._blocks, -1)
         now, gains = self._playback.now, self._gains
+        helped = torch.addcmul(self._offset, self._playback.lent_grip, now.unit_grip)
+        shift, turn, curl = helped.split(self._blocks, -1)
         position, fingers = now.drive_pos + shift, now.drive_fingers + curl
         quat = quat_mul(now.drive_quat, quat_from_euler(turn))
         self.targets = torch.cat([position, quat, fingers], -1)
@@ -66,7 +67,7 @@ class ResidualAction(FeedbackAction):
     def describe(self) -> dict[str, Any]:
         """Tables are (frames, hands, ...). The manual gives the formulas that join all this."""
         rig, track = self._rig, self._playback.track._asdict()
-        del track["support"]
+        del track["support"], track["unit_grip"]
         servo = rig.spec.model_dump(include={"finger_kp", "finger_kd", "finger_effort"})
         return {
             "kind": "chord_residual",

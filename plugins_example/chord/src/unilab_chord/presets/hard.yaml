@@ -1,13 +1,15 @@
-# For references with stretches that the default recipe does not learn, such as spins in the hand.
+# For references with stretches that the default recipe does not learn, such as spins and pinches.
 task:
   start_moving: true
   hard_start_share: 0.5
+  practice_grip: 1.25
   stages:
     - first_frame_share: 0.2
 train:
-  total_steps: 1_500_000
+  total_steps: 750_000
   checkpoint_every: 150_000
 algo:
-  policy_tau: 0.005
+  final_lr_ratio: 0.1 # hard starts keep the data shifting, so the policy needs help to settle
+  policy_tau: 0.01
 eval:
-  every: 150_000
+  every: 75_000
