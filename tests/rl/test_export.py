@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import onnxruntime
@@ -7,7 +8,7 @@ import torch
 
 from support import ROOT, close, succeed
 from unilab_core.runs import Run
-from unilab_rl import export, train
+from unilab_rl import evaluate, export, train
 
 pytestmark = pytest.mark.slow
 
@@ -21,8 +22,8 @@ def test_the_onnx_policy_acts_as_the_checkpoint_does():
 
 
 def test_an_exported_cartpole_policy_swings_up_without_unilab():
-    scores = train("cartpole", {"eval.every": 0}, run_dir="run")
-    assert scores["untrained"]["success_rate"] == 0
-    assert scores["trained"]["success_rate"] >= 0.9
+    """The run is stored, since learning it takes minutes; its config.yaml repeats it."""
+    shutil.copytree(ROOT / "tests/rl/trained_cartpole", "run")
+    assert evaluate("run")["success_rate"] >= 0.9
     succeed("unilab-export", "run")
     assert "within" in succeed("python", ROOT / "examples/run_exported_cartpole.py", "run/export")

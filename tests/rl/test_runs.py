@@ -26,8 +26,8 @@ def steps_of(folder):
 
 
 def test_the_toy_is_learned_and_shown_beside_the_untrained_policy(capsys):
-    fast = ["train.total_steps=1600", "algo.learning_rate=0.01", "algo.gamma=0", "eval.every=0"]
-    scores = train("toy", fast, run_dir="run")
+    algo = {"learning_rate": 0.01, "final_lr_ratio": 0.05, "gamma": 0, "batch_size": 64}
+    scores = train("toy", {"train.total_steps": 3200, "algo": algo, "eval.every": 0}, run_dir="run")
     assert scores["untrained"]["mean_return"] < 2
     assert scores["trained"]["mean_return"] > 2.4  # of 2.5
     assert "untrained" in capsys.readouterr().out

@@ -26,6 +26,7 @@ from unilab_viz.player import Player
 from unilab_viz.viewer import Viewer
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("browser")]
+PATIENCE_MS = 120_000
 MODEL = """
 <mujoco><worldbody><body><joint name="&lt;img src=x id=injected&gt;" type="slide" range="-1 1"/>
 <geom size=".1"/></body></worldbody></mujoco>"""
@@ -35,7 +36,7 @@ MODEL = """
 def browser():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("there is no `chromium` on the PATH")
-    expect.set_options(timeout=60_000)
+    expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(
             executable_path=chromium, args=["--enable-unsafe-swiftshader"]
@@ -44,11 +45,14 @@ def browser():
 
 @contextmanager
 def page_of(browser, server, loop, stop):
+    """Without a GPU the browser draws on the CPU, so it gets few pixels, no shadows and time."""
+    server.scene.configure_default_lights(cast_shadow=False)
     thread = threading.Thread(target=loop)
     thread.start()
     try:
         with closing(browser.new_page(viewport={"width": 560, "height": 1000})) as page:
-            page.goto(f"http://127.0.0.1:{server.get_port()}")
+            page.set_default_timeout(PATIENCE_MS)
+            page.goto(f"http://127.0.0.1:{server.get_port()}/?fixedDpr=0.1")
             yield page
     finally:
         stop()

@@ -8,7 +8,7 @@ import numpy as np
 
 from unilab_core.sim import geom_mesh
 
-_FIRST_HIDDEN_GROUP = 3
+FIRST_HIDDEN_GROUP = 3
 _FLAT_FACED = (mujoco.mjtGeom.mjGEOM_BOX, mujoco.mjtGeom.mjGEOM_CYLINDER)
 _FEW_FACES = 200
 
@@ -25,7 +25,7 @@ class Shape:
 
 def visible_shapes(model: mujoco.MjModel) -> list[Shape]:
     pieces = defaultdict(list)
-    for geom in np.flatnonzero(model.geom_group < _FIRST_HIDDEN_GROUP).tolist():
+    for geom in np.flatnonzero(model.geom_group < FIRST_HIDDEN_GROUP).tolist():
         material = model.geom_matid[geom]
         rgba = model.mat_rgba[material] if material >= 0 else model.geom_rgba[geom]
         vertices, faces = geom_mesh(model, geom)

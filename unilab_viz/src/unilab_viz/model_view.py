@@ -13,6 +13,7 @@ from unilab_core import SimApp, UserError
 from unilab_core.sim import EntityCfg, RenderCfg, SceneCfg
 from unilab_viz.config import ViserCfg
 from unilab_viz.renderer import ViserRenderer
+from unilab_viz.urdf import with_visuals
 
 _FPS = 50
 
@@ -24,7 +25,8 @@ class ModelView:
         if not path.is_file():
             raise UserError(f"There is no model at {path}.")
         window = RenderCfg(host=cfg.host, port=cfg.port)
-        self.app = SimApp(SceneCfg({"model": EntityCfg(path)}), render=window)
+        model = with_visuals(path) if path.suffix.lower() == ".urdf" else path
+        self.app = SimApp(SceneCfg({"model": EntityCfg(model)}), render=window)
         assert isinstance(self.app.renderer, ViserRenderer)
         self._window, self._joints = self.app.renderer, self.app.scene["model"].joints()
         # The page's events arrive on other threads, and only this one may touch the simulation.
