@@ -66,6 +66,20 @@ def test_our_fingertips_are_within_2_mm_of_the_vendors(data, side):
         assert np.linalg.norm(apart, axis=1).max() < 0.002
 
 
+@pytest.mark.slow
+def test_a_urdf_hand_finds_its_ros_package_meshes_and_can_be_copied(data):
+    files = {
+        side: str(next((data / "sharpa_wave").rglob(f"{side}_sharpa_wave.urdf")))
+        for side in ("right", "left")
+    }
+    Path("hand.yaml").write_text(SHARPA.model_copy(update=files).to_yaml())
+    HandModel.find("hand.yaml").copy_to(Path("copy"))
+    hands = [PosedHands(Rig(HandModel.find(name), ("right",))) for name in ("copy", None)]
+    for hand in hands:
+        hand.pose(np.zeros(3), np.eye(4)[0], np.full(22, 0.2))
+    close(*(keypoints(hand.model, hand.data, "right") for hand in hands), 0.002)
+
+
 def test_the_published_filter_has_70_pairs():
     assert len(set(map(frozenset, SHARPA.never_colliding))) == len(SHARPA.never_colliding) == 70
 

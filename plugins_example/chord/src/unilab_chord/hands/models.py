@@ -10,6 +10,7 @@ import mujoco
 from unilab_chord.hands.anatomy import SIDES
 from unilab_chord.hands.generated import generate_hand
 from unilab_chord.hands.spec import SHARPA, HandSpec
+from unilab_chord.reference.assets import find_asset
 from unilab_core import UserError
 from unilab_core.config import read_yaml
 from unilab_core.errors import located, unknown
@@ -50,9 +51,9 @@ class HandModel:
             self._check_names(hand)
             for mesh in hand.meshes:
                 if mesh.file:
-                    mesh.file = str((path.parent / hand.meshdir / mesh.file).absolute())
-                    if not Path(mesh.file).is_file():
-                        raise UserError(f"the mesh {mesh.file} is missing.")
+                    beside = path.parent / hand.meshdir / mesh.file
+                    found = beside if beside.is_file() else find_asset(mesh.file, path.absolute())
+                    mesh.name, mesh.file = mesh.name or found.stem, str(found.absolute())
         hand.meshdir, hand.strippath, hand.compiler.fusestatic = "", False, False
         return hand
 

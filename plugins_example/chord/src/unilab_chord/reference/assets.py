@@ -10,7 +10,8 @@ def find_asset(stored: str, owner: Path) -> Path:
     """The file that `owner` calls `stored`.
 
     Tries the path as it is, then what follows its last `assets` under the owner's nearest
-    `assets` folder, then ever shorter tails of it under the owner's data set.
+    `assets` folder, then ever shorter tails of it under the owner's data set. A ROS package
+    is the nearest folder that has the rest of the path.
     """
     written = PureWindowsPath(stored.removeprefix("package://").removeprefix("file://"))
     parts = written.parts[1:] if written.anchor else written.parts
@@ -20,6 +21,8 @@ def find_asset(stored: str, owner: Path) -> Path:
         candidates.append(roots[0].joinpath(*parts[len(parts) - parts[::-1].index("assets") :]))
     for start in range(len(parts)):
         candidates += [folder.joinpath(*parts[start:]) for folder in _homes(owner)]
+    if stored.startswith("package://"):
+        candidates += [folder.joinpath(*parts[1:]) for folder in owner.parents]
     found = next((candidate for candidate in candidates if candidate.is_file()), None)
     if found is None:
         raise UserError(f"cannot find {stored}. Put {written.name} in {owner.parent}.")
