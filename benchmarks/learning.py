@@ -75,7 +75,9 @@ BENCHMARKS = {
     "whisk_own_hands": chord(*_STEADY, most_cm=1.5),
     "whole_whisk": chord("--preset", "hard", _WHISK, _VENDOR),
     "open_lid": chord("task.reference=open_lid", "task.grip=0"),
-    "two_objects": chord("--preset", "hard", "task.reference=two_objects", "task.grip=0"),
+    "two_objects": chord(
+        "--preset", "hard", "task.reference=two_objects", "task.grip=0", "train.total_steps=300000"
+    ),
     "quadruped": learn("quadruped_velocity"),
     "cartpole": cartpole,
     "half_cheetah": half_cheetah,

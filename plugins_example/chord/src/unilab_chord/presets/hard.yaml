@@ -9,7 +9,6 @@ train:
   total_steps: 750_000
   checkpoint_every: 150_000
 algo:
-  final_lr_ratio: 0.1 # hard starts keep the data shifting, so the policy needs help to settle
   policy_tau: 0.01
 eval:
   every: 75_000

@@ -1,5 +1,5 @@
 env:
-  num_envs: 128
+  num_envs: 256 # the learner is the slower half, so more worlds cost no time
 train:
   total_steps: 1_200_000
   warmup_steps: 12_800
