@@ -136,11 +136,15 @@ def viewer(repeats: int) -> None:
     torch.set_num_threads(1)
     player = Player(make("chord_bimanual", {"env": {"num_envs": 16, "mode": "play"}}), None, False)
     with closing(Viewer(player, ViserCfg(port=0, grid=True))) as view:
-        report(
-            "16 worlds",
-            (rate(lambda: (player.step(), view.draw()), 3) for _ in range(repeats)),
-            "frames/s",
-        )
+        frames = [[_seconds(player.step), _seconds(view.draw)] for _ in range(40 * repeats)]
+    report("drawing", (1 / draw for _, draw in frames), "frames/s")
+    report("with physics", (1 / (step + draw) for step, draw in frames), "frames/s")
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
 
 
 BENCHMARKS = {
