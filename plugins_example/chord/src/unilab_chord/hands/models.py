@@ -65,7 +65,7 @@ class HandModel:
             for index, mesh in enumerate(hand.meshes):
                 if mesh.file:
                     source = Path(mesh.file)
-                    mesh.name, mesh.file = mesh.name or source.stem, f"{index}{source.suffix}"
+                    mesh.file = f"{index}{source.suffix}"
                     shutil.copyfile(source, home / mesh.file)
             hand.modelfiledir = f"{home}/"
             (home / "hand.xml").write_text(hand.to_xml(), encoding="utf-8")
