@@ -48,6 +48,15 @@ def test_reset_starts_a_finished_episode_again():
     assert steps_shown(ours, 1) == [1]
 
 
+def test_the_last_frame_stays_readable_while_a_reset_is_under_way(monkeypatch):
+    ours, seen = player(pause_on_done=True, auto_reset=False), []
+    steps_shown(ours, 3)
+    reset = ours.env.reset
+    monkeypatch.setattr(ours.env, "reset", lambda worlds: seen.append(ours.latest) or reset(worlds))
+    ours.reset()
+    assert [frame.physics["steps"][0] for frame in (*seen, ours.latest)] == [3, 0]
+
+
 def test_contact_forces_carry_a_resting_weight():
     ours = Player(started(config()), None, False)
     steps_shown(ours, 20)

@@ -37,10 +37,6 @@ class Player:
         self._history = deque(self._history, max(int(_REMEMBERED_BYTES / (size + 10_000)), 2))
 
     @property
-    def latest(self) -> Frame:
-        return self._history[-1]
-
-    @property
     def finished(self) -> bool:
         """Whether only a reset will move the chosen world again."""
         return self.pause_on_done and not self.auto_reset and bool(self.endings[self.world])
@@ -116,4 +112,5 @@ class Player:
         physics = physics_of(scene) | {"steps": self._steps.copy()}
         overlays = {name: overlay_array(o, scene) for name, o in self.env.overlays().items()}
         signals = (copied(info.get(part, {})) for part in ("reward_terms", "metrics"))
-        self._history.append(Frame(physics, overlays, *signals))
+        self.latest = Frame(physics, overlays, *signals)
+        self._history.append(self.latest)
