@@ -7,10 +7,11 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
+import mujoco
 import torch
 
 from unilab_core import SimApp, UserError
-from unilab_core.sim import EntityCfg, RenderCfg, SceneCfg
+from unilab_core.sim import EntityCfg, RenderCfg, SceneCfg, SimCfg
 from unilab_viz.config import ViserCfg
 from unilab_viz.renderer import ViserRenderer
 from unilab_viz.urdf import with_visuals
@@ -22,11 +23,8 @@ class ModelView:
     """The model stands still, for posing, until Simulate is ticked."""
 
     def __init__(self, path: Path, cfg: ViserCfg) -> None:
-        if not path.is_file():
-            raise UserError(f"There is no model at {path}.")
-        window = RenderCfg(host=cfg.host, port=cfg.port)
-        model = with_visuals(path) if path.suffix.lower() == ".urdf" else path
-        self.app = SimApp(SceneCfg({"model": EntityCfg(model)}), render=window)
+        model, window = _load(path), RenderCfg(host=cfg.host, port=cfg.port)
+        self.app = SimApp(SceneCfg({"model": EntityCfg(model)}), _physics_of(model), render=window)
         assert isinstance(self.app.renderer, ViserRenderer)
         self._window, self._joints = self.app.renderer, self.app.scene["model"].joints()
         # The page's events arrive on other threads, and only this one may touch the simulation.
@@ -47,7 +45,7 @@ class ModelView:
                 while not self._requests.empty():
                     self._requests.get()()
                 if self._simulate.value:
-                    app.step(round(1 / _FPS / app.backend.dt))
+                    app.step(max(round(1 / _FPS / app.backend.dt), 1))
                 for slider, angle in zip(self._sliders, self._joints.pos[0].tolist(), strict=True):
                     if self._requests.empty():
                         slider.value = min(max(round(angle, 3), slider.min), slider.max)
@@ -58,3 +56,26 @@ class ModelView:
         if event.client is not None:
             joint = self.app.scene["model"].joints(name)
             self._requests.put(partial(joint.write_pos, torch.tensor(event.target.value)))
+
+
+def _load(path: Path) -> mujoco.MjSpec:
+    if not path.is_file():
+        raise UserError(f"There is no model at {path}.")
+    if path.suffix.lower() == ".urdf":
+        return with_visuals(path)
+    try:
+        return mujoco.MjSpec.from_file(str(path.absolute()))
+    except ValueError as error:
+        raise UserError(f"Cannot load {path}: {error}") from error
+
+
+def _physics_of(model: mujoco.MjSpec) -> SimCfg:
+    """A scene ignores its models' options, but a model's gains are tuned to them."""
+    option = model.option
+    settings = {
+        "dt": option.timestep,
+        "gravity": tuple(option.gravity),
+        "cone": "elliptic" if option.cone == mujoco.mjtCone.mjCONE_ELLIPTIC else "pyramidal",
+        "impratio": option.impratio,
+    }
+    return SimCfg.parse(settings, "The model's ")
