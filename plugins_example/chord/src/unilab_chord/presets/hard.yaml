@@ -9,6 +9,7 @@ train:
   total_steps: 750_000
   checkpoint_every: 150_000
 algo:
+  final_lr_ratio: 0.1
   policy_tau: 0.01
 eval:
   every: 75_000
