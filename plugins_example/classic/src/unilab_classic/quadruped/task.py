@@ -46,7 +46,7 @@ CFG = ManagerEnvCfg(
         "trot": Term(mdp.Gait, {"period": 0.44, "offsets": TROT}),
     },
     actions={
-        "joints": ActionTerm(mdp.JointPositionAction, {**ROBOT, "scale": [0.25, 0.55, 0.55] * 4})
+        "joints": ActionTerm(mdp.JointPositionAction, {**ROBOT, "scale": [0.45, 0.55, 0.55] * 4})
     },
     observations={
         "actor": ObservationGroup(ACTOR),
@@ -66,6 +66,8 @@ CFG = ManagerEnvCfg(
     },
     rewards={
         "alive": RewardTerm(mdp.alive, weight=8),
+        # Or else a fall is the cheapest way out of a stumble's penalties.
+        "fall": RewardTerm(mdp.terminated, weight=-600),
         "knees": RewardTerm(mdp.contact_count, {"sensor": "thighs"}, weight=-2),
         "lin_vel": RewardTerm(mdp.track_lin_vel, {**TRACKING, "std": 0.3}, weight=4),
         "yaw_rate": RewardTerm(mdp.track_yaw_rate, TRACKING, weight=1.5),

@@ -1,7 +1,7 @@
 env:
   num_envs: 256 # the learner is the slower half, so more worlds cost no time
 train:
-  total_steps: 1_200_000
+  total_steps: 2_000_000
   warmup_steps: 12_800
   updates_per_step: 4
   checkpoint_every: 200_000
@@ -28,4 +28,4 @@ replay:
   compact_critic: true
 eval:
   episodes: 128
-  every: 300_000
+  every: 500_000
