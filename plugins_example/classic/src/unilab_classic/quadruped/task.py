@@ -89,9 +89,11 @@ CFG = ManagerEnvCfg(
 WIDENING = {
     "ranges": Term(mdp.widen_command, {"command": "velocity", "start": 0.5, "steps": 200_000})
 }
+# Harder pushes while training, because recovery is learned only from stumbles that replay holds.
+SHOVES = {"push": EventTerm(mdp.push, {**ROBOT, "x": (-1, 1), "y": (-1, 1)}, (2, 5))}
+TRAINING = replace(CFG, curricula=WIDENING, events={**CFG.events, **SHOVES})
 
 
 @task(presets=Path(__file__).with_name("presets"))
 def quadruped_velocity(setup: Setup[TaskCfg]) -> ManagerRLEnv:
-    cfg = replace(CFG, curricula=WIDENING) if setup.env.mode == "train" else CFG
-    return ManagerRLEnv(cfg, setup.env, setup.seed)
+    return ManagerRLEnv(TRAINING if setup.env.mode == "train" else CFG, setup.env, setup.seed)
