@@ -15,7 +15,6 @@ class Surface(IntFlag):
 
 
 _HANDS = Surface.RIGHT_HAND | Surface.LEFT_HAND
-# Hands pass through supports, which are only guessed from where the object rested.
 _TOUCHES = {
     Surface.RIGHT_HAND: Surface.LEFT_HAND,
     Surface.LEFT_HAND: Surface.RIGHT_HAND,
@@ -29,10 +28,13 @@ _TOUCHES = {
 class Collisions:
     within_hand: bool = False
     hull_vertices: int | None = 32
+    solid_supports: bool = False
+    """Whether supports stop hands. In the published task they hold only the objects."""
 
     def set_surface(self, geom: mujoco.MjsGeom, surface: Surface) -> None:
         itself = surface & _HANDS if self.within_hand else 0
-        geom.contype, geom.conaffinity = int(surface), int(_TOUCHES[surface] | itself)
+        hands = _HANDS if self.solid_supports and surface is Surface.SUPPORT else 0
+        geom.contype, geom.conaffinity = int(surface), int(_TOUCHES[surface] | itself | hands)
         geom.condim, geom.friction = 3, [1.0, 0.005, 1e-4]
         geom.solref = [0.02, 1.0 if surface is Surface.GROUND else 1.581]
 

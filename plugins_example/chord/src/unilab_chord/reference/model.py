@@ -117,7 +117,7 @@ class Motion:
 
         def slerp(quat: np.ndarray) -> np.ndarray:
             turns = (Slerp(np.arange(len(self)), rotations(one)) for one in quat.swapaxes(0, 1))
-            return np.stack([_without_sign_flips(quaternions(turn(at))) for turn in turns], 1)
+            return np.stack([without_sign_flips(quaternions(turn(at))) for turn in turns], 1)
 
         return replace(
             self,
@@ -134,7 +134,7 @@ class Motion:
         )
 
 
-def _without_sign_flips(quat: np.ndarray) -> np.ndarray:
+def without_sign_flips(quat: np.ndarray) -> np.ndarray:
     """q and −q are one rotation but different observations, so the signs are made to agree."""
     first = quat[0, np.abs(quat[0]).round(4).argmax()]
     agreement = np.concatenate([[first], (quat[1:] * quat[:-1]).sum(-1)])

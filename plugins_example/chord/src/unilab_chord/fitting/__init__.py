@@ -1,0 +1,1 @@
+"""Turns a recorded motion into one that the hand could perform."""

@@ -1,0 +1,217 @@
+"""Inverse kinematics for one hand that knows of the objects and the table.
+
+A *pose* is the wrist's position and quaternion in the world, then the fingers' angles, (7 + J,).
+A *step* is the wrist's shift in the world, its turn in its own frame, then the fingers', (6 + J,).
+"""
+
+from dataclasses import dataclass
+
+import mujoco
+import numpy as np
+
+from unilab_chord.hands.kinematics import PosedHands
+from unilab_chord.hands.models import HandModel
+from unilab_chord.hands.retargeting import landmarks
+from unilab_chord.hands.rig import Rig
+from unilab_chord.reference.model import Motion, Reference
+from unilab_chord.scene import HINGE, add_objects, add_stage, body_name
+from unilab_chord.surfaces import Collisions, Surface
+
+SENSED_GAP = 0.01
+"""Metres. Surfaces that are farther from the hand than this make no contact."""
+SUPPORT = -1
+
+_MOST_SHIFT, _MOST_TURN, _SETTLED = 0.02, 0.25, 1e-3
+_ACTIVE_SET_ROUNDS = 3
+_PERMUTATION_SIGN = np.cross(np.eye(3)[:, None], np.eye(3))
+
+
+@dataclass(frozen=True)
+class Contacts:
+    """The hand's shapes that are in or near something, one row for each pair of points."""
+
+    link: np.ndarray
+    body: np.ndarray
+    """The index of the object's body, or `SUPPORT` for a support or the ground."""
+    pos: np.ndarray
+    normal: np.ndarray
+    """From the hand into what it touches."""
+    gap: np.ndarray
+    """Metres; negative where they overlap."""
+
+    @property
+    def depth(self) -> float:
+        return -float(self.gap.min(initial=0))
+
+
+@dataclass(frozen=True)
+class Goal:
+    """Weighted errors, whose squares are summed."""
+
+    points: np.ndarray
+    """Where the landmarks should be, (landmarks, 3)."""
+    point_weights: np.ndarray
+    pose: np.ndarray
+    pose_weights: np.ndarray
+    """Laid out as a step."""
+    overlap_weight: float = 6.0
+    clearance: float = 0.0
+    """Metres to keep from the objects, at most `SENSED_GAP`."""
+
+
+class HandSolver:
+    def __init__(
+        self, model: HandModel, side: str, reference: Reference, hull_vertices: int | None = 32
+    ) -> None:
+        rig = Rig(model, (side,), collisions=Collisions(False, hull_vertices, solid_supports=True))
+        self.hand = hand = PosedHands(rig, _scene(rig, reference))
+        self._model, self._data, self._reference = hand.model, hand.data, reference
+        self.limits = hand.model.jnt_range[hand.fingers[0]].T
+        """The fingers' lowest and highest angles, (2, J)."""
+        self.size = 6 + len(model.spec.joints)
+        self.set_pose(np.concatenate([[0, 0, 0, 1, 0, 0, 0], [0.7, 0.3] @ self.limits]))
+        self.keypoints, self.links, self._points_b = landmarks(hand)
+        """Which human keypoint each landmark stands for, and the link that carries it."""
+        self.tips = np.flatnonzero((self.keypoints % 4 == 0) & (self.keypoints > 0))
+        """The landmarks that are fingertips, thumb first."""
+        first_dofs = hand.model.jnt_dofadr
+        self._dofs = np.concatenate(
+            [
+                first_dofs[hand.slides[0]],
+                first_dofs[hand.balls[0]] + np.arange(3),
+                first_dofs[hand.fingers[0]],
+            ]
+        )
+        self.moves = _ancestry(hand.model)[:, hand.model.dof_bodyid[self._dofs]]
+        """Whether each part of a step moves each link, (links, 6 + J)."""
+        self._root = hand.model.body_rootid[self.links[0]]
+        self._body_of_geom = np.full(hand.model.ngeom, SUPPORT)
+        for index in range(len(reference.bodies)):
+            owned = hand.model.geom_bodyid == hand.model.body(body_name(index)).id
+            self._body_of_geom[owned] = index
+        self._on_hand = hand.model.body_rootid[hand.model.geom_bodyid] == self._root
+        self._scratch = np.zeros((self.size, self.size + 7))
+
+    def place_objects(self, motion: Motion, frame: int) -> None:
+        """It takes effect at the next `set_pose` or `solve`."""
+        for root in range(self._reference.roots):
+            pose = motion.object_pos[frame, root], motion.object_quat[frame, root]
+            self._data.joint(body_name(root)).qpos = np.concatenate(pose)
+        if self._reference.hinge:
+            self._data.joint(HINGE).qpos = motion.hinge_pos[frame]
+
+    def set_pose(self, pose: np.ndarray) -> None:
+        self.hand.pose(pose[:3], pose[3:7], pose[7:])
+
+    def points(self) -> np.ndarray:
+        """Where the landmarks are now, (landmarks, 3)."""
+        return self.hand.points_w(self.links, self._points_b)
+
+    def contacts(self) -> Contacts:
+        mujoco.mj_collision(self._model, self._data)
+        found = self._data.contact
+        first, second = found.geom.T
+        hand_first = self._on_hand[first]
+        return Contacts(
+            link=self._model.geom_bodyid[np.where(hand_first, first, second)],
+            body=self._body_of_geom[np.where(hand_first, second, first)],
+            pos=found.pos.copy(),
+            normal=found.frame[:, :3] * np.where(hand_first, 1.0, -1.0)[:, None],
+            gap=found.dist.copy(),
+        )
+
+    def jacobian(self, links: np.ndarray, points: np.ndarray, along: np.ndarray) -> np.ndarray:
+        """How far (n, 3) points on `links` move `along` directions for a step, (n, 6 + J).
+
+        With forces for directions, these are the efforts that exert them.
+        """
+        levers = points - self._data.subtree_com[self._root]
+        moments = np.einsum("ijk,ni,nj->nk", _PERMUTATION_SIGN, levers, along)
+        return np.hstack([moments, along]) @ self._data.cdof[self._dofs].T * self.moves[links]
+
+    def solve(self, start: np.ndarray, goal: Goal, iterations: int) -> np.ndarray:
+        """Gauss-Newton from `start`, within the joints' ranges. The hand is left in the result."""
+        pose = np.concatenate([start[:7], start[7:].clip(*self.limits)])
+        used = np.flatnonzero(goal.point_weights)
+        links = self.links[used].repeat(3)
+        axes = (goal.point_weights[used, None, None] * np.eye(3)).reshape(-1, 3)
+        stiffness = goal.pose_weights**2
+        self.set_pose(pose)
+        for _ in range(iterations):
+            points = self.points()[used]
+            rows = self.jacobian(links, points.repeat(3, 0), axes)
+            errors = (goal.point_weights[used, None] * (points - goal.points[used])).ravel()
+            curvature = rows.T @ rows + np.diag(stiffness)
+            slope = rows.T @ errors + stiffness * difference(pose, goal.pose)
+            step = self._step_outside(pose, goal, curvature, slope)
+            pose = moved(pose, step)
+            self.set_pose(pose)
+            if max(10 * np.abs(step[:3]).max(), np.abs(step[3:]).max()) < _SETTLED:
+                break
+        return pose
+
+    def _step_outside(
+        self, pose: np.ndarray, goal: Goal, curvature: np.ndarray, slope: np.ndarray
+    ) -> np.ndarray:
+        """The best step, with a penalty on just those contacts that would overlap after it."""
+        contacts = self.contacts()
+        rows = goal.overlap_weight * self.jacobian(contacts.link, contacts.pos, contacts.normal)
+        overlaps = goal.overlap_weight * (goal.clearance * (contacts.body >= 0) - contacts.gap)
+        upper = np.repeat([_MOST_SHIFT, _MOST_TURN], [3, self.size - 3])
+        lower, step = -upper, np.zeros(self.size)
+        lower[6:], upper[6:] = (self.limits - pose[7:]).clip(-_MOST_TURN, _MOST_TURN)
+        active = overlaps > 0
+        for _ in range(_ACTIVE_SET_ROUNDS):
+            # MuJoCo's stopping rule is absolute, and squared millimetres are small numbers.
+            hessian = 1e6 * (curvature + rows[active].T @ rows[active])
+            gradient = 1e6 * (slope + rows[active].T @ overlaps[active])
+            mujoco.mju_boxQP(step, self._scratch, None, hessian, gradient, lower, upper)
+            entering = (overlaps + rows @ step > 0) & ~active
+            if not entering.any():
+                break
+            active |= entering
+        return step
+
+
+def step_weights(size: int, shift: float, turn: float, fingers: float) -> np.ndarray:
+    return np.repeat([shift, turn, fingers], [3, 3, size - 6])
+
+
+def moved(pose: np.ndarray, step: np.ndarray) -> np.ndarray:
+    quat = pose[3:7].copy()
+    mujoco.mju_quatIntegrate(quat, step[3:6], 1)
+    return np.concatenate([pose[:3] + step[:3], quat, pose[7:] + step[6:]])
+
+
+def difference(pose: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """The step that leads from `other` to `pose`."""
+    turn = np.zeros(3)
+    mujoco.mju_subQuat(turn, pose[3:7], other[3:7])
+    return np.concatenate([pose[:3] - other[:3], turn, pose[7:] - other[7:]])
+
+
+def hand_poses(motion: Motion) -> np.ndarray:
+    """(T, H, 7 + J)."""
+    return np.concatenate([motion.wrist_pos, motion.wrist_quat, motion.finger_pos], -1)
+
+
+def _scene(rig: Rig, reference: Reference) -> mujoco.MjModel:
+    """The hand among the objects and supports, which touch it and not each other."""
+    scene = rig.mjspec.copy()
+    for geom in scene.geoms:
+        geom.margin = SENSED_GAP
+    add_objects(scene, reference, rig.collisions)
+    add_stage(scene, reference.supports, rig.collisions)
+    for geom in scene.geoms:
+        if geom.contype == Surface.OBJECT:
+            geom.contype = 0
+    scene.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_MULTICCD
+    return scene.compile()
+
+
+def _ancestry(model: mujoco.MjModel) -> np.ndarray:
+    """Whether the body of each column is the body of each row, or carries it."""
+    carried = np.eye(model.nbody, dtype=bool)
+    for body in range(1, model.nbody):
+        carried[body] |= carried[model.body_parentid[body]]
+    return carried
