@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import trimesh
+from scipy.spatial import Delaunay
 
 from support import close, refusal
 from unilab_chord import cli
@@ -315,13 +316,42 @@ def test_bad_arrays_are_refused_by_name(arrays, change, message, capsys):
     assert not Path("made.npz").exists()
 
 
-def test_a_decomposition_is_cached_by_the_meshs_content(monkeypatch, tmp_path):
-    split = []
+@pytest.fixture
+def cache(monkeypatch, tmp_path):
     monkeypatch.setattr(decomposition, "user_cache_path", lambda name: tmp_path)
-    monkeypatch.setattr(
-        "coacd.run_coacd", lambda mesh, *_, **__: split.append(mesh) or [(mesh.vertices, None)]
-    )
-    for major_radius in (0.1, 0.1, 0.2):
-        ring = trimesh.creation.torus(major_radius, 0.02)
-        close(decomposition.convex_hulls(ring)[0], ring.vertices)
-    assert len(split) == 2
+    return tmp_path / "hulls"
+
+
+def covered(hulls, points):
+    return np.any([Delaunay(hull).find_simplex(points) >= 0 for hull in hulls], axis=0)
+
+
+def open_bar(length=0.2):
+    bar = trimesh.creation.box([length, 0.04, 0.04]).subdivide().subdivide()
+    bar.update_faces(np.arange(len(bar.faces)) > 0)
+    return bar
+
+
+def test_a_decomposition_is_cached_by_the_meshs_content_and_the_settings(cache, monkeypatch):
+    for length in (0.1, 0.1, 0.2):
+        decomposition.convex_hulls(open_bar(length))
+    assert len(list(cache.iterdir())) == 2
+    monkeypatch.setattr(decomposition, "SETTINGS", decomposition.Settings(max_parts=9))
+    decomposition.convex_hulls(open_bar())
+    assert len(list(cache.iterdir())) == 3
+
+
+def test_an_open_mesh_keeps_its_size(cache):
+    (hull,) = decomposition.convex_hulls(open_bar())
+    close(np.ptp(hull, axis=0), [0.2, 0.04, 0.04])
+
+
+def test_a_ring_keeps_its_hole_and_does_not_swell(cache):
+    hulls = decomposition.convex_hulls(trimesh.creation.torus(0.05, 0.015))
+    turn = np.linspace(0, 2 * np.pi, 200)
+    circle = np.stack([np.cos(turn), np.sin(turn), 0 * turn], 1)
+    assert len(hulls) <= 20
+    for radius in (0.038, 0.05, 0.062):
+        assert covered(hulls, radius * circle).all()
+    for radius in (0.031, 0.0655):
+        assert not covered(hulls, radius * circle).any()

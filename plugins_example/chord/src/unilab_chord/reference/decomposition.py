@@ -1,36 +1,143 @@
-"""Convex pieces for collision, cached by the mesh's content."""
+"""Convex pieces for collision, cached by the mesh's content.
+
+A cloud of points on and in the mesh is cut by planes until each part's hull fits, and parts are
+then joined again where they can be. Every corner is a point of the mesh, so nothing swells.
+"""
 
 import hashlib
+from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 import trimesh
 from platformdirs import user_cache_path
-from rich.console import Console
-from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
+from scipy.spatial import ConvexHull
 
+from unilab_chord.reference.voxels import Voxels
 from unilab_core.runs import atomic_write
 
-_CONCAVITY = 0.05
+
+@dataclass(frozen=True)
+class Settings:
+    """A gap is how far a hull's surface stands off the mesh, in metres."""
+
+    method: int = 1  # Raise this when the code gives other pieces, to renew the cache.
+    # One hull serves a mesh with only shallow dents, such as the recessed lid of a can.
+    dent_mean: float = 0.0015
+    dent_depth: float = 0.008
+    # Pieces are joined while there are more than each count and the gap is within its bound.
+    gaps: tuple[tuple[int, float], ...] = ((1, 0.002), (20, 0.004), (32, np.inf))
+    max_parts: int = 56
+    surface_points: int = 30_000
+    min_thickness: float = 0.0008
+
+
+SETTINGS = Settings()
+_PROBES, _TRIAL_POINTS, _CUTS = 600, 400, (0.5, 0.35, 0.65, 0.2, 0.8)
 
 
 def convex_hulls(mesh: trimesh.Trimesh) -> list[np.ndarray]:
-    """The vertices of each piece."""
+    """The (N, 3) vertices of each piece of a mesh in metres, which need not be closed."""
     if mesh.is_watertight and mesh.volume > 0.99 * mesh.convex_hull.volume:
         return [np.array(mesh.convex_hull.vertices)]
-    content = mesh.vertices.tobytes() + mesh.faces.tobytes() + str(_CONCAVITY).encode()
+    content = mesh.vertices.tobytes() + mesh.faces.tobytes() + repr(SETTINGS).encode()
     cached = user_cache_path("unilab") / "hulls" / f"{hashlib.sha256(content).hexdigest()}.npz"
     if not cached.is_file():
-        import coacd
-
-        coacd.set_log_level("error")
-        console = Console(stderr=True)
-        console.print(f"Splitting {len(mesh.faces):,} faces into convex pieces, to be cached.")
-        with Progress(SpinnerColumn(), TimeElapsedColumn(), console=console, transient=True) as bar:
-            bar.add_task("", total=None)
-            pieces = coacd.run_coacd(coacd.Mesh(mesh.vertices, mesh.faces), _CONCAVITY, seed=0)
-        console.print(f"Found {len(pieces)} pieces.")
+        pieces = _decompose(mesh)
         cached.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(cached) as stream:
-            np.savez(stream, *(vertices for vertices, _ in pieces))
+            np.savez(stream, *pieces)
     with np.load(cached, allow_pickle=False) as hulls:
         return list(hulls.values())
+
+
+class _Piece:
+    """The hull of some points, and how badly it fits."""
+
+    def __init__(self, points: np.ndarray, solid: Voxels) -> None:
+        hull = _hull(points)
+        self.points, self.corners = points, points[hull.vertices]
+        triangles, random = points[hull.simplices], np.random.default_rng(0)
+        areas = trimesh.triangles.area(triangles) + 1e-18
+        chosen = triangles[random.choice(len(areas), _PROBES, p=areas / areas.sum())]
+        self.gaps = solid.outside(
+            np.einsum("nk,nkd->nd", random.dirichlet([1] * 3, _PROBES), chosen)
+        )
+        self.gap = float(np.quantile(self.gaps, 0.99))
+
+    def touches(self, other: "_Piece") -> bool:
+        ours, theirs = self.corners, other.corners
+        return bool((ours.min(0) <= theirs.max(0)).all() and (theirs.min(0) <= ours.max(0)).all())
+
+
+def _decompose(mesh: trimesh.Trimesh) -> list[np.ndarray]:
+    solid = Voxels(mesh)
+    whole = _Piece(np.array(mesh.vertices), solid)
+    if whole.gaps.mean() < SETTINGS.dent_mean and whole.gap < SETTINGS.dent_depth:
+        return [_thickened(whole.corners)]
+    # Neighbours share the points this near a cut, which leaves no crack between them.
+    overlap = 0.5 * np.sqrt(mesh.area / SETTINGS.surface_points)
+    parts = [_Piece(_cloud(mesh, solid), solid)]
+    while len(parts) < SETTINGS.max_parts:
+        worst = max(parts, key=lambda part: part.gap)
+        if worst.gap <= SETTINGS.gaps[0][1] or len(worst.points) < 40:
+            break
+        parts.remove(worst)
+        parts += [_Piece(half, solid) for half in _halves(worst.points, overlap)]
+    return [_thickened(piece.corners) for piece in _joined(parts, solid)]
+
+
+def _cloud(mesh: trimesh.Trimesh, solid: Voxels) -> np.ndarray:
+    """In random order. Points inside give a piece depth where only one side of it is surface."""
+    random, count = np.random.default_rng(0), SETTINGS.surface_points
+    kinds = (
+        trimesh.sample.sample_surface(mesh, count, seed=0)[0],
+        random.permutation(np.array(mesh.vertices))[:count],
+        random.permutation(solid.interior())[: count // 4],
+    )
+    return random.permutation(np.concatenate(kinds))
+
+
+def _halves(points: np.ndarray, overlap: float) -> tuple[np.ndarray, np.ndarray]:
+    """Cut where the two hulls are smallest, along the mesh's axes or the points' own."""
+    trial = points[:_TRIAL_POINTS]
+    axes = np.concatenate([np.eye(3), np.linalg.eigh(np.cov(trial.T))[1].T])
+    lengths, cuts = np.ptp(trial @ axes.T, axis=0), []
+    for axis, length in zip(axes, lengths, strict=True):
+        ordered = trial[np.argsort(trial @ axis)]
+        for share in _CUTS:
+            at = int(share * len(ordered))
+            volume = _hull(ordered[:at]).volume + _hull(ordered[at:]).volume
+            # No first cut shrinks a bowl or a ring, so near ties go to the most compact halves.
+            slender = abs(share - 0.5) + 1 - length / lengths.max()
+            cuts.append((volume * (1 + 0.3 * slender), axis, ordered[at] @ axis))
+    _, axis, offset = min(cuts, key=lambda cut: cut[0])
+    height = points @ axis - offset
+    return points[height <= overlap], points[height >= -overlap]
+
+
+def _joined(parts: list[_Piece], solid: Voxels) -> list[_Piece]:
+    """Join the pair of neighbours that fits best, again and again."""
+    unions: dict[tuple[_Piece, _Piece], _Piece] = {}
+    while pairs := [(a, b) for a, b in combinations(parts, 2) if a.touches(b)]:
+        for a, b in pairs:
+            if (a, b) not in unions:
+                unions[a, b] = _Piece(np.concatenate([a.corners, b.corners]), solid)
+        best = min(pairs, key=lambda pair: unions[pair].gap)
+        if not any(len(parts) > count and unions[best].gap <= gap for count, gap in SETTINGS.gaps):
+            break
+        parts = [part for part in parts if part not in best] + [unions[best]]
+    return parts
+
+
+def _hull(points: np.ndarray) -> ConvexHull:
+    return ConvexHull(points, qhull_options="QJ")  # Joggled, since the points may be coplanar.
+
+
+def _thickened(corners: np.ndarray) -> np.ndarray:
+    """A simulator refuses a hull with no volume."""
+    normal = np.linalg.eigh(np.cov(corners.T))[1][:, 0]
+    lacking = SETTINGS.min_thickness - np.ptp(corners @ normal)
+    if lacking <= 0:
+        return corners
+    return np.concatenate([corners + normal * lacking / 2, corners - normal * lacking / 2])
