@@ -1,21 +1,17 @@
-"""Two real gloo processes, and a real local Ray."""
+"""Two real gloo processes."""
 
-import csv
 import os
 import socket
 import subprocess
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import psutil
 import pytest
 import torch
 
-from support import command, curves, run, succeed, summary, wait_for
+from support import command, curves, succeed, summary, wait_for
 from unilab_core import UserError
-from unilab_core.runs import Run
 from unilab_rl import resume
-from unilab_rl.sweeping import plan
 
 pytestmark = pytest.mark.slow
 SAVES_ITS_STATE = """
@@ -100,33 +96,3 @@ def test_the_death_of_one_rank_ends_the_other(victim):
         wait_for(Path("run/summary.json").exists)
         ranks[victim].kill()
         assert "Another rank has stopped" in ranks[1 - victim].communicate(timeout=60)[0]
-
-
-def test_a_sweep_survives_a_bad_run_and_a_killed_worker_and_skips_what_is_finished():
-    sweep = ["--task", "toy", "--over", "task.fault=raise,none", "--sweep-dir", "sweep"]
-    sweep += ["train.total_steps=3000", "train.checkpoint_every=400"]
-    with started("unilab-sweep", *sweep) as process:
-        wait_for(lambda: list(Path("sweep").glob("none_*/summary.json")), 180)
-        (folder,) = Path("sweep").glob("none_*/")
-        family = psutil.Process(process.pid).children(recursive=True)
-        workers = (child for child in family if child.name().startswith("ray::_train"))
-        next(w for w in workers if any(folder.name in file.path for file in w.open_files())).kill()
-        said = process.communicate(timeout=240)[0]
-    assert process.returncode == 1, said
-    bad, good = csv.DictReader(Path("sweep/results.csv").read_text().splitlines())
-    assert (bad["error"], good["error"], good["environment_steps"]) == ("the toy broke", "", "3000")
-    assert "Resuming at" in Path(f"{folder}.log").read_text()
-    saved = Run.open(folder).checkpoint.stat().st_mtime_ns
-    assert "1 are finished" in run("unilab-sweep", *(a.replace("raise,", "") for a in sweep)).stdout
-    assert Run.open(folder).checkpoint.stat().st_mtime_ns == saved
-
-
-def test_a_folder_stands_for_each_recording_in_it():
-    for name in ("a: 1", "b, é"):
-        Path("data", name).mkdir(parents=True)
-        Path("data", name, "0.parquet").touch()
-    jobs = plan("chord_bimanual", "default", None, [], ["task.reference=data", "seed=0,1"], Path())
-    assert [Path(job.setup["task"]["reference"]).parent.name for job in jobs] == ["a: 1"] * 2 + [
-        "b, é"
-    ] * 2
-    assert len({job.folder for job in jobs}) == 4

@@ -1,6 +1,7 @@
 """`unilab-sweep`."""
 
 import argparse
+from contextlib import closing
 from pathlib import Path
 
 from unilab_core.cli import add_task_arguments, reporting_errors
@@ -9,7 +10,7 @@ _NOT_SHOWN = ("environment_steps", "episodes", "mean_length", "diverged_rate", "
 
 
 def main(argv: list[str] | None = None) -> None:
-    description = "Train many variants on Ray. Run it again to finish what is unfinished."
+    description = "Train many variants. Run it again to finish what is unfinished."
     parser = argparse.ArgumentParser(prog="unilab-sweep", description=description)
     add_task_arguments(parser)
     parser.add_argument(
@@ -20,13 +21,17 @@ def main(argv: list[str] | None = None) -> None:
         help="a key's values, or a folder of them; repeat it for every combination",
     )
     parser.add_argument("--sweep-dir", metavar="DIR", type=Path, help="default: runs/TASK/sweep")
-    parser.add_argument("--address", help="a Ray cluster's; by default a local Ray is started")
+    parser.add_argument(
+        "--address", default="local", help="a Ray cluster's (default: local, which needs no Ray)"
+    )
     parser.add_argument("--cpus", type=int, default=1, help="for each run (default: 1)")
     parser.add_argument("--gpus", type=float, default=0, help="for each run (default: 0)")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="for every run")
     args = parser.parse_intermixed_args(argv)
     if not args.task or args.cpus < 1 or not args.gpus >= 0:
         parser.error("give --task NAME, at least one CPU, and no negative number of GPUs")
+    if args.gpus > 1 and not args.gpus.is_integer():
+        parser.error("--gpus takes a fraction of one GPU, or a whole number of them")
     with reporting_errors():
         raise SystemExit(_sweep(args))
 
@@ -34,7 +39,10 @@ def main(argv: list[str] | None = None) -> None:
 def _sweep(args: argparse.Namespace) -> int:
     from rich.table import Table
 
-    from unilab_rl.sweeping import plan, run_jobs, write_table
+    from unilab_rl.sweeping.cluster import names_a_cluster, run_on_cluster
+    from unilab_rl.sweeping.local import run_locally
+    from unilab_rl.sweeping.planning import plan
+    from unilab_rl.sweeping.table import write_table
     from unilab_rl.training.display import plain_console
 
     folder = (args.sweep_dir or Path("runs", args.task, "sweep")).expanduser()
@@ -49,10 +57,16 @@ def _sweep(args: argparse.Namespace) -> int:
     )
     folder.mkdir(parents=True, exist_ok=True)
     say, problems = plain_console().print, {}
-    say(f"{len(jobs)} runs in {folder}; {sum(bool(job.result()) for job in jobs)} are finished.")
-    for job, problem in run_jobs(jobs, args.address, args.cpus, args.gpus):
-        problems[job.folder] = problem
-        say(f"{job.folder.name}: {problem or 'finished'}")
+    waiting = [job for job in jobs if job.result() is None]
+    say(f"{len(jobs)} runs in {folder}; {len(jobs) - len(waiting)} are finished.")
+    if names_a_cluster(args.address):
+        endings = run_on_cluster(waiting, args.address, args.cpus, args.gpus)
+    else:
+        endings = run_locally(waiting, args.cpus, args.gpus)
+    with closing(endings):
+        for job, problem in endings:
+            problems[job.folder] = problem
+            say(f"{job.folder.name}: {problem or 'finished'}")
     rows = write_table(jobs, problems, folder / "results.csv")
     table = Table(box=None)
     columns = [name for name in max(rows, key=len) if name not in _NOT_SHOWN]

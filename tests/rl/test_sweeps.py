@@ -1,0 +1,200 @@
+"""Sweeps in real processes. Ray starts only where there is no network but loopback."""
+
+import csv
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+
+from support import command, refusal, run, succeed, summary, wait_for
+from unilab_core.runs import Run
+from unilab_rl.cli.sweep import main
+from unilab_rl.sweeping import shares
+from unilab_rl.sweeping.cluster import names_a_cluster
+from unilab_rl.sweeping.planning import plan
+
+TOY = ["--task", "toy", "--sweep-dir", "sweep"]
+ISOLATED = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && "$@"', "sh"]
+ONLY_LOOPBACK = "import socket; assert [name for _, name in socket.if_nameindex()] == ['lo']"
+WITH_A_CLUSTER = f"""
+{ONLY_LOOPBACK}
+import os, subprocess, sys, tempfile
+os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+import ray
+
+small = dict(num_cpus=1, include_dashboard=False, object_store_memory=100 * 2**20)
+with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+    with ray.init("local", _temp_dir=folder, **small) as cluster:
+        subprocess.run([*sys.argv[1:], "--address", cluster.address_info["address"]], timeout=240)
+"""
+# Python loads this into every process, and it notes what each one that trained was given.
+WITNESS = """
+import os, sys
+
+def note(event, arguments):
+    if event == "open" and str(arguments[0]).endswith(".log"):
+        given = os.environ.get("CUDA_VISIBLE_DEVICES"), os.environ.get("OMP_NUM_THREADS")
+        with open(f"{os.getpid()}.given", "w") as file:
+            file.write(repr(given))
+
+sys.addaudithook(note)
+"""
+
+
+@pytest.fixture
+def site(monkeypatch):
+    """A folder on the path of the commands, with a stand-in for Ray that notes its import."""
+    folder = Path("site").absolute()
+    folder.mkdir()
+    (folder / "ray.py").write_text("open('ray_was_imported', 'w').close(); raise SystemExit(9)")
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+    return folder
+
+
+@contextmanager
+def started(*arguments):
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    sweep = command("unilab-sweep", *TOY, *arguments)
+    with subprocess.Popen(sweep, start_new_session=True, **options) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def results():
+    return list(csv.DictReader(Path("sweep/results.csv").read_text().splitlines()))
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+@pytest.mark.slow
+def test_a_local_sweep_lists_a_bad_run_and_redoes_only_the_unfinished_without_ray(
+    site, monkeypatch
+):
+    (site / "sitecustomize.py").write_text(WITNESS)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    assert run("unilab-sweep", *TOY, "--over", "task.fault=raise,none").returncode == 1
+    bad, good = results()
+    assert (bad["error"], good["error"]) == ("the toy broke", "")
+    assert [path.read_text() for path in Path().glob("*.given")] == ["('', '1')"] * 2
+
+    folder, again = Path("sweep", good["run"]), [*TOY, "--over", "task.fault=none"]
+    saved = Run.open(folder).checkpoint.stat().st_mtime_ns
+    assert "1 are finished" in succeed("unilab-sweep", *again)
+    assert len(list(Path().glob("*.given"))) == 2
+
+    os.truncate(folder / "summary.json", 40)
+    assert "0 are finished" in succeed("unilab-sweep", *again, "--address", "local")
+    assert results() == [good]
+    assert Run.open(folder).checkpoint.stat().st_mtime_ns == saved
+    assert not Path("ray_was_imported").exists()
+
+
+@pytest.mark.slow
+def test_a_run_that_dies_is_resumed_three_times_and_harms_no_other(site):
+    (site / "sitecustomize.py").write_text(WITNESS)
+    # The toy dies at its 20th step in each process: by then it has saved, but is far from done.
+    steps = ["train.total_steps=1000", "train.checkpoint_every=40"]
+    assert run("unilab-sweep", *TOY, "--over", "task.fault=kill,none", *steps).returncode == 1
+    bad, good = results()
+    assert bad["error"] == "Its process died 4 times."
+    assert summary(Path("sweep", bad["run"]))["environment_steps"] > 80  # one life's steps
+    assert (good["error"], good["environment_steps"]) == ("", "1000")
+    assert len(list(Path().glob("*.given"))) == 4 + 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("send", "number", "status"),
+    [(os.killpg, signal.SIGINT, 130), (os.kill, signal.SIGKILL, -9)],
+    ids=["ctrl-c", "killed"],
+)
+def test_a_stopped_sweep_saves_its_runs_and_leaves_no_process(send, number, status):
+    endless = ["train.total_steps=1000000000", "train.checkpoint_every=400"]
+    with started("--over", "seed=0", *endless) as process:
+        wait_for(lambda: list(Path("sweep").glob("*/summary.json")))
+        family = psutil.Process(process.pid).children(recursive=True)
+        send(process.pid, number)
+        said = process.communicate(timeout=90)[0]
+        wait_for(lambda: not any(map(is_alive, family)))
+    assert (process.returncode, "Traceback" in said) == (status, False), said
+    (folder,) = Path("sweep").glob("*/")
+    assert summary(folder)["stopped_by"] in ("SIGINT", "SIGTERM")
+
+
+@pytest.mark.parametrize(
+    ("cpus", "gpus", "expected"),
+    [
+        (3, 0, ["", ""]),
+        (1, 1, ["4", "6", "7"]),
+        (4, 1, ["4", "6"]),
+        (1, 2, ["46"]),
+        (1, 0.4, ["4", "6", "7", "4", "6", "7"]),
+        (2, 0.1, ["4", "6", "7", "4"]),
+    ],
+)
+def test_eight_cpus_and_three_gpus_are_shared_out(monkeypatch, cpus, gpus, expected):
+    monkeypatch.setattr(shares, "_cpu_count", lambda: 8)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6,7")
+    assert ["".join(share.gpus) for share in shares.shares(cpus, gpus)] == expected
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("--cpus=1000", "lacks the 1000 CPUs"),
+        ("--gpus=99", "and 99 GPUs"),
+        ("--gpus=1.5", "a whole number"),
+        ("--address=127.0.0.1:1", "unilab-rl[sweep]"),
+    ],
+)
+def test_what_the_machine_cannot_do_is_refused(monkeypatch, capsys, option, message):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    assert message in refusal(main, capsys, *TOY, "--over", "seed=0", option)
+
+
+def test_no_address_that_would_start_ray_is_passed_to_it(monkeypatch):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    assert names_a_cluster("auto")
+    monkeypatch.setenv("RAY_ADDRESS", "local")
+    assert not any(map(names_a_cluster, ["", "local", "auto"]))
+    assert names_a_cluster("127.0.0.1:6379")
+
+
+@pytest.mark.slow
+def test_a_sweep_runs_on_a_ray_cluster():
+    if find_spec("ray") is None:
+        pytest.skip("Ray is not installed")
+    python = [*ISOLATED, sys.executable, "-c"]
+    if not shutil.which("unshare") or subprocess.run([*python, ONLY_LOOPBACK]).returncode:
+        pytest.skip("Ray queries cloud metadata, and no loopback-only namespace can be made here")
+    sweep = command("unilab-sweep", *TOY, "--over", "task.fault=raise,none")
+    subprocess.run([*python, WITH_A_CLUSTER, *sweep], check=True)
+    assert [row["error"] for row in results()] == ["the toy broke", ""]
+
+
+def test_a_folder_stands_for_each_recording_in_it():
+    for name in ("a: 1", "b, é"):
+        Path("data", name).mkdir(parents=True)
+        Path("data", name, "0.parquet").touch()
+    jobs = plan("chord_bimanual", "default", None, [], ["task.reference=data", "seed=0,1"], Path())
+    assert [Path(job.setup["task"]["reference"]).parent.name for job in jobs] == ["a: 1"] * 2 + [
+        "b, é"
+    ] * 2
+    assert len({job.folder for job in jobs}) == 4

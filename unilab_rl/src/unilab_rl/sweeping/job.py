@@ -1,0 +1,46 @@
+"""One run of a sweep."""
+
+import json
+import os
+import traceback
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+RETRIES_AFTER_A_DEATH = 3
+_FINISHED = ("train.total_steps", "train.max_minutes")
+
+
+@dataclass(frozen=True)
+class Job:
+    choice: dict[str, str]
+    setup: dict[str, Any]
+    folder: Path
+
+    def result(self) -> dict[str, Any] | None:
+        """The trained policy's scores, once the run has finished."""
+        try:
+            summary = json.loads((self.folder / "summary.json").read_bytes())
+        except (FileNotFoundError, ValueError):  # resuming replaces one that was cut short
+            return None
+        return summary["trained"] if summary.get("stopped_by") in _FINISHED else None
+
+
+def run_job(job: Job, working_folder: Path) -> str:
+    """Train or resume in this process. Returns the error, which is empty if the run finished."""
+    # Not at the top: a worker must be given its threads and GPUs before torch loads.
+    from unilab_rl.training.launch import resume, train
+
+    log_path = job.folder.with_name(f"{job.folder.name}.log")
+    with log_path.open("a", encoding="utf-8") as log, redirect_stdout(log), redirect_stderr(log):
+        try:
+            os.chdir(working_folder)
+            if (job.folder / "config.yaml").exists():
+                resume(job.folder)
+            else:
+                train(job.setup["task"]["name"], job.setup, run_dir=job.folder)
+        except Exception as error:
+            traceback.print_exc()
+            return str(error) or repr(error)
+    return "" if job.result() else "It was stopped early."
