@@ -25,6 +25,7 @@ class Settings:
     # One hull serves a mesh with only shallow dents, such as the recessed lid of a can.
     dent_mean: float = 0.0015
     dent_depth: float = 0.008
+    dent_share_of_width: float = 0.1
     # Pieces are joined while there are more than each count and the gap is within its bound.
     gaps: tuple[tuple[int, float], ...] = ((1, 0.002), (20, 0.004), (32, np.inf))
     max_parts: int = 56
@@ -73,7 +74,8 @@ class _Piece:
 def _decompose(mesh: trimesh.Trimesh) -> list[np.ndarray]:
     solid = Voxels(mesh)
     whole = _Piece(np.array(mesh.vertices), solid)
-    if whole.gaps.mean() < SETTINGS.dent_mean and whole.gap < SETTINGS.dent_depth:
+    shallow = min(SETTINGS.dent_depth, SETTINGS.dent_share_of_width * np.median(mesh.extents))
+    if whole.gaps.mean() < SETTINGS.dent_mean and whole.gap < shallow:
         return [_thickened(whole.corners)]
     # Neighbours share the points this near a cut, which leaves no crack between them.
     overlap = 0.5 * np.sqrt(mesh.area / SETTINGS.surface_points)
