@@ -21,20 +21,22 @@ from unilab_core.runs import atomic_write
 class Settings:
     """A gap is how far a hull's surface stands off the mesh, in metres."""
 
-    method: int = 1  # Raise this when the code gives other pieces, to renew the cache.
+    method: int = 2  # Raise this when the code gives other pieces, to renew the cache.
     # One hull serves a mesh with only shallow dents, such as the recessed lid of a can.
     dent_mean: float = 0.0015
     dent_depth: float = 0.008
     dent_share_of_width: float = 0.1
     # Pieces are joined while there are more than each count and the gap is within its bound.
     gaps: tuple[tuple[int, float], ...] = ((1, 0.002), (20, 0.004), (32, np.inf))
+    skin: float = 0.001
     max_parts: int = 56
     surface_points: int = 30_000
     min_thickness: float = 0.0008
 
 
 SETTINGS = Settings()
-_PROBES, _TRIAL_POINTS, _CUTS = 600, 400, (0.5, 0.35, 0.65, 0.2, 0.8)
+_PROBES, _TRIAL_POINTS, _FEWEST_POINTS = 600, 300, 40
+_CUTS = 0.5, 0.35, 0.65, 0.2, 0.8
 
 
 def convex_hulls(mesh: trimesh.Trimesh) -> list[np.ndarray]:
@@ -81,8 +83,8 @@ def _decompose(mesh: trimesh.Trimesh) -> list[np.ndarray]:
     overlap = 0.5 * np.sqrt(mesh.area / SETTINGS.surface_points)
     parts = [_Piece(_cloud(mesh, solid), solid)]
     while len(parts) < SETTINGS.max_parts:
-        worst = max(parts, key=lambda part: part.gap)
-        if worst.gap <= SETTINGS.gaps[0][1] or len(worst.points) < 40:
+        worst = max(parts, key=lambda part: part.gap * (len(part.points) >= _FEWEST_POINTS))
+        if worst.gap <= SETTINGS.gaps[0][1] or len(worst.points) < _FEWEST_POINTS:
             break
         parts.remove(worst)
         parts += [_Piece(half, solid) for half in _halves(worst.points, overlap)]
@@ -109,7 +111,9 @@ def _halves(points: np.ndarray, overlap: float) -> tuple[np.ndarray, np.ndarray]
         ordered = trial[np.argsort(trial @ axis)]
         for share in _CUTS:
             at = int(share * len(ordered))
-            volume = _hull(ordered[:at]).volume + _hull(ordered[at:]).volume
+            # With a skin, or slicing a flat part into ever thinner sheets would cost nothing.
+            hulls = _hull(ordered[:at]), _hull(ordered[at:])
+            volume = sum(hull.volume + SETTINGS.skin * hull.area for hull in hulls)
             # No first cut shrinks a bowl or a ring, so near ties go to the most compact halves.
             slender = abs(share - 0.5) + 1 - length / lengths.max()
             cuts.append((volume * (1 + 0.3 * slender), axis, ordered[at] @ axis))
