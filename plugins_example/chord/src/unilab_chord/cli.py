@@ -1,11 +1,20 @@
 """`unilab-chord`."""
 
 import argparse
+import sys
 import zipfile
 from pathlib import Path
 
 from unilab_core.cli import reporting_errors
 from unilab_core.errors import UserError, located
+
+_CONVENTIONS = {
+    "units": (("m", "cm", "mm"), "of the arrays and meshes; a URDF is in metres"),
+    "up": (("z", "y"), "the world's axis that points up"),
+    "quat": (("wxyz", "xyzw"), "the order of the quaternions"),
+    "keypoint_order": (("openpose", "mano"), "the order of a hand's 21 keypoints"),
+}
+_USUAL_FPS, _USUAL_MASS = 30.0, 0.3
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -13,23 +22,21 @@ def main(argv: list[str] | None = None) -> None:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     inspect = commands.add_parser("inspect", help="show what was read, and what will hurt training")
-    inspect.add_argument("reference", metavar="REFERENCE", help="as for task.reference")
+    inspect.add_argument(
+        "reference", metavar="REFERENCE", help="as for task.reference, or arrays to import"
+    )
     inspect.add_argument("--object-urdf", metavar="FILE", help="as for task.object_urdf")
+    _add_array_arguments(inspect, required=False)
     inspect.set_defaults(run=_inspect)
 
     make = commands.add_parser("import", help="write a reference from plain arrays")
     make.add_argument("arrays", metavar="ARRAYS.npz", type=Path, help="written by numpy.savez")
     make.add_argument("output", metavar="REFERENCE.npz", type=Path, help="the file to write")
-    make.add_argument("--fps", type=float, required=True, help="the arrays' frames per second")
+    _add_array_arguments(make, required=True)
+    make.add_argument("--mass", type=float, help=f"of each mesh, in kg (default: {_USUAL_MASS})")
     make.add_argument(
-        "--object",
-        metavar="FILE",
-        action="append",
-        required=True,
-        help="a mesh or URDF; once for each object",
+        "--no-fit", action="store_true", help="only retarget, even into the object or the table"
     )
-    make.add_argument("--mass", type=float, default=0.3, help="of each mesh, in kg (default: 0.3)")
-    make.add_argument("--table-height", metavar="METRES", type=float, help="default: no table")
     make.set_defaults(run=_import)
 
     for command in (inspect, make):
@@ -39,39 +46,102 @@ def main(argv: list[str] | None = None) -> None:
         args.run(args)
 
 
+def _add_array_arguments(command: argparse.ArgumentParser, required: bool) -> None:
+    group = command.add_argument_group("plain arrays")
+    group.add_argument("--fps", type=float, required=required, help="their frames per second")
+    group.add_argument(
+        "--object",
+        metavar="FILE",
+        action="append",
+        required=required,
+        help="a mesh or URDF; once for each object",
+    )
+    group.add_argument("--table-height", metavar="METRES", type=float, help="of the table's top")
+    group.add_argument("--no-table", action="store_true", help="even under an object at rest")
+    for name, (choices, meaning) in _CONVENTIONS.items():
+        flag = f"--{name.replace('_', '-')}"
+        group.add_argument(flag, choices=choices, help=f"{meaning} (default: {choices[0]})")
+
+
+def _conventions(args: argparse.Namespace) -> dict[str, str]:
+    return {name: getattr(args, name) for name in _CONVENTIONS if getattr(args, name)}
+
+
 def _inspect(args: argparse.Namespace) -> None:
     from unilab_chord.hands.models import HandModel
-    from unilab_chord.hands.rig import Rig
     from unilab_chord.inspection import contents, problems
     from unilab_chord.reference.loading import load_reference
 
+    if _holds_plain_arrays(Path(args.reference).expanduser()):
+        _inspect_arrays(args)
+        return
+    for name in ("fps", "object", "table_height", "no_table", *_CONVENTIONS):
+        if (value := getattr(args, name)) is not None and value is not False:
+            flag = f"--{name.replace('_', '-')}"
+            raise UserError(f"{flag} is for plain arrays, which {args.reference} does not hold.")
     model = HandModel.find(args.hand_model)
     reference = load_reference(args.reference, model.spec.joints, args.object_urdf)
     urdf = Path(args.object_urdf) if args.object_urdf else None
     print(*contents(args.reference, reference, urdf), sep="\n", end="\n\n", flush=True)
-    found = list(problems(reference, Rig(model, reference.motion.sides)))
-    if not reference.motion.touching.any():
-        found.append(
-            "No hand touches an object. Check the units, and the quaternions' order (wxyz)."
-        )
+    found = list(problems(reference, model))
     print(*found or ["Nothing was found that would hurt training."], sep="\n")
 
 
-def _import(args: argparse.Namespace) -> None:
-    import numpy as np
+def _holds_plain_arrays(path: Path) -> bool:
+    if path.suffix != ".npz" or not zipfile.is_zipfile(path):
+        return False
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return not any(name.startswith("motion/") for name in archive.namelist())
+    except zipfile.BadZipFile:
+        return False
 
+
+def _inspect_arrays(args: argparse.Namespace) -> None:
+    from unilab_chord.hands.models import HandModel
+    from unilab_chord.inspection import array_report
+    from unilab_chord.reference.arrays import load_arrays
+    from unilab_chord.reference.conventions import Conventions
+    from unilab_chord.reference.reading import read_arrays
+
+    if args.object_urdf:
+        raise UserError("--object-urdf is for Parquet recordings; plain arrays take --object.")
+    with located(args.reference):
+        reading = read_arrays(
+            load_arrays(Path(args.reference).expanduser()),
+            Conventions(**_conventions(args)),
+            HandModel.find(args.hand_model),
+            fps=_USUAL_FPS if args.fps is None else args.fps,
+            files=args.object and [Path(file).expanduser() for file in args.object],
+            mass=_USUAL_MASS,
+            table_height=args.table_height,
+            no_table=args.no_table,
+        )
+    assumed = f" With no --fps, {_USUAL_FPS:g} is assumed." if args.fps is None else ""
+    print(f"{args.reference} holds plain arrays, for `unilab-chord import`.{assumed}")
+    print(*array_report(reading), sep="\n")
+
+
+def _import(args: argparse.Namespace) -> None:
     from unilab_chord import write_reference
+    from unilab_chord.reference.arrays import load_arrays
 
     if args.output.exists():
         raise UserError(f"{args.output} exists already. Remove it, or choose another name.")
+    if args.mass is not None and all(file.lower().endswith(".urdf") for file in args.object):
+        print("notice: --mass is not used, since a URDF has its own.", file=sys.stderr)
     with located(str(args.arrays)):
-        try:
-            with np.load(args.arrays, allow_pickle=False) as file:
-                arrays = dict(file)
-        except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
-            raise UserError("not a whole .npz file of numeric arrays.") from error
-        options = {
-            name: getattr(args, name) for name in ("fps", "mass", "table_height", "hand_model")
-        }
-        path = write_reference(args.output, arrays, objects=args.object, **options)
-    print(f"Wrote {path}. Check it with `unilab-chord inspect`.")
+        path = write_reference(
+            args.output,
+            load_arrays(args.arrays),
+            fps=args.fps,
+            objects=args.object,
+            mass=_USUAL_MASS if args.mass is None else args.mass,
+            table_height=args.table_height,
+            hand_model=args.hand_model,
+            no_table=args.no_table,
+            fit=not args.no_fit,
+            **_conventions(args),
+        )
+    hand = f" task.hand_model={args.hand_model}" if args.hand_model else ""
+    print(f"Wrote {path}. Next: unilab-chord plan {path}{hand}")

@@ -8,17 +8,25 @@ import numpy as np
 
 from unilab_chord.builtin import BUILT_INS
 from unilab_chord.hands.kinematics import PosedHands
+from unilab_chord.hands.models import HandModel
 from unilab_chord.hands.rig import Rig
+from unilab_chord.reference.capture import Capture
+from unilab_chord.reference.conventions import Conventions
+from unilab_chord.reference.findings import in_frames
 from unilab_chord.reference.labelling import link_surfaces
 from unilab_chord.reference.loading import find_reference
+from unilab_chord.reference.mistakes import NO_TOUCH, likely_mistakes
 from unilab_chord.reference.model import Motion, Reference, rotations
+from unilab_chord.reference.objects import Shape
+from unilab_chord.reference.reading import Reading
 from unilab_chord.reference.recording import find_assets
+from unilab_chord.reference.resting import Setting
 from unilab_chord.scene import HINGE, add_objects, add_stage, body_name
+from unilab_chord.surfaces import Collisions
 
 _PENETRATION, _OVER_RANGE, _REACH = 0.005, 0.02, 0.025
 _SPEED, _SPIN = 3.0, 30.0
 """m/s and rad/s. A hand that holds something is seldom faster."""
-_MOST_SPANS = 4
 
 
 def contents(name: str, reference: Reference, object_urdf: Path | None) -> Iterator[str]:
@@ -27,7 +35,7 @@ def contents(name: str, reference: Reference, object_urdf: Path | None) -> Itera
     yield f"Frames: {len(motion)} at {motion.fps:g} Hz, {(len(motion) - 1) / motion.fps:.2f} s"
     for side, touching in zip(motion.sides, np.transpose(motion.touching.any(2)), strict=True):
         yield f"{side.title()} hand: touches " + (
-            f"in {_frames(touching)}" if touching.any() else "nothing"
+            in_frames(touching) if touching.any() else "nothing"
         )
     for index, body in enumerate(reference.bodies):
         size = " × ".join(f"{100 * extent:.1f}" for extent in np.ptp(body.vertices, axis=0))
@@ -42,13 +50,45 @@ def contents(name: str, reference: Reference, object_urdf: Path | None) -> Itera
         )
 
 
-def problems(reference: Reference, rig: Rig) -> Iterator[str]:
-    """Frames are numbered as `task.start_frame` takes them."""
+def array_report(reading: Reading) -> Iterator[str]:
+    """What importing plain arrays would say."""
+    capture = reading.capture
+    yield f"Frames: {len(capture.object_pos)} at {capture.fps:g} Hz"
+    for side in capture.hands:
+        kind = "keypoints" if side in capture.keypoints() else "robot joints"
+        yield f"{side.title()} hand: {kind}"
+    yield f"Objects: {capture.object_pos.shape[1]}"
+    yield ""
+    for finding in reading.findings:
+        yield f"{'Import would stop' if finding.stops else 'Notice'}: {finding.message}"
+    if not reading.findings:
+        yield "No likely mistake was found."
+    if not reading.links:
+        yield "Add --object to check the mesh's size, the up axis and the need for --table-height."
+
+
+def problems(reference: Reference, model: HandModel) -> Iterator[str]:
+    """Frames are the recording's own, as `task.start_frame` takes them."""
+    rig = Rig(model, reference.motion.sides, collisions=Collisions(solid_supports=True))
     hands = PosedHands(rig)
+    yield from _mistakes(reference, model)
     yield from _penetration(reference, rig)
     yield from _out_of_range(reference.motion, hands)
     yield from _jumps(reference.motion)
     yield from _out_of_reach(reference.motion, hands)
+
+
+def _mistakes(reference: Reference, model: HandModel) -> Iterator[str]:
+    shapes = [Shape(f"Body {i}", b.vertices, b.faces) for i, b in enumerate(reference.bodies)]
+    tops = tuple(
+        float(support.pos[2] + abs(rotations(support.quat).as_matrix()[2]) @ support.half_size)
+        for support in reference.supports
+    )
+    setting = Setting(model, shapes, reference.hinge, tops)
+    for finding in likely_mistakes(Capture.of(reference), Conventions(), setting):
+        yield f"{'Likely mistake' if finding.stops else 'Doubt'} in importing: {finding.message}"
+    if not reference.motion.touching.any():
+        yield NO_TOUCH
 
 
 def _penetration(reference: Reference, rig: Rig) -> Iterator[str]:
@@ -130,13 +170,6 @@ def _report(
     if (values > limit).any():
         worst = int(values.argmax())
         yield (
-            f"{title}: over {limit:g} {unit} in {_frames(values > limit)}. "
+            f"{title}: over {limit:g} {unit} {in_frames(values > limit)}. "
             f"Worst: {values[worst]:.3g} {unit} at frame {worst}, {culprits[worst]}."
         )
-
-
-def _frames(flags: np.ndarray) -> str:
-    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2) - [0, 1]
-    spans = [str(first) if first == last else f"{first}–{last}" for first, last in edges]
-    more = f" and {len(spans) - _MOST_SPANS} more stretches" if len(spans) > _MOST_SPANS else ""
-    return f"frame{'s' * (int(flags.sum()) > 1)} {', '.join(spans[:_MOST_SPANS])}{more}"

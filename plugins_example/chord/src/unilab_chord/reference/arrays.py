@@ -1,19 +1,37 @@
 """Checked access to a user's named arrays, whose first axis is the frame."""
 
+import zipfile
+import zlib
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.spatial.transform import Slerp
 
-from unilab_chord.reference.model import MAX_FRAMES
+from unilab_chord.reference.findings import Finding, in_frames, runs
+from unilab_chord.reference.model import MAX_FRAMES, quaternions, rotations
 from unilab_core import UserError
 
 UNIT_TOLERANCE = 0.05
+_LONGEST_LOSS_SECONDS = 0.35
+
+
+def load_arrays(path: Path) -> dict[str, np.ndarray]:
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            return dict(file)
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise UserError("not a whole .npz file of numeric arrays.") from error
 
 
 class Arrays:
-    def __init__(self, arrays: Mapping[str, ArrayLike]) -> None:
+    """Frames that a tracker lost are filled as they are read, and `notices` says which."""
+
+    def __init__(self, arrays: Mapping[str, ArrayLike], fps: float) -> None:
         self._arrays = arrays
+        self._longest_loss = max(1, int(_LONGEST_LOSS_SECONDS * fps))
+        self.notices: list[Finding] = []
         self.frames = len(np.atleast_1d(self._numbers("object_pos")))
         if not 2 <= self.frames <= MAX_FRAMES:
             raise UserError(
@@ -23,19 +41,70 @@ class Arrays:
     def __contains__(self, name: str) -> bool:
         return name in self._arrays
 
+    def objects(self) -> int:
+        """How many free objects `object_pos` seems to hold."""
+        positions = self._numbers("object_pos")
+        return max(1, positions.shape[1]) if positions.ndim == 3 else 1
+
     def series(self, name: str, *shape: int) -> np.ndarray:
         """(frames, *shape), finite. An axis of length one may be left out."""
+        return self._filled(name, self._shaped(name, *shape))
+
+    def keypoints(self, name: str, count: int) -> np.ndarray:
+        """(frames, count, 3), finite."""
+        values = self._shaped(name, count, 3)
+        # Some trackers mark a lost hand by putting all its points at 0 or −1.
+        values[(values == values[:, :1]).all((1, 2))] = np.nan
+        return self._filled(name, values)
+
+    def quaternions(self, name: str, count: int) -> np.ndarray:
+        """(frames, count, 4), of unit length. Interpolation does not depend on their order."""
+        values = self._shaped(name, count, 4)
+        length = np.linalg.norm(values, axis=-1)
+        known = np.isfinite(length)
+        if (wrong := known & (abs(length - 1) >= UNIT_TOLERANCE)).any():
+            raise UserError(f"{name} is not of unit length at frame {np.argwhere(wrong)[0, 0]}.")
+        self._account_for(name, ~known)
+        for one, seen in zip(values.swapaxes(0, 1), known.T, strict=True):
+            at, lost = np.flatnonzero(seen), np.flatnonzero(~seen)
+            if len(lost):
+                between = Slerp(at, rotations(one[at]))
+                one[lost] = quaternions(between(lost.clip(at[0], at[-1])))
+        return values / np.linalg.norm(values, axis=-1, keepdims=True)
+
+    def _filled(self, name: str, values: np.ndarray) -> np.ndarray:
+        columns = values.reshape(self.frames, -1)
+        known = np.isfinite(columns)
+        self._account_for(name, ~known)
+        for column, seen in zip(columns.T, known.T, strict=True):
+            column[~seen] = np.interp(np.flatnonzero(~seen), np.flatnonzero(seen), column[seen])
+        return columns.reshape(values.shape)
+
+    def _account_for(self, name: str, lost: np.ndarray) -> None:
+        """Refuse, or give notice of, what is `lost`, (frames, columns)."""
+        too_long = np.zeros(self.frames, bool)
+        for column in lost.T:
+            for first, last in runs(column):
+                if last - first >= self._longest_loss or (~column).sum() < 2:
+                    too_long[first : last + 1] = True
+        if too_long.any():
+            raise UserError(
+                f"{name} holds NaN or infinity at frame {too_long.argmax()}, and is lost "
+                f"{in_frames(too_long)}. Only {self._longest_loss} in a row can be filled, "
+                "so cut the recording there."
+            )
+        if lost.any():
+            how = "by interpolation"
+            if lost[[0, -1]].any():
+                how += ", or at either end with the nearest known frame"
+            frames = in_frames(np.asarray(lost.any(1)))
+            self.notices.append(Finding(f"{name} is lost {frames}: filled {how}."))
+
+    def _shaped(self, name: str, *shape: int) -> np.ndarray:
         values, wanted = self._numbers(name), (self.frames, *shape)
         if values.squeeze().shape != tuple(size for size in wanted if size != 1):
             raise UserError(f"{name} must have shape {wanted}, not {values.shape}.")
-        _require(name, np.isfinite(values.reshape(wanted)), "holds NaN or infinity")
-        return values.reshape(wanted)
-
-    def quaternions(self, name: str, *shape: int) -> np.ndarray:
-        values = self.series(name, *shape, 4)
-        length = np.linalg.norm(values, axis=-1, keepdims=True)
-        _require(name, abs(length - 1) < UNIT_TOLERANCE, "is not of unit length")
-        return values / length
+        return values.reshape(wanted).copy()
 
     def _numbers(self, name: str) -> np.ndarray:
         if name not in self._arrays:
@@ -44,8 +113,3 @@ class Arrays:
             return np.asarray(self._arrays[name], dtype=float)
         except (ValueError, TypeError) as error:
             raise UserError(f"{name} is not an array of numbers ({error}).") from error
-
-
-def _require(name: str, good: np.ndarray, problem: str) -> None:
-    if not good.all():
-        raise UserError(f"{name} {problem} at frame {np.argwhere(~good)[0, 0]}.")

@@ -20,6 +20,15 @@ MAX_MESH_MEGABYTES, MAX_MESH_FACES, MAX_SIZE_METRES = 200, 2_000_000, 5.0
 
 
 @dataclass(frozen=True)
+class Shape:
+    """A body's surface in its own frame, under the name that messages give it."""
+
+    name: str
+    vertices: np.ndarray
+    faces: np.ndarray
+
+
+@dataclass(frozen=True)
 class Link:
     """A body as read. Its convex pieces, which are slow to find, are left for `solid`."""
 
@@ -29,11 +38,6 @@ class Link:
     inertia: np.ndarray
     visual: trimesh.Trimesh
     collisions: Sequence[trimesh.Trimesh]
-
-    def __post_init__(self) -> None:
-        length = max(shape.extents.max() for shape in (self.visual, *self.collisions))
-        if length > MAX_SIZE_METRES:
-            raise UserError(f"{self.name} is {length:.0f} m long. Is it in millimetres?")
 
     def solid(self, radius: float | None = None) -> RigidBody:
         if radius is None:
@@ -91,9 +95,13 @@ def _read_link(link: Element, urdf: Path, stand_in: Sequence[Path]) -> Link:
     )
     if not visuals and not collisions:
         raise UserError(f"{name} has no <visual> or <collision> shape.")
-    return Link(
-        name, *inertial, trimesh.util.concatenate(visuals or collisions), collisions or visuals
-    )
+    visual = trimesh.util.concatenate(visuals or collisions)
+    if (length := max(shape.extents.max() for shape in (visual, *collisions))) > MAX_SIZE_METRES:
+        raise UserError(
+            f"{name} is {length:.0f} m long. Is it in millimetres? A URDF is always in metres, "
+            "so give its <mesh> a `scale`."
+        )
+    return Link(name, *inertial, visual, collisions or visuals)
 
 
 def _read_hinge(joint: Element) -> Hinge:

@@ -1,0 +1,42 @@
+"""The likely mistakes in a recording, each with the flag that mends it."""
+
+from collections.abc import Iterator
+
+from unilab_chord.hands.kinematics import PosedHands
+from unilab_chord.hands.rig import Rig
+from unilab_chord.reference.capture import Capture
+from unilab_chord.reference.conventions import Conventions
+from unilab_chord.reference.findings import Finding
+from unilab_chord.reference.fingertips import fingertip_mistakes
+from unilab_chord.reference.resting import Setting, resting_mistakes
+from unilab_chord.reference.scale import scale_mistakes
+from unilab_chord.reference.skeleton import skeleton_mistakes
+from unilab_chord.reference.steadiness import quaternion_mistakes
+
+NO_TOUCH = "No hand touches an object. Check the units, and the quaternions' order."
+
+
+def likely_mistakes(written: Capture, given: Conventions, setting: Setting) -> list[Finding]:
+    """Each stage relies on those before it, so the first that finds a sure mistake is the last."""
+    free_shapes = setting.shapes[: written.object_pos.shape[1]]
+    stages = [
+        _of_hands(written, given, setting),
+        scale_mistakes(written.converted(given), free_shapes, given),
+        quaternion_mistakes(written, given),
+    ]
+    if setting.shapes:
+        stages.append(resting_mistakes(written, given, setting))
+    found: list[Finding] = []
+    for stage in stages:
+        found += stage
+        if any(finding.stops for finding in found):
+            break
+    return found
+
+
+def _of_hands(written: Capture, given: Conventions, setting: Setting) -> Iterator[Finding]:
+    keypoints = written.keypoints()
+    for side, points in keypoints.items():
+        yield from skeleton_mistakes(side, points, given)
+    if keypoints:
+        yield from fingertip_mistakes(PosedHands(Rig(setting.model, (next(iter(keypoints)),))))

@@ -1,0 +1,58 @@
+"""Tells the order of quaternions: only in the right one does an object turn with the hand."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from unilab_chord.reference.capture import Capture, HumanHand
+from unilab_chord.reference.conventions import Conventions
+from unilab_chord.reference.findings import Finding
+from unilab_chord.reference.model import rotations
+from unilab_chord.reference.skeleton import palm_turns
+
+_SECONDS, _LEAST_TURN, _LEAST_SPANS = 0.5, 0.1, 5
+"""Turns are compared over spans this long, in which the object turns by this many radians."""
+_SURE, _LIKELY = 0.55, 0.75
+"""The slip in the other order, as a share of the slip in this one."""
+
+
+def other_order(given: Conventions) -> Conventions:
+    return replace(given, quat="xyzw" if given.quat == "wxyz" else "wxyz")
+
+
+def quaternion_mistakes(written: Capture, given: Conventions) -> Iterator[Finding]:
+    other = other_order(given)
+    ours, theirs = written.converted(given), written.converted(other)
+    lag = max(1, min(round(_SECONDS * written.fps), len(written.object_pos) // 3))
+    for index in range(written.object_pos.shape[1]):
+        # How far the object turns is the same in either order; only the axis differs.
+        turns = _changes(rotations(ours.object_quat[:, index]), lag)
+        turning = turns > _LEAST_TURN
+        if turning.sum() < _LEAST_SPANS:
+            continue
+        slip, other_slip = (_slip(reading, index, lag, turning) for reading in (ours, theirs))
+        # A hand that is not steady in either order may not be holding the object at all.
+        if other_slip < _LIKELY * slip and other_slip < turns[turning].mean():
+            yield Finding(
+                f"The object turns with the hand only if quaternions are {other.quat}: it slips "
+                f"by {np.degrees(other_slip):.0f}°, not {np.degrees(slip):.0f}°. "
+                f"Pass --quat {other.quat}.",
+                stops=other_slip < _SURE * slip,
+            )
+            return
+
+
+def _slip(capture: Capture, index: int, lag: int, spans: np.ndarray) -> float:
+    """Radians by which the object turns within the hand that holds it best, on average."""
+    thing = rotations(capture.object_quat[:, index])
+    palms = (
+        palm_turns(hand.keypoints) if isinstance(hand, HumanHand) else rotations(hand.wrist_quat)
+        for hand in capture.hands.values()
+    )
+    return float(np.min([_changes(palm.inv() * thing, lag) for palm in palms], 0)[spans].mean())
+
+
+def _changes(turns: Rotation, lag: int) -> np.ndarray:
+    return (turns[:-lag].inv() * turns[lag:]).magnitude()
