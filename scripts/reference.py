@@ -106,6 +106,7 @@ def public_surface() -> list[str]:
         if entry.name.startswith("unilab-"):
             with (
                 patch.object(argparse.ArgumentParser, "parse_args", _caught),
+                patch.object(argparse.ArgumentParser, "parse_known_args", _caught),
                 patch.object(argparse.ArgumentParser, "parse_intermixed_args", _caught),
             ):
                 try:

@@ -1,7 +1,8 @@
 """Config models, and the merging of presets, files and overrides into them."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Literal, Self, TypeVar, get_args
 
@@ -62,6 +63,26 @@ class EnvCfg(Config):
     """Solver settings that replace the task's own, such as `max_contacts`."""
 
 
+@dataclass(frozen=True)
+class Review:
+    """How a trainer is to judge a task's policies. Changes are to keys of the `task` section.
+
+    The run keeps a new policy only if it has more `merit` than the one kept so far, under the
+    last of the `conditions` and in worlds that no evaluation uses, and is `no_worse` than the
+    zero action under every condition.
+    """
+
+    conditions: Mapping[str, Mapping[str, Any]]
+    """By name, the changes under which each policy is scored."""
+    baselines: Mapping[str, Mapping[str, Any]]
+    """By name, the changes under which the zero action is scored beside the trained policy."""
+    shown: Sequence[str]
+    """The scores in the table that ends a run."""
+    merit: Callable[[Mapping[str, float]], float]
+    no_worse: Callable[[Mapping[str, float], Mapping[str, float]], bool]
+    """Whether the first scores are as good as the second, for practical purposes."""
+
+
 class TaskCfg(Config):
     """The `task` section. A task subclasses it to add its own keys."""
 
@@ -80,6 +101,14 @@ class TaskCfg(Config):
         None clears a key whose file has become part of another.
         """
         return {}
+
+    def verdicts(self, scores: Mapping[str, float]) -> Mapping[str, bool]:
+        """What follows from an evaluation's mean scores, to be reported among them."""
+        return {}
+
+    def review(self) -> Review | None:
+        """With None, a run keeps its latest policy and compares it with the untrained one."""
+        return None
 
 
 TaskCfgT = TypeVar("TaskCfgT", bound=TaskCfg)

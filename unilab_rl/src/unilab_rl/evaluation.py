@@ -13,6 +13,7 @@ from unilab_core import ArrayEnvState
 from unilab_core.config import Overrides
 from unilab_core.hookspecs import Policy
 from unilab_core.runs import Run
+from unilab_core.tasks import configure
 from unilab_rl.config import TrainSetup
 from unilab_rl.environments import build_env
 from unilab_rl.hardware import use_threads
@@ -26,7 +27,7 @@ class Evaluator:
     """Each evaluation starts from the same seeded states, which are not training's."""
 
     def __init__(self, setup: TrainSetup[Any]) -> None:
-        self._cfg, self._seed = setup.eval, setup.seed + 2**31
+        self._cfg, self._task, self._seed = setup.eval, setup.task, setup.seed + 2**31
         use_threads(setup.train.threads)
         self.env = build_env(setup, mode="eval", auto_reset=True)
 
@@ -38,17 +39,21 @@ class Evaluator:
         policy: Policy,
         abandon: Callable[[], bool] = lambda: False,
         watch: Watcher | None = None,
+        other_worlds: bool = False,
     ) -> Scores | None:
-        """Means over episodes, or None if `abandon` came true first. `watch` sees one round."""
-        rounds = []
+        """Means over episodes, or None if `abandon` came true first. `watch` sees one round.
+
+        `other_worlds` gives a second set of states, for choosing among policies.
+        """
+        rounds, seed = [], self._seed + 2**29 * other_worlds
         for index in range(math.ceil(self._cfg.episodes / self.env.num_envs)):
-            rounds.append(self._one_episode_each(policy, self._seed + index, abandon, watch))
+            rounds.append(self._one_episode_each(policy, seed + index, abandon, watch))
             watch = None
             if abandon():
                 return None
         scores = {name: torch.cat([part[name] for part in rounds]) for name in rounds[0]}
         means = {name: values.double().mean().item() for name, values in scores.items()}
-        return {**means, "episodes": len(scores["mean_return"])}
+        return {**means, **self._task.verdicts(means), "episodes": len(scores["mean_return"])}
 
     def close(self) -> None:
         self.env.close()
@@ -97,3 +102,8 @@ def evaluate(run: Path | str, overrides: Overrides = ()) -> Scores:
     """Score a run's last checkpoint, or one checkpoint, as `unilab-eval` does."""
     opened = Run.open(run)
     return score(opened.setup(TrainSetup, overrides), opened.load_policy())
+
+
+def evaluate_zero(task: str, overrides: Overrides = (), *, preset: str = "default") -> Scores:
+    """Score the zero action, as `unilab-eval --task NAME --policy zero` does."""
+    return score(configure(TrainSetup, task, preset, overrides=overrides), None)

@@ -19,6 +19,7 @@ class EpisodePlot:
     """Curves are the task's `Plot/*` logs, or else its rewards.
 
     A world's failure is the first of its `Failure/*` logs to come true, or its termination.
+    They are drawn against an `Axis/*` log if there is one, and otherwise against time.
     """
 
     def __init__(self, path: Path) -> None:
@@ -28,12 +29,15 @@ class EpisodePlot:
         self._path = path
         self._curves: dict[str, list[Tensor]] = defaultdict(list)
         self._failures: dict[str, list[Tensor]] = defaultdict(list)
+        self._axes: dict[str, list[float]] = defaultdict(list)
 
     def record(self, state: ArrayEnvState, running: Tensor) -> None:
         info = state.info
         curves = _under("Plot/", info["log"]) or {"reward": state.reward, **info["reward_terms"]}
         for name, values in curves.items():
             self._curves[name].append(torch.where(running, values, torch.nan).cpu())
+        for name, values in _under("Axis/", info["log"]).items():
+            self._axes[name].append(values[running].float().median().item())
         ends = {
             "diverged": info["diverged"],
             **info["terminations"],
@@ -55,9 +59,11 @@ class EpisodePlot:
         figure = Figure((9, 0.8 + 1.7 * len(self._curves)), layout="constrained")
         panels = figure.subplots(len(self._curves), sharex=True, squeeze=False)[:, 0]
         failures = self.first_failures()
+        seconds = step_dt * np.arange(1, len(self._failures["diverged"]) + 1)
+        axis, places = next(iter(self._axes.items()), ("simulated seconds", seconds))
+        time = np.array(places)
         for panel, (name, samples) in zip(panels, self._curves.items(), strict=True):
             values = torch.stack(samples)
-            time = step_dt * np.arange(1, len(values) + 1)
             panel.plot(time, values[:, :_MOST_WORLDS_DRAWN], color="0.6", linewidth=0.4, alpha=0.5)
             panel.plot(time, values.nanmedian(1).values, color="black", label="median")
             for cause, (steps, worlds) in failures.items():
@@ -65,7 +71,7 @@ class EpisodePlot:
                 panel.plot(time[steps], values.numpy()[steps, worlds], "x", label=label)
             panel.set_title(name, loc="left", fontsize="medium", parse_math=False)
         panels[0].legend(title=None if failures else "No world failed")
-        panels[-1].set_xlabel("simulated seconds")
+        panels[-1].set_xlabel(axis, parse_math=False)
         self._path.parent.mkdir(parents=True, exist_ok=True)
         figure.savefig(self._path)
 

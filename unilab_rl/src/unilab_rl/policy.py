@@ -34,5 +34,5 @@ def load_policy(checkpoint: Path) -> ActorPolicy:
     saved = read_checkpoint(checkpoint)
     spec = ActorSpec(**saved["actor_spec"])
     actor = build_actor(saved["actor_name"], spec)
-    actor.load_state_dict(saved["learner"]["policy"])
+    actor.load_state_dict((saved.get("kept") or saved["learner"])["policy"])
     return ActorPolicy(actor, spec)

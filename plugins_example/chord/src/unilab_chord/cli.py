@@ -1,8 +1,12 @@
 """`unilab-chord`."""
 
 import argparse
+import json
+import shlex
 import sys
+import time
 import zipfile
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from unilab_core.cli import reporting_errors
@@ -39,9 +43,20 @@ def main(argv: list[str] | None = None) -> None:
     )
     make.set_defaults(run=_import)
 
+    plan = commands.add_parser("plan", help="search for hand motions that carry the objects")
+    plan.add_argument("reference", metavar="REFERENCE", help="as for task.reference")
+    plan.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as task.end_frame=90")
+    plan.add_argument("--json", action="store_true", help="print one JSON object only")
+    plan.set_defaults(run=_plan)
+
     for command in (inspect, make):
         command.add_argument("--hand-model", metavar="PATH", help="as for task.hand_model")
-    args = parser.parse_args(argv)
+    args, rest = parser.parse_known_args(argv)
+    # Beside subcommands, argparse leaves over any KEY=VALUE that follows a flag.
+    if rest and (args.run is not _plan or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        args.overrides += rest
     with reporting_errors():
         args.run(args)
 
@@ -145,3 +160,17 @@ def _import(args: argparse.Namespace) -> None:
         )
     hand = f" task.hand_model={args.hand_model}" if args.hand_model else ""
     print(f"Wrote {path}. Next: unilab-chord plan {path}{hand}")
+
+
+def _plan(args: argparse.Namespace) -> None:
+    start = time.monotonic()
+    with redirect_stdout(sys.stderr):
+        from unilab_chord.plan_report import plan_and_score, report_lines
+
+        report = plan_and_score(args.reference, args.overrides)
+    report["seconds"] = time.monotonic() - start
+    if args.json:
+        print(json.dumps(report))
+        return
+    train = ["unilab-train", "--task", "chord_bimanual", f"task.reference={args.reference}"]
+    print(*report_lines(report), f"Next: {shlex.join([*train, *args.overrides])}", sep="\n")

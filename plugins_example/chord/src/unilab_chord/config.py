@@ -1,5 +1,6 @@
 """The `task` section of `chord_bimanual`."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -7,7 +8,8 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from unilab_core import Config, TaskCfg
+from unilab_chord import verdicts
+from unilab_core import Config, Review, TaskCfg
 from unilab_core.errors import unknown
 
 
@@ -65,6 +67,20 @@ class ChordCfg(TaskCfg):
     """The last frame used, inclusive. None is the recording's last."""
     speed: float = Field(default=0.5, ge=0.05, le=10)
     """How fast the recording is played."""
+    plan: bool = False
+    """Whether to search for a feed-forward that carries the objects, and learn on top of it.
+
+    It makes supports solid for the hands, and takes the place of `grip`, `practice_grip`,
+    `start_in_grasp` and `start_moving`.
+    """
+    plan_seed: int = Field(default=0, ge=0, lt=2**32)
+    """Seeds that search. `seed` does not, so runs that differ in it share one plan."""
+    plan_file: str | None = None
+    """A stored plan to use, if it is for this reference and these settings. A run sets its own."""
+    disturbance: float = Field(default=0.0, ge=0, le=1.5)
+    """How far evaluation's worlds differ. At 1: mass ×0.5–2, friction ×0.6–1.2, ±2 cm and ±10°."""
+    practice_disturbance: float = Field(default=1.0, ge=0, le=1.5)
+    """The same for training's worlds, with `plan` on."""
     wrist: Literal["tracking", "published"] = "tracking"
     """Stiff with the reference's velocity fed forward, or soft and lagging as published."""
     start_in_grasp: bool = True
@@ -105,14 +121,29 @@ class ChordCfg(TaskCfg):
         return [str(path.absolute()) for path in found]
 
     def bundle(self, folder: Path) -> Mapping[str, Path | None]:
-        from unilab_chord.hands.models import HandModel
-        from unilab_chord.reference.loading import load_reference
+        from unilab_chord.planning.cache import find_plan
+        from unilab_chord.planning.plan import store_plan
         from unilab_chord.reference.stored import store_reference
+        from unilab_chord.selection import Selection
 
+        selection = Selection.of(self)
         hands, reference = folder / "hands", folder / "reference.npz"
-        model = HandModel.find(self.hand_model)
-        model.copy_to(hands)
-        store_reference(
-            load_reference(self.reference, model.spec.joints, self.object_urdf), reference
-        )
-        return {"reference": reference, "hand_model": hands, "object_urdf": None}
+        selection.model.copy_to(hands)
+        store_reference(selection.whole, reference)
+        files = {"reference": reference, "hand_model": hands, "object_urdf": None}
+        if not self.plan:
+            return files
+        plan = find_plan(selection)
+        if plan.shortfall:
+            print(
+                f"No plan holds, so training starts from the best. {plan.shortfall}",
+                file=sys.stderr,
+            )
+        store_plan(plan, folder / "plan.npz")
+        return files | {"plan_file": folder / "plan.npz"}
+
+    def verdicts(self, scores: Mapping[str, float]) -> Mapping[str, bool]:
+        return {"solved": verdicts.solved(scores)}
+
+    def review(self) -> Review | None:
+        return verdicts.REVIEW if self.plan else None

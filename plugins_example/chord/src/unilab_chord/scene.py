@@ -39,6 +39,22 @@ def build_scene(rig: Rig, reference: Reference, assisted: bool) -> SceneCfg:
     )
 
 
+def compile_alone(spec: mujoco.MjSpec) -> mujoco.MjModel:
+    """With the task's solver settings, for stepping outside an environment."""
+    option = spec.option
+    option.timestep, option.impratio = SIM.dt, SIM.impratio
+    option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+    option.jacobian = mujoco.mjtJacobian.mjJAC_DENSE
+    return spec.compile()
+
+
+def object_qpos(reference: Reference) -> np.ndarray:
+    """The coordinates of the joints that `add_objects` makes, in their order, (T, ·)."""
+    motion = reference.motion
+    roots = np.concatenate([motion.object_pos, motion.object_quat], -1)[:, : reference.roots]
+    return np.hstack([roots.reshape(len(motion), -1), motion.hinge_pos])
+
+
 def add_objects(spec: mujoco.MjSpec, reference: Reference, collisions: Collisions) -> None:
     spec.compiler.degree, hinge = False, reference.hinge
     for index, item in enumerate(reference.bodies):

@@ -5,6 +5,8 @@ from enum import IntFlag
 
 import mujoco
 
+FRICTION = 1.0
+
 
 class Surface(IntFlag):
     RIGHT_HAND = 1
@@ -35,7 +37,7 @@ class Collisions:
         itself = surface & _HANDS if self.within_hand else 0
         hands = _HANDS if self.solid_supports and surface is Surface.SUPPORT else 0
         geom.contype, geom.conaffinity = int(surface), int(_TOUCHES[surface] | itself | hands)
-        geom.condim, geom.friction = 3, [1.0, 0.005, 1e-4]
+        geom.condim, geom.friction = 3, [FRICTION, 0.005, 1e-4]
         geom.solref = [0.02, 1.0 if surface is Surface.GROUND else 1.581]
 
     def limit_hull(self, mesh: mujoco.MjsMesh) -> None:

@@ -13,7 +13,9 @@ from torch import Tensor
 from unilab_chord.grip import holding_forces
 from unilab_chord.hands.kinematics import PosedHands
 from unilab_chord.hands.rig import Rig
-from unilab_chord.reference.model import Motion, RigidBody, quaternions, rotations
+from unilab_chord.planning.plan import Plan
+from unilab_chord.reference.model import Motion, RigidBody, quaternions, rotations, turn_per_frame
+from unilab_chord.selection import Selection
 from unilab_chord.wrench import WrenchSupport
 from unilab_core.spatial import rotate_inv
 
@@ -24,7 +26,8 @@ _FRAMES_AT_ONCE = 256
 class Track(NamedTuple):
     """The first axis is the frame or, for the frames now being played, the world.
 
-    Fields that `Motion` has are shaped as there.
+    Fields that `Motion` has are shaped as there. The objects' are the recording's. The hands' and
+    the contacts' are the plan's if there is one, and otherwise the recording's too.
     """
 
     wrist_pos: Tensor
@@ -40,46 +43,87 @@ class Track(NamedTuple):
     support: Tensor
     """The contacts' wrench support, (·, H, B, 512)."""
     drive_pos: Tensor
-    """The wrists' targets under a zero action: the reference plus the grip."""
+    """The wrists' targets under a zero action: the plan's, or the reference plus the grip."""
     drive_quat: Tensor
     drive_fingers: Tensor
     unit_grip: Tensor
     """What a grip of scale 1 adds to the targets, laid out as the action, (·, H, 6 + joints)."""
     wrist_lin_vel_w: Tensor
     wrist_ang_vel_b: Tensor
+    recorded_frame: Tensor
+    """The place among the recording's own frames, as `task.start_frame` counts them."""
+    recorded_wrist_pos: Tensor
+    recorded_tips: Tensor
+    """The fingertips, (·, H, digits, 3)."""
 
 
-def build_track(motion: Motion, bodies: Sequence[RigidBody], rig: Rig, grip: float) -> Track:
-    """`motion` is at the control rate."""
-    keypoints, (force, torque, finger_torque) = _keypoints_and_efforts(motion, bodies, rig)
+def recorded_track(selection: Selection) -> Track:
+    """Replays the recorded hands, with the grip."""
+    rig, motion, grip = selection.rig, selection.reference.motion, selection.cfg.grip
+    force, torque, finger_torque = _grip_efforts(motion, selection.reference.bodies, rig)
     shift, turn = force / rig.gains.linear_kp, torque / rig.gains.angular_kp
     curl = finger_torque / rig.spec.finger_kp
     wrists = rotations(motion.wrist_quat.reshape(-1, 4))
     twisted = wrists * Rotation.from_rotvec(grip * turn.reshape(-1, 3))
-    arrays = {name: values for name, values in motion.arrays().items() if name in Track._fields}
-    arrays |= {
-        "hand_keypoints": keypoints,
-        "drive_pos": motion.wrist_pos + grip * shift,
-        "drive_quat": quaternions(twisted).reshape(motion.wrist_quat.shape),
-        "drive_fingers": motion.finger_pos + grip * curl,
-        "unit_grip": np.concatenate([shift, turn, curl], -1),
-        "wrist_lin_vel_w": np.gradient(motion.wrist_pos, axis=0) * motion.fps,
-        "wrist_ang_vel_b": turn_per_frame(motion.wrist_quat) * motion.fps,
-    }
-    supports = [_demanded_support(motion, i, body.radius) for i, body in enumerate(bodies)]
-    return Track(
-        touching=torch.tensor(motion.touching.any(-1)),
-        support=torch.stack(supports, 2),
-        **{name: torch.tensor(values, dtype=torch.float32) for name, values in arrays.items()},
+    return _track(
+        selection,
+        motion,
+        drive_pos=motion.wrist_pos + grip * shift,
+        drive_quat=quaternions(twisted).reshape(motion.wrist_quat.shape),
+        drive_fingers=motion.finger_pos + grip * curl,
+        unit_grip=np.concatenate([shift, turn, curl], -1),
+        wrist_lin_vel_w=np.gradient(motion.wrist_pos, axis=0) * motion.fps,
+        wrist_ang_vel_b=turn_per_frame(motion.wrist_quat) * motion.fps,
     )
 
 
-def turn_per_frame(quat: np.ndarray) -> np.ndarray:
-    """Central differences of (frames, n, 4) orientations, in their own frames."""
-    frames = np.arange(len(quat))
-    before, after = np.maximum(frames - 1, 0), np.minimum(frames + 1, len(quat) - 1)
-    turn = rotations(quat[before].reshape(-1, 4)).inv() * rotations(quat[after].reshape(-1, 4))
-    return turn.as_rotvec().reshape(len(quat), -1, 3) / (after - before)[:, None, None]
+def planned_track(selection: Selection, plan: Plan) -> Track:
+    return _track(
+        selection,
+        plan.motion,
+        drive_pos=plan.drive[..., :3],
+        drive_quat=plan.drive[..., 3:7],
+        drive_fingers=plan.drive[..., 7:],
+        unit_grip=np.zeros_like(plan.hand_vel),
+        wrist_lin_vel_w=plan.drive_vel[..., :3],
+        wrist_ang_vel_b=plan.drive_vel[..., 3:],
+    )
+
+
+def _track(selection: Selection, performed: Motion, **drive: np.ndarray) -> Track:
+    """`performed` is the motion whose hands and contacts the policy is to keep near."""
+    recorded, spec, hands = (
+        selection.reference.motion,
+        selection.rig.spec,
+        PosedHands(selection.rig),
+    )
+    links, tips_b = hands.bodies(spec.palm, *spec.fingertips), np.array([*spec.fingertips.values()])
+    keypoints, tips = [], []
+    for frame in range(len(recorded)):
+        hands.pose_at(performed, frame)
+        keypoints.append(hands.data.xpos[links.ravel()])
+        hands.pose_at(recorded, frame)
+        tips.append(hands.points_w(links[:, 1:], tips_b))
+    arrays = {
+        "wrist_pos": performed.wrist_pos,
+        "wrist_quat": performed.wrist_quat,
+        "finger_pos": performed.finger_pos,
+        "object_pos": recorded.object_pos,
+        "object_quat": recorded.object_quat,
+        "hinge_pos": recorded.hinge_pos,
+        "hand_keypoints": np.array(keypoints),
+        "recorded_frame": selection.recorded_frames,
+        "recorded_wrist_pos": recorded.wrist_pos,
+        "recorded_tips": np.array(tips),
+        **drive,
+    }
+    bodies = enumerate(selection.reference.bodies)
+    supports = [_demanded_support(performed, index, body.radius) for index, body in bodies]
+    return Track(
+        touching=torch.tensor(performed.touching.any(-1)),
+        support=torch.stack(supports, 2),
+        **{name: torch.tensor(values, dtype=torch.float32) for name, values in arrays.items()},
+    )
 
 
 def _demanded_support(motion: Motion, body: int, radius: float) -> Tensor:
@@ -92,22 +136,18 @@ def _demanded_support(motion: Motion, body: int, radius: float) -> Tensor:
     return torch.cat(list(map(WrenchSupport(body, radius, torch.device("cpu")), *parts)))
 
 
-def _keypoints_and_efforts(
-    motion: Motion, bodies: Sequence[RigidBody], rig: Rig
-) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Keypoints by forward kinematics, and the slides', balls' and fingers' grip efforts."""
+def _grip_efforts(motion: Motion, bodies: Sequence[RigidBody], rig: Rig) -> list[np.ndarray]:
+    """The slides', the balls' and the fingers'."""
     hands = PosedHands(rig)
-    keypoint_bodies = hands.bodies(rig.spec.palm, *rig.spec.fingertips).ravel()
-    keypoints, efforts = [], np.zeros((len(motion), hands.model.nv))
+    efforts = np.zeros((len(motion), hands.model.nv))
     for frame in range(len(motion)):
         hands.pose_at(motion, frame)
-        keypoints.append(hands.data.xpos[keypoint_bodies])
         for index, body in enumerate(bodies):
             _add_grip(hands, motion, frame, index, body, efforts[frame])
     efforts = gaussian_filter1d(efforts, _GRIP_SMOOTHING_FRAMES, axis=0, mode="nearest")
     dofs = hands.model.jnt_dofadr
     groups = dofs[hands.slides], dofs[hands.balls] + np.arange(3), dofs[hands.fingers]
-    return np.array(keypoints), [efforts[:, group] for group in groups]
+    return [efforts[:, group] for group in groups]
 
 
 def _add_grip(

@@ -11,7 +11,8 @@ import torch
 from unilab_core import UserError
 from unilab_core.runs import atomic_write
 
-VERSION = 1
+VERSION = 2
+"""Version 1 differs only in having no `kept` policy."""
 
 
 def write_archive(path: Path, contents: Mapping[str, Any]) -> None:
@@ -33,8 +34,8 @@ def read_archive(path: Path, mmap: bool = False) -> dict[str, Any]:
         version = contents["version"]
     except Exception as error:
         raise UserError(f"{path} is damaged or is not a UniLab checkpoint.") from error
-    if version != VERSION:
-        raise UserError(f"{path} has format version {version}; this release reads {VERSION}.")
+    if version not in (1, VERSION):
+        raise UserError(f"{path} has format version {version}; this release reads 1 and {VERSION}.")
     return contents
 
 

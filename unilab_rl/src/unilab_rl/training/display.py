@@ -1,7 +1,7 @@
 """Progress and scores in the terminal."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 from rich import progress
@@ -23,9 +23,27 @@ def score_table(columns: Mapping[str, Mapping[str, float]]) -> Table:
     for title in columns:
         table.add_column(Text(title), justify="right")
     for name in next(iter(columns.values())):
-        cells = (f"{scores[name]:.4g}" if name in scores else "" for scores in columns.values())
+        cells = (_cell(scores[name]) if name in scores else "" for scores in columns.values())
         table.add_row(Text(name), *cells)
     return table
+
+
+def review_table(
+    rows: Mapping[str, Mapping[str, Mapping[str, float]]], shown: Sequence[str]
+) -> Table:
+    """`rows` has scores by policy, then by condition."""
+    table = Table("", "", box=None, padding=(0, 0, 0, 1))
+    for name in shown:
+        table.add_column(Text(name), justify="right")
+    for condition in next(iter(rows.values())):
+        for policy, scores in rows.items():
+            cells = (_cell(scores[condition][name]) for name in shown)
+            table.add_row(Text(condition), Text(policy), *cells)
+    return table
+
+
+def _cell(score: float) -> str:
+    return str(score).lower() if isinstance(score, bool) else f"{score:.4g}"
 
 
 class Display:
@@ -64,5 +82,5 @@ class Display:
 
     def show_scores(self, steps: int, seconds: float, scores: Mapping[str, float]) -> None:
         shown = (name for name in scores if name not in ("mean_length", "episodes"))
-        figures = "  ".join(f"{name} {scores[name]:.4g}" for name in shown)
+        figures = "  ".join(f"{name} {_cell(scores[name])}" for name in shown)
         self.console.print(f"Evaluation at {steps:,} steps, {seconds:.0f} s: {figures}")

@@ -3,17 +3,18 @@
 import math
 import shlex
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from typing import Any
 
 from unilab_core import UserError
 from unilab_core.runs import Run
 from unilab_rl.config import TrainSetup
-from unilab_rl.evaluation import Evaluator
+from unilab_rl.evaluation import Evaluator, Scores
 from unilab_rl.training.clocks import crossed
-from unilab_rl.training.display import Display, score_table
+from unilab_rl.training.display import Display, review_table, score_table
 from unilab_rl.training.events import EventFile, forget_after
+from unilab_rl.training.keeper import AbandonedError, Keeper, Table
 from unilab_rl.training.stopping import StopRequest
 from unilab_rl.training.store import RunStore
 from unilab_rl.training.trainer import Trainer
@@ -32,8 +33,10 @@ class TrainingLoop:
         self._run, self._setup, self._trainer, self._evaluator = run, setup, trainer, evaluator
         self._start = start
         self._deadline = start + 60 * (setup.train.max_minutes or math.inf)
-        self._store = RunStore(run, trainer, setup.train.keep_checkpoints)
         self._display, self._stop = Display(setup.train.total_steps), StopRequest()
+        self._review = review = setup.task.review()
+        self._keeper = review and Keeper(setup, review, trainer.policy, evaluator, self._stop)
+        self._store = RunStore(run, trainer, setup.train.keep_checkpoints, self._keeper)
         self._say = self._display.console.print
         self._unseen_faults = dict(_FAULTS)
         self._logged_at, self._logged_clocks = start, replace(trainer.clocks)
@@ -58,19 +61,24 @@ class TrainingLoop:
         store.set_aside_later_checkpoints()
         forget_after(self._run.folder, self._steps if store.history.wall_seconds else -1)
         self._events = EventFile(self._run.folder)
-        with self._stop, closing(self._events), self._display:
+        with self._stop, closing(self._events), self._display, ExitStack() as resources:
+            if self._keeper:
+                resources.callback(self._keeper.close)
             if self._steps == 0:
                 self._evaluate()
             first_step, stopped_by = self._steps, self._train()
             self._log()
-            if self._steps > first_step or not self._run.checkpoints():
+            # The last policy may yet be kept, and then it is the one to save.
+            chosen_now = self._keeper and self._evaluate() and self._keeper.kept_at == self._steps
+            if self._steps > first_step or chosen_now or not self._run.checkpoints():
                 self._save()
                 if cfg.save_replay:
                     self._save_replay()
             self._trainer.ranks.announce("stop")
             self._evaluate()
+            table = self._table()
             self._tick()
-            summary = store.write_summary(stopped_by)
+            summary = store.write_summary(stopped_by, table)
         self._report(summary)
         return summary
 
@@ -119,11 +127,12 @@ class TrainingLoop:
         for tag in [tag for tag in self._unseen_faults if scalars.get(tag)]:
             self._say(f"Warning: {self._unseen_faults.pop(tag)} TensorBoard follows it as {tag}.")
 
-    def _evaluate(self) -> None:
+    def _evaluate(self) -> bool:
+        """Returns whether it did, which it does once for any number of steps."""
         evaluations, began = self._store.history.evaluations, time.monotonic()
         if self._stop() or any(done["environment_steps"] == self._steps for done in evaluations):
-            return
-        scores = self._evaluator(self._trainer.policy, abandon=self._stop)
+            return False
+        scores = self._scores()
         if scores is not None:
             seconds = self._tick()
             evaluations.append(
@@ -132,6 +141,22 @@ class TrainingLoop:
             self._events.add({f"Eval/{name}": value for name, value in scores.items()}, self._steps)
             self._display.show_scores(self._steps, seconds, scores)
         self._logged_at += time.monotonic() - began
+        return scores is not None
+
+    def _scores(self) -> Scores | None:
+        if not self._keeper:
+            return self._evaluator(self._trainer.policy, abandon=self._stop)
+        with suppress(AbandonedError):
+            if self._steps:
+                latest = self._keeper.consider(self._steps)
+                self._events.add({f"Latest/{name}": latest[name] for name in latest}, self._steps)
+            return self._keeper.scores()
+        return None
+
+    def _table(self) -> Table | None:
+        with suppress(AbandonedError):
+            return self._keeper.table() if self._keeper and not self._stop() else None
+        return None
 
     def _save(self) -> None:
         self._tick()
@@ -149,7 +174,14 @@ class TrainingLoop:
             f"Stopped by {summary['stopped_by']} after {self._steps:,} steps, "
             f"{summary['updates']:,} updates and {summary['wall_seconds']:.0f} s."
         )
-        if summary["untrained"] and summary["trained"]:
+        if self._review and summary["table"]:
+            self._say(review_table(summary["table"], self._review.shown))
+            self._say(
+                f"The run keeps the policy of step {summary['kept_at']:,}."
+                if summary["kept_at"]
+                else "No trained policy was better than the untrained one, which the run keeps."
+            )
+        elif summary["untrained"] and summary["trained"]:
             when = ("environment_steps", "wall_seconds")
             columns = {
                 title: {name: value for name, value in summary[title].items() if name not in when}

@@ -8,6 +8,7 @@ from typing import Any
 from unilab_core import UserError
 from unilab_core.runs import Run, atomic_write
 from unilab_rl.training.checkpoints import read_archive, write_archive
+from unilab_rl.training.keeper import Keeper, Table
 from unilab_rl.training.trainer import Trainer
 
 SUMMARY_VERSION = 1
@@ -23,7 +24,8 @@ class History:
 
 
 class RunStore:
-    def __init__(self, run: Run, trainer: Trainer, keep: int) -> None:
+    def __init__(self, run: Run, trainer: Trainer, keep: int, keeper: Keeper | None = None) -> None:
+        self._keeper = keeper
         self._run, self._trainer, self._keep = run, trainer, keep
         self._replay_path = run.folder / "checkpoints" / f"replay_{trainer.ranks.index}.pt"
         self.checkpoint_id = ""
@@ -33,6 +35,8 @@ class RunStore:
         """Load a checkpoint, and say whether its replay was found too."""
         self._trainer.load_state_dict(checkpoint)
         self.history = History(**checkpoint["history"])
+        if self._keeper and checkpoint.get("kept"):
+            self._keeper.load_state_dict(checkpoint["kept"])
         try:
             saved = read_archive(self._replay_path, mmap=True)
         except UserError:
@@ -56,6 +60,7 @@ class RunStore:
         trainer, self.checkpoint_id = self._trainer, uuid.uuid4().hex
         trainer.require_finite()
         contents = {**trainer.state_dict(), "id": self.checkpoint_id}
+        contents["kept"] = self._keeper.state_dict() if self._keeper else None
         path = self._run.checkpoint_path(trainer.clocks.environment_steps)
         write_archive(path, {**contents, "history": asdict(self.history)})
         for stale in (*self._run.checkpoints()[: -self._keep], *path.parent.glob("replay_*.pt")):
@@ -67,7 +72,7 @@ class RunStore:
         replay = self._trainer.memory.replay.state_dict()
         write_archive(self._replay_path, {"checkpoint_id": checkpoint_id, "replay": replay})
 
-    def write_summary(self, stopped_by: str | None) -> dict[str, Any]:
+    def write_summary(self, stopped_by: str | None, table: Table | None = None) -> dict[str, Any]:
         """`stopped_by` is None while the run is under way."""
         clocks = self._trainer.clocks
         scores = {entry["environment_steps"]: entry for entry in self.history.evaluations}
@@ -79,6 +84,8 @@ class RunStore:
             "trained": scores.get(clocks.environment_steps),
             **asdict(self.history),
         }
+        if self._keeper:
+            summary |= {"kept_at": self._keeper.kept_at, "table": table}
         with atomic_write(self._run.folder / "summary.json") as stream:
             stream.write(json.dumps(summary, indent=2).encode())
         return summary

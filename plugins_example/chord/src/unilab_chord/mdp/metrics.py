@@ -8,12 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unilab_chord.limits import MPPE_LEVER
 from unilab_chord.mdp import tracking
 from unilab_chord.mdp.parts import parts
+from unilab_chord.mdp.playback import playback
 from unilab_chord.mdp.rewards import missed_contact, wrench_support
+from unilab_chord.planning.poses import still_mppe_cm
+from unilab_chord.reference.model import Motion
 from unilab_core import ManagerRuntime, mdp
 from unilab_core.managers import MetricTerm, Stateful
 from unilab_core.masks import select
+from unilab_core.spatial import rotate
 
 Failures = Mapping[str, Mapping[str, Any]]
 _ADD_VERTICES = 500
@@ -24,7 +29,29 @@ def on_track(runtime: ManagerRuntime, failures: Failures) -> Tensor:
 
 
 def point_error_cm(runtime: ManagerRuntime) -> Tensor:
-    return 100 * tracking.point_errors(runtime, tracking.axis_points(runtime, 0.05)).mean(2).amax(1)
+    return 100 * tracking.point_errors(runtime, tracking.axis_points(runtime, MPPE_LEVER)).mean(
+        2
+    ).amax(1)
+
+
+def constant(runtime: ManagerRuntime, value: float) -> Tensor:
+    return torch.full((runtime.num_envs,), value, device=runtime.device)
+
+
+class HandErrorCm(Stateful):
+    """The mean distance of the wrists and the fingertips from the recording's."""
+
+    def __init__(self, runtime: ManagerRuntime) -> None:
+        self._runtime, rig = runtime, parts(runtime).rig
+        self._links = runtime.scene["hands"].bodies(rig.named(*rig.spec.fingertips))
+        tips = [*rig.spec.fingertips.values()] * len(rig.sides)
+        self._tips_b = torch.tensor(tips, device=runtime.device)
+
+    def __call__(self) -> Tensor:
+        tips = self._links.pos_w + rotate(self._links.quat_w, self._tips_b)
+        apart = tips - playback(self._runtime).now.recorded_tips.flatten(1, 2)
+        distances = [tracking.wrist_errors(self._runtime), torch.linalg.vector_norm(apart, dim=-1)]
+        return 100 * torch.cat(distances, 1).mean(1)
 
 
 class AddAuc(Stateful):
@@ -67,16 +94,19 @@ class MeanErrorsWithin(Stateful):
         self._margins = select(mask, 0, self._margins)
 
 
-def metric_terms(failures: Failures, training: bool) -> dict[str, MetricTerm]:
+def metric_terms(motion: Motion, failures: Failures, training: bool) -> dict[str, MetricTerm]:
     terms = {
         "success_rate": MetricTerm(on_track, {"failures": failures}, "min", if_diverged=0.0),
         "mppe_cm": MetricTerm(point_error_cm),
     }
     if training:
         return terms
+    still = still_mppe_cm(motion)
     spider = {"metres": 0.1, "radians": 0.5, "each_body": False}
     maniptrans = {"metres": 0.03, "radians": math.radians(30), "each_body": True}
     return terms | {
+        "still_mppe_cm": MetricTerm(constant, {"value": still}, "last", if_diverged=still),
+        "hand_error_cm": MetricTerm(HandErrorCm),
         "add_auc": MetricTerm(AddAuc, if_diverged=0.0),
         "spider_success_rate": MetricTerm(MeanErrorsWithin, spider, "last", if_diverged=0.0),
         "maniptrans_success_rate": MetricTerm(
@@ -88,6 +118,7 @@ def metric_terms(failures: Failures, training: bool) -> dict[str, MetricTerm]:
 def log_tracking(runtime: ManagerRuntime, failures: Failures) -> dict[str, Tensor]:
     """What `unilab-eval --plot` draws. Errors are the worst body's or hand's."""
     log = {
+        "Axis/frame of the recording": playback(runtime).now.recorded_frame,
         "Plot/object error (cm)": 100 * tracking.position_errors(runtime).amax(1),
         "Plot/object angle error (rad)": tracking.angle_errors(runtime).amax(1),
         "Plot/wrist error (cm)": 100 * tracking.wrist_errors(runtime).amax(1),

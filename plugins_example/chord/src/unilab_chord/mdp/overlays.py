@@ -3,20 +3,37 @@
 from collections.abc import Callable
 
 import torch
+from torch import Tensor
 
 from unilab_chord.mdp.parts import parts
 from unilab_chord.mdp.playback import playback
+from unilab_chord.reference.model import Motion
 from unilab_chord.scene import HINGE, body_name
 from unilab_core import ManagerRuntime
 from unilab_core.overlays import Ghost, Overlay, Points
 
 
 def reference_hands(runtime: ManagerRuntime) -> Ghost:
-    rig, shown = parts(runtime).rig, playback(runtime).played
-    track = playback(runtime).track
-    tables = track.wrist_pos.flatten(1), track.wrist_quat, track.finger_pos.flatten(1)
-    values = [joint for table in tables for joint in table[shown].unbind(1)]
-    return Ghost("hands", dict(zip(rig.slides + rig.balls + rig.fingers, values, strict=True)))
+    return Ghost("hands", _joints(runtime, parts(runtime).reference.motion))
+
+
+def planned_hands(runtime: ManagerRuntime) -> Ghost:
+    return Ghost("hands", _joints(runtime, _performed(runtime)), colour=(240, 170, 60))
+
+
+def _joints(runtime: ManagerRuntime, motion: Motion) -> dict[str, Tensor]:
+    rig, shown = parts(runtime).rig, playback(runtime).played.numpy(force=True)
+    slides, balls, fingers = (
+        torch.tensor(table[shown], dtype=torch.float32)
+        for table in (motion.wrist_pos, motion.wrist_quat, motion.finger_pos)
+    )
+    values = (*slides.flatten(1).unbind(1), *balls.unbind(1), *fingers.flatten(1).unbind(1))
+    return dict(zip(rig.slides + rig.balls + rig.fingers, values, strict=True))
+
+
+def _performed(runtime: ManagerRuntime) -> Motion:
+    plan = playback(runtime).plan
+    return plan.motion if plan else parts(runtime).reference.motion
 
 
 def reference_objects(runtime: ManagerRuntime) -> Ghost:
@@ -32,7 +49,7 @@ def reference_objects(runtime: ManagerRuntime) -> Ghost:
 
 
 def demanded_contacts(runtime: ManagerRuntime) -> Points:
-    motion, shown = parts(runtime).reference.motion, playback(runtime).played.numpy(force=True)
+    motion, shown = _performed(runtime), playback(runtime).played.numpy(force=True)
     points, touching = motion.contact_pos[shown], motion.contact_body[shown] >= 0
     return Points(
         torch.tensor(points).flatten(1, 2), torch.tensor(touching).flatten(1), (40, 110, 255)
@@ -50,3 +67,4 @@ OVERLAYS: dict[str, Callable[[ManagerRuntime], Overlay]] = {
     "Demanded contacts": demanded_contacts,
     "Actual contacts": actual_contacts,
 }
+PLANNED_OVERLAYS = OVERLAYS | {"Planned hands": planned_hands}

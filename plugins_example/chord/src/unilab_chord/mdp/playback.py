@@ -1,14 +1,18 @@
 """Each world's place in the reference, and how its episodes start."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from unilab_chord.config import ChordCfg, Stage
-from unilab_chord.mdp.parts import parts, reference_velocities
+from unilab_chord.mdp.disturbance import Disturbance
+from unilab_chord.mdp.parts import parts
+from unilab_chord.mdp.placing import Start
 from unilab_chord.mdp.starts import StartFrames
+from unilab_chord.planning.plan import Plan
 from unilab_chord.track import Track
 from unilab_core import ManagerRuntime
 from unilab_core.managers import Command
@@ -22,7 +26,12 @@ class Playback(Command):
     """Outside training every episode runs from the first frame, unassisted, with no settling."""
 
     def __init__(
-        self, runtime: ManagerRuntime, track: Track, cfg: ChordCfg, training: bool
+        self,
+        runtime: ManagerRuntime,
+        track: Track,
+        plan: Plan | None,
+        cfg: ChordCfg,
+        training: bool,
     ) -> None:
         self._runtime, self._cfg, self._training = runtime, cfg, training
         self.track = Track._make(values.to(runtime.device) for values in track)
@@ -37,8 +46,20 @@ class Playback(Command):
         self.lent_grip = torch.zeros(runtime.num_envs, 1, 1, device=runtime.device)
         """The scale of the grip that each episode has on top of `task.grip`."""
         self._starts = StartFrames(runtime, self.last_frame, cfg.hard_start_share)
-        self._velocities: list[Tensor] = []
+        self.plan = plan
+        practice = cfg.practice_disturbance if plan else 0.0
+        self._strength = practice if training else cfg.disturbance
         self._look_up()
+
+    @cached_property
+    def _start(self) -> Start:
+        if self.plan:
+            return Start.planned(self.plan, self._runtime.device)
+        return Start.recorded(parts(self._runtime).reference.motion, self._runtime.device)
+
+    @cached_property
+    def _disturbance(self) -> Disturbance:
+        return Disturbance(self._runtime, self._strength)
 
     @property
     def stage(self) -> Stage:
@@ -73,13 +94,11 @@ class Playback(Command):
         self._look_up()
         self._place_hands(mask)
         self._place_objects(mask)
-        if self._training and self._cfg.start_moving:
-            scene = parts(self._runtime)
-            self._velocities = self._velocities or reference_velocities(
-                scene.reference.motion, mask.device
-            )
-            moving = mask & (self.frame > 0)
-            scene.write_velocities([values[self.frame] for values in self._velocities], moving)
+        if self._strength:
+            self._disturbance.draw(mask, self.frame == 0)
+        if self._training and (self._cfg.start_moving or self.plan):
+            velocities = [values[self.frame] for values in self._start.velocities]
+            parts(self._runtime).write_velocities(velocities, mask & (self.frame > 0))
 
     def state_dict(self) -> dict[str, Any]:
         return {"failures": self._starts.failures}
@@ -92,7 +111,7 @@ class Playback(Command):
         scene.slides.write_pos(now.wrist_pos.flatten(1), mask)
         scene.balls.write_quat(now.wrist_quat, mask)
         fingers = now.finger_pos
-        if self._training:
+        if self._training and not self.plan:
             lower, upper = scene.fingers.limits.T.unflatten(1, (scene.hands, -1))
             opened = (self._runtime.uniform(0, _MOST_CLOSED, 1, 1) * fingers).clamp(lower, upper)
             holding = now.touching.unsqueeze(-1) & self._cfg.start_in_grasp
@@ -100,13 +119,13 @@ class Playback(Command):
         scene.fingers.write_pos(fingers.flatten(1), mask)
 
     def _place_objects(self, mask: Tensor) -> None:
-        scene, now = parts(self._runtime), self.now
+        scene, start, frame = parts(self._runtime), self._start, self.frame
         for index, root in enumerate(scene.roots):
-            position = now.object_pos[:, index]
+            position = start.object_pos[frame, index]
             if not self._training:
                 position = position + self._runtime.uniform(-1, 1, 3) * self._cfg.eval_jitter
-            root.write_pose_w(position, now.object_quat[:, index], mask)
-        scene.hinge.write_pos(now.hinge_pos, mask)
+            root.write_pose_w(position, start.object_quat[frame, index], mask)
+        scene.hinge.write_pos(start.hinge_pos[frame], mask)
 
     def _look_up(self) -> None:
         self.now = Track._make(values.index_select(0, self.frame) for values in self.track)

@@ -68,6 +68,7 @@ class ResidualAction(FeedbackAction):
         """Tables are (frames, hands, ...). The manual gives the formulas that join all this."""
         rig, track = self._rig, self._playback.track._asdict()
         del track["support"], track["unit_grip"]
+        plan = self._playback.plan
         servo = rig.spec.model_dump(include={"finger_kp", "finger_kd", "finger_effort"})
         return {
             "kind": "chord_residual",
@@ -79,6 +80,7 @@ class ResidualAction(FeedbackAction):
             "filter_gain": FILTER_GAIN,
             "gains": {**vars(rig.gains), "wrist_effort": WRIST_EFFORT, **servo},
             "reference": track,
+            "plan": plan and {"id": plan.purpose, "shortfall": plan.shortfall or None},
         }
 
     def reset(self, mask: Tensor) -> None:

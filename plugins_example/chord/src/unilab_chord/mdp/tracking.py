@@ -7,17 +7,18 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
+from unilab_chord.limits import OBJECT_ANGLE_LIMIT, OBJECT_LIMIT, WRIST_LIMIT
 from unilab_chord.mdp.parts import parts
 from unilab_chord.mdp.playback import playback
 from unilab_core import ManagerRuntime
 from unilab_core.spatial import quat_angle, rotate
 
-WRIST_LIMIT, OBJECT_LIMIT, OBJECT_ANGLE_LIMIT = 0.15, 0.10, 0.5
-
 
 def wrist_errors(runtime: ManagerRuntime) -> Tensor:
-    """Metres, (num_envs, hands)."""
-    return vector_norm(parts(runtime).palms.pos_w - playback(runtime).now.wrist_pos, dim=-1)
+    """Metres from the recorded wrists, whatever a plan does, (num_envs, hands)."""
+    return vector_norm(
+        parts(runtime).palms.pos_w - playback(runtime).now.recorded_wrist_pos, dim=-1
+    )
 
 
 def position_errors(runtime: ManagerRuntime) -> Tensor:

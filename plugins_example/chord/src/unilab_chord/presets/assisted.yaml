@@ -1,5 +1,6 @@
 # The published resets and virtual object controller, on a shortened curriculum, with no grip.
 task:
+  plan: false
   grip: 0
   start_in_grasp: false
   settle_steps: 8

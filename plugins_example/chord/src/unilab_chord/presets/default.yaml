@@ -1,7 +1,8 @@
-# The CPU recipe: a tracking wrist, starts in the grasp and the grip feed-forward.
+# The CPU recipe: a tracking wrist and a plan, with a small learner on top.
 env:
   num_envs: 64
 task:
+  plan: true
   reward_weights:
     object_position: 15
   stages:

@@ -4,6 +4,7 @@ env:
   num_envs: 4096
   backend: newton
 task:
+  plan: false
   wrist: published
   grip: 0
   start_in_grasp: false

@@ -20,6 +20,14 @@ def quaternions(rotation: Rotation) -> np.ndarray:
     return rotation.as_quat(scalar_first=True)
 
 
+def turn_per_frame(quat: np.ndarray) -> np.ndarray:
+    """Central differences of (frames, n, 4) orientations, in their own frames."""
+    frames = np.arange(len(quat))
+    before, after = np.maximum(frames - 1, 0), np.minimum(frames + 1, len(quat) - 1)
+    turn = rotations(quat[before].reshape(-1, 4)).inv() * rotations(quat[after].reshape(-1, 4))
+    return turn.as_rotvec().reshape(len(quat), -1, 3) / (after - before)[:, None, None]
+
+
 @dataclass(frozen=True)
 class Motion:
     """T frames of H hands, each with J joints and S contact slots, and of B object bodies."""
@@ -94,8 +102,8 @@ class Motion:
         kept = {name: values[first : last + 1] for name, values in self.arrays().items()}
         return replace(self, **kept)
 
-    def resampled(self, step_dt: float, speed: float) -> Self:
-        """One frame per control step, played at `speed`. Contacts take the nearest frame."""
+    def frames_played(self, step_dt: float, speed: float) -> np.ndarray:
+        """Where among these frames each control step falls, when they are played at `speed`."""
         last = len(self) - 1
         steps = last / self.fps / speed / step_dt
         count = round(steps) + 1 if speed == 1 else int(steps + 1e-6)
@@ -105,10 +113,13 @@ class Motion:
                 f"{MAX_FRAMES:,}. Change task.start_frame, task.end_frame or task.speed."
             )
         if speed == 1:
-            at = np.minimum(np.arange(count) * step_dt * self.fps, last)
-        else:
-            at = np.linspace(0, last, count)
-        before = np.minimum(at.astype(int), last - 1)
+            return np.minimum(np.arange(count) * step_dt * self.fps, last)
+        return np.linspace(0, last, count)
+
+    def resampled(self, step_dt: float, speed: float) -> Self:
+        """One frame per control step, played at `speed`. Contacts take the nearest frame."""
+        at = self.frames_played(step_dt, speed)
+        before = np.minimum(at.astype(int), len(self) - 2)
         nearest = np.ceil(at - 0.5 - 1e-9).astype(int)
 
         def lerp(values: np.ndarray) -> np.ndarray:

@@ -34,7 +34,7 @@ def read_stored(path: Path) -> Reference:
             version = int(arrays["version"])
             for key, value in arrays.items():
                 part, _, name = key.partition("/")
-                parts.setdefault(part, {})[name] = _unpacked(value)
+                parts.setdefault(part, {})[name] = unpacked(value)
         if version == VERSION:
             motion = Motion(**parts["motion"])
             bodies = (
@@ -59,7 +59,7 @@ def read_stored(path: Path) -> Reference:
     raise UserError(f"{path} has format version {version}; this release reads {VERSION}.")
 
 
-def _unpacked(value: np.ndarray) -> Any:
+def unpacked(value: np.ndarray) -> Any:
     if value.ndim == 0:
         return value.item()
     return tuple(value.tolist()) if value.dtype.kind == "U" else value

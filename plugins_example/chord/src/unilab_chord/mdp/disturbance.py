@@ -1,0 +1,47 @@
+"""Makes each world differ from the recording's, in mass, in friction and in where objects lie."""
+
+import torch
+from torch import Tensor
+
+from unilab_chord.limits import FRICTION_FACTORS, MASS_FACTORS, MOST_SHIFT, MOST_YAW
+from unilab_chord.mdp.parts import parts
+from unilab_chord.planning.resting import ObjectsAlone
+from unilab_chord.surfaces import FRICTION
+from unilab_core import ManagerRuntime
+from unilab_core.spatial import quat_from_euler, quat_mul, rotate
+
+
+class Disturbance:
+    """`strength` scales every range about the recording's own value."""
+
+    def __init__(self, runtime: ManagerRuntime, strength: float) -> None:
+        self._runtime, self._strength = runtime, strength
+        self._parts = scene = parts(runtime)
+        reference = scene.reference
+        lying = ObjectsAlone(reference, scene.rig.collisions).supported(0)
+        self._lying = [
+            (root, torch.tensor(body.com, dtype=torch.float32, device=runtime.device))
+            for root, body, at_rest in zip(scene.roots, reference.bodies, lying, strict=False)
+            if at_rest
+        ]
+        # A contact takes the larger of its two frictions, so every surface has to change.
+        self._surfaces = [entity.geoms() for entity in runtime.scene.entities.values()]
+        self._along_table = torch.tensor([1.0, 1.0, 0.0], device=runtime.device)
+
+    def draw(self, mask: Tensor, at_first_frame: Tensor) -> None:
+        """Call it once the objects are placed. They are moved only in the first frame."""
+        self._parts.objects.scale_mass(self._factor(MASS_FACTORS), mask)
+        friction = FRICTION * self._factor(FRICTION_FACTORS)
+        for geoms in self._surfaces:
+            geoms.set_friction(friction, mask)
+        for root, com_b in self._lying:
+            draws = self._strength * self._runtime.uniform(-1, 1, 3)
+            turn = quat_from_euler(MOST_YAW * draws * (1 - self._along_table))
+            lever = rotate(root.quat_w, com_b)
+            shift = MOST_SHIFT * draws * self._along_table + lever - rotate(turn, lever)
+            root.write_pose_w(
+                root.pos_w + shift, quat_mul(turn, root.quat_w), mask & at_first_frame
+            )
+
+    def _factor(self, bounds: tuple[float, float]) -> Tensor:
+        return 1 + self._strength * (self._runtime.uniform(*bounds, 1) - 1)

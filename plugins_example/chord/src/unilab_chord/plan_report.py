@@ -1,0 +1,52 @@
+"""What `unilab-chord plan` does and says."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from unilab_chord.limits import SOLVED_SUCCESS, solved_mppe_cm
+from unilab_chord.planning.cache import find_plan
+from unilab_chord.selection import Selection
+from unilab_chord.verdicts import REVIEW
+from unilab_core import Setup, UserError
+from unilab_core.config import merge
+from unilab_core.tasks import configure
+from unilab_rl import evaluate_zero
+
+_TASK = "chord_bimanual"
+
+
+def plan_and_score(reference: str, overrides: Sequence[str]) -> dict[str, Any]:
+    """The plan is scored by the task itself, in worlds that its search never met."""
+    chosen = merge([{"task.reference": reference}, overrides])
+    own = {name: values for name, values in chosen.items() if name in Setup.model_fields}
+    setup = configure(Setup, _TASK, overrides=own)
+    if not setup.task.plan:
+        raise UserError("task.plan=false leaves nothing to plan.")
+    plan = find_plan(Selection.of(setup.task), setup.env.threads)
+    scores = evaluate_zero(_TASK, chosen)
+    return {
+        "replay": evaluate_zero(_TASK, merge([chosen, {"task.plan": False}])),
+        "plan": scores,
+        "shortfall": None if scores["solved"] else plan.shortfall or _missed(scores),
+    }
+
+
+def report_lines(report: Mapping[str, Any]) -> Iterator[str]:
+    yield f"{'':<14}{'replay':>8}{'plan':>8}"
+    for name in REVIEW.shown:
+        cells = (_cell(report[column][name]) for column in ("replay", "plan"))
+        yield f"{name:<14}" + "".join(f"{cell:>8}" for cell in cells)
+    if report["shortfall"]:
+        yield f"No plan holds, so training would start from the best. {report['shortfall']}"
+
+
+def _cell(value: float) -> str:
+    return str(value).lower() if isinstance(value, bool) else f"{value:.2f}"
+
+
+def _missed(scores: Mapping[str, float]) -> str:
+    return (
+        f"It held in the search's worlds, but solving needs a success of {SOLVED_SUCCESS} and an "
+        f"MPPE of {solved_mppe_cm(scores['still_mppe_cm']):.2f} cm in these. `unilab-eval --task "
+        f"{_TASK} --policy zero --plot FILE`, with the same keys, shows the frames."
+    )

@@ -1,0 +1,1 @@
+"""Searches the simulator for hand motions that carry the objects along their recording."""

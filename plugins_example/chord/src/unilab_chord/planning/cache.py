@@ -1,0 +1,95 @@
+"""Finds a selection's plan: in its run, in the user's cache, or by searching."""
+
+import hashlib
+import json
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+from platformdirs import user_cache_path
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from unilab_chord.planning.plan import Plan, read_plan, store_plan
+from unilab_chord.selection import Selection
+from unilab_core import UserError
+
+_METHOD = 1
+"""Raise this when the search would find other plans. Those kept in runs stay valid."""
+_SETTINGS = {
+    "start_frame",
+    "end_frame",
+    "speed",
+    "keep_idle_hand",
+    "self_collision",
+    "hull_vertices",
+    "wrist",
+    "hinge_limit",
+    "plan_seed",
+}
+
+
+def find_plan(selection: Selection, threads: int = 0) -> Plan:
+    purpose, file = _purpose(selection), selection.cfg.plan_file
+    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    if file:
+        if (plan := read_plan(Path(file).expanduser())).purpose == purpose:
+            return plan
+        console.print(
+            "The stored plan is for another recording or other settings, and is not used."
+        )
+    name = _digest([purpose.encode(), str(_METHOD).encode(), *_hand_contents(selection)])
+    cached = user_cache_path("unilab") / "plans" / f"{name}.npz"
+    cached.parent.mkdir(parents=True, exist_ok=True)
+    # The runs of a sweep wait for one search, and do not repeat it.
+    with FileLock(cached.with_suffix(".lock")):
+        try:
+            return read_plan(cached)
+        except UserError:
+            store_plan(_search(selection, purpose, threads, console), cached)
+        return read_plan(cached)
+
+
+def _search(selection: Selection, purpose: str, threads: int, console: Console) -> Plan:
+    from unilab_chord.planning.planner import make_plan
+
+    console.print(f"Planning {len(selection.reference.motion)} control steps, to be cached.")
+    start, columns = (
+        time.monotonic(),
+        (TextColumn("Search budget"), BarColumn(), TimeElapsedColumn()),
+    )
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("", total=1)
+        plan = make_plan(
+            selection, purpose, threads, lambda share: bar.update(task, completed=share)
+        )
+    console.print(f"Planned in {time.monotonic() - start:.0f} s.")
+    return plan
+
+
+def _purpose(selection: Selection) -> str:
+    """The same for a recording as it was given and as its run keeps it, on any machine."""
+    whole = selection.whole
+    settings = selection.cfg.model_dump(mode="json", include=_SETTINGS)
+    hand = selection.model.spec.model_dump(mode="json", exclude={"right", "left"})
+    numbers: list[object] = [whole.motion.fps, *whole.motion.arrays().values()]
+    for body in whole.bodies:
+        numbers += [body.mass, body.com, body.inertia, *body.hulls]
+    for part in (*whole.supports, *([whole.hinge] if whole.hinge else [])):
+        numbers += vars(part).values()
+    text = json.dumps([settings, hand, whole.motion.sides], sort_keys=True)
+    return _digest([text.encode(), *(np.asarray(n, "<f8").tobytes() for n in numbers)])
+
+
+def _hand_contents(selection: Selection) -> list[bytes]:
+    model = selection.rig.mjspec.copy().compile()
+    kinds = "body_pos body_quat body_mass jnt_axis jnt_pos jnt_range geom_pos geom_quat geom_size"
+    return [getattr(model, name).tobytes() for name in (*kinds.split(), "geom_type", "mesh_vert")]
+
+
+def _digest(parts: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"".join(parts)).hexdigest()

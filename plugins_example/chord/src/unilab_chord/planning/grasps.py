@@ -1,0 +1,215 @@
+"""Grasps: hand poses that touch a body, found by inverse kinematics where the body is picked up."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from unilab_chord.fitting.solver import SENSED_GAP, Goal, moved, step_weights
+from unilab_chord.planning.holds import Hold
+from unilab_chord.planning.poses import in_frame, in_world, unit
+from unilab_chord.planning.problem import Problem
+from unilab_chord.reference.model import quaternions, rotations
+
+_TOUCHING, _WITHIN_REACH, _FINGER_SPACING = 0.004, 0.035, 0.022
+_WIDEST_PINCH, _PINCH_CONE, _PINCH_SAMPLES = 0.12, np.cos(0.5), 900
+_UP = np.array([0, 0, 1.0])
+
+
+@dataclass(frozen=True)
+class Grasp:
+    """In the body's frame."""
+
+    pose: np.ndarray
+    """(7 + J,)."""
+    digits: np.ndarray
+    """Whether each digit's tip is drawn to the body, thumb first."""
+    links: np.ndarray
+    """The link that makes each contact."""
+    points: np.ndarray
+    normals: np.ndarray
+    """Into the body."""
+    efforts: np.ndarray
+    """What exerts 1 N along each axis at each contact, (contacts, 3, 6 + J)."""
+    landmarks: np.ndarray
+    depth: float
+    """Metres of overlap that could not be removed."""
+
+
+class GraspMaker:
+    """Makes the grasps of one hold. It works in the world, with the body where the hold starts."""
+
+    def __init__(self, problem: Problem, hold: Hold, rng: np.random.Generator) -> None:
+        self._problem, self._hold, self._rng = problem, hold, rng
+        self._solver, self._surface = problem.solvers[hold.hand], problem.surfaces[hold.body]
+        self._body = problem.path[hold.start, hold.body]
+        self._axes = rotations(self._body[3:]).as_matrix()
+        self._centre = self._to_world(problem.reference.bodies[hold.body].com)
+        held = slice(hold.start, hold.end + 1)
+        self.recorded = in_frame(problem.path[held, hold.body], problem.free[held, hold.hand])
+        """The recorded hand in the body's frame, over the hold."""
+
+    def recorded_at(self, share: float, noise: float = 0.0) -> Grasp:
+        """The recorded hand, `share` of the way through the hold, closed onto the body."""
+        pose = self._seed(share)
+        self._solver.set_pose(pose)
+        tips = self._solver.points()[self._solver.tips]
+        digits = np.linalg.norm(tips - self._nearest(tips), axis=1) < _WITHIN_REACH
+        digits[:2] |= digits.sum() < 3
+        pose[:3] += noise * self._rng.uniform(0, 0.5) * (self._centre - tips[digits].mean(0))
+        return self._touch(self._jostled(pose, noise), digits)
+
+    def varied(self, grasp: Grasp, noise: float) -> Grasp:
+        digits = grasp.digits.copy()
+        digits[2:] ^= self._rng.random(len(digits[2:])) < 0.15 * noise
+        return self._touch(self._jostled(in_world(self._body, grasp.pose), noise), digits)
+
+    def pinch(self) -> Grasp:
+        """The thumb against the fingers, across two faces that oppose each other."""
+        solver, rng = self._solver, self._rng
+        pairs, odds = self._opposed_points
+        if not len(pairs) or len(solver.tips) < 2:
+            return self.recorded_at(rng.random(), 1.0)
+        thumb, opposite = pairs[rng.choice(len(pairs), p=odds)]
+        fingers = rng.integers(min(2, len(solver.tips) - 1), len(solver.tips))
+        digits, across = np.arange(len(solver.tips)) <= fingers, unit(opposite - thumb)
+        pose = self._across(self._seed(rng.random() ** 2), thumb, opposite)
+        solver.set_pose(pose)
+        knuckles = solver.points()[solver.tips[1:] - 2]
+        along = unit(_without(knuckles[-1] - knuckles[0], across))
+        offsets = _FINGER_SPACING * (np.arange(fingers) - (fingers - 1) / 2)
+        touched = np.vstack([thumb, self._nearest(opposite + offsets[:, None] * along)])
+        outward = np.vstack([-across, np.tile(across, (fingers, 1))])
+        weights = step_weights(solver.size, 0.05, 0.01, 0.008)
+        # Free of contacts at first, so that the fingers arrive around the body and not upon it.
+        for gap, overlap_weight in ((0.012, 0.0), (0.0, 6.0)):
+            goal = self._tips_to(touched + gap * outward, digits, pose, weights, overlap_weight)
+            pose = solver.solve(pose, goal, iterations=5)
+        return self._touch(pose, digits)
+
+    def opened(self, grasp: Grasp, gap: float) -> np.ndarray:
+        """The fingers' angles, (J,), with each fingertip `gap` metres off the body."""
+        solver, pose = self._solver, in_world(self._body, grasp.pose)
+        solver.place_objects(self._problem.steady, self._hold.start)
+        solver.set_pose(pose)
+        tips = solver.points()[solver.tips]
+        outward = unit(tips - self._to_world(grasp.points.mean(0)))
+        for digit, link in enumerate(solver.links[solver.tips]):
+            if link in grasp.links:
+                outward[digit] = -self._axes @ grasp.normals[grasp.links == link][0]
+        weights = step_weights(solver.size, 30, 5, 0.01)
+        everyone = np.ones(len(tips), bool)
+        goal = self._tips_to(tips + gap * outward, everyone, pose, weights, 1.5, SENSED_GAP)
+        return solver.solve(pose, goal, iterations=4)[7:]
+
+    def _seed(self, share: float) -> np.ndarray:
+        self._solver.place_objects(self._problem.steady, self._hold.start)
+        return in_world(self._body, self.recorded[round(share * (len(self.recorded) - 1))])
+
+    def _jostled(self, pose: np.ndarray, noise: float) -> np.ndarray:
+        """Turned about the fingertips, so that they stay near the body."""
+        solver = self._solver
+        step = noise * self._rng.normal(0, step_weights(solver.size, 0.007, 0.15, 0.1))
+        solver.set_pose(pose)
+        turn = Rotation.from_rotvec(rotations(pose[3:7]).apply(step[3:6]))
+        reach = solver.points()[solver.tips].mean(0) - pose[:3]
+        step[:3] += reach - turn.apply(reach)
+        return moved(pose, step)
+
+    def _across(self, pose: np.ndarray, thumb: np.ndarray, opposite: np.ndarray) -> np.ndarray:
+        """The hand moved whole, to close along the line between two points, more from above."""
+        solver, across = self._solver, unit(opposite - thumb)
+        solver.set_pose(pose)
+        tips = solver.points()[solver.tips]
+        fingers = tips[1:3].mean(0)
+        closing, wrist = unit(fingers - tips[0]), pose[:3] - (fingers + tips[0]) / 2
+        raised = self._rng.uniform(0, 1.5) * _UP * self._hold.from_rest
+        wanted = unit(wrist) + raised + self._rng.normal(0, 0.25, 3)
+        turn = Rotation.align_vectors([across, wanted], [closing, wrist], [np.inf, 1])[0]
+        quat = quaternions(turn * rotations(pose[3:7]))
+        return np.concatenate([(thumb + opposite) / 2 + turn.apply(wrist), quat, pose[7:]])
+
+    @cached_property
+    def _opposed_points(self) -> tuple[np.ndarray, np.ndarray]:
+        """Pairs of points for the thumb and the fingers, (n, 2, 3), and the odds of each."""
+        points, normals = self._to_world(self._surface.points), self._surface.normals @ self._axes.T
+        lowest = points[:, 2].min() if self._hold.from_rest else -np.inf
+        reachable = np.flatnonzero(points[:, 2] - 0.012 * normals[:, 2] > lowest + 0.002)
+        # Upright faces count for more, since a flat thing on a table has little of them.
+        shares = np.where(abs(normals[reachable, 2]) < 0.5, 1, 0.25)
+        chosen = self._rng.choice(reachable, _PINCH_SAMPLES, p=shares / shares.sum())
+        points, normals = points[chosen], normals[chosen]
+        lines = points - points[:, None]
+        widths = np.linalg.norm(lines, axis=-1)
+        facing = np.einsum("ijx,ix->ij", lines, normals) > _PINCH_CONE * widths
+        first, second = np.nonzero(facing & facing.T & (widths < _WIDEST_PINCH))
+        pairs = np.stack([points[first], points[second]], 1)
+        if not len(pairs):
+            return pairs, np.zeros(0)
+        self._solver.set_pose(self._seed(0.1))
+        tips = self._solver.points()[self._solver.tips]
+        middles, across = pairs.mean(1), unit(pairs[:, 1] - pairs[:, 0])
+        cost = (
+            np.linalg.norm(middles - self._centre, axis=1) / 0.02
+            + np.linalg.norm(middles - tips[:3].mean(0), axis=1) / 0.06
+            - 1.2 * across @ unit(tips[1:3].mean(0) - tips[0])
+        )
+        # Without this, broad faces would outnumber the rest by the square of their area.
+        odds = np.exp(cost.min() - cost) / np.bincount(first)[first]
+        return pairs, odds / odds.sum()
+
+    def _touch(self, pose: np.ndarray, digits: np.ndarray) -> Grasp:
+        solver = self._solver
+        solver.place_objects(self._problem.steady, self._hold.start)
+        solver.set_pose(pose)
+        weights, start = step_weights(solver.size, 0.25, 0.04, 0.012), pose
+        for _ in range(3):
+            targets = self._nearest(solver.points()[solver.tips[digits]])
+            pose = solver.solve(pose, self._tips_to(targets, digits, start, weights), iterations=2)
+        contacts = solver.contacts()
+        closest_first = np.argsort(contacts.gap)
+        touching = closest_first[
+            ((contacts.body == self._hold.body) & (contacts.gap < _TOUCHING))[closest_first]
+        ]
+        one_each = touching[np.unique(contacts.link[touching], return_index=True)[1]]
+        links, points = contacts.link[one_each], contacts.pos[one_each]
+        along = np.tile(self._axes.T, (len(links), 1))
+        efforts = solver.jacobian(links.repeat(3), points.repeat(3, 0), along)
+        efforts[:, :3] = efforts[:, :3] @ self._axes
+        return Grasp(
+            pose=in_frame(self._body, pose),
+            digits=digits,
+            links=links,
+            points=self._to_body(points),
+            normals=contacts.normal[one_each] @ self._axes,
+            efforts=efforts.reshape(len(links), 3, solver.size),
+            landmarks=self._to_body(solver.points()),
+            depth=contacts.depth,
+        )
+
+    def _tips_to(
+        self,
+        targets: np.ndarray,
+        digits: np.ndarray,
+        pose: np.ndarray,
+        pose_weights: np.ndarray,
+        overlap_weight: float = 6.0,
+        clearance: float = 0.0,
+    ) -> Goal:
+        points, weights = np.zeros((len(self._solver.links), 3)), np.zeros(len(self._solver.links))
+        points[self._solver.tips[digits]], weights[self._solver.tips[digits]] = targets, 1
+        return Goal(points, weights, pose, pose_weights, overlap_weight, clearance)
+
+    def _nearest(self, points: np.ndarray) -> np.ndarray:
+        return self._to_world(self._surface.nearest(self._to_body(points)))
+
+    def _to_world(self, points: np.ndarray) -> np.ndarray:
+        return self._body[:3] + points @ self._axes.T
+
+    def _to_body(self, points: np.ndarray) -> np.ndarray:
+        return (points - self._body[:3]) @ self._axes
+
+
+def _without(vector: np.ndarray, direction: np.ndarray) -> np.ndarray:
+    return vector - (vector @ direction) * direction

@@ -1,0 +1,99 @@
+"""From a recording to its plan: the search, and a last rollout of what it found."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from unilab_chord.fitting.motion import with_hand_poses
+from unilab_chord.hands.kinematics import PosedHands
+from unilab_chord.limits import SOLVED_SUCCESS, solved_mppe_cm
+from unilab_chord.planning.plan import Plan
+from unilab_chord.planning.poses import body_poses, still_mppe_cm
+from unilab_chord.planning.problem import Problem
+from unilab_chord.planning.search import LONGEST_SEARCHED, Entry, Search
+from unilab_chord.planning.simulator import FAILURES, Simulator
+from unilab_chord.reference.labelling import label_contacts
+from unilab_chord.reference.model import turn_per_frame
+from unilab_chord.selection import Selection
+
+_LOSING_STEPS = 15
+"""How long before a failure the states are already no good to start an episode from."""
+
+
+def make_plan(
+    selection: Selection, purpose: str, threads: int, on_progress: Callable[[float], None]
+) -> Plan:
+    problem = Problem(selection.model, selection.rig, selection.reference, selection.hinge_limit)
+    simulator = Simulator(problem, threads)
+    search = Search(problem, simulator, selection.cfg.plan_seed)
+    best = search.run(on_progress)
+    rollout = simulator.run([best.schedule], search.worlds[:1])
+    recorded, roots = problem.reference.motion, problem.reference.roots
+
+    # Past a failure there is no rollout to learn from, so the intended motion stands in.
+    played = len(recorded) if rollout.failure[0] < 0 else max(rollout.frames[0] - _LOSING_STEPS, 1)
+    hands, bodies, hinge_pos = (
+        best.schedule.poses.copy(),
+        problem.path.copy(),
+        recorded.hinge_pos.copy(),
+    )
+    hands[:played] = rollout.qpos[:played, simulator.hand_qpos]
+    bodies[0], bodies[1:played] = body_poses(recorded)[0], rollout.bodies[0, : played - 1]
+    hinge_pos[:played] = rollout.qpos[:played, simulator.hand_qpos.size + 7 * roots :]
+    hand_vel = np.concatenate([best.schedule.velocity, np.zeros_like(hands[..., 7:])], -1)
+    hand_vel[:played] = rollout.qvel[:played, simulator.hand_dofs]
+    root_vel = _velocities(bodies[:, :roots], recorded.fps)
+    object_vel = rollout.qvel[:, simulator.hand_dofs.size :]
+    root_vel[:played] = object_vel[:played, : 6 * roots].reshape(played, roots, 6)
+
+    motion = replace(
+        with_hand_poses(recorded, hands),
+        object_pos=bodies[..., :3],
+        object_quat=bodies[..., 3:],
+        hinge_pos=hinge_pos,
+    )
+    return Plan(
+        purpose,
+        _shortfall(problem, best, selection.recorded_frames),
+        best.schedule.drive,
+        best.schedule.velocity,
+        label_contacts(motion, PosedHands(problem.rig), problem.reference.bodies),
+        hand_vel,
+        root_vel,
+        hinge_vel=object_vel[:, 6 * roots :],
+    )
+
+
+def _velocities(poses: np.ndarray, fps: float) -> np.ndarray:
+    per_frame = np.gradient(poses[..., :3], axis=0), turn_per_frame(poses[..., 3:])
+    return np.concatenate(per_frame, -1) * fps
+
+
+def _shortfall(problem: Problem, best: Entry, recorded_frames: np.ndarray) -> str:
+    """Frames are the recording's own, as `task.start_frame` takes them."""
+    trials = best.met(calm=True)
+    failed = [trial for trial in trials if trial.failure >= 0]
+    error_cm = 100 * np.mean([trial.error for trial in trials])
+    most_cm = solved_mppe_cm(still_mppe_cm(problem.reference.motion))
+    if len(failed) > (1 - SOLVED_SUCCESS) * len(trials):
+        failure = Counter(trial.failure for trial in failed).most_common(1)[0][0]
+        step = int(np.median([trial.frames for trial in failed if trial.failure == failure]))
+        found = (
+            f"At frame {recorded_frames[step]:.0f} {FAILURES[failure]}, "
+            f"in {len(failed)} of {len(trials)} trials."
+        )
+    elif error_cm > most_cm:
+        step = int(np.median([trial.worst_frame for trial in trials]))
+        found = (
+            f"Its MPPE is {error_cm:.2f} cm, where solving needs {most_cm:.2f}, "
+            f"and is worst at frame {recorded_frames[step]:.0f}."
+        )
+    else:
+        return ""
+    if not problem.holds:
+        return f"{found} No hand is near an object while that moves."
+    if len(problem.frames) > LONGEST_SEARCHED:
+        return f"{found} Past {LONGEST_SEARCHED:,} control steps, only one plan is tried."
+    return found

@@ -1,0 +1,67 @@
+"""Arithmetic on poses: rows of a position and a wxyz quaternion, with any numbers after them."""
+
+import numpy as np
+
+from unilab_chord.limits import MPPE_LEVER
+from unilab_chord.reference.model import Motion, quaternions, rotations
+
+_AXIS_POINTS = MPPE_LEVER * np.concatenate([np.eye(3), -np.eye(3)])
+
+
+def body_poses(motion: Motion) -> np.ndarray:
+    """(T, B, 7)."""
+    return np.concatenate([motion.object_pos, motion.object_quat], -1)
+
+
+def in_frame(frame: np.ndarray, pose: np.ndarray) -> np.ndarray:
+    """A pose in the world, as seen from `frame`. Either may be one row or many."""
+    back = rotations(frame[..., 3:7]).inv()
+    pos = back.apply(pose[..., :3] - frame[..., :3])
+    return _joined(pos, quaternions(back * rotations(pose[..., 3:7])), pose[..., 7:])
+
+
+def in_world(frame: np.ndarray, pose: np.ndarray) -> np.ndarray:
+    """The inverse of `in_frame`."""
+    turn = rotations(frame[..., 3:7])
+    pos = frame[..., :3] + turn.apply(pose[..., :3])
+    return _joined(pos, quaternions(turn * rotations(pose[..., 3:7])), pose[..., 7:])
+
+
+def blend(first: np.ndarray, second: np.ndarray, share: np.ndarray | float) -> np.ndarray:
+    """`share` of the way from `first` to `second`, with one share for each row."""
+    first, second = (np.array(poses) for poses in np.broadcast_arrays(first, second))
+    second[..., 3:7] *= np.where((first * second)[..., 3:7].sum(-1, keepdims=True) < 0, -1, 1)
+    mixed = first + np.asarray(share)[..., None] * (second - first)
+    mixed[..., 3:7] /= np.linalg.norm(mixed[..., 3:7], axis=-1, keepdims=True)
+    return mixed
+
+
+def point_error(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The MPPE between (..., 7) poses, in metres, (...)."""
+    apart = _axes(first) - _axes(second)
+    offsets = (first - second)[..., None, :3] + _AXIS_POINTS @ apart.swapaxes(-1, -2)
+    return np.linalg.norm(offsets, axis=-1).mean(-1)
+
+
+def still_mppe_cm(motion: Motion) -> float:
+    """The MPPE of objects that stay where they start."""
+    poses = body_poses(motion)
+    return 100 * float(point_error(poses[0], poses).max(1).mean())
+
+
+def ramp(frames: np.ndarray, start: float, end: float) -> np.ndarray:
+    """A smooth step, 0 up to `start` and 1 from `end`."""
+    share = np.clip((frames - start) / max(end - start, 1e-6), 0, 1)
+    return share**2 * (3 - 2 * share)
+
+
+def unit(vector: np.ndarray) -> np.ndarray:
+    return vector / np.maximum(np.linalg.norm(vector, axis=-1, keepdims=True), 1e-9)
+
+
+def _axes(pose: np.ndarray) -> np.ndarray:
+    return rotations(pose[..., 3:7].reshape(-1, 4)).as_matrix().reshape(*pose.shape[:-1], 3, 3)
+
+
+def _joined(pos: np.ndarray, quat: np.ndarray, rest: np.ndarray) -> np.ndarray:
+    return np.concatenate([pos, quat, np.broadcast_to(rest, (*pos.shape[:-1], rest.shape[-1]))], -1)

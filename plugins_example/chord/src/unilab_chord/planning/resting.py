@@ -1,0 +1,42 @@
+"""What the objects do when no hand is there."""
+
+import mujoco
+import numpy as np
+
+from unilab_chord.reference.model import Reference
+from unilab_chord.scene import SUBSTEPS, add_objects, add_stage, compile_alone, object_qpos
+from unilab_chord.surfaces import Collisions
+
+_TRIAL_STEPS, _MOST_DROP = 3, 0.02
+"""In three control steps a free object falls by 11 cm."""
+
+
+class ObjectsAlone:
+    def __init__(self, reference: Reference, collisions: Collisions) -> None:
+        scene = mujoco.MjSpec()
+        add_objects(scene, reference, collisions)
+        add_stage(scene, reference.supports, collisions)
+        self._model, self._qpos = compile_alone(scene), object_qpos(reference)
+        self._data = mujoco.MjData(self._model)
+
+    def left_at(self, frame: int, steps: int) -> np.ndarray:
+        """The bodies' poses and hinge's angle over control steps from `frame`, (steps, B, 7 + 1)."""
+        data = self._place(frame)
+        poses = np.zeros((steps, self._model.nbody - 1, 8))
+        for pose in poses:
+            mujoco.mj_step(self._model, data, SUBSTEPS)
+            mujoco.mj_kinematics(self._model, data)
+            pose[:, :3], pose[:, 3:7], pose[:, 7] = data.xpos[1:], data.xquat[1:], data.qpos[-1]
+        return poses
+
+    def supported(self, frame: int) -> np.ndarray:
+        """Whether each body would stay up if it were let go in `frame`, (B,)."""
+        heights = self._place(frame).xipos[1:, 2].copy()
+        self.left_at(frame, _TRIAL_STEPS)
+        return heights - self._data.xipos[1:, 2] < _MOST_DROP
+
+    def _place(self, frame: int) -> mujoco.MjData:
+        mujoco.mj_resetData(self._model, self._data)
+        self._data.qpos = self._qpos[frame]
+        mujoco.mj_kinematics(self._model, self._data)
+        return self._data

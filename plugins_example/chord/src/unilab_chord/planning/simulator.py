@@ -1,0 +1,185 @@
+"""Plays schedules in many worlds at once, with the task's physics and none of its terms."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import mujoco
+import numpy as np
+from mujoco.batch import Batch
+from scipy.spatial.transform import Rotation
+
+from unilab_chord.limits import OBJECT_ANGLE_LIMIT, OBJECT_LIMIT, WRIST_LIMIT
+from unilab_chord.planning import steering
+from unilab_chord.planning.poses import body_poses
+from unilab_chord.planning.problem import Problem
+from unilab_chord.planning.schedule import Schedule
+from unilab_chord.reference.model import quaternions, rotations
+from unilab_chord.scene import (
+    SUBSTEPS,
+    add_objects,
+    add_stage,
+    body_name,
+    compile_alone,
+    object_qpos,
+)
+
+MOST_WORLDS = 96
+FAILURES = (
+    f"a wrist is {100 * WRIST_LIMIT:.0f} cm from the recorded one",
+    f"the object is {100 * OBJECT_LIMIT:.0f} cm from its recording",
+    f"the object has turned {OBJECT_ANGLE_LIMIT} rad from its recording",
+    "the hinge is too far from its recorded angle",
+    "the simulation diverges",
+)
+
+_POSES = mujoco.mjtStage.mjSTAGE_POS.value
+_BAD_ACCELERATION = mujoco.mjtWarning.mjWARN_BADQACC.value
+
+
+class World(NamedTuple):
+    """How a world differs from the recording's. Mass and friction are factors."""
+
+    mass: float
+    friction: float
+    shift: np.ndarray
+    """Of each free body's start, in metres, (roots, 3)."""
+    yaw: np.ndarray
+    """Radians about each one's centre of mass, (roots,)."""
+
+
+@dataclass(frozen=True)
+class Rollouts:
+    """Tables are (worlds, T, ...), and mean nothing past the frame at which a world fails."""
+
+    frames: np.ndarray
+    """How many frames each world kept within the limits."""
+    failure: np.ndarray
+    """An index into `FAILURES`, or −1."""
+    bodies: np.ndarray
+    """The bodies' poses after each step, (·, ·, B, 7)."""
+    corrections: np.ndarray
+    """What steering did, (·, ·, H, 6)."""
+    qpos: np.ndarray
+    """The first world's before each step, (T, ·): the hands', then the objects'."""
+    qvel: np.ndarray
+
+
+class Simulator:
+    def __init__(self, problem: Problem, threads: int) -> None:
+        rig, reference = problem.rig, problem.reference
+        scene = rig.mjspec.copy()
+        # A spring towards the target exerts the task's torque, with one call for all substeps.
+        for ball in rig.balls:
+            scene.joint(ball).stiffness[0] = rig.gains.angular_kp
+        add_objects(scene, reference, rig.collisions)
+        add_stage(scene, reference.supports, rig.collisions)
+        model = compile_alone(scene)
+        self._problem, self._model = problem, model
+        self._batch = Batch(model, MOST_WORLDS, threads, persistent=True)
+        self._xpos, self._xquat = self._batch.xpos, self._batch.xquat
+        self._springs = self._batch.expand("qpos_spring")
+        self._bodies = [model.body(body_name(i)).id for i in range(len(reference.bodies))]
+        self._recorded, self._object_qpos = body_poses(reference.motion), object_qpos(reference)
+
+        def addresses(table: np.ndarray, ball_size: int) -> np.ndarray:
+            slides, balls, fingers = (
+                table[[model.joint(name).id for name in names]].reshape(len(rig.sides), -1)
+                for names in (rig.slides, rig.balls, rig.fingers)
+            )
+            return np.hstack([slides, balls + np.arange(ball_size), fingers])
+
+        self.hand_qpos = addresses(model.jnt_qposadr, 4)
+        """Where each hand's pose is in a rollout's `qpos`, (H, 7 + J)."""
+        self.hand_dofs = addresses(model.jnt_dofadr, 3)
+        self.steps = 0
+        """Control steps taken so far, summed over worlds."""
+
+    def run(self, schedules: Sequence[Schedule], worlds: Sequence[World]) -> Rollouts:
+        """One schedule in each world, for at most `MOST_WORLDS`."""
+        self._start(schedules, worlds)
+        drive, velocity, gains, wanted, attended = (
+            np.array([getattr(schedule, name) for schedule in schedules])
+            for name in ("drive", "velocity", "gains", "wanted", "body")
+        )
+        count, length, hands = drive.shape[:3]
+        result = Rollouts(
+            frames=np.full(count, length),
+            failure=np.full(count, -1),
+            bodies=np.tile(self._recorded, (count, 1, 1, 1)),
+            corrections=np.zeros((count, length, hands, 6)),
+            qpos=np.zeros((length, self._model.nq)),
+            qvel=np.zeros((length, self._model.nv)),
+        )
+        alive, steered = np.arange(count), gains.any((1, 2, 3))
+        for frame in range(length):
+            if len(ours := alive[steered[alive]]):
+                now = ours, frame
+                seen = np.take_along_axis(self._body_poses(ours), attended[now][..., None], 1)
+                last = result.corrections[ours, frame - 1]
+                result.corrections[now] = steering.corrected(last, seen, wanted[now], gains[now])
+                drive[now] = steering.moved(
+                    drive[now], result.corrections[now], wanted[now][..., :3]
+                )
+            result.qpos[frame], result.qvel[frame] = self._batch.qpos[0], self._batch.qvel[0]
+            self._step(alive, drive[alive, frame], velocity[alive, frame])
+            bodies = result.bodies[alive, frame] = self._body_poses(alive)
+            failures = self._failures(alive, frame, bodies)
+            if (failed := failures.any(1)).any():
+                result.frames[alive[failed]] = frame
+                result.failure[alive[failed]] = failures[failed].argmax(1)
+                if not len(alive := alive[~failed]):
+                    break
+        return result
+
+    def _step(self, worlds: np.ndarray, drive: np.ndarray, velocity: np.ndarray) -> None:
+        batch, gains, rows = self._batch, self._problem.rig.gains, worlds[:, None, None]
+        velocity = velocity * gains.feed_velocity
+        slides = drive[..., :3] + velocity[..., :3] * (gains.linear_kd / gains.linear_kp)
+        batch.ctrl[worlds] = np.hstack(
+            [v.reshape(len(worlds), -1) for v in (slides, drive[..., 7:])]
+        )
+        self._springs[rows, self.hand_qpos[:, 3:7]] = drive[..., 3:7]
+        batch.qfrc_applied[rows, self.hand_dofs[:, 3:6]] = velocity[..., 3:] * gains.angular_kd
+        batch.step(worlds, SUBSTEPS, _POSES)
+        self.steps += len(worlds)
+
+    def _start(self, schedules: Sequence[Schedule], worlds: Sequence[World]) -> None:
+        batch, model, ids = self._batch, self._model, np.arange(len(worlds))
+        mass, friction, shift, yaw = map(np.array, zip(*worlds, strict=True))
+        rows, bodies = ids[:, None], self._bodies
+        batch.expand("body_mass")[rows, bodies] = np.outer(mass, model.body_mass[bodies])
+        batch.expand("body_inertia")[rows, bodies] = (
+            mass[:, None, None] * model.body_inertia[bodies]
+        )
+        batch.expand("geom_friction")[ids, :, 0] = np.outer(friction, model.geom_friction[:, 0])
+        batch.set_const(ids)
+        batch.reset(ids, stage=mujoco.mjtStage.mjSTAGE_NONE.value)
+        objects = np.tile(self._object_qpos[0], (len(ids), 1))
+        for root in range(shift.shape[1]):
+            pose = objects[:, 7 * root : 7 * root + 7]
+            turn = Rotation.from_rotvec(np.outer(yaw[:, root], [0, 0, 1]))
+            lever = rotations(pose[:, 3:]).apply(self._problem.reference.bodies[root].com)
+            pose[:, :3] += shift[:, root] + lever - turn.apply(lever)
+            pose[:, 3:] = quaternions(turn * rotations(pose[:, 3:]))
+        batch.qpos[ids, self.hand_qpos.size :] = objects
+        batch.qpos[rows[:, None], self.hand_qpos] = [schedule.poses[0] for schedule in schedules]
+        batch.forward(ids, _POSES)
+
+    def _body_poses(self, worlds: np.ndarray) -> np.ndarray:
+        rows = worlds[:, None], self._bodies
+        return np.concatenate([self._xpos[rows], self._xquat[rows]], -1)
+
+    def _failures(self, worlds: np.ndarray, frame: int, bodies: np.ndarray) -> np.ndarray:
+        """(worlds, `FAILURES`) bool."""
+        problem, qpos, recorded = self._problem, self._batch.qpos[worlds], self._recorded[frame]
+        wrists = qpos[:, self.hand_qpos[:, :3]] - problem.recorded[frame, :, :3]
+        agreement = np.abs((bodies[..., 3:] * recorded[:, 3:]).sum(-1))
+        ways = (
+            np.linalg.norm(wrists, axis=-1).max(1) > WRIST_LIMIT,
+            np.linalg.norm(bodies[..., :3] - recorded[:, :3], axis=-1).max(1) > OBJECT_LIMIT,
+            agreement.min(1) < np.cos(OBJECT_ANGLE_LIMIT / 2),
+            abs(qpos[:, -1] - self._object_qpos[frame, -1]) > (problem.hinge_limit or np.inf),
+            self._batch.warning[worlds, _BAD_ACCELERATION, 1] > 0,
+        )
+        return np.stack(ways, 1)

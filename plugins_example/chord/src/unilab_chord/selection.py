@@ -1,0 +1,49 @@
+"""The part of a recording that a config selects, and the hands that perform it."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from unilab_chord.config import ChordCfg
+from unilab_chord.hands.models import HandModel
+from unilab_chord.hands.rig import WRISTS, Rig
+from unilab_chord.reference.loading import load_reference
+from unilab_chord.reference.model import Reference
+from unilab_chord.scene import STEP_DT
+from unilab_chord.surfaces import Collisions
+
+
+@dataclass(frozen=True)
+class Selection:
+    cfg: ChordCfg
+    model: HandModel
+    whole: Reference
+    """As it was recorded."""
+    reference: Reference
+    """The chosen frames and hands, at the control rate."""
+    recorded_frames: np.ndarray
+    """Where each control step falls among the recording's own frames."""
+    rig: Rig
+
+    @classmethod
+    def of(cls, cfg: ChordCfg) -> Self:
+        model = HandModel.find(cfg.hand_model)
+        whole = load_reference(cfg.reference, model.spec.joints, cfg.object_urdf)
+        chosen = whole.motion.between(cfg.start_frame, cfg.end_frame)
+        motion = chosen.resampled(STEP_DT, cfg.speed)
+        if not cfg.keep_idle_hand:
+            motion = motion.without_idle_hand()
+        collisions = Collisions(cfg.self_collision, cfg.hull_vertices, solid_supports=cfg.plan)
+        return cls(
+            cfg,
+            model,
+            whole,
+            replace(whole, motion=motion),
+            cfg.start_frame + chosen.frames_played(STEP_DT, cfg.speed),
+            Rig(model, motion.sides, WRISTS[cfg.wrist], collisions),
+        )
+
+    @property
+    def hinge_limit(self) -> float | None:
+        return self.cfg.hinge_limit if self.reference.hinge else None
