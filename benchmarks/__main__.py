@@ -9,9 +9,10 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import kills, learning, loading, throughput
+from benchmarks import kills, learning, loading, recordings, throughput
 
 BENCHMARKS = throughput.BENCHMARKS | loading.BENCHMARKS | learning.BENCHMARKS | kills.BENCHMARKS
+BENCHMARKS |= recordings.BENCHMARKS
 
 
 def machine() -> str:

@@ -66,9 +66,9 @@ def half_cheetah(repeats: int) -> None:
         report(f"return at {scores['environment_steps']:,} steps", [scores["mean_return"]])
 
 
-chord = partial(learn, "chord_bimanual")
+chord = partial(learn, "chord_bimanual", "task.plan=false")
 BENCHMARKS = {
-    "default": chord(),
+    "unplanned": chord(),
     "box_lift": chord(_BOX, _VENDOR, "task.grip=0"),
     "assisted": chord("--preset", "assisted", _BOX, _VENDOR),
     "whisk": chord(*_STEADY, _VENDOR, most_cm=1.5),

@@ -15,7 +15,8 @@ _SECONDS_AND_MEMORY = """
 import resource, sys, time, unilab_core, unilab_chord.task, unilab_chord.reference.recording
 peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
 start, before = time.perf_counter(), peak()
-unilab_core.make("chord_bimanual", {"task.reference": sys.argv[1], "env.num_envs": 1})
+task = {"reference": sys.argv[1], "plan": False}
+unilab_core.make("chord_bimanual", {"task": task, "env.num_envs": 1})
 print(time.perf_counter() - start, peak() - before)
 """
 

@@ -6,7 +6,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -47,12 +47,12 @@ def seconds_of(name: str, *arguments: object) -> float:
     return time.perf_counter() - start
 
 
-def train(*arguments: object) -> dict[str, Any]:
+def train(*arguments: object, env: Mapping[str, str] | None = None) -> dict[str, Any]:
     """The run's summary, with its `seconds` as a user waits them and its `memory` samples in GB."""
     folder = Path("runs", "benchmarks", str(time.time_ns()))
     start, memory = time.perf_counter(), []
     process = psutil.Popen(
-        command("unilab-train", "--run-dir", folder, *arguments), stdout=subprocess.DEVNULL
+        command("unilab-train", "--run-dir", folder, *arguments), stdout=subprocess.DEVNULL, env=env
     )
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):

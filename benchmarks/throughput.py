@@ -19,7 +19,7 @@ from unilab_viz.viewer import Viewer
 
 _FIRST_STEP = """
 import torch, unilab_core
-env = unilab_core.make("chord_bimanual")
+env = unilab_core.make("chord_bimanual", ["task.plan=false"])
 env.reset()
 env.step(torch.zeros(64, 56))
 """
@@ -27,7 +27,7 @@ _STEPS_AND_MEMORY = """
 import sys, psutil, torch, unilab_core
 from benchmarks.measure import rate
 torch.set_num_threads(1)
-env = unilab_core.make("chord_bimanual", {"env.num_envs": int(sys.argv[1])})
+env = unilab_core.make("chord_bimanual", {"env.num_envs": int(sys.argv[1]), "task.plan": False})
 env.reset()
 steps = rate(lambda: env.step(0.1 * torch.randn(env.num_envs, 56)), 5)
 print(steps * env.num_envs, psutil.Process().memory_info().rss / 1e9)
@@ -47,7 +47,7 @@ def start_up(repeats: int) -> None:
 def environment(repeats: int) -> None:
     """Bare physics is the time inside the backend's `step`, in the very same steps."""
     torch.set_num_threads(1)
-    env, inside = make("chord_bimanual"), []
+    env, inside = make("chord_bimanual", ["task.plan=false"]), []
     step = env.scene.backend.step
 
     def timed(substeps: int) -> None:
@@ -110,6 +110,7 @@ def collector(repeats: int) -> None:
     short = [
         "--task",
         "chord_bimanual",
+        "task.plan=false",
         "train.total_steps=16000",
         "eval.every=8000",
         "eval.max_steps=1",
@@ -134,7 +135,11 @@ def collector(repeats: int) -> None:
 def viewer(repeats: int) -> None:
     """Stepping and drawing 16 worlds with their overlays, with no browser attached."""
     torch.set_num_threads(1)
-    player = Player(make("chord_bimanual", {"env": {"num_envs": 16, "mode": "play"}}), None, False)
+    player = Player(
+        make("chord_bimanual", {"env": {"num_envs": 16, "mode": "play"}, "task.plan": False}),
+        None,
+        False,
+    )
     with closing(Viewer(player, ViserCfg(port=0, grid=True))) as view:
         frames = [[_seconds(player.step), _seconds(view.draw)] for _ in range(40 * repeats)]
     report("drawing", (1 / draw for _, draw in frames), "frames/s")

@@ -4,10 +4,8 @@ import mujoco
 import numpy as np
 import pytest
 import torch
-import trimesh
 
 from support import close
-from unilab_chord import write_reference
 from unilab_chord.hands.kinematics import PosedHands
 from unilab_chord.hands.models import HandModel
 from unilab_chord.hands.retargeting import retarget
@@ -17,24 +15,6 @@ from unilab_chord.reference.columns import Columns
 from unilab_chord.reference.loading import load_reference
 from unilab_core import UserError, make
 from unilab_rl import evaluate, train
-
-FINGER = """
-<body name="{0}_base" pos="{1} 0 0"><joint name="{0}_1" axis="0 1 0" range="-60 60"/>
-  <geom type="capsule" fromto="0 0 0 0 0 -.04" size=".008"/>
-  <body name="{0}_tip" pos="0 0 -.04"><joint name="{0}_2" axis="0 1 0" range="-60 60"/>
-    <geom type="capsule" fromto="0 0 0 0 0 -.03" size=".008"/></body></body>"""
-CLAW = f"""
-<mujoco><worldbody><body name="palm" pos="1 2 3" euler="10 0 0"><freejoint/>
-  <geom type="box" size=".04 .02 .01"/>{FINGER.format("a", 0.03)}{FINGER.format("b", -0.03)}
-</body></worldbody></mujoco>"""
-CLAW_SPEC = """
-right: claw.xml
-left: claw.xml
-palm: palm
-joints: [a_1, a_2, b_1, b_2]
-fingertips: {a_tip: [0, 0, -0.038], b_tip: [0, 0, -0.038]}
-contact_links: [palm, a_tip, b_tip]
-"""
 
 
 def keypoints(model, data, side):
@@ -112,29 +92,10 @@ def test_keypoints_of_the_hands_own_motion_come_back_within_3_mm(
     assert np.linalg.norm(found - wanted, axis=-1)[:, 4::4].max() < 0.003
 
 
-@pytest.fixture
-def claw():
-    Path("claw.xml").write_text(CLAW)
-    Path("hand.yaml").write_text(CLAW_SPEC)
-    trimesh.creation.box([0.04] * 3).export("cube.stl")
-    rise = np.outer(np.linspace(0, 0.05, 20), [0, 0, 1])
-    upright = np.tile([1, 0, 0, 0], (20, 1))
-    arrays = {
-        "object_pos": np.add(rise, [0, 0, 0.02]),
-        "object_quat": upright,
-        "left_wrist_pos": np.add(rise, [0, 0, 0.09]),
-        "left_wrist_quat": upright,
-        "left_finger_pos": np.tile([0, 0.06, 0, -0.06], (20, 1)),
-    }
-    write_reference(
-        "lift.npz", arrays, fps=20, objects="cube.stl", mass=0.05, hand_model="hand.yaml"
-    )
-    return {"task.hand_model": "hand.yaml", "task.reference": "lift.npz", "env.num_envs": 2}
-
-
 def test_another_hand_is_data_and_sizes_follow_from_its_spec(claw):
     env = make(
-        "chord_bimanual", {**claw, "env.mode": "eval", "task.eval_jitter": 0, "task.grip": 3}
+        "chord_bimanual",
+        {**claw, "env.mode": "eval", "task": {"eval_jitter": 0, "grip": 3, "plan": False}},
     )
     assert env.action_size == 6 + 4
     assert env.observation_sizes["actor"] == 13 + 8 + 7 + 7 + 4 + 7 + 10 + 11 + 3 * 6
@@ -162,7 +123,7 @@ def test_a_run_keeps_its_own_copy_of_the_hand_and_the_reference(claw):
     ],
 )
 def test_a_mistaken_spec_is_named(claw, old, new, message):
-    Path("hand.yaml").write_text(CLAW_SPEC.replace(old, new))
+    Path("hand.yaml").write_text(Path("hand.yaml").read_text().replace(old, new))
     with pytest.raises(UserError, match=message):
         make("chord_bimanual", claw)
 

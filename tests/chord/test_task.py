@@ -32,13 +32,14 @@ SHORT = {
     "algo.batch_size": 8,
     "eval.episodes": 2,
     "task.end_frame": 10,
+    "task.plan": False,
     "replay.capacity": 1000,
 }
 
 
 def started(preset="default", worlds=2, mode="train", backend="mujoco", **task):
     settings = {"num_envs": worlds, "mode": mode, "backend": backend, "threads": 1}
-    env = make("chord_bimanual", {"env": settings, "task": task}, preset=preset)
+    env = make("chord_bimanual", {"env": settings, "task": {"plan": False, **task}}, preset=preset)
     env.reset()
     return env
 
@@ -231,12 +232,14 @@ def test_a_short_run_logs_the_plugins_own_curves():
 
 
 def test_the_plot_says_why_worlds_failed(capsys):
-    options = ["task.reference=open_lid", "task.grip=0", "env.num_envs=2", "eval.episodes=2"]
+    options = ["task.reference=open_lid", "task.grip=0", "task.plan=false"]
+    options += ["env.num_envs=2", "eval.episodes=2"]
     eval_cli.main(
         ["--task", "chord_bimanual", "--policy", "zero", "--json", "--plot", "lid.svg", *options]
     )
     assert json.loads(capsys.readouterr().out)["success_rate"] == 0
     assert "hinge_strayed: 2 of 2 worlds" in Path("lid.svg").read_text()
+    assert "frame of the recording" in Path("lid.svg").read_text()
 
 
 @pytest.mark.slow

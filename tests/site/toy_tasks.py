@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from unilab_core import ArrayRLEnv, TaskCfg, hookimpl, task
+from unilab_core import ArrayRLEnv, Review, TaskCfg, hookimpl, task
 from unilab_core.envs import StepOutcome
 
 WEIGHTS = ([1.0, 2.0], [5.0, 0.5])
@@ -21,6 +21,20 @@ class ToyCfg(TaskCfg):
     second_stage_at: int = 10**9
     fault: str = ""
     """What happens at vector step 20 of training: `nan`, `raise` or `kill`."""
+    prefers: str = ""
+    """Asks for a review that prefers `more` return or `less`, or that admits `nothing`."""
+
+    def review(self):
+        if not self.prefers:
+            return None
+        sign = -1 if self.prefers == "less" else 1
+        return Review(
+            conditions={"usual": {}, "long": {"episode_steps": 10}},
+            baselines={"idle": {}, "brief": {"second_stage_at": 7}},
+            shown=["mean_return"],
+            merit=lambda scores: sign * scores["mean_return"],
+            no_worse=lambda scores, other: self.prefers != "nothing",
+        )
 
 
 class Toy(ArrayRLEnv):

@@ -93,7 +93,7 @@ def type_into(page, label, value):
     ("auto_reset", "task", "ending"),
     [
         (False, {"end_frame": 6}, "Finished: reference_ended"),
-        (True, {"start_frame": 20, "grip": 0}, "Failed: object_"),
+        (True, {"start_frame": 20, "grip": 0, "plan": False}, "Failed: object_"),
     ],
 )
 def test_pause_on_done_holds_the_terminal_state(browser, auto_reset, task, ending):

@@ -67,7 +67,8 @@ def test_contact_forces_carry_a_resting_weight():
 
 
 def test_chords_ghosts_start_where_the_scene_does():
-    env = make("chord_bimanual", {"env": {"num_envs": 1, "mode": "play"}, "task.eval_jitter": 0})
+    task = {"eval_jitter": 0, "plan": False}
+    env = make("chord_bimanual", {"env": {"num_envs": 1, "mode": "play"}, "task": task})
     frame = Player(env, None, False).latest
     for name in ("Reference hands", "Reference objects"):
         close(frame.overlays[name], frame.physics["qpos"])

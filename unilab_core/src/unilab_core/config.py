@@ -81,6 +81,8 @@ class Review:
     merit: Callable[[Mapping[str, float]], float]
     no_worse: Callable[[Mapping[str, float], Mapping[str, float]], bool]
     """Whether the first scores are as good as the second, for practical purposes."""
+    margin: float = 0.0
+    """A gain in merit up to this is taken for chance."""
 
 
 class TaskCfg(Config):
@@ -101,6 +103,10 @@ class TaskCfg(Config):
         None clears a key whose file has become part of another.
         """
         return {}
+
+    def implied_preset(self) -> str | None:
+        """A preset that suits these values. It applies over `default`, and under all else."""
+        return None
 
     def verdicts(self, scores: Mapping[str, float]) -> Mapping[str, bool]:
         """What follows from an evaluation's mean scores, to be reported among them."""

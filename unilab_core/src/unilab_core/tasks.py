@@ -21,13 +21,13 @@ class Task:
     config: type[TaskCfg]
     presets: Path | None
 
-    def preset_layers(self, preset: str) -> list[dict[str, Any]]:
-        """`default.yaml` if there is one, then the named preset on top of it."""
+    def preset_layers(self, *presets: str) -> list[dict[str, Any]]:
+        """`default.yaml` if there is one, then the named presets on top of it."""
         files = {path.stem: path for path in self.presets.glob("*.yaml")} if self.presets else {}
-        if preset != "default" and preset not in files:
+        for preset in set(presets) - {"default", *files}:
             raise UserError(unknown("preset", preset, sorted({"default", *files})))
         return [
-            read_yaml(files[name]) for name in dict.fromkeys(["default", preset]) if name in files
+            read_yaml(files[name]) for name in dict.fromkeys(["default", *presets]) if name in files
         ]
 
 
@@ -78,7 +78,11 @@ def configure(
     stored = merge(load_task(name).preset_layers(preset))
     model = schema[load_task(name).config]  # type: ignore[index]
     written = without_empty_sections(model, read_yaml(file)) if file else {}
-    return validate(schema, name, stored, written, overrides)
+    setup = validate(schema, name, stored, written, overrides)
+    if implied := setup.task.implied_preset():
+        stored = merge(load_task(name).preset_layers(implied, preset))
+        return validate(schema, name, stored, written, overrides)
+    return setup
 
 
 def build(setup: Setup[Any]) -> Any:

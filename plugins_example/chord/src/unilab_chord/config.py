@@ -73,6 +73,8 @@ class ChordCfg(TaskCfg):
     It makes supports solid for the hands, and takes the place of `grip`, `practice_grip`,
     `start_in_grasp` and `start_moving`.
     """
+    plan_anchor: bool = True
+    """Whether the plan approaches each object where it lies at the start. If not, it is blind."""
     plan_seed: int = Field(default=0, ge=0, lt=2**32)
     """Seeds that search. `seed` does not, so runs that differ in it share one plan."""
     plan_file: str | None = None
@@ -141,6 +143,9 @@ class ChordCfg(TaskCfg):
             )
         store_plan(plan, folder / "plan.npz")
         return files | {"plan_file": folder / "plan.npz"}
+
+    def implied_preset(self) -> str | None:
+        return "planned" if self.plan else None
 
     def verdicts(self, scores: Mapping[str, float]) -> Mapping[str, bool]:
         return {"solved": verdicts.solved(scores)}

@@ -1,5 +1,6 @@
 """What `unilab-chord plan` does and says."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -22,11 +23,16 @@ def plan_and_score(reference: str, overrides: Sequence[str]) -> dict[str, Any]:
     setup = configure(Setup, _TASK, overrides=own)
     if not setup.task.plan:
         raise UserError("task.plan=false leaves nothing to plan.")
-    plan = find_plan(Selection.of(setup.task), setup.env.threads)
+    # The replay comes first: it is quick, and shows a mistake in any key before the search.
+    replay = evaluate_zero(_TASK, merge([chosen, {"task.plan": False}]))
+    selection, start = Selection.of(setup.task), time.monotonic()
+    plan = find_plan(selection, setup.env.threads)
+    search_seconds = time.monotonic() - start
     scores = evaluate_zero(_TASK, chosen)
     return {
-        "replay": evaluate_zero(_TASK, merge([chosen, {"task.plan": False}])),
+        "replay": replay,
         "plan": scores,
+        "search_seconds": search_seconds,
         "shortfall": None if scores["solved"] else plan.shortfall or _missed(scores),
     }
 

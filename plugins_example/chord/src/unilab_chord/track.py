@@ -50,6 +50,8 @@ class Track(NamedTuple):
     """What a grip of scale 1 adds to the targets, laid out as the action, (·, H, 6 + joints)."""
     wrist_lin_vel_w: Tensor
     wrist_ang_vel_b: Tensor
+    anchor: Tensor
+    """How far a plan's wrists move with each free body's start, (·, H, roots)."""
     recorded_frame: Tensor
     """The place among the recording's own frames, as `task.start_frame` counts them."""
     recorded_wrist_pos: Tensor
@@ -72,6 +74,7 @@ def recorded_track(selection: Selection) -> Track:
         drive_quat=quaternions(twisted).reshape(motion.wrist_quat.shape),
         drive_fingers=motion.finger_pos + grip * curl,
         unit_grip=np.concatenate([shift, turn, curl], -1),
+        anchor=np.zeros((*motion.wrist_pos.shape[:2], selection.reference.roots)),
         wrist_lin_vel_w=np.gradient(motion.wrist_pos, axis=0) * motion.fps,
         wrist_ang_vel_b=turn_per_frame(motion.wrist_quat) * motion.fps,
     )
@@ -85,6 +88,7 @@ def planned_track(selection: Selection, plan: Plan) -> Track:
         drive_quat=plan.drive[..., 3:7],
         drive_fingers=plan.drive[..., 7:],
         unit_grip=np.zeros_like(plan.hand_vel),
+        anchor=plan.anchor,
         wrist_lin_vel_w=plan.drive_vel[..., :3],
         wrist_ang_vel_b=plan.drive_vel[..., 3:],
     )

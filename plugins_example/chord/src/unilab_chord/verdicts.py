@@ -33,4 +33,5 @@ REVIEW = Review(
     shown=("success_rate", "mppe_cm", "still_mppe_cm", "hand_error_cm", "solved"),
     merit=_merit,
     no_worse=_no_worse,
+    margin=0.005,
 )

@@ -46,7 +46,7 @@ class Keeper:
         evaluators = [self._evaluator(changes) for changes in review.conditions.values()]
         choosing = evaluators[-1], True
         new = {choosing: self._score(self._learning, *choosing)}
-        if review.merit(new[choosing]) > review.merit(self._of_kept(*choosing)):
+        if review.merit(new[choosing]) > review.merit(self._of_kept(*choosing)) + review.margin:
             for evaluator in evaluators:
                 scores = new[evaluator, False] = self._score(self._learning, evaluator)
                 if not review.no_worse(scores, self._of_zero(evaluator)):

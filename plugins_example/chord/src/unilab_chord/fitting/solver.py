@@ -74,6 +74,8 @@ class HandSolver:
         """Which human keypoint each landmark stands for, and the link that carries it."""
         self.tips = np.flatnonzero((self.keypoints % 4 == 0) & (self.keypoints > 0))
         """The landmarks that are fingertips, thumb first."""
+        self.knuckles = np.append(self.tips[1:], len(self.links)) - 1
+        """Of each digit's landmarks, the one nearest the palm."""
         first_dofs = hand.model.jnt_dofadr
         self._dofs = np.concatenate(
             [

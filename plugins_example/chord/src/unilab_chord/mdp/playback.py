@@ -12,6 +12,7 @@ from unilab_chord.mdp.disturbance import Disturbance
 from unilab_chord.mdp.parts import parts
 from unilab_chord.mdp.placing import Start
 from unilab_chord.mdp.starts import StartFrames
+from unilab_chord.planning.anchoring import displacement
 from unilab_chord.planning.plan import Plan
 from unilab_chord.track import Track
 from unilab_core import ManagerRuntime
@@ -47,6 +48,10 @@ class Playback(Command):
         """The scale of the grip that each episode has on top of `task.grip`."""
         self._starts = StartFrames(runtime, self.last_frame, cfg.hard_start_share)
         self.plan = plan
+        self.displaced = torch.zeros(
+            runtime.num_envs, track.anchor.shape[2], 3, device=runtime.device
+        )
+        """How each free body lay as the episode began, as `anchoring.displacement` gives it."""
         practice = cfg.practice_disturbance if plan else 0.0
         self._strength = practice if training else cfg.disturbance
         self._look_up()
@@ -96,6 +101,8 @@ class Playback(Command):
         self._place_objects(mask)
         if self._strength:
             self._disturbance.draw(mask, self.frame == 0)
+        if self.plan:
+            self.displaced = select(mask, self._measure_displacement(), self.displaced)
         if self._training and (self._cfg.start_moving or self.plan):
             velocities = [values[self.frame] for values in self._start.velocities]
             parts(self._runtime).write_velocities(velocities, mask & (self.frame > 0))
@@ -126,6 +133,12 @@ class Playback(Command):
                 position = position + self._runtime.uniform(-1, 1, 3) * self._cfg.eval_jitter
             root.write_pose_w(position, start.object_quat[frame, index], mask)
         scene.hinge.write_pos(start.hinge_pos[frame], mask)
+
+    def _measure_displacement(self) -> Tensor:
+        roots, start = parts(self._runtime).roots, self._start
+        poses = torch.stack([torch.cat([root.pos_w, root.quat_w], 1) for root in roots], 1)
+        expected = torch.cat([start.object_pos[self.frame], start.object_quat[self.frame]], -1)
+        return displacement(poses, expected[:, : len(roots)])
 
     def _look_up(self) -> None:
         self.now = Track._make(values.index_select(0, self.frame) for values in self.track)

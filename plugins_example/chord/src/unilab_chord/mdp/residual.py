@@ -8,6 +8,7 @@ from torch import Tensor
 from unilab_chord.hands.rig import WRIST_EFFORT
 from unilab_chord.mdp.parts import parts
 from unilab_chord.mdp.playback import playback
+from unilab_chord.planning.anchoring import anchored
 from unilab_core import ManagerRuntime
 from unilab_core.managers import FeedbackAction
 from unilab_core.masks import select
@@ -25,6 +26,7 @@ class ResidualAction(FeedbackAction):
         scene = parts(runtime)
         self._playback, self._rig, self._gains = playback(runtime), scene.rig, scene.rig.gains
         self._slides, self._balls, self._fingers = scene.slides, scene.balls, scene.fingers
+        self._pivots = self._playback.track.object_pos[0, : len(scene.roots)]
         self._blocks = [3, 3, len(scene.rig.spec.joints)]
         shape = runtime.num_envs, scene.hands, sum(self._blocks)
         self.size = shape[1] * shape[2]
@@ -48,8 +50,13 @@ class ResidualAction(FeedbackAction):
         now, gains = self._playback.now, self._gains
         helped = torch.addcmul(self._offset, self._playback.lent_grip, now.unit_grip)
         shift, turn, curl = helped.split(self._blocks, -1)
-        position, fingers = now.drive_pos + shift, now.drive_fingers + curl
-        quat = quat_mul(now.drive_quat, quat_from_euler(turn))
+        position, quat = now.drive_pos, now.drive_quat
+        if self._playback.plan:
+            position, quat = anchored(
+                position, quat, now.anchor, self._playback.displaced, self._pivots
+            )
+        position, fingers = position + shift, now.drive_fingers + curl
+        quat = quat_mul(quat, quat_from_euler(turn))
         self.targets = torch.cat([position, quat, fingers], -1)
         if gains.feed_velocity:
             # Cancels the dampers' drag at the reference's velocity.

@@ -27,6 +27,7 @@ _SETTINGS = {
     "hull_vertices",
     "wrist",
     "hinge_limit",
+    "plan_anchor",
     "plan_seed",
 }
 

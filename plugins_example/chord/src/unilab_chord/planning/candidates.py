@@ -7,17 +7,17 @@ import numpy as np
 
 from unilab_chord.grip import squeeze_needed
 from unilab_chord.limits import WRIST_LIMIT
+from unilab_chord.planning import turns
 from unilab_chord.planning.grasps import Grasp, GraspMaker
 from unilab_chord.planning.holds import Hold
 from unilab_chord.planning.problem import Problem
-from unilab_chord.reference.model import rotations
 
 _MOST_NEEDED, _PINCH_SHARE = 25.0, 0.6
 
 
 @dataclass(frozen=True)
 class Manner:
-    squeeze: float = 2.0
+    squeeze: float = 2.2
     """In multiples of the force that just holds the body."""
     opening: float = 0.02
     """Metres between the open fingertips and the body."""
@@ -37,9 +37,9 @@ class Manner:
     """The share of the recorded motion within the hand that is kept."""
 
 
-_LEAST = Manner(0.5, 0.004, 0.0, 0.0, 3, 2, -6, -0.004, 0.05, 0)
+_LEAST = Manner(0.4, 0.004, 0.0, 0.0, 3, 2, -6, -0.004, 0.05, 0)
 _MOST = Manner(8.0, 0.045, 0.09, 2.0, 14, 12, 4, 0.012, 0.35, 1)
-_SPREAD = Manner(0.8, 0.007, 0.015, 0.4, 2, 2, 1.5, 0.003, 0.05, 0.15)
+_SPREAD = Manner(1.0, 0.007, 0.015, 0.4, 2, 2, 1.5, 0.003, 0.05, 0.15)
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Proposer:
             else maker.recorded_at(rng.random() ** 2, 1)
             for maker in self.makers
         ]
-        return self._judged(grasps, [self._varied(Manner(), 0.3) for _ in grasps])
+        return self._judged(grasps, [self._varied(Manner(), 0.5) for _ in grasps])
 
     def child(self, parent: Candidate, other: Candidate) -> Candidate:
         """A variation of `parent`. Of several holds, it may take some from `other`."""
@@ -130,7 +130,7 @@ class Proposer:
         if not len(points):
             return _MOST_NEEDED
         frames = np.linspace(hold.start, hold.end, 4).astype(int)
-        ups = rotations(self._problem.path[frames, hold.body, 3:]).as_matrix()[:, 2]
+        ups = turns.matrix(self._problem.path[frames, hold.body, 3:])[:, 2]
         return min(squeeze_needed(points - body.com, normals, body.radius, ups), _MOST_NEEDED)
 
     def _recorded_points(self, hold: Hold) -> np.ndarray:
@@ -138,7 +138,7 @@ class Proposer:
         held = slice(hold.start, hold.end + 1)
         path, landmarks = self._problem.path[held, hold.body], self._problem.landmarks[held]
         points = landmarks[:, hold.hand][:, [0, *self._problem.solvers[hold.hand].tips]]
-        return (points - path[:, None, :3]) @ rotations(path[:, 3:]).as_matrix()
+        return (points - path[:, None, :3]) @ turns.matrix(path[:, 3:])
 
     def _scored(self, index: int, landmarks: np.ndarray) -> np.ndarray:
         return landmarks[[0, *self._problem.solvers[self._problem.holds[index].hand].tips]]

@@ -7,10 +7,11 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from unilab_chord.fitting.solver import SENSED_GAP, Goal, moved, step_weights
+from unilab_chord.planning import turns
 from unilab_chord.planning.holds import Hold
 from unilab_chord.planning.poses import in_frame, in_world, unit
 from unilab_chord.planning.problem import Problem
-from unilab_chord.reference.model import quaternions, rotations
+from unilab_chord.reference.model import quaternions
 
 _TOUCHING, _WITHIN_REACH, _FINGER_SPACING = 0.004, 0.035, 0.022
 _WIDEST_PINCH, _PINCH_CONE, _PINCH_SAMPLES = 0.12, np.cos(0.5), 900
@@ -44,7 +45,7 @@ class GraspMaker:
         self._problem, self._hold, self._rng = problem, hold, rng
         self._solver, self._surface = problem.solvers[hold.hand], problem.surfaces[hold.body]
         self._body = problem.path[hold.start, hold.body]
-        self._axes = rotations(self._body[3:]).as_matrix()
+        self._axes = turns.matrix(self._body[3:])
         self._centre = self._to_world(problem.reference.bodies[hold.body].com)
         held = slice(hold.start, hold.end + 1)
         self.recorded = in_frame(problem.path[held, hold.body], problem.free[held, hold.hand])
@@ -72,11 +73,11 @@ class GraspMaker:
         if not len(pairs) or len(solver.tips) < 2:
             return self.recorded_at(rng.random(), 1.0)
         thumb, opposite = pairs[rng.choice(len(pairs), p=odds)]
-        fingers = rng.integers(min(2, len(solver.tips) - 1), len(solver.tips))
+        fingers = int(rng.integers(min(2, len(solver.tips) - 1), len(solver.tips)))
         digits, across = np.arange(len(solver.tips)) <= fingers, unit(opposite - thumb)
         pose = self._across(self._seed(rng.random() ** 2), thumb, opposite)
         solver.set_pose(pose)
-        knuckles = solver.points()[solver.tips[1:] - 2]
+        knuckles = solver.points()[solver.knuckles[1:]]
         along = unit(_without(knuckles[-1] - knuckles[0], across))
         offsets = _FINGER_SPACING * (np.arange(fingers) - (fingers - 1) / 2)
         touched = np.vstack([thumb, self._nearest(opposite + offsets[:, None] * along)])
@@ -85,7 +86,7 @@ class GraspMaker:
         # Free of contacts at first, so that the fingers arrive around the body and not upon it.
         for gap, overlap_weight in ((0.012, 0.0), (0.0, 6.0)):
             goal = self._tips_to(touched + gap * outward, digits, pose, weights, overlap_weight)
-            pose = solver.solve(pose, goal, iterations=5)
+            pose = solver.solve(pose, goal, iterations=4)
         return self._touch(pose, digits)
 
     def opened(self, grasp: Grasp, gap: float) -> np.ndarray:
@@ -112,9 +113,9 @@ class GraspMaker:
         solver = self._solver
         step = noise * self._rng.normal(0, step_weights(solver.size, 0.007, 0.15, 0.1))
         solver.set_pose(pose)
-        turn = Rotation.from_rotvec(rotations(pose[3:7]).apply(step[3:6]))
+        turn = turns.from_rotvec(turns.apply(pose[3:7], step[3:6]))
         reach = solver.points()[solver.tips].mean(0) - pose[:3]
-        step[:3] += reach - turn.apply(reach)
+        step[:3] += reach - turns.apply(turn, reach)
         return moved(pose, step)
 
     def _across(self, pose: np.ndarray, thumb: np.ndarray, opposite: np.ndarray) -> np.ndarray:
@@ -126,8 +127,8 @@ class GraspMaker:
         closing, wrist = unit(fingers - tips[0]), pose[:3] - (fingers + tips[0]) / 2
         raised = self._rng.uniform(0, 1.5) * _UP * self._hold.from_rest
         wanted = unit(wrist) + raised + self._rng.normal(0, 0.25, 3)
-        turn = Rotation.align_vectors([across, wanted], [closing, wrist], [np.inf, 1])[0]
-        quat = quaternions(turn * rotations(pose[3:7]))
+        turn = Rotation.from_matrix(_axes_along(across, wanted).T @ _axes_along(closing, wrist))
+        quat = turns.product(quaternions(turn), pose[3:7])
         return np.concatenate([(thumb + opposite) / 2 + turn.apply(wrist), quat, pose[7:]])
 
     @cached_property
@@ -164,7 +165,7 @@ class GraspMaker:
         solver.place_objects(self._problem.steady, self._hold.start)
         solver.set_pose(pose)
         weights, start = step_weights(solver.size, 0.25, 0.04, 0.012), pose
-        for _ in range(3):
+        for _ in range(2):
             targets = self._nearest(solver.points()[solver.tips[digits]])
             pose = solver.solve(pose, self._tips_to(targets, digits, start, weights), iterations=2)
         contacts = solver.contacts()
@@ -213,3 +214,9 @@ class GraspMaker:
 
 def _without(vector: np.ndarray, direction: np.ndarray) -> np.ndarray:
     return vector - (vector @ direction) * direction
+
+
+def _axes_along(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Rows of a frame whose x is the unit vector `first`, and whose y is towards `second`."""
+    upright = unit(_without(second, first))
+    return np.array([first, upright, np.cross(first, upright)])

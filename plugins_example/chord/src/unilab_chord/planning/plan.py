@@ -27,6 +27,8 @@ class Plan:
     """The targets: each wrist's position and quaternion, then its fingers', (T, H, 7 + J)."""
     drive_vel: np.ndarray
     """Each wrist's linear velocity in the world, then angular in its own frame, (T, H, 6)."""
+    anchor: np.ndarray
+    """The weights that `anchoring.anchored` takes, (T, H, roots)."""
     motion: Motion
     """The state before each step, with its contacts."""
     hand_vel: np.ndarray

@@ -25,7 +25,7 @@ _LOSING_STEPS = 15
 def make_plan(
     selection: Selection, purpose: str, threads: int, on_progress: Callable[[float], None]
 ) -> Plan:
-    problem = Problem(selection.model, selection.rig, selection.reference, selection.hinge_limit)
+    problem = Problem(selection)
     simulator = Simulator(problem, threads)
     search = Search(problem, simulator, selection.cfg.plan_seed)
     best = search.run(on_progress)
@@ -59,6 +59,7 @@ def make_plan(
         _shortfall(problem, best, selection.recorded_frames),
         best.schedule.drive,
         best.schedule.velocity,
+        best.schedule.anchor,
         label_contacts(motion, PosedHands(problem.rig), problem.reference.bodies),
         hand_vel,
         root_vel,

@@ -3,7 +3,8 @@
 import numpy as np
 
 from unilab_chord.limits import MPPE_LEVER
-from unilab_chord.reference.model import Motion, quaternions, rotations
+from unilab_chord.planning import turns
+from unilab_chord.reference.model import Motion
 
 _AXIS_POINTS = MPPE_LEVER * np.concatenate([np.eye(3), -np.eye(3)])
 
@@ -15,16 +16,15 @@ def body_poses(motion: Motion) -> np.ndarray:
 
 def in_frame(frame: np.ndarray, pose: np.ndarray) -> np.ndarray:
     """A pose in the world, as seen from `frame`. Either may be one row or many."""
-    back = rotations(frame[..., 3:7]).inv()
-    pos = back.apply(pose[..., :3] - frame[..., :3])
-    return _joined(pos, quaternions(back * rotations(pose[..., 3:7])), pose[..., 7:])
+    back = turns.inverse(frame[..., 3:7])
+    pos = turns.apply(back, pose[..., :3] - frame[..., :3])
+    return _joined(pos, turns.product(back, pose[..., 3:7]), pose[..., 7:])
 
 
 def in_world(frame: np.ndarray, pose: np.ndarray) -> np.ndarray:
     """The inverse of `in_frame`."""
-    turn = rotations(frame[..., 3:7])
-    pos = frame[..., :3] + turn.apply(pose[..., :3])
-    return _joined(pos, quaternions(turn * rotations(pose[..., 3:7])), pose[..., 7:])
+    pos = frame[..., :3] + turns.apply(frame[..., 3:7], pose[..., :3])
+    return _joined(pos, turns.product(frame[..., 3:7], pose[..., 3:7]), pose[..., 7:])
 
 
 def blend(first: np.ndarray, second: np.ndarray, share: np.ndarray | float) -> np.ndarray:
@@ -38,7 +38,7 @@ def blend(first: np.ndarray, second: np.ndarray, share: np.ndarray | float) -> n
 
 def point_error(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The MPPE between (..., 7) poses, in metres, (...)."""
-    apart = _axes(first) - _axes(second)
+    apart = turns.matrix(first[..., 3:7]) - turns.matrix(second[..., 3:7])
     offsets = (first - second)[..., None, :3] + _AXIS_POINTS @ apart.swapaxes(-1, -2)
     return np.linalg.norm(offsets, axis=-1).mean(-1)
 
@@ -57,10 +57,6 @@ def ramp(frames: np.ndarray, start: float, end: float) -> np.ndarray:
 
 def unit(vector: np.ndarray) -> np.ndarray:
     return vector / np.maximum(np.linalg.norm(vector, axis=-1, keepdims=True), 1e-9)
-
-
-def _axes(pose: np.ndarray) -> np.ndarray:
-    return rotations(pose[..., 3:7].reshape(-1, 4)).as_matrix().reshape(*pose.shape[:-1], 3, 3)
 
 
 def _joined(pos: np.ndarray, quat: np.ndarray, rest: np.ndarray) -> np.ndarray:

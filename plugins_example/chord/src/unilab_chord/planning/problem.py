@@ -8,13 +8,12 @@ from scipy.spatial import KDTree
 from unilab_chord.fitting.motion import keep_outside
 from unilab_chord.fitting.smoothing import smooth, smooth_poses
 from unilab_chord.fitting.solver import HandSolver, hand_poses
-from unilab_chord.hands.models import HandModel
-from unilab_chord.hands.rig import Rig
 from unilab_chord.planning.holds import find_holds
 from unilab_chord.planning.poses import blend, body_poses, point_error, ramp
 from unilab_chord.planning.resting import ObjectsAlone
-from unilab_chord.reference.model import Reference, RigidBody, rotations
+from unilab_chord.reference.model import RigidBody, rotations
 from unilab_chord.reference.objects import sample_surface
+from unilab_chord.selection import Selection
 
 _SMOOTHING_STEPS, _LEAVING_STEPS, _MOST_SETTLING = 1.2, 12, 0.03
 
@@ -34,12 +33,11 @@ class Surface:
 
 
 class Problem:
-    """`reference` is at the control rate. Poses of hands are laid out as `HandSolver` takes them."""
+    """Frames are control steps. Hands' poses are laid out as `HandSolver` takes them."""
 
-    def __init__(
-        self, model: HandModel, rig: Rig, reference: Reference, hinge_limit: float | None
-    ) -> None:
-        self.rig, self.reference, self.hinge_limit = rig, reference, hinge_limit
+    def __init__(self, selection: Selection) -> None:
+        model, rig, reference = selection.model, selection.rig, selection.reference
+        self.rig, self.reference, self.hinge_limit = rig, reference, selection.hinge_limit
         motion, hull_vertices = reference.motion, rig.collisions.hull_vertices
         self.frames = np.arange(len(motion))
         self.solvers = [HandSolver(model, side, reference, hull_vertices) for side in rig.sides]
@@ -51,8 +49,10 @@ class Problem:
         self.gaps = self._gaps()
         """Metres from each recorded hand to each body, (T, H, B)."""
         alone = ObjectsAlone(reference, rig.collisions)
-        supported = np.array([alone.supported(frame) for frame in self.frames])
+        supported = np.array([alone.supported(frame) for frame in range(len(motion))])
         self.starts_at_rest = supported[0, : reference.roots]
+        self.anchored = self.starts_at_rest & selection.cfg.plan_anchor
+        """Which free bodies are approached where they lie."""
         self.holds = find_holds(self.gaps, body_poses(motion), supported)
         self.path, hinge_pos = self._path(alone, supported[0])
         """Where the bodies can be: settled while they lie, and smooth once they move, (T, B, 7)."""
@@ -93,16 +93,16 @@ class Problem:
         )
         hinge_pos = smooth(motion.hinge_pos, _SMOOTHING_STEPS)
         # A tracked pose is seldom one in which the object can lie: it tips or drops a little.
-        settled = alone.left_at(0, _LEAVING_STEPS)[-1, :, :7]
+        settled = alone.left_at(0, _LEAVING_STEPS)
         for body in np.flatnonzero(lying & (point_error(settled, recorded[0]) < _MOST_SETTLING)):
             starts = [hold.start for hold in self.holds if hold.body == body]
             if starts:
-                moving = ramp(self.frames, starts[0], starts[0] + _LEAVING_STEPS)
-                lifted = path[:, body].copy()
-                waited = np.maximum(self.frames, starts[0])
-                offset = lifted[waited, :3] - lifted[starts[0], :3]
-                from_rest = np.hstack(
-                    [settled[body, :3] + offset, np.tile(settled[body, 3:], (len(path), 1))]
-                )
-                path[:, body] = blend(from_rest, lifted, moving)
+                path[:, body] = _leaving(settled[body], path[:, body], starts[0])
         return path, hinge_pos
+
+
+def _leaving(rest: np.ndarray, path: np.ndarray, start: int) -> np.ndarray:
+    """(T, 7) poses that stay at `rest` until frame `start`, and then ease into `path`."""
+    frames, from_rest = np.arange(len(path)), np.tile(rest, (len(path), 1))
+    from_rest[start:, :3] += path[start:, :3] - path[start, :3]
+    return blend(from_rest, path, ramp(frames, start, start + _LEAVING_STEPS))

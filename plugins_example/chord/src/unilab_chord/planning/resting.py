@@ -20,14 +20,11 @@ class ObjectsAlone:
         self._data = mujoco.MjData(self._model)
 
     def left_at(self, frame: int, steps: int) -> np.ndarray:
-        """The bodies' poses and hinge's angle over control steps from `frame`, (steps, B, 7 + 1)."""
+        """The bodies' poses, (B, 7), some control steps after they are let go in `frame`."""
         data = self._place(frame)
-        poses = np.zeros((steps, self._model.nbody - 1, 8))
-        for pose in poses:
-            mujoco.mj_step(self._model, data, SUBSTEPS)
-            mujoco.mj_kinematics(self._model, data)
-            pose[:, :3], pose[:, 3:7], pose[:, 7] = data.xpos[1:], data.xquat[1:], data.qpos[-1]
-        return poses
+        mujoco.mj_step(self._model, data, steps * SUBSTEPS)
+        mujoco.mj_kinematics(self._model, data)
+        return np.hstack([data.xpos[1:], data.xquat[1:]])
 
     def supported(self, frame: int) -> np.ndarray:
         """Whether each body would stay up if it were let go in `frame`, (B,)."""

@@ -4,8 +4,11 @@ A candidate first meets the recording's own world, with steering. What steering 
 of its targets, and those are played blindly in more and more worlds that differ.
 """
 
+import itertools
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -27,16 +30,22 @@ from unilab_chord.planning.simulator import Simulator, World
 LONGEST_SEARCHED = 5_000
 """Control steps. A longer recording gets its first candidate."""
 
-_RUNGS = (1, 5, 16, 44)
+_RUNGS = (1, 4, 14, 36)
 """How many worlds a candidate has met after each promotion."""
 _PROMOTED = (6, 2, 1)
-_NEWCOMERS, _PROPOSED_FOR_EACH, _PARENTS, _KEPT = 18, 3, 8, 60
+_NEWCOMERS, _PROPOSED_FOR_EACH, _PARENTS, _KEPT = 16, 2, 8, 60
+_KEPT_OF_A_FAMILY, _PARENTS_OF_A_FAMILY = 12, 3
 _CALM = np.arange(_RUNGS[-1]) % 2 == 0
 """Which worlds are undisturbed, but for an evaluation's jitter."""
-_JITTER, _ROBUST = 0.003, 0.9
+_JITTER = 0.0035
+"""More than an evaluation's, since the best of many candidates has also been the luckiest."""
+_ROBUST, _NEARLY_ALWAYS, _MOSTLY = 0.9, 0.94, 0.85
+_STEPS_PER_NEWCOMER = 120
+"""What it costs to propose one, in control steps of physics."""
 _DEPARTURE_WEIGHT = 3.0
 """The share of merit lost for each metre between the planned hand and the recorded one."""
 _GOING_WRONG_STEPS = 10
+_COST = attrgetter("cost")
 
 
 class Trial(NamedTuple):
@@ -54,6 +63,8 @@ class Trial(NamedTuple):
 class Entry:
     candidate: Candidate
     schedule: Schedule
+    family: int
+    """Shared by a fresh candidate and all that descend from it."""
     trials: list[Trial] = field(default_factory=list)
     """One for each world met, in order."""
     merit: float = 0.0
@@ -66,7 +77,12 @@ class Entry:
 
     @property
     def holds(self) -> bool:
-        return len(self.trials) == _RUNGS[-1] and self.pass_rate(calm=True) == 1
+        return len(self.trials) == _RUNGS[-1] and self.pass_rate(calm=True) > _NEARLY_ALWAYS
+
+    @property
+    def is_robust(self) -> bool:
+        flawless = self.holds and self.pass_rate(calm=True) == 1
+        return flawless and self.pass_rate(calm=False) >= _ROBUST
 
 
 class Search:
@@ -76,47 +92,54 @@ class Search:
         self._proposer = Proposer(problem, self._rng)
         self.worlds = _draw_worlds(problem.starts_at_rest, self._rng)
         self._entries: list[Entry] = []
+        self._families = itertools.count()
         motion = problem.reference.motion
         self._recorded = body_poses(motion)
         self._most_error = solved_mppe_cm(still_mppe_cm(motion)) / 100
         self._first_held = min((hold.start for hold in problem.holds), default=0)
-        self.patience = min(30_000 + 200 * len(motion), 300_000)
+        self.patience = min(25_000 + 150 * len(motion), 300_000)
         """Control steps, summed over worlds, after which any plan that holds will do."""
-        self.budget = min(150_000 + 1000 * len(motion), 1_000_000)
+        self.budget = min(200_000 + 500 * len(motion), 1_000_000)
 
     def run(self, on_progress: Callable[[float], None]) -> Entry:
         """`on_progress` is given the share of the budget that has been spent."""
-        newcomers = self._proposer.as_recorded()
+        newcomers = [self._enter(candidate) for candidate in self._proposer.as_recorded()]
         if not self._problem.holds or len(self._recorded) > LONGEST_SEARCHED:
-            self._try([self._enter(newcomers[0])])
-            return self._entries[0]
-        while True:
+            self._try(newcomers[:1])
+            return newcomers[0]
+        for generation in itertools.count(1):
             newcomers += self._newcomers(_NEWCOMERS - len(newcomers))
-            self._try([*self._promoted(), *map(self._enter, newcomers)])
+            self._try([*self._promoted(), *newcomers])
+            self._entries += newcomers
             self._entries.sort(key=lambda entry: (not entry.holds, -entry.merit))
-            del self._entries[_KEPT:]
+            self._entries = _best_of_each_family(self._entries, _KEPT_OF_A_FAMILY)[:_KEPT]
             newcomers, best = [], self._entries[0]
-            spent = self._simulator.steps / (self.patience if best.holds else self.budget)
+            steps = self._simulator.steps + generation * _NEWCOMERS * _STEPS_PER_NEWCOMER
+            spent = steps / (self.patience if best.holds else self.budget)
             on_progress(spent)
-            if spent >= 1 or (best.holds and best.pass_rate(calm=False) >= _ROBUST):
-                return best if best.holds else max(self._entries, key=_sure_merit)
+            if spent >= 1 or best.is_robust:
+                break
+        return best if best.holds else max(self._entries, key=lambda entry: _sure_merit(entry, 0.9))
 
-    def _newcomers(self, count: int) -> list[Candidate]:
+    def _newcomers(self, count: int) -> list[Entry]:
         """Children of the best so far, and fresh grasps: the more so, the worse the best is."""
-        rng, parents = self._rng, sorted(self._entries, key=lambda e: -e.merit)[:_PARENTS]
-        share = np.interp(parents[0].merit, [0.1, 0.8], [0.35, 0.7]) if parents else 0
-        children, chosen = round(share * count), []
-        for _ in range(children):
-            first, second = (parents[int(len(parents) * r**2)].candidate for r in rng.random(2))
-            twins = (self._proposer.child(first, second) for _ in range(2))
-            chosen.append(min(twins, key=lambda candidate: candidate.cost))
-        fresh = [self._proposer.fresh() for _ in range(_PROPOSED_FOR_EACH * (count - children))]
-        return chosen + sorted(fresh, key=lambda candidate: candidate.cost)[: count - children]
+        ranked = sorted(self._entries, key=_sure_merit, reverse=True)
+        parents = _best_of_each_family(ranked, _PARENTS_OF_A_FAMILY)[:_PARENTS]
+        share = np.interp(parents[0].merit, [0.2, 0.8], [0.35, 0.7]) if parents else 0
+        children = []
+        for draws in self._rng.random((round(share * count), 2)):
+            parent, other = (parents[int(len(parents) * draw**1.5)] for draw in draws)
+            twins = (self._proposer.child(parent.candidate, other.candidate) for _ in range(2))
+            children.append(self._enter(min(twins, key=_COST), parent.family))
+        count -= len(children)
+        fresh = sorted(
+            (self._proposer.fresh() for _ in range(_PROPOSED_FOR_EACH * count)), key=_COST
+        )
+        return children + [self._enter(candidate) for candidate in fresh[:count]]
 
-    def _enter(self, candidate: Candidate) -> Entry:
+    def _enter(self, candidate: Candidate, family: int | None = None) -> Entry:
         schedule = lay_out(self._problem, self._proposer.makers, candidate)
-        self._entries.append(Entry(candidate, schedule))
-        return self._entries[-1]
+        return Entry(candidate, schedule, next(self._families) if family is None else family)
 
     def _promoted(self) -> list[Entry]:
         """The best of each rung, among those that could still become the best of all."""
@@ -127,7 +150,7 @@ class Search:
                 entry
                 for entry in self._entries
                 if len(entry.trials) == rung
-                and entry.pass_rate(calm=True) == 1
+                and entry.pass_rate(calm=True) > _MOSTLY
                 and (rung == 1 or entry.merit > proven - 0.2 / np.sqrt(rung))
             ]
             chosen += hopeful[:count]
@@ -135,7 +158,8 @@ class Search:
 
     def _try(self, entries: list[Entry]) -> None:
         """Take each entry up to its next rung."""
-        owners, worlds = [], []
+        owners: list[Entry] = []
+        worlds: list[int] = []
         for entry in entries:
             met = len(entry.trials)
             new = range(met, min(rung for rung in _RUNGS if rung > met))
@@ -158,7 +182,7 @@ class Search:
 
     def _judged(self, errors: np.ndarray, frames: int, failure: int, calm: bool) -> Trial:
         running = self._problem.frames < frames
-        # A disturbed body starts off its path, and a blind plan cannot bring it back.
+        # A disturbed body starts off its path, through no fault of the plan.
         allowed = 0 if calm else errors[0]
         excess = np.maximum(errors - allowed, 0)
         closeness = (running * np.exp(-excess / 0.025))[self._first_held :].mean()
@@ -171,6 +195,17 @@ class Search:
         )
 
 
+def _best_of_each_family(ranked: list[Entry], count: int) -> list[Entry]:
+    """Or one grasp's near copies would crowd out all the others."""
+    seen: Counter[int] = Counter()
+    kept = []
+    for entry in ranked:
+        seen[entry.family] += 1
+        if seen[entry.family] <= count:
+            kept.append(entry)
+    return kept
+
+
 def _merit(entry: Entry) -> float:
     """The expected value, with doubt about the kinds of world that it has seldom met."""
     calm, disturbed = ([trial.value for trial in entry.met(kind)] for kind in (True, False))
@@ -179,9 +214,9 @@ def _merit(entry: Entry) -> float:
     return (in_calm + in_disturbed) / 2 * (1 - _DEPARTURE_WEIGHT * entry.candidate.departure)
 
 
-def _sure_merit(entry: Entry) -> float:
-    """Where nothing holds, one lucky trial must not win."""
-    return entry.merit * (1 - 0.6 / np.sqrt(len(entry.trials)))
+def _sure_merit(entry: Entry, doubt: float = 0.6) -> float:
+    """Lower for few trials, so that one lucky trial counts for little."""
+    return entry.merit * (1 - doubt / np.sqrt(len(entry.trials)))
 
 
 def _draw_worlds(at_rest: np.ndarray, rng: np.random.Generator) -> list[World]:
@@ -189,7 +224,9 @@ def _draw_worlds(at_rest: np.ndarray, rng: np.random.Generator) -> list[World]:
     roots = len(at_rest)
     worlds = [World(1.0, 1.0, np.zeros((roots, 3)), np.zeros(roots))]
     # Evenly spread, so that few worlds already cover the corners.
-    spread = iter(qmc.Halton(5, seed=rng).random(len(_CALM)))
+    draws = qmc.Halton(5, seed=rng).random(np.count_nonzero(~_CALM))
+    # The most slippery comes first, since it tells grasps apart soonest.
+    spread = iter(np.roll(draws, -draws[:, 4].argmin(), axis=0))
     for calm in _CALM[1:]:
         shift = rng.uniform(-_JITTER, _JITTER, (roots, 3))
         if calm:

@@ -6,15 +6,14 @@ from typing import NamedTuple
 
 import mujoco
 import numpy as np
+import torch
 from mujoco.batch import Batch
-from scipy.spatial.transform import Rotation
 
 from unilab_chord.limits import OBJECT_ANGLE_LIMIT, OBJECT_LIMIT, WRIST_LIMIT
-from unilab_chord.planning import steering
+from unilab_chord.planning import anchoring, steering, turns
 from unilab_chord.planning.poses import body_poses
 from unilab_chord.planning.problem import Problem
 from unilab_chord.planning.schedule import Schedule
-from unilab_chord.reference.model import quaternions, rotations
 from unilab_chord.scene import (
     SUBSTEPS,
     add_objects,
@@ -103,6 +102,7 @@ class Simulator:
             for name in ("drive", "velocity", "gains", "wanted", "body")
         )
         count, length, hands = drive.shape[:3]
+        self._anchor(drive, np.array([schedule.anchor for schedule in schedules]))
         result = Rollouts(
             frames=np.full(count, length),
             failure=np.full(count, -1),
@@ -111,7 +111,7 @@ class Simulator:
             qpos=np.zeros((length, self._model.nq)),
             qvel=np.zeros((length, self._model.nv)),
         )
-        alive, steered = np.arange(count), gains.any((1, 2, 3))
+        alive, steered = np.arange(count), np.asarray(gains.any((1, 2, 3)))
         for frame in range(length):
             if len(ours := alive[steered[alive]]):
                 now = ours, frame
@@ -131,6 +131,20 @@ class Simulator:
                 if not len(alive := alive[~failed]):
                     break
         return result
+
+    def _anchor(self, drive: np.ndarray, weights: np.ndarray) -> None:
+        """Move the targets, in place, with the bodies as they now lie."""
+        roots = self._problem.reference.roots
+        starts = self._body_poses(np.arange(len(drive)))[:, None, :roots], self._recorded[0, :roots]
+        actual, recorded = map(torch.from_numpy, starts)
+        targets, displaced = torch.from_numpy(drive), anchoring.displacement(actual, recorded)
+        targets[..., :3], targets[..., 3:7] = anchoring.anchored(
+            targets[..., :3],
+            targets[..., 3:7],
+            torch.from_numpy(weights),
+            displaced,
+            recorded[:, :3],
+        )
 
     def _step(self, worlds: np.ndarray, drive: np.ndarray, velocity: np.ndarray) -> None:
         batch, gains, rows = self._batch, self._problem.rig.gains, worlds[:, None, None]
@@ -158,10 +172,10 @@ class Simulator:
         objects = np.tile(self._object_qpos[0], (len(ids), 1))
         for root in range(shift.shape[1]):
             pose = objects[:, 7 * root : 7 * root + 7]
-            turn = Rotation.from_rotvec(np.outer(yaw[:, root], [0, 0, 1]))
-            lever = rotations(pose[:, 3:]).apply(self._problem.reference.bodies[root].com)
-            pose[:, :3] += shift[:, root] + lever - turn.apply(lever)
-            pose[:, 3:] = quaternions(turn * rotations(pose[:, 3:]))
+            turn = turns.from_rotvec(np.outer(yaw[:, root], [0, 0, 1]))
+            lever = turns.apply(pose[:, 3:], self._problem.reference.bodies[root].com)
+            pose[:, :3] += shift[:, root] + lever - turns.apply(turn, lever)
+            pose[:, 3:] = turns.product(turn, pose[:, 3:])
         batch.qpos[ids, self.hand_qpos.size :] = objects
         batch.qpos[rows[:, None], self.hand_qpos] = [schedule.poses[0] for schedule in schedules]
         batch.forward(ids, _POSES)

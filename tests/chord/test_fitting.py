@@ -1,0 +1,83 @@
+import csv
+
+import mujoco
+import numpy as np
+import pytest
+import trimesh
+
+from support import close
+from unilab_chord import write_reference
+from unilab_chord.hands.kinematics import PosedHands
+from unilab_chord.hands.models import HandModel
+from unilab_chord.hands.rig import Rig
+from unilab_chord.hands.spec import SHARPA
+from unilab_chord.reference.loading import load_reference
+
+
+def measured(path, table_height):
+    """The motion, its joints' excess over their ranges, and each frame's depth by plain MuJoCo."""
+    reference = load_reference(str(path), SHARPA.joints)
+    motion, rig = reference.motion, Rig(HandModel.find(None), reference.motion.sides)
+    spec, everything = rig.mjspec.copy(), {"contype": 0, "conaffinity": 255}
+    spec.worldbody.add_geom(
+        type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 1], pos=[0, 0, table_height], **everything
+    )
+    thing = spec.worldbody.add_body(mocap=True)
+    for index, hull in enumerate(reference.bodies[0].hulls):
+        spec.add_mesh(name=str(index), uservert=hull.ravel())
+        thing.add_geom(type=mujoco.mjtGeom.mjGEOM_MESH, meshname=str(index), **everything)
+    hand, depths = PosedHands(rig, spec.compile()), []
+    for frame in range(len(motion)):
+        hand.data.mocap_pos, hand.data.mocap_quat = (
+            motion.object_pos[frame],
+            motion.object_quat[frame],
+        )
+        hand.pose_at(motion, frame)
+        mujoco.mj_collision(hand.model, hand.data)
+        depths.append(-hand.data.contact.dist.min(initial=0))
+    lower, upper = hand.model.jnt_range[hand.fingers[0]].T
+    excess = np.maximum(lower - motion.finger_pos, motion.finger_pos - upper).max()
+    return motion, excess, np.array(depths)
+
+
+def test_robot_joints_change_only_where_they_must():
+    source = load_reference("two_objects", SHARPA.joints).motion.between(0, 40)
+    trimesh.creation.box([0.06, 0.08, 0.08]).export("wider.obj")  # by 6 mm on each gripped side
+    angles = source.finger_pos[:, 0].copy()
+    angles[:3, SHARPA.joints.index("pinky_DIP")] = -0.3
+    arrays = {
+        "object_pos": source.object_pos[:, 0],
+        "object_quat": source.object_quat[:, 0],
+        "right_wrist_pos": source.wrist_pos[:, 0],
+        "right_wrist_quat": source.wrist_quat[:, 0],
+        "right_finger_pos": angles,
+    }
+    options = {"fps": 30, "objects": "wider.obj", "table_height": 0.5}
+    _, excess, depths = measured(write_reference("plain.npz", arrays, fit=False, **options), 0.5)
+    assert (excess, depths.max() > 0.005) == (pytest.approx(0.3), True)
+    motion, excess, fitted = measured(write_reference("fitted.npz", arrays, **options), 0.5)
+    assert excess <= 1e-9
+    assert fitted.max() < 0.002
+    close(motion.wrist_pos[depths == 0, 0], source.wrist_pos[depths == 0, 0], 1e-9)
+    close(motion.wrist_pos[:, 0], source.wrist_pos[:, 0], 0.01)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("clip", ["banana_145446", "gelatin_box_144429", "wood_block_151757"])
+def test_a_noisy_human_hand_becomes_a_motion_that_the_robot_could_make(data, clip):
+    rows = csv.DictReader((data / "dexycb/clips.csv").read_text().splitlines())
+    row, arrays = (
+        next(r for r in rows if r["clip"] == clip),
+        dict(np.load(data / f"dexycb/{clip}.npz")),
+    )
+    keypoints = arrays["right_keypoints"] = np.random.default_rng(0).normal(
+        arrays["right_keypoints"], 0.002
+    )
+    height, mesh = float(row["table_height"]), data / f"dexycb/meshes/{row['object']}.obj"
+    motion, excess, depths = measured(
+        write_reference("fitted.npz", arrays, fps=30, objects=mesh, table_height=height), height
+    )
+    assert excess <= 1e-9
+    assert np.mean(depths <= 0.002) >= 0.95
+    assert np.abs(np.diff(motion.finger_pos, axis=0)).max() < 0.25
+    assert np.linalg.norm(motion.wrist_pos[:, 0] - keypoints[:, 0], axis=1).mean() < 0.03

@@ -1,0 +1,223 @@
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import mujoco
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.transform import Rotation
+
+from support import close, refusal
+from unilab_chord import cli
+from unilab_chord.hands.spec import SHARPA
+from unilab_chord.planning import cache, planner, turns
+from unilab_chord.planning.holds import Hold, find_holds
+from unilab_chord.planning.plan import read_plan
+from unilab_chord.reference.loading import load_reference
+from unilab_chord.reference.model import quaternions, rotations
+from unilab_chord.reference.stored import store_reference
+from unilab_core import UserError, make
+from unilab_core.tasks import configure
+from unilab_rl import evaluate, evaluate_zero, export, train
+from unilab_rl.config import TrainSetup
+
+FEW = {"env.num_envs": 16, "eval.episodes": 16}
+BRIEF = {"train.total_steps": 8, "train.collector": "inline", "eval.episodes": 2}
+
+
+@pytest.fixture
+def searches(monkeypatch, tmp_path):
+    """Starts with no cached plan, and lists the searches that are made."""
+    made, search = [], planner.make_plan
+    monkeypatch.setattr(cache, "user_cache_path", lambda name: tmp_path / "cache")
+    monkeypatch.setattr(
+        planner, "make_plan", lambda *given: made.append(search(*given)) or made[-1]
+    )
+    return made
+
+
+def planned(capsys, reference, *overrides):
+    cli.main(["plan", str(reference), "env.num_envs=16", "--json", "eval.episodes=16", *overrides])
+    return json.loads(capsys.readouterr().out)
+
+
+def test_turns_agree_with_scipy():
+    rng = np.random.default_rng(0)
+    first, second = (Rotation.random(50, rng) for _ in range(2))
+    a, b, vectors = quaternions(first), quaternions(second), rng.normal(size=(50, 3))
+    close(turns.matrix(turns.product(a, turns.inverse(b))), (first * second.inv()).as_matrix())
+    close(turns.apply(a, vectors), first.apply(vectors))
+    close(turns.to_rotvec(-a), first.as_rotvec())
+    close(turns.matrix(turns.from_rotvec(vectors)), Rotation.from_rotvec(vectors).as_matrix())
+    close(turns.from_rotvec(np.zeros(3)), [1, 0, 0, 0])
+
+
+def test_a_body_that_is_put_down_and_picked_up_by_the_other_hand_has_two_holds():
+    height = np.interp(np.arange(100), [10, 20, 30, 60, 70, 99], [0, 0.2, 0, 0, 0.2, 0.2])
+    poses = np.zeros((100, 1, 7))
+    poses[:, 0, 2], poses[:, 0, 3] = height, 1
+    gaps = np.full((100, 2, 1), 0.2)
+    gaps[5:36, 0], gaps[52:90, 1] = 0, 0
+    gaps[15:19, 0] = gaps[90:, 1] = 0.1  # the tracker puts the hand far from what it holds
+    assert find_holds(gaps, poses, height[:, None] < 0.01) == [
+        Hold(0, 0, arrival=5, start=10, end=30, departure=35, from_rest=True),
+        Hold(1, 0, arrival=52, start=60, end=99, departure=99, from_rest=True),
+    ]
+
+
+def test_any_hand_is_planned_for_once_and_the_seed_decides_how(claw, searches, capsys):
+    options = ["task.hand_model=hand.yaml", "task.grip=0"]
+    report = planned(capsys, "lift.npz", *options, "env.threads=1")
+    assert (report["replay"]["solved"], report["plan"]["solved"]) == (False, True)
+    assert report["plan"] == evaluate_zero("chord_bimanual", claw | FEW)
+    assert report["seconds"] > 0
+    Path("lift.npz").rename("moved.npz")
+    planned(capsys, "moved.npz", *options, "seed=3")
+    assert len(searches) == 1
+    shutil.rmtree("cache")
+    planned(capsys, "moved.npz", *options, "env.threads=2")
+    planned(capsys, "moved.npz", *options, "task.plan_seed=1")
+    first, again, other = (plan.drive for plan in searches)
+    assert np.array_equal(first, again)
+    assert not np.array_equal(first, other)
+
+
+def test_a_run_keeps_its_plan_and_ends_with_one_table(claw, searches, capsys):
+    summary = train("chord_bimanual", claw | BRIEF, run_dir="run")
+    rows = [line.split()[:2] for line in capsys.readouterr().out.splitlines()]
+    for condition in ("undisturbed", "disturbed"):
+        assert all([condition, policy] in rows for policy in ("replay", "plan", "trained"))
+    shutil.rmtree("cache")
+    assert evaluate("run", ["task.disturbance=1"]) == summary["table"]["trained"]["disturbed"]
+    assert len(searches) == 1
+    evaluate("run", ["task.end_frame=3"])
+    assert len(searches) == 2
+    assert "stored plan is for another recording or other settings" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_the_exported_plan_lifts_the_object_in_plain_mujoco_by_contact_alone(claw):
+    train("chord_bimanual", claw | BRIEF, run_dir="run")
+    folder = export("run")
+    (action,) = json.loads((folder / "metadata.json").read_bytes())["actions"]
+    assert action["plan"]["shortfall"] is None
+    tables, gains, joints = np.load(folder / "tables.npz"), action["gains"], action["joints"]
+    plan = {name: tables[entry["table"]][:, 0] for name, entry in action["reference"].items()}
+    model = mujoco.MjModel.from_binary_path(str(folder / "scene.mjb"))
+    data = mujoco.MjData(model)
+    ball, cube = data.joint(f"hands/{joints['balls'][0]}"), data.joint("objects/body_0")
+    names = [f"hands/{name}" for name in (*joints["slides"], *joints["fingers"])]
+    for name, start in zip(names, [*plan["wrist_pos"][0], *plan["finger_pos"][0]], strict=True):
+        data.joint(name).qpos = start
+    ball.qpos = plan["wrist_quat"][0]
+    for frame, fingers in enumerate(plan["drive_fingers"]):
+        lead = plan["wrist_lin_vel_w"][frame] * gains["linear_kd"] / gains["linear_kp"]
+        for name, target in zip(names, [*plan["drive_pos"][frame] + lead, *fingers], strict=True):
+            data.actuator(name).ctrl = target
+        for _ in range(5):
+            error = (rotations(ball.qpos).inv() * rotations(plan["drive_quat"][frame])).as_rotvec()
+            spin = plan["wrist_ang_vel_b"][frame]
+            ball.qfrc_applied = gains["angular_kp"] * error + gains["angular_kd"] * spin
+            mujoco.mj_step(model, data)
+    close(cube.qpos[:3], [0, 0, 0.07], 0.006)
+
+
+def test_where_no_plan_holds_the_recordings_frame_and_the_cause_are_named(capsys):
+    reference = load_reference("two_objects", SHARPA.joints)
+    motion = reference.motion.between(0, 40)
+    still = {name: values[[0] * 41] for name, values in motion.arrays().items()}
+    still["wrist_pos"][..., 2] += 0.3
+    still["object_pos"][20:, 0, 0] += 0.011 * np.arange(21)  # past 10 cm at frame 29.1
+    store_reference(replace(reference, motion=replace(motion, **still)), Path("ghostly.npz"))
+    said = planned(capsys, "ghostly.npz", "task.start_frame=10")["shortfall"]
+    assert said.startswith(("At frame 29 the object is 10 cm", "At frame 30 the object is 10 cm"))
+    assert "No hand is near" in said
+    train(
+        "chord_bimanual",
+        BRIEF | {"task.reference": "ghostly.npz", "env.num_envs": 2},
+        run_dir="run",
+    )
+    assert "No plan holds, so training starts from the best. At frame" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("plan", [True, False])
+def test_the_table_stops_a_hand_only_with_a_plan(plan):
+    task = {"reference": "two_objects", "end_frame": 12, "plan": plan}
+    env = make("chord_bimanual", {"env": {"num_envs": 1, "mode": "eval"}, "task": task})
+    env.reset()
+    down = torch.zeros(1, 2, 28)
+    down[..., 0], down[..., 2] = -0.9, -1
+    for _ in range(12):
+        env.step(down.flatten(1))
+    lowest = env.scene["hands"].bodies("*_DP").pos_w[..., 2].min()
+    assert (lowest > 0.49) == plan
+
+
+def test_training_episodes_start_where_the_plan_is(claw):
+    task = {"stages": [{"first_frame_share": 0}], "practice_disturbance": 0}
+    env = make("chord_bimanual", claw | {"env.num_envs": 32, "task": task})
+    env.reset()
+    state = env.runtime.commands["playback"]
+    going_on = state.frame < state.last_frame - 3
+    assert len(state.frame.unique()) > 10
+    for _ in range(3):
+        env.step(torch.zeros(32, 10))
+    expected = state.plan.motion.object_pos[state.frame[going_on].numpy()]
+    close(env.scene["objects"].bodies().pos_w[going_on], expected, 2e-4)
+
+
+@pytest.mark.parametrize("anchor", [True, False])
+def test_a_plan_approaches_an_object_where_it_lies_unless_it_is_blind(anchor):
+    task = {"disturbance": 1, "plan_anchor": anchor, "reference": "two_objects", "end_frame": 17}
+    env = make("chord_bimanual", {"env": {"num_envs": 8, "mode": "eval"}, "task": task})
+    env.reset()
+    blocks, palms = env.scene["objects"].bodies(), env.scene["hands"].bodies("*_hand_C_MC")
+    origins, frames = blocks.pos_w, rotations(blocks.quat_w.flatten(0, 1).numpy())
+    for _ in range(10):
+        env.step(torch.zeros(8, 56))
+    offsets = (palms.pos_w - origins).flatten(0, 1).numpy()
+    spread = np.ptp(frames.inv().apply(offsets).reshape(8, 2, 3)[..., :2], axis=0).max()
+    assert spread < 0.005 if anchor else spread > 0.02
+
+
+def test_the_planned_recipe_applies_only_with_a_plan_and_under_what_is_asked_for():
+    def steps(preset, *overrides):
+        return configure(TrainSetup, "chord_bimanual", preset, None, overrides).train.total_steps
+
+    assert steps("default", "task.plan=false") == 150_000 > steps("default")
+    assert (steps("hard"), steps("default", "train.total_steps=7")) == (750_000, 7)
+    presets = ("default", "hard", "workstation", "assisted", "published")
+    planning = [configure(TrainSetup, "chord_bimanual", name).task.plan for name in presets]
+    assert planning == [True, True, True, False, False]
+
+
+def test_mistakes_are_refused(capsys):
+    assert "nothing to plan" in refusal(cli.main, capsys, "plan", "open_lid", "task.plan=false")
+    assert "task.sped" in refusal(cli.main, capsys, "plan", "open_lid", "task.sped=1")
+    assert "trian" in refusal(cli.main, capsys, "plan", "open_lid", "trian.threads=1")
+    np.savez("later.npz", plan_version=2)
+    with pytest.raises(UserError, match="format version 2"):
+        read_plan(Path("later.npz"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reference", ["lift_and_turn", "open_lid", "two_objects"])
+def test_plans_solve_two_hands_a_hinge_and_two_objects(reference, capsys):
+    assert planned(capsys, reference)["plan"]["solved"]
+
+
+@pytest.mark.slow
+def test_a_plan_solves_an_object_held_from_the_start(whisk, capsys):
+    report = planned(capsys, whisk, "task.end_frame=50")
+    assert (report["replay"]["solved"], report["plan"]["solved"]) == (False, True)
+
+
+@pytest.mark.slow
+def test_a_real_clip_is_solved_from_its_arrays(data, capsys):
+    clip, mesh = data / "dexycb/sugar_box_142517.npz", data / "dexycb/meshes/sugar_box.obj"
+    flags = ["--fps=30", f"--object={mesh}", "--mass=0.514", "--table-height=0.7465"]
+    cli.main(["import", str(clip), "ref.npz", *flags])
+    capsys.readouterr()
+    assert planned(capsys, "ref.npz")["plan"]["solved"]
