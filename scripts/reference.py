@@ -147,6 +147,7 @@ def _described(path: str, value: object) -> Iterator[str]:
 
 if __name__ == "__main__":
     (ROOT / "docs/configuration.md").write_text(configuration_page(), encoding="utf-8")
-    (ROOT / "tests/public_surface.txt").write_text(
-        "\n".join(public_surface()) + "\n", encoding="utf-8"
-    )
+    # Lines are only ever added: a signature that has grown keeps its released form beside it.
+    listed = ROOT / "tests/public_surface.txt"
+    lines = {*listed.read_text(encoding="utf-8").splitlines(), *public_surface()}
+    listed.write_text("\n".join(sorted(lines)) + "\n", encoding="utf-8")

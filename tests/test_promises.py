@@ -14,10 +14,12 @@ STORED = sorted(path.name for path in (ROOT / "tests/stored").iterdir())
 
 
 def test_the_public_names_flags_and_keys_are_the_listed_ones():
-    assert (
-        REFERENCE["public_surface"]()
-        == (ROOT / "tests/public_surface.txt").read_text().splitlines()
-    )
+    current = set(REFERENCE["public_surface"]())
+    listed = set((ROOT / "tests/public_surface.txt").read_text().splitlines())
+    assert current <= listed
+    for line in listed - current:
+        grown = line.removesuffix(")") + ", "
+        assert any(other.startswith(grown) for other in current), f"{line} is gone"
 
 
 def test_the_configuration_page_is_current():

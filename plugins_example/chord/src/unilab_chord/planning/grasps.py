@@ -14,7 +14,9 @@ from unilab_chord.planning.problem import Problem
 from unilab_chord.reference.model import quaternions
 
 _TOUCHING, _WITHIN_REACH, _FINGER_SPACING = 0.004, 0.035, 0.022
-_WIDEST_PINCH, _PINCH_CONE, _PINCH_SAMPLES = 0.12, np.cos(0.5), 900
+_WIDEST_PINCH, _WIDEST_SPAN = 0.12, 0.19
+"""Metres. The second is tried only on a body that has nothing narrower."""
+_PINCH_CONE, _PINCH_SAMPLES = np.cos(0.5), 900
 _UP = np.array([0, 0, 1.0])
 
 
@@ -144,7 +146,10 @@ class GraspMaker:
         lines = points - points[:, None]
         widths = np.linalg.norm(lines, axis=-1)
         facing = np.einsum("ijx,ix->ij", lines, normals) > _PINCH_CONE * widths
-        first, second = np.nonzero(facing & facing.T & (widths < _WIDEST_PINCH))
+        opposed = facing & facing.T
+        comfortable = opposed & (widths < _WIDEST_PINCH)
+        stretched = opposed & (widths < _WIDEST_SPAN)
+        first, second = np.nonzero(comfortable if comfortable.any() else stretched)
         pairs = np.stack([points[first], points[second]], 1)
         if not len(pairs):
             return pairs, np.zeros(0)

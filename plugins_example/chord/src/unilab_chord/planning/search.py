@@ -99,7 +99,7 @@ class Search:
         self._first_held = min((hold.start for hold in problem.holds), default=0)
         self.patience = min(25_000 + 150 * len(motion), 300_000)
         """Control steps, summed over worlds, after which any plan that holds will do."""
-        self.budget = min(200_000 + 500 * len(motion), 1_000_000)
+        self.budget = min(3000 * len(motion), 200_000 + 500 * len(motion), 1_000_000)
 
     def run(self, on_progress: Callable[[float], None]) -> Entry:
         """`on_progress` is given the share of the budget that has been spent."""
