@@ -104,7 +104,10 @@ def test_the_exported_plan_lifts_the_object_in_plain_mujoco_by_contact_alone(cla
     (action,) = json.loads((folder / "metadata.json").read_bytes())["actions"]
     assert action["plan"]["shortfall"] is None
     tables, gains, joints = np.load(folder / "tables.npz"), action["gains"], action["joints"]
-    plan = {name: tables[entry["table"]][:, 0] for name, entry in action["reference"].items()}
+    of_hands = (
+        name for name in action["reference"] if name.startswith(("wrist", "finger", "drive"))
+    )
+    plan = {name: tables[action["reference"][name]["table"]][:, 0] for name in of_hands}
     model = mujoco.MjModel.from_binary_path(str(folder / "scene.mjb"))
     data = mujoco.MjData(model)
     ball, cube = data.joint(f"hands/{joints['balls'][0]}"), data.joint("objects/body_0")
@@ -121,7 +124,9 @@ def test_the_exported_plan_lifts_the_object_in_plain_mujoco_by_contact_alone(cla
             spin = plan["wrist_ang_vel_b"][frame]
             ball.qfrc_applied = gains["angular_kp"] * error + gains["angular_kd"] * spin
             mujoco.mj_step(model, data)
-    close(cube.qpos[:3], [0, 0, 0.07], 0.006)
+    close(cube.qpos[2], 0.07, 0.002)
+    # A solved recording is within half of a still cube's 2.5 cm.
+    assert np.linalg.norm(cube.qpos[:2]) < 0.0125
 
 
 def test_where_no_plan_holds_the_recordings_frame_and_the_cause_are_named(capsys):

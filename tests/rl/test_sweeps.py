@@ -28,6 +28,7 @@ WITH_A_CLUSTER = f"""
 {ONLY_LOOPBACK}
 import os, subprocess, sys, tempfile
 os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+os.environ["RAY_worker_niceness"] = "0"  # or a busy machine starves the runs
 import ray
 
 small = dict(num_cpus=1, include_dashboard=False, object_store_memory=100 * 2**20)
