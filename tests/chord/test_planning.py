@@ -226,3 +226,15 @@ def test_a_real_clip_is_solved_from_its_arrays(data, capsys):
     cli.main(["import", str(clip), "ref.npz", *flags])
     capsys.readouterr()
     assert planned(capsys, "ref.npz")["plan"]["solved"]
+
+
+def test_an_object_that_cannot_stay_in_its_first_pose_is_named(capsys):
+    reference = load_reference("two_objects", SHARPA.joints)
+    motion = reference.motion.between(0, 15)
+    still = {name: values[[0] * 16] for name, values in motion.arrays().items()}
+    still["wrist_pos"][..., 2] += 0.3
+    # On one edge, and past the 0.54 rad at which this block balances.
+    still["object_quat"][:, 0] = quaternions(Rotation.from_rotvec([0, 0.7, 0]))
+    still["object_pos"][:, 0, 2] = 0.5 + 0.024 * np.sin(0.7) + 0.04 * np.cos(0.7)
+    store_reference(replace(reference, motion=replace(motion, **still)), Path("tipped.npz"))
+    assert "rolls or falls from its first pose" in planned(capsys, "tipped.npz")["shortfall"]

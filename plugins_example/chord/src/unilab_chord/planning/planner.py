@@ -93,6 +93,8 @@ def _shortfall(problem: Problem, best: Entry, recorded_frames: np.ndarray) -> st
         )
     else:
         return ""
+    if problem.topples:
+        return f"{found} Left alone, the object rolls or falls from its first pose."
     if not problem.holds:
         return f"{found} No hand is near an object while that moves."
     if len(problem.frames) > LONGEST_SEARCHED:

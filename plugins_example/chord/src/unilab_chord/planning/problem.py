@@ -54,7 +54,11 @@ class Problem:
         self.anchored = self.starts_at_rest & selection.cfg.plan_anchor
         """Which free bodies are approached where they lie."""
         self.holds = find_holds(self.gaps, body_poses(motion), supported)
-        self.path, hinge_pos = self._path(alone, supported[0])
+        settled = alone.left_at(0, _LEAVING_STEPS)
+        stays = point_error(settled, body_poses(motion)[0]) < _MOST_SETTLING
+        self.topples = bool((supported[0] & ~stays).any())
+        """Whether a body that starts on a support rolls or falls over with no hand near."""
+        self.path, hinge_pos = self._path(settled, supported[0] & stays)
         """Where the bodies can be: settled while they lie, and smooth once they move, (T, B, 7)."""
         self.steady = replace(
             motion,
@@ -85,7 +89,7 @@ class Problem:
             gaps.append(np.where(labelled, 0, surface.distances(points_b, most=0.3).min(-1)))
         return np.stack(gaps, -1)
 
-    def _path(self, alone: ObjectsAlone, lying: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _path(self, settled: np.ndarray, lying: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         motion = self.reference.motion
         recorded = body_poses(motion)
         path = np.stack(
@@ -93,8 +97,7 @@ class Problem:
         )
         hinge_pos = smooth(motion.hinge_pos, _SMOOTHING_STEPS)
         # A tracked pose is seldom one in which the object can lie: it tips or drops a little.
-        settled = alone.left_at(0, _LEAVING_STEPS)
-        for body in np.flatnonzero(lying & (point_error(settled, recorded[0]) < _MOST_SETTLING)):
+        for body in np.flatnonzero(lying):
             starts = [hold.start for hold in self.holds if hold.body == body]
             if starts:
                 path[:, body] = _leaving(settled[body], path[:, body], starts[0])
