@@ -7,10 +7,12 @@ import mujoco
 import numpy as np
 import pytest
 import torch
+import trimesh
 from scipy.spatial.transform import Rotation
 
 from support import close, refusal
 from unilab_chord import cli
+from unilab_chord.config import ChordCfg
 from unilab_chord.hands.spec import SHARPA
 from unilab_chord.planning import cache, planner, turns
 from unilab_chord.planning.holds import Hold, find_holds
@@ -18,6 +20,8 @@ from unilab_chord.planning.plan import read_plan
 from unilab_chord.reference.loading import load_reference
 from unilab_chord.reference.model import quaternions, rotations
 from unilab_chord.reference.stored import store_reference
+from unilab_chord.scene import add_objects
+from unilab_chord.selection import Selection
 from unilab_core import UserError, make
 from unilab_core.tasks import configure
 from unilab_rl import evaluate, evaluate_zero, export, train
@@ -238,3 +242,16 @@ def test_an_object_that_cannot_stay_in_its_first_pose_is_named(capsys):
     still["object_pos"][:, 0, 2] = 0.5 + 0.024 * np.sin(0.7) + 0.04 * np.cos(0.7)
     store_reference(replace(reference, motion=replace(motion, **still)), Path("tipped.npz"))
     assert "rolls or falls from its first pose" in planned(capsys, "tipped.npz")["shortfall"]
+
+
+@pytest.mark.parametrize(("plan", "corners"), [(True, 128), (False, 32)])
+def test_a_plan_keeps_every_corner_of_an_object(plan, corners):
+    """A limited hull leans, and a bottle on it topples before the hand comes."""
+    selection = Selection.of(ChordCfg(reference="two_objects", plan=plan))
+    prism = trimesh.creation.cylinder(radius=0.03, height=0.2, sections=64)
+    bodies = [replace(body, hulls=(prism.vertices,)) for body in selection.reference.bodies]
+    spec = mujoco.MjSpec()
+    add_objects(spec, replace(selection.reference, bodies=bodies), selection.rig.collisions)
+    model = spec.compile()
+    # A hull's graph begins with its count of vertices.
+    assert model.mesh_graph[model.mesh("body_0_hull_0").graphadr[0]] == corners

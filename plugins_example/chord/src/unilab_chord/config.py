@@ -60,7 +60,7 @@ class ChordCfg(TaskCfg):
     self_collision: bool = False
     """Whether a hand's links collide with each other."""
     hull_vertices: int | None = Field(default=32, ge=4)
-    """The most vertices in a convex collision shape. None keeps them all."""
+    """The most vertices in a convex collision shape. None keeps all, as `plan` does for objects."""
     start_frame: int = Field(default=0, ge=0)
     """The first frame used, counted at the recording's own rate."""
     end_frame: int | None = Field(default=None, ge=1)

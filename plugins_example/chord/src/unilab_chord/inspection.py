@@ -69,7 +69,8 @@ def array_report(reading: Reading) -> Iterator[str]:
 
 def problems(reference: Reference, model: HandModel) -> Iterator[str]:
     """Frames are the recording's own, as `task.start_frame` takes them."""
-    rig = Rig(model, reference.motion.sides, collisions=Collisions(solid_supports=True))
+    collisions = Collisions(solid_supports=True, whole_objects=True)
+    rig = Rig(model, reference.motion.sides, collisions=collisions)
     hands = PosedHands(rig)
     yield from _mistakes(reference, model)
     yield from _penetration(reference, rig)

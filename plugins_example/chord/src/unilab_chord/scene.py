@@ -85,7 +85,7 @@ def _give_shape(
     body.add_geom(type=kind, meshname=visual.name, contype=0, conaffinity=0, rgba=rgba)
     for index, hull in enumerate(item.hulls):
         mesh = spec.add_mesh(name=f"{body.name}_hull_{index}", uservert=hull.ravel())
-        collisions.limit_hull(mesh)
+        collisions.limit_object_hull(mesh)
         geom = body.add_geom(type=kind, meshname=mesh.name, group=_HIDDEN_GROUP)
         collisions.set_surface(geom, Surface.OBJECT)
 

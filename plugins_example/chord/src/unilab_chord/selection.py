@@ -34,7 +34,9 @@ class Selection:
         motion = chosen.resampled(STEP_DT, cfg.speed)
         if not cfg.keep_idle_hand:
             motion = motion.without_idle_hand()
-        collisions = Collisions(cfg.self_collision, cfg.hull_vertices, solid_supports=cfg.plan)
+        collisions = Collisions(
+            cfg.self_collision, cfg.hull_vertices, solid_supports=cfg.plan, whole_objects=cfg.plan
+        )
         return cls(
             cfg,
             model,

@@ -32,6 +32,8 @@ class Collisions:
     hull_vertices: int | None = 32
     solid_supports: bool = False
     """Whether supports stop hands. In the published task they hold only the objects."""
+    whole_objects: bool = False
+    """Whether objects keep every vertex. A limit can cut off the face that one rests on."""
 
     def set_surface(self, geom: mujoco.MjsGeom, surface: Surface) -> None:
         itself = surface & _HANDS if self.within_hand else 0
@@ -42,3 +44,7 @@ class Collisions:
 
     def limit_hull(self, mesh: mujoco.MjsMesh) -> None:
         mesh.maxhullvert = self.hull_vertices or -1
+
+    def limit_object_hull(self, mesh: mujoco.MjsMesh) -> None:
+        if not self.whole_objects:
+            self.limit_hull(mesh)

@@ -63,7 +63,8 @@ class HandSolver:
     def __init__(
         self, model: HandModel, side: str, reference: Reference, hull_vertices: int | None = 32
     ) -> None:
-        rig = Rig(model, (side,), collisions=Collisions(False, hull_vertices, solid_supports=True))
+        collisions = Collisions(False, hull_vertices, solid_supports=True, whole_objects=True)
+        rig = Rig(model, (side,), collisions=collisions)
         self.hand = hand = PosedHands(rig, _scene(rig, reference))
         self._model, self._data, self._reference = hand.model, hand.data, reference
         self.limits = hand.model.jnt_range[hand.fingers[0]].T
