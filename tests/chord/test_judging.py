@@ -97,4 +97,19 @@ def test_solved(success, mppe, still, verdict):
 )
 def test_what_counts_as_no_worse_than_a_plan(success, mppe, verdict):
     plan = {"success_rate": 0.95, "mppe_cm": 0.5, "still_mppe_cm": 9}
-    assert REVIEW.no_worse(plan | {"success_rate": success, "mppe_cm": mppe}, plan) is verdict
+    policy = plan | {"success_rate": success, "mppe_cm": mppe}
+    assert REVIEW.no_worse({"calm": policy}, {"calm": plan}) is verdict
+
+
+@pytest.mark.parametrize(
+    ("disturbed_success", "calm_mppe", "verdict"),
+    [(0.9, 0.6, True), (0.9, 0.8, False), (0.7, 0.6, False), (0.6, 0.1, False)],
+)
+def test_only_success_elsewhere_pays_for_lost_accuracy(disturbed_success, calm_mppe, verdict):
+    def table(success, mppe):
+        return {
+            "calm": {"success_rate": 1, "mppe_cm": mppe, "still_mppe_cm": 9},
+            "disturbed": {"success_rate": success, "mppe_cm": 3, "still_mppe_cm": 9},
+        }
+
+    assert REVIEW.no_worse(table(disturbed_success, calm_mppe), table(0.7, 0.2)) is verdict

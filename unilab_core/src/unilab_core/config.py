@@ -63,13 +63,16 @@ class EnvCfg(Config):
     """Solver settings that replace the task's own, such as `max_contacts`."""
 
 
+_ByCondition = Mapping[str, Mapping[str, float]]
+
+
 @dataclass(frozen=True)
 class Review:
     """How a trainer is to judge a task's policies. Changes are to keys of the `task` section.
 
     The run keeps a new policy only if it has more `merit` than the one kept so far, under the
     last of the `conditions` and in worlds that no evaluation uses, and is `no_worse` than the
-    zero action under every condition.
+    zero action, with all the conditions in view.
     """
 
     conditions: Mapping[str, Mapping[str, Any]]
@@ -79,8 +82,8 @@ class Review:
     shown: Sequence[str]
     """The scores in the table that ends a run."""
     merit: Callable[[Mapping[str, float]], float]
-    no_worse: Callable[[Mapping[str, float], Mapping[str, float]], bool]
-    """Whether the first scores are as good as the second, for practical purposes."""
+    no_worse: Callable[[_ByCondition, _ByCondition], bool]
+    """Whether the first scores, by condition, are as good as the second in practice."""
     margin: float = 0.0
     """A gain in merit up to this is taken for chance."""
 

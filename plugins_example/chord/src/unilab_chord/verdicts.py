@@ -7,6 +7,8 @@ from unilab_core import Review
 
 Scores = Mapping[str, float]
 _SUCCESS_PER_CM, _MPPE_SLACK_CM = 0.05, 0.1
+_MPPE_PRICE_CM = 0.5
+"""A plan is fitted to the undisturbed world, so success in others may cost accuracy there."""
 
 
 def solved(scores: Scores) -> bool:
@@ -19,12 +21,16 @@ def _merit(scores: Scores) -> float:
     return scores["success_rate"] - _SUCCESS_PER_CM * min(scores["mppe_cm"], 20) ** 0.5
 
 
-def _no_worse(scores: Scores, other: Scores) -> bool:
-    if solved(other) and not solved(scores):
+def _no_worse(by_condition: Mapping[str, Scores], others: Mapping[str, Scores]) -> bool:
+    pairs = [(by_condition[name], others[name]) for name in others]
+    gains = [scores["success_rate"] - other["success_rate"] for scores, other in pairs]
+    if min(gains) < 0 or any(solved(other) and not solved(scores) for scores, other in pairs):
         return False
-    if scores["success_rate"] != other["success_rate"]:
-        return scores["success_rate"] > other["success_rate"]
-    return scores["mppe_cm"] <= other["mppe_cm"] + _MPPE_SLACK_CM
+    slack = _MPPE_PRICE_CM if max(gains) > 0 else _MPPE_SLACK_CM
+    return all(
+        gain > 0 or scores["mppe_cm"] <= other["mppe_cm"] + slack
+        for gain, (scores, other) in zip(gains, pairs, strict=True)
+    )
 
 
 REVIEW = Review(

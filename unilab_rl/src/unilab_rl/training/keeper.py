@@ -43,15 +43,15 @@ class Keeper:
     def consider(self, environment_steps: int) -> Scores:
         """Keep the learning policy if it is better. Returns its scores in the choosing worlds."""
         review = self._review
-        evaluators = [self._evaluator(changes) for changes in review.conditions.values()]
-        choosing = evaluators[-1], True
+        evaluators = {name: self._evaluator(changes) for name, changes in review.conditions.items()}
+        choosing = [*evaluators.values()][-1], True
         new = {choosing: self._score(self._learning, *choosing)}
         if review.merit(new[choosing]) > review.merit(self._of_kept(*choosing)) + review.margin:
-            for evaluator in evaluators:
-                scores = new[evaluator, False] = self._score(self._learning, evaluator)
-                if not review.no_worse(scores, self._of_zero(evaluator)):
-                    break
-            else:
+            scores, zero = {}, {}
+            for name, evaluator in evaluators.items():
+                scores[name] = new[evaluator, False] = self._score(self._learning, evaluator)
+                zero[name] = self._of_zero(evaluator)
+            if review.no_worse(scores, zero):
                 self.policy.actor.load_state_dict(self._learning.actor.state_dict())
                 self.kept_at, self._kept = environment_steps, new
         return new[choosing]

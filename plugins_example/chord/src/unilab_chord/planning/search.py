@@ -226,14 +226,17 @@ def _draw_worlds(at_rest: np.ndarray, rng: np.random.Generator) -> list[World]:
     # Evenly spread, so that few worlds already cover the corners.
     draws = qmc.Halton(5, seed=rng).random(np.count_nonzero(~_CALM))
     # The most slippery comes first, since it tells grasps apart soonest.
-    spread = iter(np.roll(draws, -draws[:, 4].argmin(), axis=0))
+    draws = np.roll(draws, -draws[:, 4].argmin(), axis=0)
+    # Each body is moved in its own way, as in an evaluation.
+    moves = np.stack([draws[:, :3], *(rng.permuted(draws[:, :3], axis=0) for _ in at_rest[1:])], -1)
+    spread = zip(draws, moves, strict=True)
     for calm in _CALM[1:]:
         shift = rng.uniform(-_JITTER, _JITTER, (roots, 3))
         if calm:
             worlds.append(World(1.0, 1.0, shift, np.zeros(roots)))
             continue
-        draw = next(spread)
-        x, y, yaw = (2 * draw[:3, None] - 1) * at_rest
+        draw, move = next(spread)
+        x, y, yaw = (2 * move - 1) * at_rest
         shift[:, :2] += MOST_SHIFT * np.transpose([x, y])
         mass = np.interp(draw[3], [0, 1], MASS_FACTORS)
         worlds.append(
