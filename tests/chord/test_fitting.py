@@ -1,4 +1,5 @@
 import csv
+from dataclasses import replace
 
 import mujoco
 import numpy as np
@@ -7,6 +8,7 @@ import trimesh
 
 from support import close
 from unilab_chord import write_reference
+from unilab_chord.fitting.footing import with_feet
 from unilab_chord.hands.kinematics import PosedHands
 from unilab_chord.hands.models import HandModel
 from unilab_chord.hands.rig import Rig
@@ -81,3 +83,24 @@ def test_a_noisy_human_hand_becomes_a_motion_that_the_robot_could_make(data, cli
     assert np.mean(depths <= 0.002) >= 0.95
     assert np.abs(np.diff(motion.finger_pos, axis=0)).max() < 0.25
     assert np.linalg.norm(motion.wrist_pos[:, 0] - keypoints[:, 0], axis=1).mean() < 0.03
+
+
+@pytest.mark.parametrize(("off_centre", "rolling", "footed"), [(2, 0, 1), (0, 0, 0), (2, 1, 0)])
+def test_a_can_that_lay_still_gets_a_foot_only_if_it_would_roll(off_centre, rolling, footed):
+    """A foot of height h is about √(2 r h) wide on each side: 5.5 mm for the lowest."""
+    reference = load_reference("two_objects", SHARPA.joints)
+    mesh = trimesh.creation.cylinder(radius=0.03, height=0.1, sections=128)
+    can, com = mesh.vertices[:, [2, 0, 1]], np.array([0, off_centre / 1000, 0])
+    body = replace(reference.bodies[0], vertices=can, faces=mesh.faces, hulls=(can,), com=com)
+    motion = reference.motion
+    pos, quat = motion.object_pos.copy(), motion.object_quat.copy()
+    pos[:, 0], quat[:, 0] = [0, -0.13, 0.53], [1, 0, 0, 0]
+    pos[:, 0, 1] += rolling * 0.002 * np.arange(len(pos))
+    motion = replace(motion, object_pos=pos, object_quat=quat)
+    given = replace(reference, motion=motion, bodies=(body, reference.bodies[1]))
+    result, feet = with_feet(given, 0.5)
+    assert feet == ({0: 0.0005} if footed else {})
+    (hull,) = result.bodies[0].hulls
+    sole = hull[hull[:, 2] < -0.03 + 1e-6]
+    close(sole[:, 2], -0.03)
+    close(sole[:, 1].max(), footed * np.sqrt(0.03**2 - 0.0295**2), 1e-4)

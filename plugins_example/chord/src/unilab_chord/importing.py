@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from unilab_chord.fitting.footing import with_feet
 from unilab_chord.fitting.motion import fit_motion
 from unilab_chord.hands.kinematics import PosedHands
 from unilab_chord.hands.models import HandModel
@@ -82,9 +83,16 @@ def write_reference(
     bodies = tuple(link.solid() for link in reading.links)
     supports = () if table_height is None else (_table(motion, table_height),)
     reference = Reference(motion, bodies, supports, reading.hinge)
+    if fit and table_height is not None:
+        reference, feet = with_feet(reference, table_height)
+        for body, height in feet.items():
+            _notify(
+                f"Object {body} lies still in the recording, but its mesh would roll. Its "
+                f"collision shape gets a flat foot, {1000 * height:g} mm high; --no-fit omits it."
+            )
     if fit:
         motion = fit_motion(reference, model, reading.capture.keypoints())
-    motion = label_contacts(motion, PosedHands(Rig(model, motion.sides)), bodies)
+    motion = label_contacts(motion, PosedHands(Rig(model, motion.sides)), reference.bodies)
     if not motion.touching.any():
         _notify(NO_TOUCH)
     path.parent.mkdir(parents=True, exist_ok=True)

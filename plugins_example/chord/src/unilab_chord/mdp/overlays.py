@@ -14,15 +14,19 @@ from unilab_core.overlays import Ghost, Overlay, Points
 
 
 def reference_hands(runtime: ManagerRuntime) -> Ghost:
-    return Ghost("hands", _joints(runtime, parts(runtime).reference.motion))
+    return Ghost(
+        "hands", _joints(runtime, parts(runtime).reference.motion, playback(runtime).played)
+    )
 
 
 def planned_hands(runtime: ManagerRuntime) -> Ghost:
-    return Ghost("hands", _joints(runtime, _performed(runtime)), colour=(240, 170, 60))
+    """Where the plan has them before the coming step, for objects that lay as recorded."""
+    joints = _joints(runtime, _performed(runtime), playback(runtime).frame)
+    return Ghost("hands", joints, colour=(240, 170, 60))
 
 
-def _joints(runtime: ManagerRuntime, motion: Motion) -> dict[str, Tensor]:
-    rig, shown = parts(runtime).rig, playback(runtime).played.numpy(force=True)
+def _joints(runtime: ManagerRuntime, motion: Motion, frames: Tensor) -> dict[str, Tensor]:
+    rig, shown = parts(runtime).rig, frames.numpy(force=True)
     slides, balls, fingers = (
         torch.tensor(table[shown], dtype=torch.float32)
         for table in (motion.wrist_pos, motion.wrist_quat, motion.finger_pos)

@@ -5,17 +5,18 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial import KDTree
 
+from unilab_chord.fitting.alone import ObjectsAlone
 from unilab_chord.fitting.motion import keep_outside
 from unilab_chord.fitting.smoothing import smooth, smooth_poses
 from unilab_chord.fitting.solver import HandSolver, hand_poses
 from unilab_chord.planning.holds import find_holds
 from unilab_chord.planning.poses import blend, body_poses, point_error, ramp
-from unilab_chord.planning.resting import ObjectsAlone
 from unilab_chord.reference.model import RigidBody, rotations
 from unilab_chord.reference.objects import sample_surface
 from unilab_chord.selection import Selection
 
 _SMOOTHING_STEPS, _LEAVING_STEPS, _MOST_SETTLING = 1.2, 12, 0.03
+_OUT_OF_REACH = 0.05
 
 
 class Surface:
@@ -56,8 +57,9 @@ class Problem:
         self.holds = find_holds(self.gaps, body_poses(motion), supported)
         settled = alone.left_at(0, _LEAVING_STEPS)
         stays = point_error(settled, body_poses(motion)[0]) < _MOST_SETTLING
-        self.topples = bool((supported[0] & ~stays).any())
-        """Whether a body that starts on a support rolls or falls over with no hand near."""
+        untouched = self.gaps[0].min(0) > _OUT_OF_REACH
+        self.topples = bool(((supported[0] | untouched) & ~stays).any())
+        """Whether a body that no hand holds at the start rolls or falls from its first pose."""
         self.path, hinge_pos = self._path(settled, supported[0] & stays)
         """Where the bodies can be: settled while they lie, and smooth once they move, (T, B, 7)."""
         self.steady = replace(
