@@ -55,9 +55,7 @@ def kills(repeats: int) -> None:
 
 def _logged_steps(folder: Path) -> list[int]:
     records = (
-        r
-        for path in sorted(folder.glob("events.*[0-9]"))
-        for r in RawEventFileLoader(str(path)).Load()
+        r for path in sorted(folder.glob("events.*")) for r in RawEventFileLoader(str(path)).Load()
     )
     events = map(Event.FromString, records)
     return [e.step for e in events if any(v.tag == "Reward/total" for v in e.summary.value)]

@@ -38,7 +38,7 @@ def gone(process):
     return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_saves_the_weights_then_replay_and_leaves_no_child(job, number):
     (child,) = psutil.Process(job.pid).children()
     job.send_signal(number)
@@ -85,3 +85,11 @@ def test_a_failed_write_leaves_the_last_checkpoint_whole():
     assert result.stderr.startswith("error: Cannot write")
     assert Run.open("run").checkpoint.read_bytes() == before
     assert resume("run")["environment_steps"] == 300
+
+
+def test_a_closed_pipe_loses_no_training():
+    line = command("unilab-train", "--task", "toy", "--run-dir", "run", "eval.every=20")
+    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        process.stdout.close()
+        assert process.wait(90) == 0
+    assert summary("run")["environment_steps"] == 200

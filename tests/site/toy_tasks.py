@@ -5,6 +5,7 @@ in all. Its terms are `steady`, always 1, and `aim`, −(action − 0.5)².
 """
 
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -23,6 +24,15 @@ class ToyCfg(TaskCfg):
     """What happens at vector step 20 of training: `nan`, `raise` or `kill`."""
     prefers: str = ""
     """Asks for a review that prefers `more` return or `less`, or that admits `nothing`."""
+
+    notes: str | None = None
+    """A file to keep with the run."""
+
+    def bundle(self, folder):
+        return {"notes": Path(shutil.copy(self.notes, folder))} if self.notes else {}
+
+    def bundled_keys(self):
+        return ["notes"] if self.notes else []
 
     def review(self):
         if not self.prefers:

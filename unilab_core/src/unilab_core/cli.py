@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from unilab_core.errors import UserError
 from unilab_core.registry import installed_tasks, package_of
+from unilab_core.terminal import printable
 
 if TYPE_CHECKING:
     from unilab_core.runs import Run
@@ -25,7 +26,7 @@ def reporting_errors() -> Iterator[None]:
     try:
         yield
     except (UserError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {printable(error)}", file=sys.stderr)
         raise SystemExit(2) from error
     except KeyboardInterrupt:
         raise SystemExit(130) from None

@@ -107,6 +107,10 @@ class TaskCfg(Config):
         """
         return {}
 
+    def bundled_keys(self) -> Sequence[str]:
+        """The keys that `bundle` redirects. A run that has no entry for one is refused."""
+        return ()
+
     def implied_preset(self) -> str | None:
         """A preset that suits these values. It applies over `default`, and under all else."""
         return None

@@ -1,50 +1,26 @@
 """A run's folder: its config, its own copy of the task's files, and its checkpoints."""
 
-import hashlib
 import os
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, Literal, Self
+from typing import Any, Protocol, Self, runtime_checkable
 
-from pydantic import ValidationError
-
-from unilab_core import plugins
-from unilab_core.config import Config, Overrides, Setup, read_yaml
+from unilab_core import plugins, task_files
+from unilab_core.config import Overrides, Setup, read_yaml
 from unilab_core.errors import UserError
+from unilab_core.folders import Folder, atomic_write
 from unilab_core.hookspecs import Policy
 from unilab_core.tasks import SetupT, validate
 
 __all__ = ["Run", "atomic_write"]
 
-
-class _Manifest(Config):
-    """`task_files.json`. Paths are relative to the run's `task_files` folder."""
-
-    version: Literal[1] = 1
-    task_keys: dict[str, str | None]
-    sha256: dict[str, str]
+_CONFIG, CHECKPOINTS = "config.yaml", "checkpoints"
 
 
-@contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """Write a file that is, at every moment, either the old one or the whole new one."""
-    partial = path.with_name(path.name + ".partial")
-    try:
-        with partial.open("wb") as stream:
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+@runtime_checkable
+class _CheckedPolicy(Protocol):
+    def check_against(self, run: "Run", env: Any) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -56,24 +32,25 @@ class Run:
 
     @classmethod
     def create(cls, folder: Path, setup: Setup[Any]) -> Self:
-        """Write the config and the task's files into `folder`."""
-        home = folder / "task_files"
-        home.mkdir(parents=True, exist_ok=True)
-        keys = setup.task.bundle(home)
-        files = sorted(path for path in home.rglob("*") if path.is_file())
-        manifest = _Manifest(
-            task_keys={
-                key: path.relative_to(home).as_posix() if path else None
-                for key, path in keys.items()
-            },
-            sha256={path.relative_to(home).as_posix(): _sha256(path) for path in files},
-        )
-        (folder / "task_files.json").write_text(
-            manifest.model_dump_json(indent=2), encoding="utf-8"
-        )
-        (folder / "checkpoints").mkdir(exist_ok=True)
-        run = cls(folder)
-        run.write_config(setup)
+        """Write the config and the task's files into `folder`, over nothing that is there."""
+        run, files = cls(folder), Folder(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        if os.path.lexists(folder / _CONFIG) or any(files.path(CHECKPOINTS).glob("*")):
+            raise UserError(
+                f"{folder} already holds a run, or a {_CONFIG} or {CHECKPOINTS} of yours. "
+                "Continue a run with --resume, or choose another --run-dir."
+            )
+        task_files.remove_unfinished(files)
+        for name in (task_files.HOME, task_files.MANIFEST):
+            if os.path.lexists(folder / name):
+                raise UserError(in_the_way(folder / name))
+        task_files.write_task_files(files, setup.task)
+        try:
+            (folder / CHECKPOINTS).mkdir(exist_ok=True)
+            run.write_config(setup)
+        except BaseException:
+            run.discard()
+            raise
         return run
 
     @classmethod
@@ -83,39 +60,41 @@ class Run:
         if not path.exists():
             raise UserError(f"There is no run at {path}.")
         run = cls(path.absolute().parent.parent, path) if path.is_file() else cls(path)
-        if not (run.folder / "config.yaml").is_file():
+        if not (run.folder / _CONFIG).is_file():
             raise UserError(
-                f"{path} is neither a run's folder, which holds config.yaml, "
+                f"{path} is neither a run's folder, which holds {_CONFIG}, "
                 "nor a file in a run's checkpoints folder."
             )
         return run
 
     def discard(self) -> None:
         """Undo `create`, for a run that failed before it had anything to keep."""
-        for name in ("task_files", "checkpoints"):
-            shutil.rmtree(self.folder / name, ignore_errors=True)
-        for name in ("task_files.json", "config.yaml"):
-            (self.folder / name).unlink(missing_ok=True)
+        task_files.remove_task_files(self._files)
+        self._files.remove(_CONFIG)
+        with suppress(OSError):
+            (self.folder / CHECKPOINTS).rmdir()
 
     def write_config(self, setup: Setup[Any]) -> None:
-        with atomic_write(self.folder / "config.yaml") as stream:
+        with self._files.write(_CONFIG) as stream:
             stream.write(setup.to_yaml().encode())
 
     def written_setup(self, schema: type[SetupT], *overrides: Overrides) -> SetupT:
         """The run's config as it is written, with `overrides` on top."""
-        stored = read_yaml(self.folder / "config.yaml")
+        stored = read_yaml(self._files.path(_CONFIG))
         return validate(schema, self._name_in("task"), stored, *overrides)
 
     def setup(self, schema: type[SetupT], overrides: Overrides = ()) -> SetupT:
         """The run's config, pointed at the run's own files, with `overrides` on top."""
-        return self.written_setup(schema, self._own_files(), overrides)
+        own = task_files.own_paths(self._files)
+        task_files.require_every_key(self._files, self.written_setup(Setup, own).task)
+        return self.written_setup(schema, own, overrides)
 
     def checkpoint_path(self, environment_steps: int) -> Path:
-        return self.folder / "checkpoints" / f"step_{environment_steps:012d}.pt"
+        return self.folder / CHECKPOINTS / f"step_{environment_steps:012d}.pt"
 
     def checkpoints(self) -> list[Path]:
         """Oldest first."""
-        return sorted((self.folder / "checkpoints").glob("step_*.pt"))
+        return self._files.matching(r"step_[0-9]{12}\.pt", CHECKPOINTS)
 
     @property
     def checkpoint(self) -> Path:
@@ -123,28 +102,31 @@ class Run:
         candidates = [self.chosen] if self.chosen else self.checkpoints()
         if not candidates:
             raise UserError(f"The run {self.folder} has no checkpoint yet.")
+        self._files.path(candidates[-1].absolute())
         return candidates[-1]
 
-    def load_policy(self) -> Policy:
-        """The checkpoint's deterministic policy, from whichever package trained it."""
-        return plugins.resolve("unilab_policy_loaders", self._name_in("algo"))(self.checkpoint)
+    def load_policy(self, env: Any = None) -> Policy:
+        """The checkpoint's deterministic policy, from whichever package trained it.
+
+        Given the environment in which it is to act, a policy that has `check_against(run, env)`
+        refuses one whose observations or actions are not those that it learned with.
+        """
+        policy = plugins.resolve("unilab_policy_loaders", self._name_in("algo"))(self.checkpoint)
+        if env is not None and isinstance(policy, _CheckedPolicy):
+            policy.check_against(self, env)
+        return policy
+
+    @property
+    def _files(self) -> Folder:
+        return Folder(self.folder)
 
     def _name_in(self, section: str) -> str:
-        path = self.folder / "config.yaml"
+        path = self._files.path(_CONFIG)
         try:
             return str(read_yaml(path)[section]["name"])
         except (KeyError, TypeError):
             raise UserError(f"{path} has no {section}.name, so it is not a run's config.") from None
 
-    def _own_files(self) -> dict[str, str | None]:
-        path, home = self.folder / "task_files.json", self.folder / "task_files"
-        try:
-            manifest = _Manifest.model_validate_json(path.read_bytes())
-        except (OSError, ValidationError) as error:
-            raise UserError(f"{path} is missing, damaged or from a later release.") from error
-        for name, digest in manifest.sha256.items():
-            if not (home / name).is_file() or _sha256(home / name) != digest:
-                raise UserError(f"{home / name} is missing or has changed since the run began.")
-        return {
-            f"task.{key}": name and str(home / name) for key, name in manifest.task_keys.items()
-        }
+
+def in_the_way(path: Path) -> str:
+    return f"{path} exists, and a run needs that name. Move it, or choose another --run-dir."

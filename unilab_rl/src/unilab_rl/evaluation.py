@@ -83,15 +83,16 @@ class Evaluator:
         return scores
 
 
-def score(setup: TrainSetup[Any], policy: Policy | None, plot: Path | None = None) -> Scores:
-    """Evaluate `policy`, or the zero action if it is None."""
+def score(setup: TrainSetup[Any], run: Run | None, plot: Path | None = None) -> Scores:
+    """Evaluate the run's policy, or the zero action if there is no run."""
     figure = None
     if plot:
         from unilab_rl.plotting import EpisodePlot  # Matplotlib is slow to import
 
         figure = EpisodePlot(plot)
     with closing(Evaluator(setup)) as evaluator:
-        scores = evaluator(policy or evaluator.zero_policy, watch=figure.record if figure else None)
+        policy = run.load_policy(evaluator.env) if run else evaluator.zero_policy
+        scores = evaluator(policy, watch=figure.record if figure else None)
     if figure:
         figure.save(evaluator.env.step_dt)
     assert scores is not None
@@ -101,7 +102,7 @@ def score(setup: TrainSetup[Any], policy: Policy | None, plot: Path | None = Non
 def evaluate(run: Path | str, overrides: Overrides = ()) -> Scores:
     """Score a run's last checkpoint, or one checkpoint, as `unilab-eval` does."""
     opened = Run.open(run)
-    return score(opened.setup(TrainSetup, overrides), opened.load_policy())
+    return score(opened.setup(TrainSetup, overrides), opened)
 
 
 def evaluate_zero(task: str, overrides: Overrides = (), *, preset: str = "default") -> Scores:

@@ -1,8 +1,12 @@
 """Writes a policy, and what it takes to run it, in formats that need no UniLab."""
 
+import io
 import json
 import logging
+import os
 import warnings
+from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +15,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from unilab_core.runs import Run, atomic_write
+from unilab_core import UserError
+from unilab_core.folders import Folder
+from unilab_core.runs import Run
 from unilab_rl.config import TrainSetup
 from unilab_rl.environments import build_env
 from unilab_rl.policy import ActorPolicy, load_policy
 
 VERSION = 1
+_POLICY, _METADATA, _SCENE, _TABLES = "policy.onnx", "metadata.json", "scene.mjb", "tables.npz"
 
 
 class _Deterministic(nn.Module):
@@ -32,11 +39,12 @@ def export(run: Path | str, output: Path | str | None = None) -> Path:
     """Do what `unilab-export` does, and return the folder written: `RUN/export` by default."""
     opened = Run.open(run)
     setup, checkpoint = opened.setup(TrainSetup), opened.checkpoint
-    files = {"policy.onnx": _as_onnx(load_policy(checkpoint))}
+    policy = load_policy(checkpoint)
     with build_env(setup, mode="eval", num_envs=1) as env:
-        description = env.describe()
+        policy.check_against(opened, env, exactly=True)
+        files, description = {_POLICY: _as_onnx(policy)}, env.describe()
         if hasattr(env, "scene"):
-            files["scene.mjb"] = _as_mjb(env.scene.model)
+            files[_SCENE] = _as_mjb(env.scene.model)
     metadata = {
         "version": VERSION,
         "task": setup.task.name,
@@ -52,16 +60,45 @@ def export(run: Path | str, output: Path | str | None = None) -> Path:
         tables[name] = tensor.numpy(force=True)
         return {"table": name}
 
-    files["metadata.json"] = json.dumps(metadata, indent=2, default=set_aside).encode()
-    folder = Path(output).expanduser() if output else opened.folder / "export"
-    folder.mkdir(parents=True, exist_ok=True)
+    files[_METADATA] = json.dumps(metadata, indent=2, default=set_aside).encode()
     if tables:
-        with atomic_write(folder / "tables.npz") as stream:
-            np.savez_compressed(stream, **tables)
-    for name, contents in files.items():
-        with atomic_write(folder / name) as stream:
-            stream.write(contents)
+        np.savez_compressed(archive := io.BytesIO(), **tables)
+        files[_TABLES] = archive.getvalue()
+    folder = Path(output).expanduser() if output else Folder(opened.folder).path("export")
+    folder.mkdir(parents=True, exist_ok=True)
+    _replace_export(Folder(folder), files)
     return folder
+
+
+def _replace_export(folder: Folder, files: Mapping[str, bytes]) -> None:
+    earlier = _earlier_export(folder)
+    for name in sorted(files.keys() - earlier):
+        if os.path.lexists(folder.root / name):
+            raise UserError(
+                f"{folder.root / name} is not part of an earlier export, so it is not replaced. "
+                "Move it, or choose another --output."
+            )
+    # All are written before any is put in place, so a full disk cannot mix two exports.
+    with ExitStack() as drafts:
+        for name, contents in files.items():
+            stream = drafts.enter_context(folder.write(name))
+            stream.write(contents)
+            stream.flush()
+    for name in earlier - files.keys():
+        folder.remove(name)
+
+
+def _earlier_export(folder: Folder) -> set[str]:
+    """The names of its files, going by its metadata."""
+    try:
+        text = folder.path(_METADATA).read_text(encoding="utf-8")
+        metadata = json.loads(text)
+    except (OSError, ValueError):
+        return set()
+    if not isinstance(metadata, dict) or not {"checkpoint", "mujoco_version"} <= metadata.keys():
+        return set()
+    optional = {_SCENE: "physics_dt" in metadata, _TABLES: '"table": "table_0"' in text}
+    return {_POLICY, _METADATA, *(name for name, present in optional.items() if present)}
 
 
 def _as_onnx(policy: ActorPolicy) -> bytes:
@@ -76,7 +113,19 @@ def _as_onnx(policy: ActorPolicy) -> bytes:
             verbose=False,
         )
     assert program is not None
-    return program.model_proto.SerializeToString()
+    model = program.model_proto
+    _remove_notes(model)
+    return model.SerializeToString()
+
+
+def _remove_notes(message: Any) -> None:
+    """torch notes where each node came from, with the paths of this machine's sources."""
+    for field, value in message.ListFields():
+        if field.name in ("metadata_props", "doc_string"):
+            message.ClearField(field.name)
+        elif field.message_type:
+            for part in [value] if hasattr(value, "ListFields") else value:
+                _remove_notes(part)
 
 
 def _as_mjb(model: mujoco.MjModel) -> bytes:

@@ -144,6 +144,9 @@ class ChordCfg(TaskCfg):
         store_plan(plan, folder / "plan.npz")
         return files | {"plan_file": folder / "plan.npz"}
 
+    def bundled_keys(self) -> Sequence[str]:
+        return ["reference", "hand_model", "object_urdf", *["plan_file"] * self.plan]
+
     def implied_preset(self) -> str | None:
         return "planned" if self.plan else None
 

@@ -23,7 +23,7 @@ def main(argv: list[str] | None = None) -> None:
         from unilab_rl.evaluation import score
         from unilab_rl.training.display import plain_console, score_table
 
-        scores = score(setup, run.load_policy() if run else None, args.plot)
+        scores = score(setup, run, args.plot)
     if args.json:
         print(json.dumps(scores))
     else:

@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from unilab_core.cli import add_task_arguments, reporting_errors
+from unilab_core.terminal import outliving_the_reader
 
 _NOT_SHOWN = ("environment_steps", "episodes", "mean_length", "diverged_rate", "run", "error")
 
@@ -32,7 +33,7 @@ def main(argv: list[str] | None = None) -> None:
         parser.error("give --task NAME, at least one CPU, and no negative number of GPUs")
     if args.gpus > 1 and not args.gpus.is_integer():
         parser.error("--gpus takes a fraction of one GPU, or a whole number of them")
-    with reporting_errors():
+    with reporting_errors(), outliving_the_reader():
         raise SystemExit(_sweep(args))
 
 
@@ -42,7 +43,7 @@ def _sweep(args: argparse.Namespace) -> int:
     from unilab_rl.sweeping.cluster import names_a_cluster, run_on_cluster
     from unilab_rl.sweeping.local import run_locally
     from unilab_rl.sweeping.planning import plan
-    from unilab_rl.sweeping.table import write_table
+    from unilab_rl.sweeping.table import require_own_table, write_table
     from unilab_rl.training.display import plain_console
 
     folder = (args.sweep_dir or Path("runs", args.task, "sweep")).expanduser()
@@ -56,6 +57,7 @@ def _sweep(args: argparse.Namespace) -> int:
         folder,
     )
     folder.mkdir(parents=True, exist_ok=True)
+    require_own_table(folder / "results.csv")
     say, problems = plain_console().print, {}
     waiting = [job for job in jobs if job.result() is None]
     say(f"{len(jobs)} runs in {folder}; {len(jobs) - len(waiting)} are finished.")

@@ -1,5 +1,6 @@
 """One run of a sweep."""
 
+import io
 import json
 import os
 import traceback
@@ -7,6 +8,8 @@ from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from unilab_core.folders import Folder
 
 RETRIES_AFTER_A_DEATH = 3
 _FINISHED = ("train.total_steps", "train.max_minutes")
@@ -21,10 +24,10 @@ class Job:
     def result(self) -> dict[str, Any] | None:
         """The trained policy's scores, once the run has finished."""
         try:
-            summary = json.loads((self.folder / "summary.json").read_bytes())
-        except (FileNotFoundError, ValueError):  # resuming replaces one that was cut short
+            summary = json.loads(Folder(self.folder).path("summary.json").read_bytes())
+            return dict(summary["trained"]) if summary["stopped_by"] in _FINISHED else None
+        except (OSError, ValueError, KeyError, TypeError):  # resuming replaces a damaged one
             return None
-        return summary["trained"] if summary.get("stopped_by") in _FINISHED else None
 
 
 def run_job(job: Job, working_folder: Path) -> str:
@@ -32,11 +35,12 @@ def run_job(job: Job, working_folder: Path) -> str:
     # Not at the top: a worker must be given its threads and GPUs before torch loads.
     from unilab_rl.training.launch import resume, train
 
-    log_path = job.folder.with_name(f"{job.folder.name}.log")
-    with log_path.open("a", encoding="utf-8") as log, redirect_stdout(log), redirect_stderr(log):
+    sweep = Folder(job.folder.parent)
+    log = io.TextIOWrapper(sweep.append(f"{job.folder.name}.log"), encoding="utf-8")
+    with log, redirect_stdout(log), redirect_stderr(log):
         try:
             os.chdir(working_folder)
-            if (job.folder / "config.yaml").exists():
+            if (sweep.path(job.folder.name) / "config.yaml").exists():
                 resume(job.folder)
             else:
                 train(job.setup["task"]["name"], job.setup, run_dir=job.folder)

@@ -9,20 +9,24 @@ from typing import Any
 import torch
 
 from unilab_core import UserError
-from unilab_core.runs import atomic_write
+from unilab_core.folders import Folder
+from unilab_core.runs import CHECKPOINTS, Run
 
 VERSION = 2
-"""Version 1 differs only in having no `kept` policy."""
+"""Version 1 differs only in having no `kept` policy and no `meaning`."""
 
 
-def write_archive(path: Path, contents: Mapping[str, Any]) -> None:
+def write_archive(run: Folder, name: str, contents: Mapping[str, Any]) -> None:
+    path = Path(CHECKPOINTS, name)
     try:
-        with atomic_write(path) as stream:
+        with run.write(path) as stream:
             torch.save({"version": VERSION, **contents}, stream)
     except (OSError, RuntimeError) as error:
         # torch reports a failed write as its own error, with the system's as the context.
         cause = error.__context__ if isinstance(error.__context__, OSError) else error
-        raise UserError(f"Cannot write {path}: {cause}. Earlier files are untouched.") from error
+        raise UserError(
+            f"Cannot write {run.root / path}: {cause}. Earlier files are untouched."
+        ) from error
 
 
 def read_archive(path: Path, mmap: bool = False) -> dict[str, Any]:
@@ -46,9 +50,10 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         if "learner" not in contents:
             raise UserError(f"{path} is not a checkpoint.")
     except UserError as error:
-        for other in sorted(path.parent.glob("step_*.pt"), reverse=True):
+        folder = path.parent.parent
+        for other in reversed(Run(folder).checkpoints()):
             with suppress(UserError):
-                read_archive(other)
+                read_archive(Run(folder, other).checkpoint)
                 break
         else:
             raise

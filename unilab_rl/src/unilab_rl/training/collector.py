@@ -58,7 +58,11 @@ class Collector:
         return {"env": self.env.state_dict(), "rng": self._rng.get_state()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.env.load_state_dict(state["env"])
+        saved = dict(state["env"])
+        if "rng" in saved:  # It may be another kind of device's.
+            restore_generator(self.env.rng, saved["rng"])
+            saved["rng"] = self.env.rng.get_state()
+        self.env.load_state_dict(saved)
         restore_generator(self._rng, state["rng"])
 
     def close(self) -> None:

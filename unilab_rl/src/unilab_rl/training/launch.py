@@ -1,42 +1,29 @@
 """Starts a run in a new folder, or resumes one."""
 
+import os
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
-from fnmatch import fnmatch
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from unilab_core import UserError
 from unilab_core.config import Overrides
-from unilab_core.runs import Run
+from unilab_core.folders import Folder
+from unilab_core.runs import CHECKPOINTS, Run, in_the_way
 from unilab_core.tasks import configure
+from unilab_core.terminal import outliving_the_reader
 from unilab_rl.config import TrainSetup
 from unilab_rl.evaluation import Evaluator
+from unilab_rl.meaning import RESUMABLE, Meaning, is_fixed
 from unilab_rl.ranks import Ranks, joined_ranks
 from unilab_rl.training.checkpoints import read_checkpoint
+from unilab_rl.training.claiming import claimed, new_folder
+from unilab_rl.training.events import event_files, last_logged_step
 from unilab_rl.training.follower import follow
 from unilab_rl.training.loop import TrainingLoop
+from unilab_rl.training.store import SUMMARY
 from unilab_rl.training.trainer import Trainer, open_collector
-
-# The keys that leave the meaning of the saved weights, replay and clocks as it is.
-RESUMABLE = (
-    "train.total_steps",
-    "train.max_minutes",
-    "train.checkpoint_every",
-    "train.keep_checkpoints",
-    "train.save_replay",
-    "train.log_every",
-    "train.device",
-    "train.threads",
-    "train.collector",
-    "train.compile",
-    "train.cuda_graph",
-    "env.threads",
-    "eval.*",
-)
 
 
 def train(
@@ -50,21 +37,18 @@ def train(
     """Do what `unilab-train` does. Returns the run's summary, which is empty past rank 0."""
     start = time.monotonic()
     setup = configure(TrainSetup, task, preset, Path(config) if config else None, overrides)
-    with ExitStack() as resources:
+    with outliving_the_reader(), ExitStack() as resources:
         if (ranks := resources.enter_context(joined_ranks())).index:
             follow(ranks)
             return {}
-        folder = Path(run_dir).expanduser() if run_dir else _new_folder(task)
-        resources.enter_context(_exclusive(folder))
-        if (folder / "config.yaml").exists() or any(folder.glob("checkpoints/*")):
-            raise UserError(
-                f"{folder} already holds a run. Continue it with --resume, "
-                "or choose another --run-dir."
-            )
+        folder = Path(run_dir).expanduser() if run_dir else new_folder(task)
+        resources.enter_context(claimed(folder, is_new=not run_dir))
+        _require_no_results(folder)
+        run = Run.create(folder, setup)
         try:
-            loop = _assemble(Run.create(folder, setup), (), ranks, resources, start)
+            loop = _assemble(run, (), ranks, resources, start)
         except BaseException:
-            Run(folder).discard()  # so that the corrected command can use the same folder
+            run.discard()  # so that the corrected command can use the same folder
             raise
         return loop.run()
 
@@ -72,29 +56,53 @@ def train(
 def resume(run: Path | str, overrides: Overrides = ()) -> dict[str, Any]:
     """Do what `unilab-train --resume` does, and return the run's summary."""
     start, opened = time.monotonic(), Run.open(run)
-    with ExitStack() as resources:
+    with outliving_the_reader(), ExitStack() as resources:
         if (ranks := resources.enter_context(joined_ranks())).index:
             follow(ranks)
             return {}
-        resources.enter_context(_exclusive(opened.folder))
+        resources.enter_context(claimed(opened.folder))
         before, after = (opened.written_setup(TrainSetup, given) for given in ((), overrides))
         changes = dict(_differences(before.model_dump(), after.model_dump()))
-        refused = [key for key in changes if not any(fnmatch(key, free) for free in RESUMABLE)]
-        if refused:
+        if refused := list(filter(is_fixed, changes)):
             raise UserError(
                 f"{', '.join(refused)} cannot change in a resumed run. "
                 f"These can: {', '.join(RESUMABLE)}."
             )
-        # A run that was killed before its first checkpoint starts again.
-        saved = (
-            read_checkpoint(opened.checkpoint) if opened.chosen or opened.checkpoints() else None
-        )
+        saved = _checkpoint_to_resume(opened, before)
         loop = _assemble(opened, changes, ranks, resources, start)
         if saved:
-            ranks.announce("restore", opened.checkpoint)
             loop.restore(saved)
+        else:
+            (opened.folder / CHECKPOINTS).mkdir(exist_ok=True)
         opened.write_config(after)
         return loop.run()
+
+
+def _require_no_results(folder: Path) -> None:
+    """A new run would take them for its own. `Run.create` tells of a whole run."""
+    if not os.path.lexists(folder / "config.yaml"):
+        for path in (folder / SUMMARY, *event_files(Folder(folder))):
+            if os.path.lexists(path):
+                raise UserError(in_the_way(path))
+
+
+def _checkpoint_to_resume(run: Run, written: TrainSetup[Any]) -> dict[str, Any] | None:
+    """None for a run that was killed before its first, and so starts again."""
+    if run.chosen or run.checkpoints():
+        saved = read_checkpoint(run.checkpoint)
+        Meaning.in_checkpoint(saved).require_settings_to_resume(run)
+        # All that tells of a cut in the config of a checkpoint with no record of it.
+        if "meaning" not in saved and "eval" not in written.model_fields_set:
+            raise UserError(f"{run.folder / 'config.yaml'} is cut short: it has no eval section.")
+        return saved
+    # A run's summary follows its first checkpoint.
+    had_one = os.path.lexists(run.folder / SUMMARY)
+    if had_one or last_logged_step(Folder(run.folder)) >= 2 * written.train.checkpoint_every:
+        raise UserError(
+            f"The run {run.folder} has saved checkpoints, but none is in its {CHECKPOINTS} "
+            "folder. Put one back, or start a new run in another folder."
+        )
+    return None
 
 
 def _assemble(
@@ -106,36 +114,6 @@ def _assemble(
     collector = resources.enter_context(closing(open_collector(setup, ranks)))
     evaluator = resources.enter_context(closing(Evaluator(setup)))
     return TrainingLoop(run, setup, Trainer(setup, collector, ranks), evaluator, start)
-
-
-def _new_folder(task: str) -> Path:
-    while True:
-        folder = Path("runs", task, time.strftime("%Y-%m-%d_%H-%M-%S"))
-        try:
-            folder.mkdir(parents=True)
-        except FileExistsError:
-            time.sleep(0.2)
-        else:
-            return folder
-
-
-@contextmanager
-def _exclusive(folder: Path) -> Iterator[None]:
-    """Hold the folder's lock, which the system releases however the process ends."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".lock", blocking=False)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise UserError(f"Another process is training in {folder}.") from None
-    try:
-        yield
-    finally:
-        lock.release()
-        if [path.name for path in folder.iterdir()] in ([], [".lock"]):
-            with suppress(OSError):
-                (folder / ".lock").unlink(missing_ok=True)
-                folder.rmdir()
 
 
 def _differences(before: Any, after: Any, key: str = "") -> Iterator[tuple[str, Any]]:

@@ -8,12 +8,14 @@ from dataclasses import replace
 from typing import Any
 
 from unilab_core import UserError
+from unilab_core.folders import Folder
 from unilab_core.runs import Run
 from unilab_rl.config import TrainSetup
 from unilab_rl.evaluation import Evaluator, Scores
+from unilab_rl.meaning import Meaning
 from unilab_rl.training.clocks import crossed
 from unilab_rl.training.display import Display, review_table, score_table
-from unilab_rl.training.events import EventFile, forget_after
+from unilab_rl.training.events import EventFile, set_aside_after
 from unilab_rl.training.keeper import AbandonedError, Keeper, Table
 from unilab_rl.training.stopping import StopRequest
 from unilab_rl.training.store import RunStore
@@ -37,11 +39,14 @@ class TrainingLoop:
         self._review = review = setup.task.review()
         self._keeper = review and Keeper(setup, review, trainer.policy, evaluator, self._stop)
         self._store = RunStore(run, trainer, setup.train.keep_checkpoints, self._keeper)
+        self._meaning = Meaning.of(run, evaluator.env)
         self._say = self._display.console.print
         self._unseen_faults = dict(_FAULTS)
         self._logged_at, self._logged_clocks = start, replace(trainer.clocks)
 
     def restore(self, checkpoint: dict[str, Any]) -> None:
+        Meaning.in_checkpoint(checkpoint).require_layout_to_resume(self._evaluator.env)
+        self._trainer.ranks.announce("restore", self._run.checkpoint)
         with_replay = self._store.restore(checkpoint)
         self._start -= self._store.history.wall_seconds
         replay = "with its replay" if with_replay else "and refilling replay before any update"
@@ -59,8 +64,10 @@ class TrainingLoop:
         elif cfg.compile:
             self._say("The first update compiles the learner, which can take a minute.")
         store.set_aside_later_checkpoints()
-        forget_after(self._run.folder, self._steps if store.history.wall_seconds else -1)
-        self._events = EventFile(self._run.folder)
+        store.remove_drafts()
+        files = Folder(self._run.folder)
+        set_aside_after(files, self._steps if store.history.wall_seconds else -1)
+        self._events = EventFile(files)
         with self._stop, closing(self._events), self._display, ExitStack() as resources:
             if self._keeper:
                 resources.callback(self._keeper.close)
@@ -92,12 +99,10 @@ class TrainingLoop:
         self._logged_at, self._logged_clocks = time.monotonic(), replace(trainer.clocks)
         trainer.begin()
         while self._steps < cfg.total_steps:
-            if self._stop.signal_name:
-                return self._stop.signal_name
-            if time.monotonic() > self._deadline:
-                return "train.max_minutes"
+            if reason := self._reason_to_stop():
+                return reason
             before = self._steps
-            trainer.iterate()
+            trainer.iterate(self._reason_to_stop)
             if crossed(before, self._steps, cfg.log_every):
                 self._log()
             if crossed(before, self._steps, self._setup.eval.every):
@@ -105,6 +110,10 @@ class TrainingLoop:
             if crossed(before, self._steps, cfg.checkpoint_every):
                 self._save()
         return "train.total_steps"
+
+    def _reason_to_stop(self) -> str | None:
+        late = time.monotonic() > self._deadline
+        return self._stop.signal_name or ("train.max_minutes" if late else None)
 
     def _tick(self) -> float:
         self._store.history.wall_seconds = time.monotonic() - self._start
@@ -160,7 +169,7 @@ class TrainingLoop:
 
     def _save(self) -> None:
         self._tick()
-        self._store.save_checkpoint()
+        self._store.save_checkpoint(self._meaning)
         self._store.write_summary(None)
 
     def _save_replay(self) -> None:

@@ -1,8 +1,11 @@
-"""Turns Ctrl-C and SIGTERM into a request that the loop meets between iterations."""
+"""Turns Ctrl-C, SIGTERM and a hang-up into a request that the loop meets between iterations."""
 
 import signal
 import threading
 from typing import Any, Self
+
+_NAMES = ("SIGINT", "SIGTERM", "SIGHUP")
+STOP_SIGNALS = tuple(number for number in signal.Signals if number.name in _NAMES)
 
 
 class StopRequest:
@@ -17,8 +20,10 @@ class StopRequest:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                self._previous[number] = signal.signal(number, self._handle)
+            for number in STOP_SIGNALS:
+                under_nohup = number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN
+                if not under_nohup:
+                    self._previous[number] = signal.signal(number, self._handle)
         return self
 
     def __exit__(self, *exception: object) -> None:

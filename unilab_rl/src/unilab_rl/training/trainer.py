@@ -1,7 +1,7 @@
 """Collection and learning, in one loop with one set of clocks."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -20,6 +20,7 @@ from unilab_rl.training.episodes import EpisodeLog
 from unilab_rl.training.remote import RemoteCollector
 
 _SEEDS_APART = 1_000_003
+_UPDATES_BETWEEN_LOOKS = 16
 
 
 def open_collector(setup: TrainSetup[Any], ranks: Ranks) -> Collector | RemoteCollector:
@@ -69,8 +70,8 @@ class Trainer:
         self.ranks.announce("begin")
         self.memory.begin(self._collector.begin(self.clocks.environment_steps))
 
-    def iterate(self) -> None:
-        """One vector step, and the updates that it earns."""
+    def iterate(self, stopping: Callable[[], object] = lambda: False) -> None:
+        """One vector step, and the updates that it earns, unless a long row of them is stopped."""
         self.ranks.announce("iterate")
         clocks, learner = self.clocks, self.learner
         step = self._collector.collect(clocks.environment_steps, learner.actor)
@@ -80,7 +81,12 @@ class Trainer:
         self._episodes.record(step)
         if self.memory.replay.received * self.ranks.count >= max(self._cfg.warmup_steps, 1):
             ratio = self._cfg.updates_per_step
-            for _ in range(int(ratio * clocks.iterations) - int(ratio * (clocks.iterations - 1))):
+            earned = int(ratio * clocks.iterations) - int(ratio * (clocks.iterations - 1))
+            for done in range(earned):
+                # The ranks update together, so they must also stop together.
+                looking = done and done % _UPDATES_BETWEEN_LOOKS == 0
+                if looking and any(self.ranks.gather(stopping())):
+                    break
                 batch = self.memory.sample(learner.cfg.batch_size, learner.rng)
                 self._losses |= learner.update(batch, clocks.updates)
                 clocks.updates += 1

@@ -8,11 +8,13 @@ from multiprocessing.connection import Connection
 
 from unilab_core import UserError
 from unilab_core.tasks import validate
+from unilab_core.terminal import outliving_the_reader
 from unilab_rl.config import TrainSetup
 from unilab_rl.flash_sac.actor import actor_spec, build_actor
 from unilab_rl.hardware import use_threads
 from unilab_rl.training.channel import send
 from unilab_rl.training.collector import Collector
+from unilab_rl.training.stopping import STOP_SIGNALS
 
 
 def serve(connection: Connection) -> None:
@@ -36,11 +38,12 @@ def serve(connection: Connection) -> None:
 
 def main() -> None:
     # A scheduler signals every process of a job; the trainer still needs this one for its save.
-    for stop in (signal.SIGINT, signal.SIGTERM):
+    for stop in STOP_SIGNALS:
         signal.signal(stop, signal.SIG_IGN)
     connection = Connection(int(sys.argv[1]))
     try:
-        serve(connection)
+        with outliving_the_reader():
+            serve(connection)
     except Exception as error:
         crash = UserError(f"The collector process failed.\n{traceback.format_exc().rstrip()}")
         with suppress(OSError):  # the trainer has gone, which is how this process is told to end

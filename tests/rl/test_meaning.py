@@ -1,0 +1,108 @@
+"""A checkpoint is refused where its weights would mean something else."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+from support import ROOT
+from toy_tasks import Toy
+from unilab_classic.cartpole import common, manager
+from unilab_core import UserError
+from unilab_core.managers import ObservationGroup
+from unilab_core.runs import Run
+from unilab_rl import evaluate, export, resume, train
+
+TINY = {"train.total_steps": 8, "env.num_envs": 2, "eval.episodes": 2, "eval.max_steps": 2}
+
+
+def describing(monkeypatch, **entries):
+    monkeypatch.setattr(Toy, "describe", lambda env: super(Toy, env).describe() | entries)
+
+
+def test_swapped_terms_and_a_halved_scale_are_named(monkeypatch):
+    train("cartpole", {**TINY, "train.collector": "inline"}, run_dir="run")
+    force, as_trained = common.MAX_FORCE, manager.without_rewards
+
+    def swapped():
+        cfg = as_trained()
+        terms = dict(reversed(cfg.observations["actor"].terms.items()))
+        return replace(cfg, observations={"actor": ObservationGroup(terms)})
+
+    monkeypatch.setattr(manager, "without_rewards", swapped)
+    monkeypatch.setattr(common, "MAX_FORCE", force / 2)
+    for command in (evaluate, export, resume):
+        with pytest.raises(UserError) as refused:
+            command("run")
+        said = str(refused.value)
+        assert 'was ["cart_pos", "pole_direction", "joint_vel"], and is now ["joint_vel"' in said
+        assert f"actions.push.scale was [{force:.1f}], and is now [{force / 2:.1f}]" in said
+    assert not Path("run/export").exists()
+
+
+def test_a_change_around_the_policy_may_be_evaluated_but_not_exported(monkeypatch, capsys):
+    describing(monkeypatch, physics_dt=0.01)
+    train("toy", TINY, run_dir="run")
+    describing(monkeypatch, physics_dt=0.02)
+    assert evaluate("run")["mean_length"] == 2
+    assert "physics_dt was 0.01, and is now 0.02" in capsys.readouterr().err
+    for command in (export, resume):
+        with pytest.raises(UserError, match="physics_dt"):
+            command("run")
+
+
+def test_a_longer_description_and_other_rounding_are_no_change(monkeypatch, capsys):
+    describing(monkeypatch, gains=torch.tensor([1.0, torch.nan]))
+    train("toy", TINY, run_dir="run")
+    describing(monkeypatch, gains=[1 + 1e-9, float("nan")], added_later=1)
+    assert resume("run", {"train.total_steps": 12})["environment_steps"] == 12
+    assert not capsys.readouterr().err
+
+
+def test_the_critics_observations_matter_only_to_a_resume(monkeypatch):
+    actor = [{"name": "actor", "size": 3}]
+    train("toy", TINY, run_dir="run")
+    describing(monkeypatch, observations={"actor": actor, "critic": [{"name": "new", "size": 4}]})
+    assert evaluate("run")["mean_length"] == 2
+    with pytest.raises(UserError, match=r"observations\.critic"):
+        resume("run")
+
+
+def test_a_config_that_was_cut_or_edited_is_checked_against_the_checkpoint():
+    train("toy", {**TINY, "algo.gamma": 0.5}, run_dir="run")
+    config = Path("run/config.yaml")
+    whole = config.read_text()
+    config.write_text(whole[: whole.index("  gamma")])
+    with pytest.raises(UserError, match=r"gamma was 0.5, and is now 0.99(.|\n)*n_step was 3"):
+        resume("run")
+    config.write_text(whole.replace("width: 8", "width: 16", 1))
+    with pytest.raises(UserError, match=r"algo\.actor\.width was 8, and is now 16"):
+        resume("run")
+    config.write_text(whole.replace("episode_steps: 5", "episode_steps: 6"))
+    with pytest.raises(UserError, match=r"task\.episode_steps was 5"):
+        evaluate("run")
+    config.write_text(whole.replace("total_steps: 8", "total_steps: 12"))
+    assert resume("run")["environment_steps"] == 12
+
+
+@pytest.mark.parametrize(("damage", "message"), [("cut", "cut short"), ("width", "does not fit")])
+def test_a_checkpoint_with_no_record_gets_the_checks_that_are_possible(damage, message):
+    shutil.copytree(ROOT / "tests/stored/version_1", "run")
+    whole = Path("run/config.yaml").read_text()
+    edited = whole.replace("blocks: 1", "blocks: 2", 1)
+    Path("run/config.yaml").write_text(
+        whole[: whole.index("  gamma")] if damage == "cut" else edited
+    )
+    with pytest.raises(UserError, match=message):
+        resume("run")
+
+
+def test_random_states_of_another_device_resume():
+    train("toy", TINY, run_dir="run")
+    path = Run.open("run").checkpoint
+    saved, of_cuda = torch.load(path), torch.arange(16, dtype=torch.uint8)
+    saved["ranks"] = [{"rng": of_cuda, "collector": {"rng": of_cuda, "env": {"rng": of_cuda}}}]
+    torch.save(saved, path)
+    assert resume("run", {"train.total_steps": 12})["environment_steps"] == 12
