@@ -49,7 +49,8 @@ def claimed(folder: Path, is_new: bool = False) -> Iterator[None]:
     finally:
         lock.release()
         with suppress(OSError):
-            if not had_lock and not (folder / MANIFEST).exists():
+            holds_a_run = all((folder / name).exists() for name in ("config.yaml", MANIFEST))
+            if not (had_lock or holds_a_run):
                 Folder(folder).remove(_LOCK)
             if is_new:
                 folder.rmdir()
