@@ -1,6 +1,7 @@
 """Finds plugins through the `unilab.plugins` entry points, and looks up what they provide."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -14,42 +15,67 @@ from unilab_core.errors import UserError, unknown
 
 __all__ = ["find", "registered", "resolve"]
 
+_HOOKS = [name for name in vars(hookspecs) if name.startswith("unilab_")]
+
 
 class _Registry:
     def __init__(self) -> None:
         self.manager = pluggy.PluginManager("unilab")
         self.manager.add_hookspecs(hookspecs)
-        self.broken: dict[str, str] = {}
+        self.unloadable: dict[str, str] = {}
+        """Why, by plugin."""
 
     def register(self, plugin: object, name: str) -> None:
-        hooks = [hook for hook in vars(hookspecs) if hook.startswith("unilab_")]
         for member in dir(plugin):
-            if self.manager.parse_hookimpl_opts(plugin, member) is not None and member not in hooks:
-                raise UserError(unknown("hook", member, hooks))
-        self.manager.register(plugin, name)
+            if (
+                self.manager.parse_hookimpl_opts(plugin, member) is not None
+                and member not in _HOOKS
+            ):
+                raise UserError(unknown("hook", member, _HOOKS))
+        try:
+            self.manager.register(plugin, name)
+        except pluggy.PluginValidationError as error:
+            self.manager.unregister(name=name)  # pluggy keeps the hooks that it had reached
+            raise UserError(str(error)) from error
 
-    def providers(self, hook: str) -> dict[str, dict[str, Any]]:
-        """name -> plugin -> factory. Plugins are called singly, so one failure spares the rest."""
+    def ask(self, hook: str) -> tuple[dict[str, dict[str, Any]], dict[str, str]]:
+        """name -> plugin -> factory, and why each plugin that gave no answer did not.
+
+        Plugins are called singly, so one failure spares the rest.
+        """
         found: dict[str, dict[str, Any]] = {}
-        for implementation in getattr(self.manager.hook, hook).get_hookimpls():
+        failures = dict(self.unloadable)
+        implementations = getattr(self.manager.hook, hook).get_hookimpls()
+        for implementation in implementations:
             try:
-                for name, factory in implementation.function().items():
+                for name, factory in (implementation.function() or {}).items():
                     found.setdefault(name, {})[implementation.plugin_name] = factory
             except Exception as error:
-                self.broken[implementation.plugin_name] = f"{hook} raised {error!r}"
-        return found
+                failures[implementation.plugin_name] = f"{hook} raised {error!r}"
+        marked = {implementation.plugin_name for implementation in implementations}
+        for name, plugin in self.manager.list_name_plugin():
+            if name not in marked and hasattr(plugin, hook):
+                failures[name] = f"{hook} is not marked with @hookimpl"
+        return found, failures
+
+    def plugins_providing(self, name: str) -> set[str]:
+        """Those that give something called `name`, in any hook."""
+        return {plugin for hook in _HOOKS for plugin in self.ask(hook)[0].get(name, {})}
 
 
 @cache
 def _registry() -> _Registry:
-    registry = _Registry()
-    allowed = os.environ.get("UNILAB_PLUGINS")
-    for entry in entry_points(group="unilab.plugins"):
-        if allowed is None or entry.name in ("unilab_core", "unilab_rl", *allowed.split(",")):
+    registry, entries = _Registry(), entry_points(group="unilab.plugins")
+    listed = os.environ.get("UNILAB_PLUGINS")
+    allowed = entries.names if listed is None else set(listed.replace(",", " ").split())
+    for name in sorted(allowed - entries.names):
+        registry.unloadable[name] = "UNILAB_PLUGINS names it, but it is not installed"
+    for entry in entries:
+        if entry.name in ("unilab_core", "unilab_rl", *allowed):
             try:
                 registry.register(entry.load(), entry.name)
             except Exception as error:
-                registry.broken[entry.name] = f"{type(error).__name__}: {error}"
+                registry.unloadable[entry.name] = f"{type(error).__name__}: {error}"
     return registry
 
 
@@ -61,26 +87,41 @@ def registered(plugin: object, name: str = "local") -> Iterator[None]:
         yield
     finally:
         _registry().manager.unregister(name=name)
-        _registry().broken.pop(name, None)
 
 
 def find(hook: str, name: str) -> Any | None:
-    """The factory that some plugin's `hook` provides under `name`, or None."""
-    providers = _registry().providers(hook).get(name, {})
+    """The factory that some plugin's `hook` provides under `name`, or None.
+
+    A plugin whose hook fails is an error if `name` is its own, as with the parameter groups of its
+    actor: None would pass for "it has none". Any other broken plugin gets a warning.
+    """
+    found, failures = _registry().ask(hook)
+    if failures and name not in found:
+        for plugin in sorted(failures.keys() & _registry().plugins_providing(name)):
+            raise UserError(_broken(plugin, failures[plugin]))
+    return _chosen(hook, name, found.get(name, {}), failures)
+
+
+def resolve(hook: str, name: str) -> Any:
+    """As `find`, but a missing name is an error that lists the choices and any broken plugin."""
+    found, failures = _registry().ask(hook)
+    if name not in found:
+        kind = hook.removeprefix("unilab_").removesuffix("s").replace("_", " ")
+        lines = [unknown(kind, name, sorted(found))]
+        raise UserError("\n".join(lines + [_broken(*failure) for failure in failures.items()]))
+    return _chosen(hook, name, found[name], failures)
+
+
+def _chosen(hook: str, name: str, providers: dict[str, Any], failures: dict[str, str]) -> Any:
     if len(providers) > 1:
         raise UserError(
             f"Plugins {' and '.join(sorted(providers))} both provide {name!r} in {hook}. "
             "Uninstall one, or list the plugins to load in UNILAB_PLUGINS."
         )
+    for plugin, why in failures.items():
+        warnings.warn(_broken(plugin, why), RuntimeWarning, stacklevel=1)
     return next(iter(providers.values()), None)
 
 
-def resolve(hook: str, name: str) -> Any:
-    """As `find`, but a missing name is an error that lists the choices and any broken plugin."""
-    factory = find(hook, name)
-    if factory is None:
-        kind = hook.removeprefix("unilab_").removesuffix("s").replace("_", " ")
-        lines = [unknown(kind, name, sorted(_registry().providers(hook)))]
-        lines += [f"Plugin {key!r} is broken: {why}" for key, why in _registry().broken.items()]
-        raise UserError("\n".join(lines))
-    return factory
+def _broken(plugin: str, why: str) -> str:
+    return f"Plugin {plugin!r} is broken: {why}"
