@@ -11,7 +11,9 @@ from torch import Tensor
 
 from unilab_core.config import EnvCfg
 from unilab_core.envs.base import BatchedEnv
+from unilab_core.envs.divergence import Forfeit, non_finite, terms_summing_to
 from unilab_core.errors import UserError
+from unilab_core.isolation import StepDraws
 from unilab_core.masks import EnvIds, as_mask, maybe_any, select
 
 
@@ -36,7 +38,8 @@ class ArrayEnvState:
     - `reward_weights`: the current weights of the environment's `weighted_terms`, if it has any;
     - `terminations`: name to (num_envs,) bool;
     - `metrics`: name to (num_envs,), each world's score for its episode so far;
-    - `diverged`: (num_envs,) bool, the worlds that went non-finite and so were terminated;
+    - `diverged`: (num_envs,) bool, the worlds that went non-finite. They are terminated, with
+      zero observations and a reward that is no better than any failure's;
     - `log`: name to value. Trainers draw the latest of a scalar, such as `Curriculum/*`, and
       the mean over steps and worlds of a (num_envs,) tensor.
     """
@@ -83,6 +86,8 @@ class ArrayRLEnv(BatchedEnv, ABC):
         self.episode_steps = torch.zeros(self.num_envs, dtype=torch.long, device=self.device)
         """Steps taken in each world's current episode."""
         self._state: ArrayEnvState | None = None
+        self._step_draws = StepDraws(rng)
+        self._forfeit = Forfeit(self.num_envs, self.device, self.max_episode_steps)
 
     @abstractmethod
     def _step_worlds(self, action: Tensor) -> StepOutcome:
@@ -99,6 +104,13 @@ class ArrayRLEnv(BatchedEnv, ABC):
         """
         return ()
 
+    def score_if_diverged(self, metric: str) -> float | None:
+        """What an episode that goes non-finite scores: 0 if the metric's name has `success` in it.
+
+        With None it keeps the score that it had, and evaluations leave that out of their mean.
+        """
+        return 0.0 if "success" in metric else None
+
     @property
     def state(self) -> ArrayEnvState:
         """The result of the last step or reset."""
@@ -108,15 +120,18 @@ class ArrayRLEnv(BatchedEnv, ABC):
 
     def reset(self, env_ids: EnvIds = None, *, seed: int | None = None) -> ArrayEnvState:
         """Start new episodes in the chosen worlds; the first call starts them in all."""
-        if seed is not None:
-            self.rng.manual_seed(seed)
         mask = as_mask(env_ids if self._state else None, self.num_envs, self.device)
+        if seed is not None:
+            self._step_draws.reseed(seed, mask)
+            if mask.all():  # a seed repeats a rollout, whatever came before it
+                self._forfeit = Forfeit(self.num_envs, self.device, self.max_episode_steps)
         if self._state is None:
             obs = self._reset_worlds(mask)
             reward = torch.zeros(self.num_envs, device=self.device)
             self._state = ArrayEnvState(obs, reward, ~mask, ~mask, obs, {"log": {}})
         else:
-            old, obs = self._state, self._restart(mask, self._state.obs)
+            old = replace(self._state, final_obs=_copied(self._state.final_obs))
+            obs = self._restart(mask, _copied(old.obs))
             self._state = replace(
                 old,
                 obs=obs,
@@ -131,51 +146,82 @@ class ArrayRLEnv(BatchedEnv, ABC):
         """Apply (num_envs, action_size) values, which are clamped to [-1, 1]."""
         if self._state is None:
             raise UserError("Call reset() before step().")
+        action = self._as_action(action)
         self.episode_steps = self.episode_steps + 1
-        outcome = _contain_divergence(self._step_worlds(self._as_action(action)))
+        with self._step_draws.next_step():
+            outcome = self._contain_divergence(self._step_worlds(action), action)
         terminated = outcome.terminated
         truncated = torch.zeros_like(terminated) if outcome.truncated is None else outcome.truncated
         if self.max_episode_steps is not None:
             truncated = truncated | (self.episode_steps >= self.max_episode_steps)
-        obs, done = outcome.obs, terminated | truncated
-        if self.auto_reset and maybe_any(done):
-            obs = self._restart(done, obs)
+        obs = final_obs = outcome.obs
+        if self.auto_reset and maybe_any(done := terminated | truncated):
+            final_obs = _copied(obs)
+            obs = self._restart(done, final_obs)
         self._state = ArrayEnvState(
-            obs, outcome.reward, terminated, truncated & ~terminated, outcome.obs, outcome.info
+            obs, outcome.reward, terminated, truncated & ~terminated, final_obs, outcome.info
         )
         return self._state
 
     def state_dict(self) -> dict[str, Any]:
         """What a checkpoint keeps of the environment. Episodes are not kept."""
-        return {"rng": self.rng.get_state()}
+        draws = self._step_draws
+        return {"rng": self.rng.get_state(), "step_draws": [draws.seed, draws.steps]}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.rng.set_state(state["rng"])
+        if "step_draws" in state:
+            self._step_draws.seed, self._step_draws.steps = state["step_draws"]
 
     def _restart(self, mask: Tensor, obs: dict[str, Tensor]) -> dict[str, Tensor]:
         self.episode_steps = select(mask, 0, self.episode_steps)
         fresh = self._reset_worlds(mask)
         return {name: select(mask, fresh[name], obs[name]) for name in obs}
 
+    def _contain_divergence(self, outcome: StepOutcome, action: Tensor) -> StepOutcome:
+        """Make failures of the worlds that went non-finite, and let no such number out."""
+        diverged = non_finite(outcome.reward.unsqueeze(1), action, *outcome.obs.values())
+        if outcome.diverged is not None:
+            diverged |= outcome.diverged
+        info: dict[str, Any] = {"reward_terms": {}, "terminations": {}, "metrics": {}, "log": {}}
+        info |= {**outcome.info, "diverged": diverged}
+        outcome = replace(outcome, info=info)
+        if not maybe_any(diverged):
+            self._forfeit.observe(outcome.reward, outcome.terminated)
+            return outcome
 
-def _contain_divergence(outcome: StepOutcome) -> StepOutcome:
-    """Terminate the worlds that went non-finite, and let no such number out."""
-    total = outcome.reward + sum(group.sum(1) for group in outcome.obs.values())
-    diverged = ~total.isfinite()
-    if outcome.diverged is not None:
-        diverged |= outcome.diverged
-    info: dict[str, Any] = {"reward_terms": {}, "terminations": {}, "metrics": {}, "log": {}}
-    info |= {**outcome.info, "diverged": diverged}
-    if not maybe_any(diverged):
-        return replace(outcome, info=info)
+        self._forfeit.observe(select(diverged, 0, outcome.reward), outcome.terminated)
+        claimed, terms = self._rewards_as_failures(outcome)
+        reward = select(diverged, self._forfeit.reward(claimed), outcome.reward)
+        terms = {name: select(diverged, terms[name], v) for name, v in info["reward_terms"].items()}
+        if self.weighted_terms and "reward_weights" in info:
+            weighted = {name: terms[name] for name in self.weighted_terms}
+            worth = self.step_dt * info["reward_weights"].float()
+            terms |= terms_summing_to(reward, weighted, worth, diverged)
+        metrics = {
+            name: select(diverged, self._failing_score(name), score)
+            for name, score in info["metrics"].items()
+        }
+        return replace(
+            outcome,
+            obs={name: select(diverged, 0, values) for name, values in outcome.obs.items()},
+            reward=reward,
+            terminated=outcome.terminated | diverged,
+            info=info | {"reward_terms": terms, "metrics": metrics},
+        )
 
-    def blank(values: dict[str, Tensor]) -> dict[str, Tensor]:
-        return {name: select(diverged, 0, value) for name, value in values.items()}
+    def _rewards_as_failures(self, outcome: StepOutcome) -> tuple[Tensor, dict[str, Tensor]]:
+        """The reward and its finite terms that the task would give each world for failing now."""
+        terms = outcome.info["reward_terms"]
+        return outcome.reward, {name: torch.zeros_like(terms[name]) for name in terms}
 
-    return replace(
-        outcome,
-        obs=blank(outcome.obs),
-        reward=select(diverged, 0, outcome.reward),
-        terminated=outcome.terminated | diverged,
-        info=info | {"reward_terms": blank(info["reward_terms"])},
-    )
+    def _failing_score(self, metric: str) -> Tensor | float:
+        if (declared := self.score_if_diverged(metric)) is not None:
+            return declared
+        before = self.state.info.get("metrics", {}).get(metric)
+        return 0.0 if before is None else select(self.episode_steps == 1, 0, before)
+
+
+def _copied(obs: dict[str, Tensor]) -> dict[str, Tensor]:
+    """For keeping over a reset, which may fill the same buffers again in every world."""
+    return {name: values.clone() for name, values in obs.items()}

@@ -12,6 +12,7 @@ from unilab_core.config import EnvCfg
 from unilab_core.envs.array_rl import ArrayRLEnv, StepOutcome
 from unilab_core.envs.base import physics_log
 from unilab_core.errors import UserError
+from unilab_core.isolation import advancing_only
 from unilab_core.masks import draw_uniform
 from unilab_core.sim import Scene, SceneCfg, SimCfg
 
@@ -59,11 +60,15 @@ class DirectRLEnv(ArrayRLEnv):
 
     @abstractmethod
     def observe(self) -> Tensor | Mapping[str, Tensor]:
-        """(num_envs, size), or such tensors by group. It is also called after resets."""
+        """(num_envs, size), or such tensors by group.
+
+        It is also called after resets, and what it then does to the task's attributes is undone in
+        the worlds that go on. Keep a history there, with worlds first.
+        """
 
     @abstractmethod
     def reward(self, action: Tensor, terminated: Tensor) -> Tensor:
-        """(num_envs,)."""
+        """(num_envs,). `terminated` includes the worlds whose physics diverged."""
 
     def terminate(self) -> Tensor:
         """The worlds whose episode fails or completes in this step, (num_envs,) bool."""
@@ -90,8 +95,10 @@ class DirectRLEnv(ArrayRLEnv):
     def _step_worlds(self, action: Tensor) -> StepOutcome:
         self.act(action)
         self.scene.step(self.cfg.substeps, self.substep)
-        terminated, diverged = self.terminate().bool(), self.scene.state.diverged
-        reward = self.reward(action, terminated).to(torch.float32, copy=True)
+        diverged = self.scene.state.diverged
+        terminated = self.terminate().bool() | diverged
+        # A NaN in the action would wipe out whatever the task charges for failing.
+        reward = self.reward(action.nan_to_num(), terminated).to(torch.float32, copy=True)
         metrics = {name: value.float().nan_to_num(0, 0, 0) for name, value in self.score().items()}
         info = {"metrics": metrics, "log": physics_log(self.scene)}
         return StepOutcome(self._observe(), reward, terminated.clone(), None, diverged, info)
@@ -99,7 +106,8 @@ class DirectRLEnv(ArrayRLEnv):
     def _reset_worlds(self, mask: Tensor) -> dict[str, Tensor]:
         self.scene.reset(mask)
         self.restart(mask)
-        return self._observe()
+        with advancing_only(mask, self):
+            return self._observe()
 
     def _observe(self) -> dict[str, Tensor]:
         """Copies, since a task may well fill one buffer at every step."""

@@ -35,6 +35,12 @@ class ManagerRLEnv(ArrayRLEnv):
     def update_curriculum(self, environment_steps: int) -> tuple[int, ...]:
         return self.runtime.curricula.update(environment_steps)
 
+    def score_if_diverged(self, metric: str) -> float | None:
+        term = self.runtime.cfg.metrics.get(metric)
+        if term is None or term.if_diverged is None:
+            return super().score_if_diverged(metric)
+        return term.if_diverged
+
     def state_dict(self) -> dict[str, Any]:
         terms = {path: term.state_dict() for path, term in self.runtime.stateful.items()}
         return {**super().state_dict(), "terms": terms}
@@ -71,6 +77,12 @@ class ManagerRLEnv(ArrayRLEnv):
             info["log"].update(log(runtime))
         obs, ends = move_on(runtime), runtime.terminations
         return StepOutcome(obs, reward, ends.terminated, ends.truncated, diverged, info)
+
+    def _rewards_as_failures(self, outcome: StepOutcome) -> tuple[Tensor, dict[str, Tensor]]:
+        rewards = self.runtime.rewards
+        values = rewards.as_failure()
+        reward = self.step_dt * (rewards.weights @ values)
+        return reward, dict(zip(rewards.names, values, strict=True))
 
     def _reset_worlds(self, mask: Tensor) -> dict[str, Tensor]:
         return restart_worlds(self.runtime, mask)

@@ -49,6 +49,10 @@ def _numpy(tensors: Mapping[str, Tensor], world: int | slice = slice(None)) -> I
     return {name: tensor.numpy(force=True)[world] for name, tensor in tensors.items()}
 
 
+def _episode_info(state: ArrayEnvState) -> dict[str, Tensor]:
+    return {**state.info["metrics"], "diverged": state.info["diverged"]}
+
+
 class GymnasiumVectorEnv(VectorEnv[Any, Any, Any]):
     """Resets in the same step, with the last observations in `info["final_obs"]`.
 
@@ -81,7 +85,7 @@ class GymnasiumVectorEnv(VectorEnv[Any, Any, Any]):
             final = np.full(self.num_envs, None, dtype=object)
             for world in np.flatnonzero(done).tolist():
                 final[world] = bridge.arrays(state.final_obs, world)
-            scores = _numpy(state.info["metrics"])
+            scores = _numpy(_episode_info(state))
             scores |= {f"_{name}": done for name in scores}
             info = {
                 "final_obs": final,
@@ -96,7 +100,7 @@ class GymnasiumVectorEnv(VectorEnv[Any, Any, Any]):
 
 
 class GymnasiumEnv(gymnasium.Env[Any, Any]):
-    """One world. `info` holds the task's metrics for the episode so far."""
+    """One world. `info` holds the task's metrics for the episode so far, and `diverged`."""
 
     def __init__(self, env: ArrayRLEnv, group: str | None = "actor") -> None:
         if env.num_envs != 1:
@@ -110,7 +114,7 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
 
     def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, Info]:
         state = self._bridge.step(np.asarray(action)[None])
-        obs, scores = self._bridge.arrays(state.obs, 0), _numpy(state.info["metrics"], 0)
+        obs, scores = self._bridge.arrays(state.obs, 0), _numpy(_episode_info(state), 0)
         return obs, float(state.reward), bool(state.terminated), bool(state.truncated), scores
 
     def close(self) -> None:

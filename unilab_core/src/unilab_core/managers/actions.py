@@ -5,13 +5,15 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from unilab_core import plugins
-from unilab_core.errors import located
+from unilab_core.errors import UserError, located
+from unilab_core.managers.checks import blaming
 from unilab_core.managers.terms import Stateful, Term, bind
 from unilab_core.masks import select
 
@@ -57,8 +59,10 @@ class ActionManager:
                 if isinstance(factory, str):
                     factory = plugins.resolve("unilab_feedback_actions", factory)
             built = bind(runtime, path, Term(factory, term.params))
-            with located(path):
+            with blaming(path):
                 action = built if isinstance(built, Action) else built()
+                if not isinstance(getattr(action, "size", None), Integral) or action.size < 0:
+                    raise UserError("must be an Action whose `size` is a whole number.")
             self.terms[name] = runtime.stateful[path] = action
         self._sizes = [term.size for term in self.terms.values()]
         self._feedback = [term for term in self.terms.values() if isinstance(term, FeedbackAction)]

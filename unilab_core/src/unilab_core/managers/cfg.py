@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from unilab_core.errors import UserError
 from unilab_core.managers.actions import ActionTerm
 from unilab_core.managers.events import EventTerm
 from unilab_core.managers.metrics import MetricTerm
-from unilab_core.managers.observations import ObservationGroup
+from unilab_core.managers.observations import ObservationGroup, ObservationTerm
 from unilab_core.managers.rewards import RewardTerm
 from unilab_core.managers.terminations import TerminationTerm
 from unilab_core.managers.terms import Term
@@ -39,3 +40,33 @@ class ManagerEnvCfg:
     """Functions of the runtime that only a viewer calls."""
     logs: Sequence[Callable[[Any], Mapping[str, Any]]] = ()
     """Functions of the runtime, called after the rewards, whose entries join `info["log"]`."""
+
+
+_KINDS = {
+    "commands": Term,
+    "actions": ActionTerm,
+    "observations": ObservationGroup,
+    "events": EventTerm,
+    "terminations": TerminationTerm,
+    "rewards": RewardTerm,
+    "metrics": MetricTerm,
+    "curricula": Term,
+}
+
+
+def check_kinds(cfg: ManagerEnvCfg) -> None:
+    """Refuse a bare function, or a term in another kind's section."""
+    for section, kind in _KINDS.items():
+        _require_all(kind, section, getattr(cfg, section))
+    for name, group in cfg.observations.items():
+        _require_all(ObservationTerm, f"observations.{name}", group.terms)
+
+
+def _require_all(kind: type, section: str, terms: object) -> None:
+    if not isinstance(terms, Mapping):
+        raise UserError(f"{section}: must be a dictionary of {kind.__name__} by name.")
+    for name, term in terms.items():
+        if not isinstance(term, kind):
+            raise UserError(
+                f"{section}.{name}: must be of type {kind.__name__}, not {type(term).__name__}."
+            )

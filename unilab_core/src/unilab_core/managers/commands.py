@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from unilab_core.errors import UserError, unknown
+from unilab_core.isolation import drawing_apart
 from unilab_core.managers.terms import Stateful, Term, bind
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ class CommandManager:
     """`commands["name"]` is the command object."""
 
     def __init__(self, runtime: ManagerRuntime, cfg: Mapping[str, Term]) -> None:
+        self._rng = runtime.rng
         self._terms = {name: bind(runtime, f"commands.{name}", term) for name, term in cfg.items()}
         for name, term in self._terms.items():
             if not isinstance(term, Command):
@@ -34,5 +36,6 @@ class CommandManager:
         return self._terms[name]
 
     def advance(self) -> None:
-        for term in self._terms.values():
-            term.advance()
+        for name, term in self._terms.items():
+            with drawing_apart(self._rng, f"commands.{name}"):
+                term.advance()

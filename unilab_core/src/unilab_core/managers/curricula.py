@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from torch import Tensor
 
 from unilab_core import plugins
+from unilab_core.managers.checks import blaming
 from unilab_core.managers.terms import Term, bind
 
 if TYPE_CHECKING:
@@ -24,13 +26,18 @@ class CurriculumManager:
         self, runtime: ManagerRuntime, cfg: Mapping[str, Term], publishers: Sequence[str]
     ) -> None:
         self._runtime = runtime
-        self._terms = [bind(runtime, f"curricula.{name}", term) for name, term in cfg.items()]
+        self._terms = {name: bind(runtime, f"curricula.{name}", term) for name, term in cfg.items()}
+        self._tried = False
         self._publishers = [
             plugins.resolve("unilab_curriculum_publishers", name) for name in publishers
         ]
 
     def update(self, environment_steps: int) -> tuple[int, ...]:
-        stages = [term(environment_steps) for term in self._terms]
+        stages = []
+        for name, term in self._terms.items():
+            with nullcontext() if self._tried else blaming(f"curricula.{name}"):
+                stages.append(term(environment_steps))
+        self._tried = True
         return tuple(stage for stage in stages if stage is not None)
 
     def publish(self) -> dict[str, float | Tensor]:

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Literal
 import torch
 from torch import Tensor
 
-from unilab_core.errors import UserError, located
+from unilab_core.errors import UserError
+from unilab_core.isolation import drawing_apart
+from unilab_core.managers.checks import blaming, require_range
 from unilab_core.managers.terms import Term, bind
 from unilab_core.masks import assign, maybe_any
 
@@ -32,15 +34,16 @@ class EventManager:
         everywhere = torch.ones(runtime.num_envs, dtype=torch.bool, device=runtime.device)
         for name, term in cfg.items():
             event = bind(runtime, f"events.{name}", term)
-            with located(f"events.{name}"):
+            with blaming(f"events.{name}"):
                 # An empty mask changes nothing, and shows a misspelt name now.
                 undrawn = runtime.rng.get_state()
                 event(~everywhere)
                 runtime.rng.set_state(undrawn)
-                if term.when == "reset":
-                    self._on_reset.append(event)
-                elif not isinstance(term.when, str):
+                if not isinstance(term.when, str):
+                    require_range("`when`, if not 'startup' or 'reset',", term.when)
                     self._periodic.append((event, term.when, self._draw_wait(term.when)))
+                elif term.when == "reset":
+                    self._on_reset.append(event)
                 elif term.when == "startup":
                     event(everywhere)
                 else:
@@ -53,11 +56,12 @@ class EventManager:
             assign(steps_left, mask, self._draw_wait(interval))
 
     def advance(self) -> None:
-        for event, interval, steps_left in self._periodic:
+        for index, (event, interval, steps_left) in enumerate(self._periodic):
             due = steps_left.sub_(1) <= 0
             if maybe_any(due):
-                event(due)
-                assign(steps_left, due, self._draw_wait(interval))
+                with drawing_apart(self._runtime.rng, f"events.{index}"):
+                    event(due)
+                    assign(steps_left, due, self._draw_wait(interval))
 
     def _draw_wait(self, interval: tuple[float, float]) -> Tensor:
         return (self._runtime.uniform(*interval) / self._runtime.step_dt).round().long()

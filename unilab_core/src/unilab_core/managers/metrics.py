@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Literal
 import torch
 from torch import Tensor
 
-from unilab_core.errors import UserError, unknown
+from unilab_core.errors import UserError, located, unknown
+from unilab_core.managers.checks import is_number
 from unilab_core.managers.terms import Term, bind_per_world
 from unilab_core.masks import select
 
@@ -30,14 +31,17 @@ class MetricTerm(Term):
 
     reduce: Literal["mean", "min", "max", "last"] = "mean"
     if_diverged: float | None = None
-    """The score of an episode that goes non-finite. None keeps the score that it had."""
+    """The score of an episode that goes non-finite. For None, see `score_if_diverged`."""
 
 
 class MetricManager:
     def __init__(self, runtime: ManagerRuntime, cfg: Mapping[str, MetricTerm]) -> None:
         for name, term in cfg.items():
-            if term.reduce not in _REDUCTIONS:
-                raise UserError(f"metrics.{name}: {unknown('reduce', term.reduce, _REDUCTIONS)}")
+            with located(f"metrics.{name}"):
+                if str(term.reduce) not in _REDUCTIONS:
+                    raise UserError(unknown("reduce", str(term.reduce), _REDUCTIONS))
+                if term.if_diverged is not None and not is_number(term.if_diverged):
+                    raise UserError(f"if_diverged must be a number, not {term.if_diverged!r}.")
         self._cfg = cfg
         self._terms = {name: bind_per_world(runtime, f"metrics.{name}", cfg[name]) for name in cfg}
         self._count = torch.zeros(runtime.num_envs, device=runtime.device)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from unilab_core.errors import UserError, located, unknown
+from unilab_core.errors import UserError, unknown
+from unilab_core.isolation import advancing_only
+from unilab_core.managers.checks import blaming, require_finite
 from unilab_core.managers.terms import Term, bind
 from unilab_core.masks import select
 
@@ -39,21 +42,30 @@ class ObservationGroup:
     """An earlier group whose values, computed once, come first in this one."""
 
 
+def _check_shaping(term: ObservationTerm) -> None:
+    require_finite("noise", term.noise or 0)
+    require_finite("scale", term.scale)
+    for name, steps, least in (("delay", term.delay, 0), ("history", term.history, 1)):
+        if not isinstance(steps, Integral) or steps < least:
+            raise UserError(f"{name} must be one whole number, {least} or more, not {steps!r}.")
+
+
 class _Channel:
     """One term's samples."""
 
     def __init__(self, runtime: ManagerRuntime, path: str, term: ObservationTerm) -> None:
         self._compute = bind(runtime, path, term)
         self._runtime, self._term = runtime, term
-        with located(path):
-            if term.delay < 0 or term.history < 1:
-                raise UserError("needs a delay of 0 or more and a history of 1 or more.")
+        with blaming(path):
+            _check_shaping(term)
             value = self._compute()
+            if not isinstance(value, Tensor):
+                raise UserError(f"must return a tensor, not {type(value).__name__}.")
             if value.shape[:1] != (runtime.num_envs,):
                 raise UserError(f"must return ({runtime.num_envs}, ...), not {tuple(value.shape)}.")
-        self.size = term.history * value[0].numel()
-        depth = term.delay + term.history
-        self._past = torch.zeros(len(value), depth, value[0].numel(), device=runtime.device)
+            self.size = term.history * value[0].numel()
+            depth = term.delay + term.history
+            self._past = torch.zeros(len(value), depth, value[0].numel(), device=runtime.device)
 
     def describe(self) -> dict[str, Any]:
         term = self._term
@@ -62,7 +74,7 @@ class _Channel:
         return {"size": self.size, **shaping, **names}
 
     def sample(self, restarted: Tensor | None) -> Tensor:
-        term, value = self._term, self._compute().reshape(self._runtime.num_envs, -1).float()
+        term, value = self._term, self._read(restarted).reshape(self._runtime.num_envs, -1).float()
         if term.noise:
             value = value + self._runtime.uniform(-term.noise, term.noise, value.shape[1])
         if term.scale != 1:
@@ -74,6 +86,12 @@ class _Channel:
         else:
             self._past = select(restarted, value.unsqueeze(1), self._past)
         return self._past[:, : term.history].flatten(1)
+
+    def _read(self, restarted: Tensor | None) -> Tensor:
+        if restarted is None or not isinstance(self._term.func, type):
+            return self._compute()
+        with advancing_only(restarted, self._compute):
+            return self._compute()
 
 
 class ObservationManager:

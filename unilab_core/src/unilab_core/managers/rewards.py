@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from unilab_core.errors import UserError, unknown
+from unilab_core.errors import UserError, located, unknown
+from unilab_core.isolation import drawing_apart
+from unilab_core.managers.checks import require_finite
 from unilab_core.managers.terms import Term, bind_per_world
 
 if TYPE_CHECKING:
@@ -25,6 +27,9 @@ class RewardTerm(Term):
 
 class RewardManager:
     def __init__(self, runtime: ManagerRuntime, cfg: Mapping[str, RewardTerm]) -> None:
+        for name, term in cfg.items():
+            with located(f"rewards.{name}"):
+                require_finite("weight", term.weight)
         self._runtime = runtime
         self._terms = [bind_per_world(runtime, f"rewards.{name}", cfg[name]) for name in cfg]
         self.names = tuple(cfg)
@@ -32,6 +37,7 @@ class RewardManager:
         self.weights = self.weights.to(runtime.device)
         self.values = torch.zeros(len(cfg), runtime.num_envs, device=runtime.device)
         """The last step's terms, unweighted and before dt, (terms, num_envs)."""
+        self._on_failure = self._try_failing(cfg)
 
     def set_weight(self, name: str, weight: float) -> None:
         if name not in self.names:
@@ -45,3 +51,27 @@ class RewardManager:
             self.values = torch.stack([term().float() for term in self._terms])
         reward = self._runtime.step_dt * (self.weights @ self.values)
         return reward, dict(zip(self.names, self.values, strict=True))
+
+    def as_failure(self) -> Tensor:
+        """`values` as they count in a world that diverged: the costs of failing, and no gain."""
+        signs = self.weights.sign().unsqueeze(1)
+        candidates = signs * torch.stack([self.values, self._on_failure]).nan_to_num(0, 0, 0)
+        return signs * candidates.amin(0).clamp_max(0)
+
+    def _try_failing(self, cfg: Mapping[str, RewardTerm]) -> Tensor:
+        """Each term's value on failure, or 0 if failing makes no difference to it.
+
+        Divergence may show only after the terms have run, too late for them to see it.
+        """
+        ends, on_failure = self._runtime.terminations, torch.zeros_like(self.values)
+
+        def value(compute: Callable[[], Tensor], failed: bool) -> Tensor:
+            ends.terminated = torch.full_like(ends.terminated, failed)
+            with drawing_apart(self._runtime.rng, "trial"):
+                return compute().to(torch.float32, copy=True)
+
+        for index, (term, compute) in enumerate(zip(cfg.values(), self._terms, strict=True)):
+            if not isinstance(term.func, type):  # a call would advance a term with state
+                failed, going_on = value(compute, failed=True), value(compute, failed=False)
+                on_failure[index] = torch.where(failed != going_on, failed, 0)
+        return on_failure

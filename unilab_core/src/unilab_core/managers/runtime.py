@@ -8,7 +8,7 @@ from torch import Tensor
 from unilab_core.config import EnvCfg
 from unilab_core.errors import UserError
 from unilab_core.managers.actions import ActionManager
-from unilab_core.managers.cfg import ManagerEnvCfg
+from unilab_core.managers.cfg import ManagerEnvCfg, check_kinds
 from unilab_core.managers.commands import CommandManager
 from unilab_core.managers.curricula import CurriculumManager
 from unilab_core.managers.events import EventManager
@@ -28,6 +28,7 @@ class ManagerRuntime:
     def __init__(self, cfg: ManagerEnvCfg, env: EnvCfg, seed: int) -> None:
         if cfg.substeps < 1:
             raise UserError(f"substeps must be at least 1, not {cfg.substeps}.")
+        check_kinds(cfg)
         self.cfg = cfg
         self.scene = Scene(
             cfg.scene, cfg.sim.overridden(env.sim), env.num_envs, env.backend, env.threads
@@ -66,8 +67,12 @@ def restart_worlds(runtime: ManagerRuntime, mask: Tensor) -> dict[str, Tensor]:
     """The order of a reset in every environment that holds a runtime. Returns the observations."""
     runtime.scene.reset(mask)
     runtime.events.reset(mask)
-    for term in runtime.stateful.values():
-        term.reset(mask)
+    for path, term in runtime.stateful.items():
+        try:
+            term.reset(mask)
+        except Exception as error:
+            error.add_note(f"It was raised while {path} was reset.")
+            raise
     runtime.actions.reset(mask)
     runtime.metrics.reset(mask)
     return runtime.observations.observe(mask)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
-from unilab_core.errors import UserError, located
+from unilab_core.errors import UserError
+from unilab_core.managers.checks import blaming, check_parameters
 
 if TYPE_CHECKING:
     from unilab_core.managers.runtime import ManagerRuntime
@@ -25,7 +25,12 @@ class Term:
 
 
 class Stateful:
-    """A term with state. Its manager calls the instance where it would call a function."""
+    """A term with state. Its manager calls the instance where it would call a function.
+
+    An observation is called once a step, and again after a reset, for the new episodes' first
+    values. What that call does to its attributes is undone in the other worlds, so keep state
+    there, with worlds first.
+    """
 
     def reset(self, mask: Tensor) -> None:
         """Start a new episode in the masked worlds, (num_envs,) bool, and only in those."""
@@ -40,13 +45,8 @@ class Stateful:
 
 def bind(runtime: ManagerRuntime, path: str, term: Term) -> Any:
     """The term as a callable that needs neither the runtime nor its parameters."""
-    with located(path):
-        signature = inspect.signature(term.func)
-        try:
-            signature.bind_partial(runtime, **term.params)
-        except TypeError as error:
-            names = ", ".join(list(signature.parameters)[1:]) or "none"
-            raise UserError(f"{error}. Its parameters: {names}.") from error
+    with blaming(path):
+        check_parameters(term.func, term.params)
         if not isinstance(term.func, type):
             return partial(term.func, runtime, **term.params)
         instance = term.func(runtime, **term.params)
@@ -58,8 +58,10 @@ def bind(runtime: ManagerRuntime, path: str, term: Term) -> Any:
 def bind_per_world(runtime: ManagerRuntime, path: str, term: Term) -> Callable[[], Tensor]:
     """Bind a term that gives one value per world, and try it so that a mistake shows now."""
     compute = bind(runtime, path, term)
-    with located(path):
-        shape = tuple(compute().shape)
-        if shape != (runtime.num_envs,):
-            raise UserError(f"must return shape ({runtime.num_envs},), not {shape}.")
+    with blaming(path):
+        value = compute()
+        if not isinstance(value, Tensor):
+            raise UserError(f"must return a tensor, not {type(value).__name__}.")
+        if value.shape != (runtime.num_envs,):
+            raise UserError(f"must return shape ({runtime.num_envs},), not {tuple(value.shape)}.")
     return compute

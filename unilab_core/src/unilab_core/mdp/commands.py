@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from unilab_core.managers import Command, ManagerRuntime
+from unilab_core.managers.checks import Divisor
 from unilab_core.masks import select
 
 Range = tuple[float, float]
@@ -41,7 +42,7 @@ class VelocityCommand(Command):
 
 
 def widen_command(
-    runtime: ManagerRuntime, environment_steps: int, command: str, start: float, steps: int
+    runtime: ManagerRuntime, environment_steps: int, command: str, start: float, steps: Divisor
 ) -> None:
     """A curriculum: a velocity command's ranges grow from the share `start` over `steps`."""
     runtime.commands[command].scale = min(start + (1 - start) * environment_steps / steps, 1.0)

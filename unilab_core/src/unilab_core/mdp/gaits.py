@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from unilab_core.managers import Command, ManagerRuntime
+from unilab_core.managers.checks import Divisor
 from unilab_core.masks import select
 from unilab_core.mdp.contacts import in_contact
 from unilab_core.sim.cfg import Names
@@ -14,7 +15,7 @@ from unilab_core.sim.cfg import Names
 class Gait(Command):
     """Each foot swings for half of a `period` in seconds, starting at its share in `offsets`."""
 
-    def __init__(self, runtime: ManagerRuntime, period: float, offsets: Sequence[float]) -> None:
+    def __init__(self, runtime: ManagerRuntime, period: Divisor, offsets: Sequence[float]) -> None:
         self._runtime, self._rate = runtime, runtime.step_dt / period
         self._offsets = torch.tensor(offsets, device=runtime.device)
         self._phase = torch.zeros(runtime.num_envs, 1, device=runtime.device)
@@ -43,7 +44,12 @@ def feet_in_step(runtime: ManagerRuntime, sensor: str, gait: str) -> Tensor:
 
 
 def feet_height_error(
-    runtime: ManagerRuntime, entity: str, feet: Names, gait: str, standing: float, clearance: float
+    runtime: ManagerRuntime,
+    entity: str,
+    feet: Names,
+    gait: str,
+    standing: float,
+    clearance: Divisor,
 ) -> Tensor:
     """The mean distance from the gait's heights, in units of `clearance`. Both are in metres."""
     heights = (runtime.scene[entity].bodies(feet).pos_w[..., 2] - standing) / clearance

@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from unilab_core.managers import ManagerRuntime
+from unilab_core.managers.checks import Divisor
 from unilab_core.mdp.observations import gravity_b, joint_pos, joint_vel, root_height
 from unilab_core.sim.cfg import Names
 
@@ -57,11 +58,13 @@ def yaw_rate_error(runtime: ManagerRuntime, entity: str, command: str) -> Tensor
     ).abs()
 
 
-def track_lin_vel(runtime: ManagerRuntime, entity: str, command: str, std: float = 0.5) -> Tensor:
+def track_lin_vel(runtime: ManagerRuntime, entity: str, command: str, std: Divisor = 0.5) -> Tensor:
     """exp(−(`lin_vel_error` / std)²)."""
     return (-(lin_vel_error(runtime, entity, command) / std).square()).exp()
 
 
-def track_yaw_rate(runtime: ManagerRuntime, entity: str, command: str, std: float = 0.5) -> Tensor:
+def track_yaw_rate(
+    runtime: ManagerRuntime, entity: str, command: str, std: Divisor = 0.5
+) -> Tensor:
     """exp(−(`yaw_rate_error` / std)²)."""
     return (-(yaw_rate_error(runtime, entity, command) / std).square()).exp()

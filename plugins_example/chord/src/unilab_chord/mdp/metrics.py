@@ -22,6 +22,8 @@ from unilab_core.spatial import rotate
 
 Failures = Mapping[str, Mapping[str, Any]]
 _ADD_VERTICES = 500
+_LOST_CM = 100.0
+"""The error of an episode that diverges, beyond that of leaving the objects where they start."""
 
 
 def on_track(runtime: ManagerRuntime, failures: Failures) -> Tensor:
@@ -95,18 +97,19 @@ class MeanErrorsWithin(Stateful):
 
 
 def metric_terms(motion: Motion, failures: Failures, training: bool) -> dict[str, MetricTerm]:
+    still = still_mppe_cm(motion)
+    lost = still + _LOST_CM
     terms = {
         "success_rate": MetricTerm(on_track, {"failures": failures}, "min", if_diverged=0.0),
-        "mppe_cm": MetricTerm(point_error_cm),
+        "mppe_cm": MetricTerm(point_error_cm, if_diverged=lost),
     }
     if training:
         return terms
-    still = still_mppe_cm(motion)
     spider = {"metres": 0.1, "radians": 0.5, "each_body": False}
     maniptrans = {"metres": 0.03, "radians": math.radians(30), "each_body": True}
     return terms | {
         "still_mppe_cm": MetricTerm(constant, {"value": still}, "last", if_diverged=still),
-        "hand_error_cm": MetricTerm(HandErrorCm),
+        "hand_error_cm": MetricTerm(HandErrorCm, if_diverged=lost),
         "add_auc": MetricTerm(AddAuc, if_diverged=0.0),
         "spider_success_rate": MetricTerm(MeanErrorsWithin, spider, "last", if_diverged=0.0),
         "maniptrans_success_rate": MetricTerm(

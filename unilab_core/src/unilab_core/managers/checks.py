@@ -1,0 +1,77 @@
+"""Finds mistakes in terms while an environment is built, and says which term has them."""
+
+import inspect
+import math
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sized
+from contextlib import contextmanager
+from numbers import Real
+from typing import Annotated, Any
+
+from unilab_core.errors import UserError, located
+
+Divisor = Annotated[float, "not zero"]
+
+
+@contextmanager
+def blaming(path: str) -> Iterator[None]:
+    """Report whatever goes wrong inside as a mistake in the term at `path`."""
+    with located(path):
+        try:
+            yield
+        except UserError:
+            raise
+        except Exception as error:
+            origin = traceback.extract_tb(error.__traceback__)[-1]
+            raise UserError(
+                f"{type(error).__name__}: {error} (in {origin.name}, "
+                f"{origin.filename}:{origin.lineno}). Check the term and its parameters."
+            ) from error
+
+
+def is_number(value: Any) -> bool:
+    """One number that is not NaN, bare or in an array."""
+    if hasattr(value, "shape") and math.prod(value.shape) == 1:
+        value = value.item()
+    return isinstance(value, Real) and not math.isnan(value)
+
+
+def require_finite(name: str, value: Any) -> None:
+    if not is_number(value) or abs(value) == math.inf:
+        raise UserError(f"{name} must be one finite number, not {value!r}.")
+
+
+def require_range(name: str, value: Any) -> None:
+    """Its ends may be arrays, which give each world or joint its own."""
+    if isinstance(value, str | Mapping) or not isinstance(value, Sized) or len(value) != 2:
+        raise UserError(f"{name} must be a range (low, high), not {value!r}.")
+    for end in value:  # type: ignore[attr-defined]
+        if not getattr(end, "shape", None):
+            require_finite(f"each end of {name}", end)
+
+
+def check_parameters(func: Callable[..., Any], params: Mapping[str, Any]) -> None:
+    if not isinstance(params, Mapping):
+        raise UserError(f"params must be a dictionary of names and values, not {params!r}.")
+    signature = inspect.signature(func)
+    try:
+        signature.bind_partial(None, **params)
+    except TypeError as error:
+        names = ", ".join(list(signature.parameters)[1:]) or "none"
+        raise UserError(f"{error}. Its parameters: {names}.") from error
+    # Only the stock terms' annotations are known to mean just what they say.
+    if str(getattr(func, "__module__", "")).startswith("unilab_core."):
+        for name, value in params.items():
+            _check_annotated(name, value, signature.parameters[name].annotation)
+
+
+def _check_annotated(name: str, value: Any, annotation: Any) -> None:
+    if annotation == tuple[float, float]:
+        require_range(name, value)
+    elif annotation in (float, Divisor) and not getattr(value, "shape", None):
+        if not is_number(value):
+            raise UserError(f"{name} must be a number, not {value!r}.")
+        if annotation == Divisor and value == 0:
+            raise UserError(f"{name} cannot be 0.")
+    elif annotation is str and not isinstance(value, str):
+        raise UserError(f"{name} must be one name, not {value!r}.")
