@@ -17,6 +17,7 @@ from unilab_core.tasks import configure
 from unilab_rl.config import TrainSetup
 from unilab_rl.environments import build_env
 from unilab_rl.hardware import use_threads
+from unilab_rl.training.checkpoints import read_checkpoint
 
 Scores = dict[str, float]
 Watcher = Callable[[ArrayEnvState, Tensor], None]
@@ -29,7 +30,9 @@ class Evaluator:
     def __init__(self, setup: TrainSetup[Any]) -> None:
         self._cfg, self._task, self._seed = setup.eval, setup.task, setup.seed + 2**31
         use_threads(setup.train.threads)
-        self.env = build_env(setup, mode="eval", auto_reset=True)
+        # Start-up randomisation is drawn as the environment is built, so that needs a seed too.
+        apart = setup.model_copy(update={"seed": (setup.seed + 3 * 2**30) % 2**32})
+        self.env = build_env(apart, mode="eval", auto_reset=True)
 
     def zero_policy(self, obs: object) -> Tensor:
         return torch.zeros(self.env.num_envs, self.env.action_size, device=self.env.device)
@@ -40,11 +43,14 @@ class Evaluator:
         abandon: Callable[[], bool] = lambda: False,
         watch: Watcher | None = None,
         other_worlds: bool = False,
+        environment_steps: int = 0,
     ) -> Scores | None:
         """Means over episodes, or None if `abandon` came true first. `watch` sees one round.
 
         `other_worlds` gives a second set of states, for choosing among policies.
+        `environment_steps` is how long the policy has trained, which the task's curricula follow.
         """
+        self.env.update_curriculum(environment_steps)
         rounds, seed = [], self._seed + 2**29 * other_worlds
         for index in range(math.ceil(self._cfg.episodes / self.env.num_envs)):
             rounds.append(self._one_episode_each(policy, seed + index, abandon, watch))
@@ -52,11 +58,37 @@ class Evaluator:
             if abandon():
                 return None
         scores = {name: torch.cat([part[name] for part in rounds]) for name in rounds[0]}
+        if scores["diverged_rate"].any():
+            scores = self._without_gain_from_divergence(scores, seed, abandon)
+            if abandon():
+                return None
         means = {name: values.double().mean().item() for name, values in scores.items()}
         return {**means, **self._task.verdicts(means), "episodes": len(scores["mean_return"])}
 
     def close(self) -> None:
         self.env.close()
+
+    def _without_gain_from_divergence(
+        self, scores: dict[str, Tensor], seed: int, abandon: Callable[[], bool]
+    ) -> dict[str, Tensor]:
+        """An episode that diverges ends early, before it has run up its costs and its errors.
+
+        So its return is at most the worst sound episode's, and a metric for which the task has
+        no failing score is the mean of theirs. If none is sound, the zero action's stand in.
+        """
+        diverged, others = scores["diverged_rate"].bool(), scores
+        if diverged.all():
+            others = self._one_episode_each(self.zero_policy, seed, abandon, None)
+        sound = others["diverged_rate"] == 0
+        if not sound.any():
+            return scores
+        stand_ins = {
+            name: others[name][sound].float().mean()
+            for name in self.env.state.info["metrics"]
+            if self.env.score_if_diverged(name) is None
+        }
+        stand_ins["mean_return"] = scores["mean_return"].minimum(others["mean_return"][sound].min())
+        return scores | {k: torch.where(diverged, v, scores[k]) for k, v in stand_ins.items()}
 
     def _one_episode_each(
         self, policy: Policy, seed: int, abandon: Callable[[], bool], watch: Watcher | None
@@ -83,26 +115,40 @@ class Evaluator:
         return scores
 
 
-def score(setup: TrainSetup[Any], run: Run | None, plot: Path | None = None) -> Scores:
-    """Evaluate the run's policy, or the zero action if there is no run."""
+def score(
+    setup: TrainSetup[Any],
+    policy: Policy | None,
+    plot: Path | None = None,
+    environment_steps: int = 0,
+) -> Scores:
+    """Evaluate `policy`, or the zero action if it is None."""
     figure = None
     if plot:
         from unilab_rl.plotting import EpisodePlot  # Matplotlib is slow to import
 
         figure = EpisodePlot(plot)
     with closing(Evaluator(setup)) as evaluator:
-        policy = run.load_policy(evaluator.env) if run else evaluator.zero_policy
-        scores = evaluator(policy, watch=figure.record if figure else None)
-    if figure:
-        figure.save(evaluator.env.step_dt)
+        scores = evaluator(
+            policy or evaluator.zero_policy,
+            watch=figure.record if figure else None,
+            environment_steps=environment_steps,
+        )
+        if figure:
+            figure.save(evaluator.env.describe()["control_hz"])
     assert scores is not None
     return scores
+
+
+def score_run(run: Run, setup: TrainSetup[Any], plot: Path | None = None) -> Scores:
+    """Evaluate a checkpoint's policy, with the task's curricula where its training had them."""
+    environment_steps = read_checkpoint(run.checkpoint)["clocks"]["environment_steps"]
+    return score(setup, run.load_policy(), plot, environment_steps)
 
 
 def evaluate(run: Path | str, overrides: Overrides = ()) -> Scores:
     """Score a run's last checkpoint, or one checkpoint, as `unilab-eval` does."""
     opened = Run.open(run)
-    return score(opened.setup(TrainSetup, overrides), opened)
+    return score_run(opened, opened.setup(TrainSetup, overrides))
 
 
 def evaluate_zero(task: str, overrides: Overrides = (), *, preset: str = "default") -> Scores:

@@ -55,12 +55,14 @@ class EpisodePlot:
         causes = np.array(list(self._failures))[failed[:, steps, worlds].argmax(0)]
         return {str(c): (steps[causes == c], worlds[causes == c]) for c in dict.fromkeys(causes)}
 
-    def save(self, step_dt: float) -> None:
+    def save(self, control_hz: float | None) -> None:
+        """With no known rate, time is counted in steps."""
         figure = Figure((9, 0.8 + 1.7 * len(self._curves)), layout="constrained")
         panels = figure.subplots(len(self._curves), sharex=True, squeeze=False)[:, 0]
         failures = self.first_failures()
-        seconds = step_dt * np.arange(1, len(self._failures["diverged"]) + 1)
-        axis, places = next(iter(self._axes.items()), ("simulated seconds", seconds))
+        clock = np.arange(1, len(self._failures["diverged"]) + 1) / (control_hz or 1)
+        unit = "simulated seconds" if control_hz else "steps"
+        axis, places = next(iter(self._axes.items()), (unit, clock))
         time = np.array(places)
         for panel, (name, samples) in zip(panels, self._curves.items(), strict=True):
             values = torch.stack(samples)

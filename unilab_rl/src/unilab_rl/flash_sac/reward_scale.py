@@ -33,14 +33,16 @@ class RewardScale(nn.Module):
         ) / total
         self.mean, self.count = self.mean + shift * added / total, total
 
-    def rebase(self, returns: Tensor, mean: Tensor, variance: Tensor) -> None:
-        """Adopt the statistics that the same history has under another reward.
+    def rebase(self, returns: Tensor, mean: Tensor, variance: Tensor, needed: Tensor) -> None:
+        """Adopt, if `needed`, the statistics that the same history has under another reward.
 
         The largest return is not known under it, and keeps its ratio to the root mean square.
         """
         before = self.variance + self.mean.square()
-        self.largest = self.largest * ((variance + mean.square()) / before.clamp_min(1e-16)).sqrt()
-        self.returns, self.mean, self.variance = returns, mean, variance
+        largest = self.largest * ((variance + mean.square()) / before.clamp_min(1e-16)).sqrt()
+        rebased = {"returns": returns, "largest": largest, "mean": mean, "variance": variance}
+        for name, value in rebased.items():
+            setattr(self, name, torch.where(needed, value, getattr(self, name)))
 
     @property
     def divisor(self) -> Tensor:

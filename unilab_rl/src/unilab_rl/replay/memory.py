@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from unilab_core import UserError, plugins
+from unilab_core.masks import select
 from unilab_rl.config import TrainSetup
 from unilab_rl.experience import EnvShape, Experience
 from unilab_rl.flash_sac.learner import Batch
@@ -15,6 +16,7 @@ from unilab_rl.hardware import free_bytes, sent_to
 from unilab_rl.ranks import Ranks
 from unilab_rl.replay.buffer import Replay, ReplayShape
 from unilab_rl.replay.relabel import Relabeller
+from unilab_rl.replay.renewal import ScaleRenewal
 
 _USABLE_SHARE = 0.9
 
@@ -43,6 +45,7 @@ class Memory:
         for home in {device, torch.device("cpu") if setup.train.save_replay else device}:
             _require_room(shape, home)
         self.replay = Replay(shape, algo.gamma, device)
+        self._renewal = ScaleRenewal(self.scale, shape.rows)
         self._stage: tuple[int, ...] | None = None
 
     def begin(self, obs: Tensor) -> None:
@@ -58,15 +61,19 @@ class Memory:
         self._stage = step.stage
         if changed:
             self.replay.drop_pending()
+        # Divergence earns far less than any return, and would shrink all other rewards if counted.
+        diverged = sent_to(self._device, step.info["diverged"])
         if self.relabeller is not None:
-            self.relabeller.weights.copy_(sent_to(self._device, step.info["reward_weights"]))
-            if changed:
-                self.relabeller.rebase(self.scale)
+            weights = sent_to(self._device, step.info["reward_weights"])
+            self.relabeller.follow(weights, self.scale, changed)
             terms = [step.info["reward_terms"][name] for name in self._env.terms]
             stored = sent_to(self._device, torch.stack(terms, 1))
-            self.relabeller.observe(everyone(stored), done)
+            self.relabeller.observe(everyone(select(diverged, 0, stored)), done)
             reward = self.relabeller(stored)
-        self.scale.observe(everyone(reward), done)
+        counted = everyone(select(diverged, 0, reward))
+        self.scale.observe(counted, done)
+        if self.relabeller is None and "reward_weights" in step.info:
+            self._renewal.observe(counted, done, step.info["reward_weights"])
         self.replay.add(action, stored, terminated, truncated, final_obs, obs)
 
     def sample(self, size: int, rng: torch.Generator) -> Batch:
@@ -77,11 +84,13 @@ class Memory:
     def state_dict(self) -> dict[str, Any]:
         """Everything but replay, which is large and is saved apart."""
         terms = self.relabeller.state_dict() if self.relabeller is not None else None
-        return {"stage": self._stage, "scale": self.scale.state_dict(), "terms": terms}
+        scale = {"scale": self.scale.state_dict(), "scale_weights": self._renewal.weights}
+        return {"stage": self._stage, **scale, "terms": terms}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._stage = state["stage"]
         self.scale.load_state_dict(state["scale"])
+        self._renewal.weights = state.get("scale_weights")
         if self.relabeller is not None:
             self.relabeller.load_state_dict(state["terms"])
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from unilab_core.masks import maybe_any
 from unilab_rl.flash_sac.reward_scale import RewardScale
 
 
@@ -41,9 +42,13 @@ class Relabeller(nn.Module):
         self.products += self.returns.T @ self.returns
         self.count += len(terms)
 
-    def rebase(self, scale: RewardScale) -> None:
-        """Give `scale` the statistics of the current weights."""
+    def follow(self, weights: Tensor, scale: RewardScale, new_stage: bool) -> None:
+        """Adopt the task's weights and, after any change, give `scale` their statistics."""
+        changed = ((weights != self.weights).any() | new_stage) & (self.count > 0)
+        self.weights.copy_(weights)
+        if not maybe_any(changed):
+            return
         worth = self(torch.eye(len(self.weights), device=self.weights.device)).double()
         mean = worth @ self.sums / self.count
         variance = (worth @ self.products @ worth / self.count - mean.square()).clamp_min(0)
-        scale.rebase(self.returns @ worth, mean, variance)
+        scale.rebase(self.returns @ worth, mean, variance, changed)
