@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from core.scenes import ROBOT, TOY, config, observing, started
-from unilab_core import ArrayRLEnv, DirectRLEnv, DirectRLEnvCfg, EnvCfg, ManagerBasedEnv, mdp
+from unilab_core import ArrayRLEnv, DirectRLEnv, DirectRLEnvCfg, EnvCfg, ManagerBasedEnv, make, mdp
 from unilab_core.envs import StepOutcome
 from unilab_core.managers import (
     Command,
@@ -239,6 +239,21 @@ def test_nothing_that_befalls_one_world_changes_a_bit_of_another(build, mishaps)
             else:
                 action[0] = mishap
             assert torch.equal(others_of(env.step(action)), expected)
+
+
+@pytest.mark.parametrize(
+    ("task", "overrides"),
+    [("cartpole_direct", {}), ("quadruped_velocity", {}), ("chord_bimanual", {"task.plan": False})],
+)
+def test_the_built_in_tasks_keep_their_worlds_apart(task, overrides):
+    env, twin = (make(task, {"env.num_envs": WORLDS, **overrides}) for _ in range(2))
+    env.reset()
+    twin.reset()
+    for step in range(4):
+        action = torch.zeros(WORLDS, env.action_size)
+        expected = others_of(twin.step(action))
+        action[0] = math.nan if step == 1 else 1
+        assert torch.equal(others_of(env.step(action)), expected)
 
 
 def noise_of(env):
