@@ -115,13 +115,9 @@ class Evaluator:
         return scores
 
 
-def score(
-    setup: TrainSetup[Any],
-    policy: Policy | None,
-    plot: Path | None = None,
-    environment_steps: int = 0,
-) -> Scores:
-    """Evaluate `policy`, or the zero action if it is None."""
+def score(setup: TrainSetup[Any], run: Run | None, plot: Path | None = None) -> Scores:
+    """Evaluate the run's policy where its training left the curricula, or else the zero action."""
+    environment_steps = read_checkpoint(run.checkpoint)["clocks"]["environment_steps"] if run else 0
     figure = None
     if plot:
         from unilab_rl.plotting import EpisodePlot  # Matplotlib is slow to import
@@ -129,7 +125,7 @@ def score(
         figure = EpisodePlot(plot)
     with closing(Evaluator(setup)) as evaluator:
         scores = evaluator(
-            policy or evaluator.zero_policy,
+            run.load_policy(evaluator.env) if run else evaluator.zero_policy,
             watch=figure.record if figure else None,
             environment_steps=environment_steps,
         )
@@ -139,16 +135,10 @@ def score(
     return scores
 
 
-def score_run(run: Run, setup: TrainSetup[Any], plot: Path | None = None) -> Scores:
-    """Evaluate a checkpoint's policy, with the task's curricula where its training had them."""
-    environment_steps = read_checkpoint(run.checkpoint)["clocks"]["environment_steps"]
-    return score(setup, run.load_policy(), plot, environment_steps)
-
-
 def evaluate(run: Path | str, overrides: Overrides = ()) -> Scores:
     """Score a run's last checkpoint, or one checkpoint, as `unilab-eval` does."""
     opened = Run.open(run)
-    return score_run(opened, opened.setup(TrainSetup, overrides))
+    return score(opened.setup(TrainSetup, overrides), opened)
 
 
 def evaluate_zero(task: str, overrides: Overrides = (), *, preset: str = "default") -> Scores:

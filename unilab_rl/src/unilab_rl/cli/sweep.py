@@ -7,7 +7,7 @@ from pathlib import Path
 from unilab_core.cli import add_task_arguments, reporting_errors
 from unilab_core.terminal import outliving_the_reader
 
-_NOT_SHOWN = ("environment_steps", "episodes", "mean_length", "diverged_rate", "run", "error")
+_NOT_SHOWN = ("environment_steps", "episodes", "mean_length", "run", "error")
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -72,6 +72,8 @@ def _sweep(args: argparse.Namespace) -> int:
     rows = write_table(jobs, problems, folder / "results.csv")
     table = Table(box=None)
     columns = [name for name in max(rows, key=len) if name not in _NOT_SHOWN]
+    if not any(row.get("diverged_rate") for row in rows):
+        columns = [name for name in columns if name != "diverged_rate"]
     for name in columns:
         table.add_column(name, overflow="fold")
     for row in rows:

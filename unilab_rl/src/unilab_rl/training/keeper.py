@@ -106,7 +106,9 @@ class Keeper:
         return self._kept[evaluator, other_worlds]
 
     def _score(self, policy: Policy, evaluator: Evaluator, other_worlds: bool = False) -> Scores:
-        scores = evaluator(policy, self._abandon, other_worlds=other_worlds)
+        # Policies of different ages compare only at one point of the curricula: their end.
+        end = self._setup.train.total_steps
+        scores = evaluator(policy, self._abandon, other_worlds=other_worlds, environment_steps=end)
         if scores is None:
             raise AbandonedError
         return scores

@@ -154,7 +154,7 @@ class TrainingLoop:
 
     def _scores(self) -> Scores | None:
         if not self._keeper:
-            return self._evaluator(self._trainer.policy, abandon=self._stop)
+            return self._evaluator(self._trainer.policy, self._stop, environment_steps=self._steps)
         with suppress(AbandonedError):
             if self._steps:
                 latest = self._keeper.consider(self._steps)
