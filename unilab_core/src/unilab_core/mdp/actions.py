@@ -1,7 +1,9 @@
 """Actions on hinges and slides. Value i drives the i-th joint named."""
 
 from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
+from itertools import compress
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -9,10 +11,13 @@ from torch import Tensor
 from unilab_core.errors import UserError
 from unilab_core.managers import Action, ManagerRuntime
 from unilab_core.sim.cfg import Names
+from unilab_core.sim.notices import announce
+
+_ROUNDING = 2e-3
 
 
 class _JointAction(Action):
-    _kind: str
+    _kind: Literal["position", "velocity", "effort"]
 
     def __init__(
         self,
@@ -24,15 +29,42 @@ class _JointAction(Action):
         self._entity = entity
         self.joints = runtime.scene[entity].joints(joints)
         self.size = len(self.joints.names)
-        given = torch.tensor(scale, dtype=torch.float32, device=runtime.device)
-        if given.shape not in ((), (self.size,)) or not given.isfinite().all():
-            raise UserError(f"scale must be one finite number, or {self.size} of them.")
-        self.scale = given.expand(self.size)
-        # Driving the joints once shows a missing actuator now, not at the first step.
-        self.apply(torch.zeros(runtime.num_envs, self.size, device=runtime.device))
+        if not self.size:
+            raise UserError(f"names no hinge or slide of entity {entity!r}, so it would be empty.")
+        self.scale = self._per_joint(scale).to(runtime.device)
+        if self._kind != "effort":
+            self._ctrl_offset, self._ctrl_slope = self.joints.ctrl_for(self._kind)
+            self._announce_clamped_targets()
+
+    def _set_target(self, target: Tensor) -> None:
+        self.joints.set_ctrl(torch.addcmul(self._ctrl_offset, self._ctrl_slope, target))
+
+    def _announce_clamped_targets(self) -> None:
+        """A `ctrlrange` that only repeats the joint's own range takes nothing away."""
+        joints = self.joints
+        ends = torch.stack([-self.scale, self.scale])
+        if self._kind == "position":
+            ends = (joints.default_pos + ends).clamp(*joints.limits.T)
+        inputs = self._ctrl_offset + self._ctrl_slope * ends
+        cut = ((inputs - inputs.clamp(*joints.ctrl_limits.T)).abs() > _ROUNDING).any(0)
+        if names := list(compress(joints.names, cut.tolist())):
+            announce(
+                f"The ctrlrange of the actuators on {', '.join(names)} of entity {self._entity!r} "
+                f"stops short of the {self._kind} that an action of ±1 asks for."
+            )
+
+    def _per_joint(self, scale: float | Sequence[float]) -> Tensor:
+        with suppress(TypeError, ValueError, RuntimeError):
+            given = torch.as_tensor(scale, dtype=torch.float32)
+            if given.shape in ((), (self.size,)) and given.isfinite().all():
+                return given.clone().expand(self.size)
+        raise UserError(
+            f"scale must be one finite number, or {self.size} of them in a list, for "
+            f"{', '.join(self.joints.names)}. It is {scale!r}."
+        )
 
     def describe(self) -> dict[str, Any]:
-        """The control is offset + scale × action."""
+        """The joint's target or effort is offset + scale × action."""
         offset = self.joints.default_pos * (self._kind == "position")
         joints = {"entity": self._entity, "joints": list(self.joints.names)}
         return {
@@ -49,7 +81,7 @@ class JointPositionAction(_JointAction):
     _kind = "position"
 
     def apply(self, action: Tensor) -> None:
-        self.joints.set_ctrl(self.joints.default_pos + self.scale * action)
+        self._set_target(self.joints.default_pos + self.scale * action)
 
 
 class JointVelocityAction(_JointAction):
@@ -58,7 +90,7 @@ class JointVelocityAction(_JointAction):
     _kind = "velocity"
 
     def apply(self, action: Tensor) -> None:
-        self.joints.set_ctrl(self.scale * action)
+        self._set_target(self.scale * action)
 
 
 class JointEffortAction(_JointAction):

@@ -6,6 +6,7 @@ Randomised values are set from the model's own, so repeating an event never comp
 import torch
 from torch import Tensor
 
+from unilab_core.errors import UserError
 from unilab_core.managers import ManagerRuntime
 from unilab_core.mdp.commands import Range
 from unilab_core.sim.cfg import Names
@@ -24,9 +25,9 @@ def reset_joints(
 ) -> None:
     """Offset each joint from its default position, within its limits, and give it a velocity."""
     chosen = runtime.scene[entity].joints(joints)
-    position = chosen.default_pos + runtime.uniform(*pos, len(chosen.names))
+    position = chosen.default_pos + _uniform(runtime, "pos", pos, len(chosen.names))
     chosen.write_pos(position.clamp(*chosen.limits.T), mask)
-    chosen.write_vel(runtime.uniform(*vel, len(chosen.names)), mask)
+    chosen.write_vel(_uniform(runtime, "vel", vel, len(chosen.names)), mask)
 
 
 def reset_root(
@@ -40,7 +41,7 @@ def reset_root(
 ) -> None:
     """Move the root from its default pose, in metres and radians about the world's axes."""
     root = runtime.scene[entity].root
-    shift, angles = _draw(runtime, x, y, z), _draw(runtime, _NONE, _NONE, yaw)
+    shift, angles = _draw(runtime, x=x, y=y, z=z), _draw_turn(runtime, yaw)
     turned = quat_mul(quat_from_euler(angles), root.default_quat_w)
     root.write_pose_w(root.default_pos_w + shift, turned, mask)
 
@@ -55,7 +56,7 @@ def push(
 ) -> None:
     """Add to the root's velocity, in m/s and rad/s in the world frame."""
     root = runtime.scene[entity].root
-    linear, angular = _draw(runtime, x, y, _NONE), _draw(runtime, _NONE, _NONE, yaw)
+    linear, angular = _draw(runtime, x=x, y=y, z=_NONE), _draw_turn(runtime, yaw)
     root.write_vel_w(root.lin_vel_w + linear, root.ang_vel_w + angular, mask)
 
 
@@ -64,7 +65,7 @@ def randomize_mass(
 ) -> None:
     """Scale each body's mass and inertia by one factor, as a change of density would."""
     chosen = runtime.scene[entity].bodies(bodies)
-    chosen.scale_mass(runtime.uniform(*scale, len(chosen.names)), mask)
+    chosen.scale_mass(_factors(runtime, "scale", scale, len(chosen.names)), mask)
 
 
 def randomize_friction(
@@ -73,9 +74,10 @@ def randomize_friction(
     """Give the geoms one sliding friction per world.
 
     A contact takes the larger of its geoms' values, so give these geoms `priority="1"`, or give
-    what they touch a lower friction.
+    what they touch a lower friction. An explicit `<pair>` keeps its own, with a warning.
     """
-    runtime.scene[entity].geoms(geoms).set_friction(runtime.uniform(*friction, 1), mask)
+    drawn = _factors(runtime, "friction", friction, 1)
+    runtime.scene[entity].geoms(geoms).set_friction(drawn, mask)
 
 
 def randomize_gains(
@@ -89,8 +91,27 @@ def randomize_gains(
     """Scale each servo's stiffness and damping."""
     chosen = runtime.scene[entity].joints(joints)
     count = len(chosen.names)
-    chosen.scale_gains(runtime.uniform(*kp, count), runtime.uniform(*kd, count), mask)
+    chosen.scale_gains(_factors(runtime, "kp", kp, count), _factors(runtime, "kd", kd, count), mask)
 
 
-def _draw(runtime: ManagerRuntime, *ranges: Range) -> Tensor:
-    return torch.stack([runtime.uniform(*bounds) for bounds in ranges], 1)
+def _draw(runtime: ManagerRuntime, **ranges: Range) -> Tensor:
+    return torch.stack([_uniform(runtime, name, bounds) for name, bounds in ranges.items()], 1)
+
+
+def _draw_turn(runtime: ManagerRuntime, yaw: Range) -> Tensor:
+    return _draw(runtime, roll=_NONE, pitch=_NONE, yaw=yaw)
+
+
+def _factors(runtime: ManagerRuntime, name: str, bounds: Range, count: int) -> Tensor:
+    drawn = _uniform(runtime, name, bounds, count)
+    if any(isinstance(end, int | float) and end < 0 for end in bounds):
+        raise UserError(f"{name} cannot be negative, and its range is {bounds!r}.")
+    return drawn
+
+
+def _uniform(runtime: ManagerRuntime, name: str, bounds: Range, *shape: int) -> Tensor:
+    try:
+        low, high = bounds
+        return runtime.uniform(low, high, *shape)
+    except (TypeError, ValueError):
+        raise UserError(f"{name} must be a range, (low, high), not {bounds!r}.") from None

@@ -80,9 +80,9 @@ class SimParameters:
     friction: Tensor
     """Each geom's sliding friction, (num_envs, ngeom)."""
     actuator_gain: Tensor
-    """MuJoCo's `gainprm[0]`, (num_envs, nu)."""
+    """MuJoCo's `gainprm[0]`, (num_envs, actuators)."""
     actuator_bias: Tensor
-    """MuJoCo's `biasprm[1:3]`, which are −kp and −kd for a servo, (num_envs, nu, 2)."""
+    """MuJoCo's `biasprm[1:3]`, which are −kp and −kd for a servo, (num_envs, actuators, 2)."""
 
 
 class Backend(ABC):
@@ -139,7 +139,7 @@ class Backend(ABC):
     def clear(self, mask: Tensor) -> None:
         """Make the masked worlds' solver forget its past: warm starts, activations and faults.
 
-        The caller zeroes `control` and the sensed contacts, writes a new state and commits it.
+        The caller resets `control` and the sensed contacts, writes a new state and commits it.
         """
 
     @abstractmethod

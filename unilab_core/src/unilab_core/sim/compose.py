@@ -1,111 +1,105 @@
-"""Joins entities' models into one MuJoCo model, and finds their parts by name."""
-
-from collections.abc import Mapping
-from fnmatch import fnmatchcase
-from pathlib import Path
+"""Joins entities' models into one MuJoCo model."""
 
 import mujoco
 
-from unilab_core.errors import UserError, located, unknown
-from unilab_core.sim.cfg import EntityCfg, Names, SceneCfg, Servo, SimCfg
+from unilab_core.errors import UserError, located
+from unilab_core.sim.assets import pin_cube_faces, pin_files
+from unilab_core.sim.cfg import EntityCfg, SceneCfg, SimCfg
+from unilab_core.sim.global_settings import share_global_settings
+from unilab_core.sim.loading import file_of, load_model
+from unilab_core.sim.notices import announce
+from unilab_core.sim.options import read_option, stated_options, write_option
+from unilab_core.sim.servos import add_servos
+
+_ASKS_TO_FUSE = mujoco.MjSpec.from_string(
+    '<mujoco><compiler fusestatic="true"/></mujoco>'
+).compiler.authored
 
 
 def compose(scene: SceneCfg, sim: SimCfg) -> tuple[mujoco.MjSpec, mujoco.MjModel]:
     """Every element of the entity `robot` is named `robot/...` in the result."""
     world = mujoco.MjSpec()
     world.compiler.degree = False
-    option = world.option
-    option.timestep, option.gravity, option.impratio = sim.dt, sim.gravity, sim.impratio
-    option.iterations, option.ls_iterations = sim.iterations, sim.ls_iterations
-    option.integrator = getattr(mujoco.mjtIntegrator, f"mjINT_{sim.integrator.upper()}")
-    option.cone = getattr(mujoco.mjtCone, f"mjCONE_{sim.cone.upper()}")
+    write_option(world.option, dict(sim))
     if sim.memory_kb is not None:
         world.memory = 1024 * sim.memory_kb
+    children = {}
     for name, entity in scene.entities.items():
-        with located(f"entity {name!r}"):
+        with located(_label(name, entity)):
             if not name.isidentifier():
                 raise UserError("names are made of letters, digits and underscores.")
-            child = _load(entity)
-            child.option, child.memory = option, world.memory
-            frame = world.worldbody.add_frame(pos=entity.pos, quat=entity.quat)
-            world.attach(child, prefix=f"{name}/", frame=frame)
+            children[name] = child = _prepared(entity)
+        _announce_replaced_options(name, child, world)
+        _announce_unfused_bodies(name, child)
+    share_global_settings(world, list(children.values()))
+    for name, entity in scene.entities.items():
+        frame = world.worldbody.add_frame(pos=entity.pos, quat=entity.quat)
+        try:
+            world.attach(children[name], prefix=f"{name}/", frame=frame)
+        except ValueError as error:
+            raise UserError(f"{_label(name, entity)}: {error}") from error
     try:
-        return world, world.compile()
+        model = world.compile()
     except ValueError as error:
+        culprits = [_label(n, e) for n, e in scene.entities.items() if f"'{n}/" in str(error)]
+        where = f"{culprits[0]}: " if culprits else ""
         hint = "\nRaise env.sim.memory_kb." if "memory" in str(error) else ""
-        raise UserError(f"The scene does not compile: {error}{hint}") from error
+        raise UserError(f"The scene does not compile: {where}{error}{hint}") from error
+    pin_files(world, model)
+    return world, model
 
 
-def _load(entity: EntityCfg) -> mujoco.MjSpec:
-    source = entity.model
-    try:
-        if isinstance(source, mujoco.MjSpec):
-            spec = source.copy()
-        elif isinstance(source, str) and source.lstrip().startswith("<"):
-            spec = mujoco.MjSpec.from_string(source)
-        else:
-            spec = mujoco.MjSpec.from_file(str(Path(source).expanduser().absolute()))
-    except ValueError as error:
-        raise UserError(f"cannot load its model: {error}") from error
+def _label(name: str, entity: EntityCfg) -> str:
+    file = file_of(entity.model)
+    return f"entity {name!r} ({file})" if file else f"entity {name!r}"
+
+
+def _prepared(entity: EntityCfg) -> mujoco.MjSpec:
+    spec = load_model(entity.model)
+    pin_cube_faces(spec)
     # Parts are told apart by their entity's prefix, which only named ones receive.
     kinds = {"body": spec.bodies, "joint": spec.joints, "geom": spec.geoms}
     for kind, parts in kinds.items():
         for index, part in enumerate(parts):
             part.name = part.name or f"unnamed_{kind}_{index}"
-    # Saving a composed scene as XML loses each model's own folders.
-    for mesh in spec.meshes:
-        if mesh.file and mesh.file not in spec.assets:
-            mesh.name = mesh.name or Path(mesh.file).stem
-            mesh.file = str(_mesh_path(Path(spec.modelfiledir, spec.meshdir).absolute(), mesh.file))
     if entity.floating:
-        spec.worldbody.first_body().add_freejoint(name="floating_base")
-    _add_servos(spec, entity.servos)
+        _set_free(spec)
+    add_servos(spec, entity.servos)
     return spec
 
 
-def _mesh_path(folder: Path, written: str) -> Path:
-    """A URDF's `package://NAME/` means the nearest folder that has the rest of the path."""
-    if not written.startswith("package://"):
-        return folder / written.removeprefix("file://")
-    inside = written.removeprefix("package://").partition("/")[2]
-    candidates = (home / inside for home in (folder, *folder.parents))
-    return next(filter(Path.is_file, candidates), folder / inside)
+def _set_free(spec: mujoco.MjSpec) -> None:
+    base = spec.worldbody.first_body()
+    if base is None or base.joints:
+        raise UserError("`floating` needs a first body that has no joint yet.")
+    base.add_freejoint(name="floating_base")
+    for key in spec.keys:
+        if len(key.qpos):
+            key.qpos = [*base.pos, *base.quat, *key.qpos]
+        if len(key.qvel):
+            key.qvel = [0] * 6 + list(key.qvel)
 
 
-def _add_servos(spec: mujoco.MjSpec, servos: Mapping[str, Servo]) -> None:
-    scalar = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
-    joints = {joint.name: 0 for joint in spec.joints if joint.type in scalar}
-    chosen = {name: servos[key] for key in servos for name in match("joint", joints, key)}
-    for name, servo in chosen.items():
-        actuator = spec.add_actuator(target=name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
-        if servo.kp:
-            actuator.set_to_position(kp=servo.kp, kv=servo.kd)
-        else:
-            actuator.set_to_velocity(kv=servo.kd)
-        if servo.effort_limit is not None:
-            actuator.forcerange = [-servo.effort_limit, servo.effort_limit]
+def _announce_replaced_options(name: str, child: mujoco.MjSpec, world: mujoco.MjSpec) -> None:
+    used = read_option(world.option)
+    changes = [
+        f"{'the timestep dt' if setting == 'dt' else setting} is {used[setting]}, not {stated}"
+        for setting, stated in stated_options(child).items()
+        if stated != used[setting]
+    ]
+    if changes:
+        announce(
+            f"SimCfg replaces the <option> of entity {name!r}: {'; '.join(changes)}. "
+            "SimCfg.of(model) has the model's own."
+        )
 
 
-def parts_of(model: mujoco.MjModel, entity: str, kind: str) -> dict[str, int]:
-    """Name to ID for an entity's parts of one kind: "body", "joint" or "geom"."""
-    count = {"body": model.nbody, "joint": model.njnt, "geom": model.ngeom}[kind]
-    names = (getattr(model, kind)(index).name for index in range(count))
-    prefix = f"{entity}/"
-    return {
-        name.removeprefix(prefix): index
-        for index, name in enumerate(names)
-        if name.startswith(prefix)
-    }
-
-
-def match(kind: str, available: Mapping[str, int], names: Names) -> dict[str, int]:
-    """The entries that `names` asks for, in the order it asks."""
-    if names is None:
-        return dict(available)
-    chosen: dict[str, int] = {}
-    for pattern in [names] if isinstance(names, str) else names:
-        found = [name for name in available if name == pattern or fnmatchcase(name, pattern)]
-        if not found:
-            raise UserError(unknown(kind, pattern, available))
-        chosen.update((name, available[name]) for name in found)
-    return chosen
+def _announce_unfused_bodies(name: str, child: mujoco.MjSpec) -> None:
+    """A URDF is fused by MuJoCo's default alone, and there its author's links are expected."""
+    if child.compiler.fusestatic and child.compiler.authored & _ASKS_TO_FUSE:
+        kept = [body.name for body in child.bodies[1:] if not body.joints and not body.mocap]
+        if kept:
+            announce(
+                f"Entity {name!r} keeps the bodies that fusestatic would remove, so that they can "
+                f"be named: {', '.join(kept)}. It moves the same."
+            )

@@ -1,5 +1,6 @@
 """One model's part of a scene."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, TypeVar
@@ -8,11 +9,13 @@ import mujoco
 
 from unilab_core.errors import UserError, located
 from unilab_core.sim.cfg import EntityCfg, Names
-from unilab_core.sim.compose import match, parts_of
+from unilab_core.sim.naming import match, parts_of
 from unilab_core.sim.physics import Physics
 from unilab_core.sim.views import BallJoints, Bodies, FreeRoot, Geoms, Joints
 
 View = TypeVar("View")
+_ROUNDING = 2e-3
+"""How far past a limit a position may be typed, as π is where a file's range ends at 3.14."""
 _JOINT_KINDS = {
     mujoco.mjtJoint.mjJNT_HINGE.value: "joint",
     mujoco.mjtJoint.mjJNT_SLIDE.value: "joint",
@@ -36,9 +39,7 @@ class Entity:
         self._parts |= {kind: parts_of(model, name, kind) for kind in ("body", "geom")}
         for joint, index in parts_of(model, name, "joint").items():
             self._parts[_JOINT_KINDS[model.jnt_type[index]]][joint] = index
-        for pattern, position in cfg.joint_pos.items():
-            for index in self._match("joint", pattern).values():
-                physics.default_qpos[model.jnt_qposadr[index]] = position
+        self._set_default_pose(cfg.joint_pos)
 
     def bodies(self, names: Names = None) -> Bodies:
         return self._view(Bodies, "body", names)
@@ -63,6 +64,19 @@ class Entity:
         if len(joints) != 1:
             raise UserError(f"Entity {self.name!r} has {len(joints)} free joints, not one root.")
         return FreeRoot(self._physics, joints[0])
+
+    def _set_default_pose(self, joint_pos: Mapping[str, float]) -> None:
+        model, joints = self._physics.model, self._parts["joint"]
+        chosen = {name: joint_pos[key] for key in joint_pos for name in self._match("joint", key)}
+        for name, position in chosen.items():
+            joint = model.joint(joints[name])
+            low, high = joint.range if joint.limited[0] else (-math.inf, math.inf)
+            if not (math.isfinite(position) and low - _ROUNDING <= position <= high + _ROUNDING):
+                raise UserError(
+                    f"entity {self.name!r}: joint_pos puts {name!r} at {position:g}, outside its "
+                    f"range of {low:g} to {high:g}. Positions are in radians or metres."
+                )
+            self._physics.default_qpos[joint.qposadr[0]] = position
 
     def _match(self, kind: str, names: Names) -> dict[str, int]:
         with located(f"entity {self.name!r}"):

@@ -55,7 +55,7 @@ class MujocoBackend(Backend):
 
     def __init__(self, spec: BackendSpec) -> None:
         model = _with_contact_sensors(spec)
-        if model.nv <= _MOST_DENSE_DOFS:
+        if spec.sim.jacobian == "auto" and model.nv <= _MOST_DENSE_DOFS:
             model.opt.jacobian = mujoco.mjtJacobian.mjJAC_DENSE
         rows = {body: body - 1 for body in range(1, model.nbody)}
         super().__init__(spec, torch.device("cpu"), rows)

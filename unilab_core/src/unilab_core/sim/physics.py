@@ -15,6 +15,7 @@ class Physics:
         self.control = backend.control
         self.parameters = backend.parameters
         self.default_qpos = self.floats(model.qpos0.copy())
+        self.default_ctrl = self.floats([0.0] * model.nu)
         self._written: Tensor | None = None
         self._parameters_written = False
 
@@ -60,8 +61,9 @@ class Physics:
         self.backend.clear(mask)
         state, control = self.backend.state, self.control
         assign(state.qpos, mask, self.default_qpos)
+        assign(control.ctrl, mask, self.default_ctrl)
         sensed = (state.qvel, state.contact_force_w, state.contact_pos_w, state.diverged)
-        for buffer in (*sensed, control.ctrl, control.joint_effort, control.body_wrench_w):
+        for buffer in (*sensed, control.joint_effort, control.body_wrench_w):
             assign(buffer, mask, 0)
         self._mark(mask)
 

@@ -10,6 +10,7 @@ from unilab_core.masks import EnvIds
 from unilab_core.sim.backend import Backend, BackendSpec, SimState
 from unilab_core.sim.cfg import SceneCfg, SimCfg
 from unilab_core.sim.compose import compose
+from unilab_core.sim.drives import holding_ctrl
 from unilab_core.sim.entity import Entity
 from unilab_core.sim.physics import Physics
 from unilab_core.sim.sensors import AccumulatingSensor, ContactSensor, SensedPairs
@@ -30,6 +31,8 @@ class Scene:
     ) -> None:
         build_backend = plugins.resolve("unilab_backends", backend)
         mjspec, self.model = compose(cfg, sim)
+        if cfg.sensors and "sensor" in sim.disable:
+            raise UserError("Contact sensors need the flag `sensor`, which SimCfg disables.")
         sensed = {}
         for name, sensor in cfg.sensors.items():
             with located(f"sensor {name!r}"):
@@ -43,6 +46,7 @@ class Scene:
         self.entities = {
             name: Entity(name, entity, self._physics) for name, entity in cfg.entities.items()
         }
+        self._hold_default_pose(cfg)
         self._sensors: dict[str, ContactSensor] = {}
         for name, group in sensed.items():
             kind = AccumulatingSensor if cfg.sensors[name].accumulate else ContactSensor
@@ -86,7 +90,7 @@ class Scene:
             self.warn_of_overflow()
 
     def reset(self, mask: EnvIds = None) -> None:
-        """Put the chosen worlds at rest in their default pose, with no controls or contacts."""
+        """Put the chosen worlds at rest in their default pose, which their position servos hold."""
         mask = self._physics.worlds(mask)
         self._physics.reset(mask)
         for sensor in self._accumulating:
@@ -117,6 +121,15 @@ class Scene:
     def close(self) -> None:
         self.warn_of_overflow()
         self.backend.close()
+
+    def _hold_default_pose(self, cfg: SceneCfg) -> None:
+        servoed = [
+            joint
+            for name, entity in cfg.entities.items()
+            for joint in self[name].joints(list(entity.servos)).ids
+        ]
+        pose = self._physics.default_qpos.cpu().numpy()
+        self._physics.default_ctrl = self._physics.floats(holding_ctrl(self.model, pose, servoed))
 
 
 def _look_up(kind: str, name: str, parts: Mapping[str, Part]) -> Part:

@@ -11,7 +11,7 @@ from torch import Tensor
 from unilab_core.errors import UserError, unknown
 from unilab_core.masks import assign
 from unilab_core.sim.cfg import ContactSensorCfg, Names
-from unilab_core.sim.compose import match, parts_of
+from unilab_core.sim.naming import match, parts_of
 from unilab_core.sim.physics import Physics
 
 

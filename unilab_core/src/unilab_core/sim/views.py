@@ -7,12 +7,13 @@ values that broadcast, and a `mask` of the worlds to change; None changes all.
 from collections.abc import Mapping
 from functools import cached_property
 
-import mujoco
 import numpy as np
 import torch
 from torch import Tensor
 
 from unilab_core.errors import UserError
+from unilab_core.sim.drives import Drive, Quantity, actuators_on, drive_of
+from unilab_core.sim.notices import announce
 from unilab_core.sim.physics import Physics
 from unilab_core.spatial import cross, rotate, rotate_inv
 
@@ -68,9 +69,18 @@ class Geoms:
         self._physics = physics
         self.names = tuple(ids)
         self._ids = physics.indices(list(ids.values()))
+        model = physics.model
+        paired = {*model.pair_geom1, *model.pair_geom2}
+        self._paired = [name for name, geom in ids.items() if geom in paired]
 
     def set_friction(self, friction: Tensor, mask: Tensor | None = None) -> None:
         """A contact takes the larger of its geoms' values, unless one has a higher `priority`."""
+        if self._paired:
+            names, self._paired = ", ".join(self._paired), []
+            announce(
+                f"The friction of {names} has no effect on the contacts that the model lists as a "
+                "<pair>, since a pair has its own. Remove the pair to vary it."
+            )
         self._physics.write_parameter(self._physics.parameters.friction, self._ids, friction, mask)
 
 
@@ -103,17 +113,61 @@ class Joints:
     @cached_property
     def actuators(self) -> Tensor:
         """The ID of the one actuator that drives each joint."""
-        model = self._physics.model
-        on_joint = model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT
-        found = [np.flatnonzero(on_joint & (model.actuator_trnid[:, 0] == j)) for j in self.ids]
-        for name, actuators in zip(self.names, found, strict=True):
-            if len(actuators) != 1:
-                raise UserError(f"Joint {name!r} needs one actuator, and has {len(actuators)}.")
-        return self._physics.indices([actuators[0] for actuators in found])
+        return self._physics.indices(self._actuator_ids)
 
     def set_ctrl(self, ctrl: Tensor) -> None:
-        """Set the input of each joint's actuator, such as a position servo's target."""
-        self._physics.control.ctrl[:, self.actuators] = self._physics.floats(ctrl)
+        """Set the raw input of each joint's actuator, such as a position servo's target."""
+        self._physics.control.ctrl[:, self._controls] = self._physics.floats(ctrl)
+
+    def ctrl_for(self, quantity: Quantity) -> tuple[Tensor, Tensor]:
+        """The offset and slope, each (joints,), that turn targets in SI units into inputs.
+
+        Joints whose actuators take no such target are refused.
+        """
+        model, offsets, slopes = self._physics.model, [], []
+        for name, actuator in zip(self.names, self._actuator_ids, strict=True):
+            # What a plugin makes of its input is not known, so the task is taken at its word.
+            is_plugin = model.actuator_plugin[actuator] >= 0
+            drive = Drive(quantity) if is_plugin else drive_of(model, actuator)
+            if drive is None or drive.quantity != quantity:
+                gains = "kp=..., kd=..." if quantity == "position" else "kd=..."
+                raise UserError(
+                    f"Joint {name!r} needs a {quantity} servo, and its actuator takes "
+                    f"{f'a {drive.quantity}' if drive else 'no target, like a motor'}. "
+                    f"Replace it with EntityCfg(servos={{{name!r}: Servo({gains})}})."
+                )
+            offsets.append(drive.offset)
+            slopes.append(drive.slope * model.actuator_gear[model.actuator_outadr[actuator], 0])
+        return self._physics.floats(offsets), self._physics.floats(slopes)
+
+    @cached_property
+    def ctrl_limits(self) -> Tensor:
+        """Of each actuator's input: lower and upper, infinite where there is none, (joints, 2)."""
+        model = self._physics.model
+        ranges = np.where(
+            model.actuator_ctrllimited[:, None], model.actuator_ctrlrange, [-np.inf, np.inf]
+        )
+        return self._physics.floats(ranges)[self._controls]
+
+    @cached_property
+    def _actuator_ids(self) -> list[int]:
+        found = [actuators_on(self._physics.model, joint) for joint in self.ids]
+        for name, actuators in zip(self.names, found, strict=True):
+            if len(actuators) != 1:
+                raise UserError(
+                    f"Joint {name!r} needs one actuator, and has {len(actuators)}. "
+                    "EntityCfg's `servos` gives it one."
+                )
+        return [int(actuators[0]) for actuators in found]
+
+    @cached_property
+    def _controls(self) -> Tensor:
+        """Each actuator's first input. Some kinds have several, so it is not the actuator's ID."""
+        model = self._physics.model
+        for name, actuator in zip(self.names, self._actuator_ids, strict=True):
+            if model.actuator_ctrlnum[actuator] == 0:
+                raise UserError(f"The actuator of joint {name!r} has no input.")
+        return self._physics.indices(model.actuator_ctrladr[self._actuator_ids])
 
     def set_effort(self, effort: Tensor) -> None:
         """Apply N·m or N directly, beside any actuator, until overwritten."""

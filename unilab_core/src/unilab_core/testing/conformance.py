@@ -20,6 +20,7 @@ from unilab_core.testing.rig import (
     SIM,
     assert_close,
     assert_matches,
+    at_reset,
     only,
     scramble,
     twin,
@@ -111,7 +112,7 @@ class BackendConformance:
         scene.step(20)
         before = {name: value.clone() for name, value in vars(scene.state).items()}
         scene.reset(only(scene, 0))
-        fresh = mujoco.MjData(scene.model)
+        fresh = at_reset(scene)
         assert_matches(scene, 0, fresh)
         assert not scene.sensor("last").force_w[0].any()
         assert not scene.sensor("mean").force_w[0].any()
@@ -128,7 +129,7 @@ class BackendConformance:
         scene.reset(only(scene, 1))
         scene.step(10)
         assert not scene.state.diverged.any()
-        data = mujoco.MjData(scene.model)
+        data = at_reset(scene)
         for world in (1, 0):
             mujoco.mj_step(scene.model, data, 10)
             assert_matches(scene, world, data)

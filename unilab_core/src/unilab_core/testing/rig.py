@@ -81,9 +81,16 @@ def scramble(scene: Scene) -> None:
     root.write_vel_w(draw(3), 3 * draw(3))
 
 
+def at_reset(scene: Scene) -> mujoco.MjData:
+    """Plain MuJoCo as a reset leaves a world: the shoulder's servo holds its `ref`."""
+    data = mujoco.MjData(scene.model)
+    data.ctrl = [0.0, 0.2]
+    return data
+
+
 def twin(scene: Scene, world: int) -> mujoco.MjData:
     """Plain MuJoCo in one world's state."""
-    data = mujoco.MjData(scene.model)
+    data = at_reset(scene)
     data.qpos, data.qvel = scene.state.qpos[world].cpu(), scene.state.qvel[world].cpu()
     mujoco.mj_forward(scene.model, data)
     return data

@@ -1,0 +1,11 @@
+"""How a scene says that it is not what a model's file asks for."""
+
+import warnings
+
+
+class ModelWarning(UserWarning):
+    """The simulation departs from a model as it is written, or a change to it has no effect."""
+
+
+def announce(message: str) -> None:
+    warnings.warn(message, ModelWarning, stacklevel=2)

@@ -1,0 +1,79 @@
+"""Puts an entity's servos into its model."""
+
+import math
+from collections.abc import Mapping
+
+import mujoco
+
+from unilab_core.errors import UserError
+from unilab_core.sim.cfg import Servo
+from unilab_core.sim.naming import match
+from unilab_core.sim.notices import announce
+
+_ON_A_JOINT = (mujoco.mjtTrn.mjTRN_JOINT, mujoco.mjtTrn.mjTRN_JOINTINPARENT)
+_SCALAR = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
+_IDENTITY = ("classname", "compiler", "id", "info", "name", "plugin", "signature", "userdata")
+"""The attributes of an actuator that do not say how it acts."""
+
+
+def add_servos(spec: mujoco.MjSpec, servos: Mapping[str, Servo]) -> None:
+    """Each takes the place of the actuators that the model has on its joint."""
+    joints = {joint.name: 0 for joint in spec.joints if joint.type in _SCALAR}
+    chosen = {name: servos[key] for key in servos for name in match("joint", joints, key)}
+    for name, servo in chosen.items():
+        _check(name, servo)
+        actuator = _blank_actuator(spec, spec.joint(name))
+        if servo.kp:
+            actuator.set_to_position(kp=servo.kp, kv=servo.kd)
+        else:
+            actuator.set_to_velocity(kv=servo.kd)
+        if servo.effort_limit is not None and servo.effort_limit < math.inf:
+            actuator.forcerange = [-servo.effort_limit, servo.effort_limit]
+            actuator.forcelimited = mujoco.mjtLimited.mjLIMITED_TRUE
+    _announce_shared_joints(spec, chosen)
+
+
+def _check(joint: str, servo: Servo) -> None:
+    limit = math.inf if servo.effort_limit is None else servo.effort_limit
+    if not (0 <= servo.kp < math.inf and 0 <= servo.kd < math.inf and limit > 0):
+        raise UserError(
+            f"the servo of {joint!r} needs kp and kd of 0 or more, and an effort_limit above 0 "
+            f"or None. It is {servo}."
+        )
+
+
+def _blank_actuator(spec: mujoco.MjSpec, joint: mujoco.MjsJoint) -> mujoco.MjsActuator:
+    """The joint's only actuator, with nothing left of the model's own or of its `<default>`."""
+    present = [a for a in spec.actuators if a.trntype in _ON_A_JOINT and a.target == joint.name]
+    for replaced in present:
+        # A rotor's inertia and friction are the machine's, however it is controlled.
+        gear = replaced.gear[0]
+        joint.armature += replaced.armature * gear**2
+        joint.damping += replaced.damping * gear**2
+    # Reusing the first keeps its name, which sensors may refer to, and its place among the rest.
+    actuator = present[0] if present else spec.add_actuator()
+    for surplus in present[1:]:
+        spec.delete(surplus)
+    if present:
+        for key in spec.keys:
+            key.ctrl, key.act = [], []
+    elsewhere = mujoco.MjSpec()
+    blank = elsewhere.add_actuator(target=joint.name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
+    for attribute in dir(blank):
+        value = getattr(blank, attribute)
+        if not (attribute.startswith("_") or attribute in _IDENTITY or callable(value)):
+            setattr(actuator, attribute, value)
+    actuator.plugin.active = False
+    return actuator
+
+
+def _announce_shared_joints(spec: mujoco.MjSpec, servoed: Mapping[str, Servo]) -> None:
+    driven = {a.target for a in spec.actuators if a.trntype == mujoco.mjtTrn.mjTRN_TENDON}
+    for tendon in spec.tendons:
+        targets = (wrap.target for wrap in tendon.path if tendon.name in driven)
+        shared = [t.name for t in targets if isinstance(t, mujoco.MjsJoint) and t.name in servoed]
+        if shared:
+            announce(
+                f"The model's actuator on the tendon {tendon.name!r} still pulls on "
+                f"{', '.join(shared)}, beside the servos."
+            )
