@@ -1,5 +1,6 @@
 """The files that a model reads: meshes, textures, height fields and skins."""
 
+import hashlib
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -8,7 +9,7 @@ import mujoco
 from unilab_core.errors import UserError
 from unilab_core.sim.loading import Source, load_model
 
-_SEARCH_SETTINGS = ("meshdir", "texturedir", "assetdir", "strippath")
+_SEARCH_SETTINGS = ("meshdir", "texturedir", "assetdir")
 
 
 def pin_files(spec: mujoco.MjSpec, model: mujoco.MjModel) -> None:
@@ -48,22 +49,21 @@ def copy_model(source: Source, destination: Path) -> Path:
     try:
         pin_files(spec, spec.compile())
         pin_cube_faces(spec)
-        spec.strippath, spec.comment = False, ""
+        spec.comment = ""
         root = ElementTree.fromstring(_exact_xml(spec))
     except (ValueError, mujoco.FatalError) as error:
         raise UserError(f"cannot copy the model {spec.modelname}: {error}") from error
     destination.parent.mkdir(parents=True, exist_ok=True)
     for compiler in root.iter("compiler"):
         compiler.attrib = {k: v for k, v in compiler.items() if k not in _SEARCH_SETTINGS}
-    copies: dict[str, str] = {}
     for asset in root.iter():
         for attribute, file in list(asset.items()):
             if attribute.startswith("file"):
-                if file not in copies:
-                    copies[file] = f"{destination.stem}_{len(copies)}{Path(file).suffix}"
-                    content = spec.assets[file] if file in spec.assets else Path(file).read_bytes()
-                    destination.with_name(copies[file]).write_bytes(content)
-                asset.set(attribute, copies[file])
+                content = spec.assets[file] if file in spec.assets else Path(file).read_bytes()
+                # By content, since files from several folders may share a name.
+                name = hashlib.sha256(content).hexdigest()[:16] + Path(file).suffix
+                destination.with_name(name).write_bytes(content)
+                asset.set(attribute, name)
     ElementTree.ElementTree(root).write(destination, encoding="utf-8")
     return destination
 

@@ -1,6 +1,6 @@
 """Reads a model, so that it compiles inside a scene to what it compiles to alone."""
 
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import mujoco
 
@@ -28,12 +28,16 @@ def load_model(source: Source, named_in: Path | None = None) -> mujoco.MjSpec:
         else:
             assert isinstance(source, mujoco.MjSpec)
             spec = source.copy()
+        # The compiler takes these settings only from the outermost model, so they are applied now.
+        if spec.strippath:
+            _strip_paths(spec)
         _locate_ros_meshes(spec, owner)
-        # The compiler applies these two only to the outermost model.
         if spec.compiler.discardvisual:
             spec.discard_visual()
         if spec.compiler.settotalmass > 0:
             _scale_to_total_mass(spec)
+        if _length_range_settings(spec) != _length_range_settings(mujoco.MjSpec()):
+            _state_length_ranges(spec)
     except ValueError as error:
         raise UserError(f"cannot load its model: {error}") from error
     return spec
@@ -46,21 +50,33 @@ def file_of(source: Source) -> Path | None:
     return Path(source).expanduser().absolute()
 
 
+def _strip_paths(spec: mujoco.MjSpec) -> None:
+    """A name that leads nowhere without its folders keeps them, to be looked for as written."""
+    in_meshdir = (*spec.meshes, *spec.hfields, *spec.skins)
+    for folder, assets in ((spec.meshdir, in_meshdir), (spec.texturedir, spec.textures)):
+        for asset in assets:
+            name = PureWindowsPath(asset.file).name
+            if name in spec.assets or Path(spec.modelfiledir, folder, name).is_file():
+                asset.file = name
+    spec.strippath = False
+
+
 def _locate_ros_meshes(spec: mujoco.MjSpec, owner: Path | None) -> None:
     folder = Path(spec.modelfiledir, spec.meshdir).absolute()
     for mesh in spec.meshes:
         if mesh.file:
             mesh.name = mesh.name or Path(mesh.file).stem
-        if mesh.file.startswith(("package://", "file://")) and not spec.strippath:
-            path = _mesh_path(folder, mesh.file)
+        if mesh.file not in spec.assets and (path := _address_path(folder, mesh.file)):
             mesh.file = str(within_run(path, owner) if owner else path)
 
 
-def _mesh_path(folder: Path, written: str) -> Path:
-    """A URDF's `package://NAME/` means the nearest folder that has the rest of the path."""
-    if not written.startswith("package://"):
-        return folder / written.removeprefix("file://")
-    inside = written.removeprefix("package://").partition("/")[2]
+def _address_path(folder: Path, written: str) -> Path | None:
+    """`package://NAME/` means the nearest folder that has the rest of the path."""
+    if written.startswith("file:/"):
+        return folder / written.removeprefix("file:").removeprefix("//")
+    if not written.startswith("package:/"):
+        return None
+    inside = written.removeprefix("package:").lstrip("/").partition("/")[2]
     candidates = (home / inside for home in (folder, *folder.parents))
     return next(filter(Path.is_file, candidates), folder / inside)
 
@@ -85,3 +101,14 @@ def _scale_to_total_mass(spec: mujoco.MjSpec) -> None:
 
 def _total_mass(spec: mujoco.MjSpec) -> float:
     return float(spec.copy().compile().body_mass.sum())
+
+
+def _length_range_settings(spec: mujoco.MjSpec) -> list[object]:
+    settings = spec.compiler.LRopt
+    return [getattr(settings, name) for name in dir(settings) if not name.startswith("_")]
+
+
+def _state_length_ranges(spec: mujoco.MjSpec) -> None:
+    model = spec.copy().compile()
+    for actuator, output in zip(spec.actuators, model.actuator_outadr, strict=True):
+        actuator.lengthrange = model.actuator_lengthrange[output]

@@ -1,6 +1,5 @@
 """Where the hands come from: the anatomy table, the vendor's folder, or a `hand.yaml`."""
 
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -9,11 +8,13 @@ import mujoco
 
 from unilab_chord.hands.anatomy import SIDES
 from unilab_chord.hands.generated import generate_hand
+from unilab_chord.hands.repairs import drop_options, repair_inertias, strip
 from unilab_chord.hands.spec import SHARPA, HandSpec
 from unilab_chord.reference.assets import find_asset
 from unilab_core import UserError
 from unilab_core.config import read_yaml
 from unilab_core.errors import located, unknown
+from unilab_core.sim import copy_model, load_model, within_run
 
 _SPEC_FILE = "hand.yaml"
 
@@ -30,47 +31,52 @@ class HandModel:
         if name is None:
             return cls(SHARPA, None)
         path = Path(name).expanduser()
-        file = path if path.suffix in (".yaml", ".yml") else path / _SPEC_FILE
+        file = path if path.suffix.lower() in (".yaml", ".yml") else path / _SPEC_FILE
         if file == path or file.exists():
-            values = read_yaml(file)
+            values = read_yaml(within_run(file, path))
             with located(str(file)):
                 return cls(HandSpec.parse(values), file.parent)
         files = {side: _vendor_file(path, getattr(SHARPA, side)) for side in SIDES}
         return cls(SHARPA.model_copy(update=files), path)
 
     def load(self, side: str) -> mujoco.MjSpec:
-        """One hand, with no side in its bodies' and joints' names. Mesh paths are absolute."""
+        """One hand, with no side in its bodies' and joints' names."""
         if self.folder is None:
-            return _without_side(generate_hand(side), side)
-        path = self.folder / getattr(self.spec, side)
+            hand = generate_hand(side)
+            strip(hand, side, hand.modelname)
+            return hand
+        path = (self.folder / getattr(self.spec, side)).absolute()
         with located(str(path)):
-            try:
-                hand = _without_side(mujoco.MjSpec.from_file(str(path)), side)
-            except ValueError as error:
-                raise UserError(f"cannot load it: {error}") from error
+            hand = load_model(path, named_in=self.folder)
+            strip(hand, side, str(path))
             self._check_names(hand)
-            for mesh in hand.meshes:
-                if mesh.file:
-                    beside = path.parent / hand.meshdir / mesh.file
-                    found = beside if beside.is_file() else find_asset(mesh.file, path.absolute())
-                    mesh.name, mesh.file = mesh.name or found.stem, str(found.absolute())
-        hand.meshdir, hand.strippath, hand.compiler.fusestatic = "", False, False
+            self._find_meshes(hand, path)
+            hand.compiler.fusestatic = False
+            drop_options(hand, str(path))
+            repair_inertias(hand, self.spec.palm, str(path))
         return hand
 
     def copy_to(self, destination: Path) -> None:
-        """Write both hands, with their spec and meshes, as a folder that `find` reads."""
+        """Write both hands, their spec and every file that they read, as a folder for `find`."""
         for side in SIDES:
-            hand, home = self.load(side), (destination / side).absolute()
-            home.mkdir(parents=True, exist_ok=True)
-            for index, mesh in enumerate(hand.meshes):
-                if mesh.file:
-                    source = Path(mesh.file)
-                    mesh.file = f"{index}{source.suffix}"
-                    shutil.copyfile(source, home / mesh.file)
-            hand.modelfiledir = f"{home}/"
-            (home / "hand.xml").write_text(hand.to_xml(), encoding="utf-8")
+            hand, file = self.load(side), destination / side / "hand.xml"
+            if self.folder is None:
+                # To six digits, which are the numbers that seeded runs have always trained on.
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_text(hand.to_xml(), encoding="utf-8")
+            else:
+                copy_model(hand, file)
         spec = self.spec.model_copy(update={side: f"{side}/hand.xml" for side in SIDES})
         (destination / _SPEC_FILE).write_text(spec.to_yaml(), encoding="utf-8")
+
+    def _find_meshes(self, hand: mujoco.MjSpec, path: Path) -> None:
+        """Those of an attached model are in that model's folder, which only MuJoCo knows."""
+        compiler = hand.compiler
+        for mesh in hand.meshes:
+            if mesh.file and mesh.compiler is compiler:
+                beside = path.parent / hand.meshdir / mesh.file
+                found = beside if beside.is_file() else find_asset(mesh.file, path)
+                mesh.file = str(within_run(found, self.folder or path))
 
     def _check_names(self, hand: mujoco.MjSpec) -> None:
         spec, bodies = self.spec, [body.name for body in hand.bodies[1:]]
@@ -87,15 +93,6 @@ class HandModel:
                 raise UserError(f"the joint {name!r} is not among the hand spec's `joints`.")
             if joint.type != mujoco.mjtJoint.mjJNT_HINGE or joint.range[0] >= joint.range[1]:
                 raise UserError(f"the joint {name!r} must be a hinge with a range.")
-
-
-def _without_side(hand: mujoco.MjSpec, side: str) -> mujoco.MjSpec:
-    """The task has its own drives and filters, so whatever refers to the old names can go."""
-    for element in (*hand.keys, *hand.sensors, *hand.actuators, *hand.excludes, *hand.equalities):
-        hand.delete(element)
-    for element in (*hand.bodies[1:], *hand.joints):
-        element.name = element.name.removeprefix(f"{side}_")
-    return hand
 
 
 def _vendor_file(folder: Path, name: str) -> str:

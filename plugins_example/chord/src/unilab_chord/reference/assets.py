@@ -6,16 +6,18 @@ from urllib.parse import unquote
 from unilab_core import UserError
 
 
-def find_asset(stored: str, owner: Path) -> Path:
+def find_asset(stored: str, owner: Path, meshdir: str = "") -> Path:
     """The file that `owner` calls `stored`.
 
-    Tries the path as it is, then what follows its last `assets` under the owner's nearest
-    `assets` folder, then ever shorter tails of it under the owner's data set. A ROS package
-    is the nearest folder that has the rest of the path.
+    Tries the path in the owner's `meshdir` and as it is, then what follows its last `assets` under
+    the owner's nearest `assets` folder, then ever shorter tails of it under the owner's data set.
+    A ROS package is the nearest folder that has the rest of the path.
     """
     written = PureWindowsPath(stored.removeprefix("package://").removeprefix("file://"))
     parts = written.parts[1:] if written.anchor else written.parts
-    candidates = [owner.parent / written.as_posix()]
+    in_meshdir = (written.as_posix(), written.name) if meshdir else ()
+    candidates = [owner.parent / meshdir / name for name in in_meshdir]
+    candidates.append(owner.parent / written.as_posix())
     roots = [folder for folder in owner.parents if folder.name == "assets"]
     if roots and "assets" in parts:
         candidates.append(roots[0].joinpath(*parts[len(parts) - parts[::-1].index("assets") :]))

@@ -1,7 +1,8 @@
 """Reads objects from URDF files and meshes."""
 
+import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
@@ -12,11 +13,13 @@ from scipy.spatial.transform import Rotation
 
 from unilab_chord.reference.assets import find_asset
 from unilab_chord.reference.decomposition import convex_hulls
+from unilab_chord.reference.inertias import InertiaRules
 from unilab_chord.reference.model import Hinge, RigidBody, quaternions
 from unilab_core import UserError
 from unilab_core.errors import located
 
 MAX_MESH_MEGABYTES, MAX_MESH_FACES, MAX_SIZE_METRES = 200, 2_000_000, 5.0
+_MUJOCO_DENSITY = 1000.0
 
 
 @dataclass(frozen=True)
@@ -83,13 +86,19 @@ def read_urdf(urdf: Path, meshes: Sequence[Path] = ()) -> tuple[list[Link], Hing
         children = [child.get("link") for child in robot.findall("joint/child")]
         links.sort(key=lambda link: link.get("name") in children)
         hinge = _read_hinge(joints[0]) if joints else None
-        return [_read_link(link, urdf, meshes[i : i + 1]) for i, link in enumerate(links)], hinge
+        if robot.find("joint/dynamics") is not None:
+            _notify(f"{urdf}: the task's own friction replaces the joint's <dynamics>.")
+        mujoco = next(robot.iter("mujoco"), Element("mujoco"))
+        read = [_read_link(link, urdf, mujoco, meshes[i : i + 1]) for i, link in enumerate(links)]
+        return _with_total_mass(read, _compiler_number(mujoco, "settotalmass")), hinge
 
 
-def _read_link(link: Element, urdf: Path, stand_in: Sequence[Path]) -> Link:
-    name, inertial = link.get("name", "the link"), _read_inertial(link)
+def _read_link(link: Element, urdf: Path, mujoco: Element, stand_in: Sequence[Path]) -> Link:
+    """`mujoco` is the URDF's element of that name, which holds the compiler's settings."""
+    name = link.get("name", "the link")
+    meshdir = _compiler_text(mujoco, "meshdir") or _compiler_text(mujoco, "assetdir")
     visuals, collisions = (
-        [_read_shape(element, urdf) for element in link.findall(kind)]
+        [_read_shape(element, urdf, meshdir) for element in link.findall(kind)]
         or list(map(load_mesh, stand_in))
         for kind in ("visual", "collision")
     )
@@ -101,7 +110,40 @@ def _read_link(link: Element, urdf: Path, stand_in: Sequence[Path]) -> Link:
             f"{name} is {length:.0f} m long. Is it in millimetres? A URDF is always in metres, "
             "so give its <mesh> a `scale`."
         )
-    return Link(name, *inertial, visual, collisions or visuals)
+    solids = collisions or visuals
+    if _compiler_text(mujoco, "inertiafromgeom") == "true":
+        volume = sum((shape if shape.is_volume else shape.convex_hull).volume for shape in solids)
+        even = uniform_link(name, _MUJOCO_DENSITY * volume, *solids)
+        mass, com, inertia = even.mass, even.com, even.inertia
+        _notify(f"{urdf}: by inertiafromgeom, the triangles of {name} make it {mass:.4g} kg.")
+    else:
+        mass, com, inertia = _read_inertial(link)
+    rules = InertiaRules(
+        _compiler_number(mujoco, "boundmass"),
+        _compiler_number(mujoco, "boundinertia"),
+        _compiler_text(mujoco, "balanceinertia") == "true",
+    )
+    mass, inertia = rules.applied(f"{name} of {urdf.name}", mass, inertia)
+    return Link(name, mass, com, inertia, visual, solids)
+
+
+def _with_total_mass(links: list[Link], total: float) -> list[Link]:
+    if total <= 0:
+        return links
+    factor = total / sum(link.mass for link in links)
+    return [replace(link, mass=factor * link.mass, inertia=factor * link.inertia) for link in links]
+
+
+def _compiler_text(mujoco: Element, attribute: str) -> str:
+    return next((compiler.get(attribute, "") for compiler in mujoco.iter("compiler")), "")
+
+
+def _compiler_number(mujoco: Element, attribute: str) -> float:
+    return float(_numbers(mujoco, "compiler", attribute, "0").item())
+
+
+def _notify(message: str) -> None:
+    print(f"notice: {message}", file=sys.stderr)
 
 
 def _read_hinge(joint: Element) -> Hinge:
@@ -155,13 +197,11 @@ def _read_inertial(link: Element) -> tuple[float, np.ndarray, np.ndarray]:
     mass = _numbers(inertial, "mass", "value").item()
     entries = ("ixx", "ixy", "ixz", "ixy", "iyy", "iyz", "ixz", "iyz", "izz")
     tensor = np.array([_numbers(inertial, "inertia", name, "0") for name in entries]).reshape(3, 3)
-    if mass <= 0 or np.linalg.eigvalsh(tensor)[0] <= 0:
-        raise UserError("the mass and the principal inertias must be positive.")
     com, turn = _origin(inertial)
     return mass, com, turn @ tensor @ turn.T
 
 
-def _read_shape(element: Element, urdf: Path) -> trimesh.Trimesh:
+def _read_shape(element: Element, urdf: Path, meshdir: str) -> trimesh.Trimesh:
     def size(tag: str, attribute: str, default: str | None = None) -> np.ndarray:
         return _numbers(element, f"geometry/{tag}", attribute, default).squeeze()
 
@@ -169,7 +209,7 @@ def _read_shape(element: Element, urdf: Path) -> trimesh.Trimesh:
     if geometry is None or geometry.tag not in ("mesh", "box", "cylinder", "sphere"):
         raise UserError(f"<{element.tag}> needs a mesh, box, cylinder or sphere.")
     if geometry.tag == "mesh":
-        shape = load_mesh(find_asset(geometry.get("filename", ""), urdf))
+        shape = load_mesh(find_asset(geometry.get("filename", ""), urdf, meshdir))
         shape.apply_scale(size("mesh", "scale", "1 1 1"))
     elif geometry.tag == "box":
         shape = trimesh.creation.box(size("box", "size", "1 1 1"))

@@ -16,6 +16,7 @@ from torch import Tensor
 from unilab_core.errors import UserError
 from unilab_core.sim.backend import Backend, BackendSpec
 from unilab_core.sim.newton_backend import kernels
+from unilab_core.sim.newton_backend.fidelity import check_import
 from unilab_core.sim.newton_backend.importing import import_scene
 
 # Bits of the solver's overflow observable. The two that only mean an iteration limit are harmless.
@@ -35,16 +36,11 @@ def _start_warp() -> wp.Device:
     return wp.get_device("cuda" if torch.cuda.is_available() and wp.is_cuda_available() else "cpu")
 
 
-class NewtonBackend(Backend):
-    capacity_settings = "env.sim.max_contacts and env.sim.max_constraints"
-
-    def __init__(self, spec: BackendSpec) -> None:
-        self._warp = _start_warp()
-        imported = import_scene(spec, self._warp)
-        super().__init__(spec, torch.device(wp.device_to_torch(self._warp)), imported.body_rows)
-        self._model = model = imported.model
-        sim = spec.sim
-        self._solver = SolverMuJoCo(
+def _build_solver(model: newton.Model, spec: BackendSpec) -> SolverMuJoCo:
+    """Options that are not passed here reach it in the model."""
+    sim = spec.sim
+    try:
+        solver = SolverMuJoCo(
             model,
             nconmax=sim.max_contacts,
             njmax=sim.max_constraints,
@@ -53,8 +49,23 @@ class NewtonBackend(Backend):
             integrator=sim.integrator,
             cone=sim.cone,
             impratio=sim.impratio,
-            enable_multiccd=True,  # as in native MuJoCo
+            enable_multiccd="multiccd" not in sim.disable,  # as in native MuJoCo
         )
+    except (NotImplementedError, ValueError) as error:
+        raise UserError(f"The newton backend cannot simulate this scene: {error}") from error
+    check_import(spec.model, solver.mj_model)
+    return solver
+
+
+class NewtonBackend(Backend):
+    capacity_settings = "env.sim.max_contacts and env.sim.max_constraints"
+
+    def __init__(self, spec: BackendSpec) -> None:
+        self._warp = _start_warp()
+        imported = import_scene(spec, self._warp)
+        super().__init__(spec, torch.device(wp.device_to_torch(self._warp)), imported.body_rows)
+        self._model = model = imported.model
+        self._solver = _build_solver(model, spec)
         self._now, self._inputs = model.state(), model.control()
         self._contacts = newton.Contacts(self._solver.get_max_contact_count(), 0, device=self._warp)
         kinds = {_KINDS.OVERFLOW, *([_KINDS.CONTACT_F] if spec.contact_pairs else [])}

@@ -27,9 +27,12 @@ def import_scene(spec: BackendSpec, device: wp.Device) -> Imported:
     source = spec.model
     if source.nv == 0:
         raise UserError("The newton backend needs a scene with at least one joint.")
+    if spec.sim.solver == "pgs":
+        raise UserError("The newton backend has no solver pgs. Set env.sim.solver to newton or cg.")
     world, worlds = _builder(), _builder()
     try:
-        world.add_mjcf(_as_xml(spec), ctrl_direct=True, parse_cameras=False)
+        # Newton would keep 64 vertices of a hull that states no limit, where MuJoCo keeps all.
+        world.add_mjcf(_as_xml(spec), ctrl_direct=True, parse_cameras=False, mesh_maxhullvert=-1)
     except (ValueError, NotImplementedError, OSError) as error:
         raise UserError(f"Newton cannot import this scene: {error}") from error
     rows = _by_id(world.body_label, source, "body", range(1, source.nbody))
@@ -38,7 +41,7 @@ def import_scene(spec: BackendSpec, device: wp.Device) -> Imported:
         raise UserError("Newton imports this scene with other joints or bodies than MuJoCo does.")
     worlds.replicate(world, spec.num_envs)
     model = worlds.finalize(device=device)
-    model.set_gravity(spec.sim.gravity)
+    model.set_gravity((0.0, 0.0, 0.0) if "gravity" in spec.sim.disable else spec.sim.gravity)
     shapes = _by_id(world.shape_label, source, "geom", range(source.ngeom))
     return Imported(model, rows, shapes, _joint_starts(world, source, rows))
 
