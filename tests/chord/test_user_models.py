@@ -49,6 +49,15 @@ def test_a_hands_total_mass_holds_and_what_is_dropped_is_told(capsys):
     assert "1 of its equality constraints and tendons" in said
 
 
+def test_the_wrist_and_the_drives_take_nothing_from_a_hands_defaults():
+    joint = '<joint limited="true" range="-9 9" stiffness="5" pos="0 0 .01"/>'
+    model = rig_of(write_claw(f'<compiler autolimits="false"/><default>{joint}</default>'))
+    wrist, finger = model.joint("right_wrist_ball"), model.joint("right_a_1")
+    close([*wrist.limited, *wrist.stiffness, *wrist.pos], 0)
+    assert finger.stiffness[0] == 5
+    assert model.jnt_actfrclimited[finger.id]
+
+
 def inertial(mass, moments):
     ixx, iyy, izz = moments
     return f"""<inertial><mass value="{mass}"/><origin rpy=".1 .2 .3"/>

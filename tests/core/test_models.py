@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import trimesh
 
-from core.models import differences, write, write_assets, write_box
+from core.models import differences, write, write_assets, write_box, write_image
 from support import BACKENDS, NEWTON, close
 from unilab_core import UserError
 from unilab_core.sim import (
@@ -219,6 +219,14 @@ class TestNewton:
         <worldbody><body><freejoint/><geom type="mesh" mesh="ball"/></body></worldbody></mujoco>"""
         scene = scene_of(model, SimCfg(), "newton")
         assert scene.backend._solver.mj_model.mesh_graph[0] == kept  # noqa: SLF001
+
+    def test_a_height_field_from_an_image_keeps_its_heights(self):
+        write_image("terrain/hills.png", 0)
+        ground = """<asset><hfield file="hills.png" size="1 1 1 1"/></asset>
+        <worldbody><geom type="hfield" hfield="hills" pos="0 0 -5"/></worldbody>"""
+        path = write("terrain/model.xml", ARM.format("", ground))
+        solver = scene_of(path, SimCfg(), "newton").backend._solver  # noqa: SLF001
+        close(solver.mj_model.hfield_data, plain(path).hfield_data)
 
     @pytest.mark.parametrize(
         ("section", "named"),

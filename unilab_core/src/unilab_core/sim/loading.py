@@ -1,6 +1,7 @@
 """Reads a model, so that it compiles inside a scene to what it compiles to alone."""
 
 from pathlib import Path, PureWindowsPath
+from typing import TypeAlias
 
 import mujoco
 
@@ -8,7 +9,7 @@ from unilab_core.errors import UserError
 from unilab_core.sim.confinement import check_references, within_run
 from unilab_core.sim.notices import announce
 
-Source = Path | str | mujoco.MjSpec
+Source: TypeAlias = Path | str | mujoco.MjSpec
 
 
 def load_model(source: Source, named_in: Path | None = None) -> mujoco.MjSpec:

@@ -82,9 +82,12 @@ class Rig:
             hand.delete(joint)
         palm.pos, palm.quat = [0, 0, 0], [1, 0, 0, 0]
         palm.alt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
-        palm.add_joint(
+        wrist = palm.add_joint(
             name="wrist_ball", type=ball, damping=self.gains.angular_kd, frictionloss=0.01
         )
+        # It has taken the hand's <default>, which is meant for fingers.
+        wrist.limited, wrist.pos, wrist.ref = mujoco.mjtLimited.mjLIMITED_FALSE, [0, 0, 0], 0
+        wrist.stiffness, wrist.springdamper = np.zeros_like(wrist.stiffness), [0, 0]
         carriage.add_frame().attach_body(palm, f"{side}_", "")
 
     def _adapt(self, hand: mujoco.MjSpec, side: str) -> None:
@@ -103,5 +106,6 @@ class Rig:
     def _add_servo(self, name: str, kp: float, kd: float, effort: float) -> None:
         joint = self.mjspec.joint(name)
         joint.actgravcomp, joint.actfrcrange = True, [-effort, effort]
+        joint.actfrclimited = mujoco.mjtLimited.mjLIMITED_TRUE
         servo = self.mjspec.add_actuator(name=name, target=name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
         servo.set_to_position(kp=kp, kv=kd)

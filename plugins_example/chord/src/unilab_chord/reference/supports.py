@@ -93,7 +93,7 @@ def _read_support(prim: Usd.Prim, to_world: np.ndarray) -> Support:
         raise UserError(f"{name} needs a finite position, and a size above 0 along every axis.")
     turn = basis.T / scale
     sheared = not np.allclose(turn.T @ turn, np.eye(3), atol=1e-3)
-    if sheared or (is_round and not np.isclose(*half_size[:2], rtol=1e-3)):
+    if sheared or (is_round and not np.isclose(half_size[0], half_size[1], rtol=1e-3)):
         raise UserError(f"{name} is scaled so that it is no longer a round cylinder or a box.")
     if np.linalg.det(turn) < 0:
         turn[:, 0] *= -1  # both shapes are their own mirror images

@@ -1,5 +1,7 @@
 """Compares the model that Newton's solver runs with the one that MuJoCo compiled."""
 
+from typing import Any
+
 import mujoco
 import numpy as np
 
@@ -58,10 +60,10 @@ def _ignored_options(source: mujoco.MjOption, imported: mujoco.MjOption) -> list
     return ignored
 
 
-def _same(wanted: object, used: object) -> bool:
+def _same(wanted: Any, used: Any) -> bool:
     if isinstance(wanted, str) or np.shape(wanted) != np.shape(used):
         return wanted == used
-    return bool(np.allclose(np.asarray(wanted), np.asarray(used), rtol=1e-4, atol=0))
+    return bool(np.allclose(wanted, used, rtol=1e-4, atol=0))
 
 
 def _values(model: mujoco.MjModel, name: str) -> np.ndarray:

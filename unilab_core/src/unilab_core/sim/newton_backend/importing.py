@@ -75,6 +75,12 @@ def _as_xml(spec: BackendSpec) -> str:
             body.explicitinertial, body.mass = True, compiled.mass[0]
             body.ipos, body.iquat, body.inertia = compiled.ipos, compiled.iquat, compiled.inertia
             body.fullinertia = [np.nan] * 6
+    # Newton reads a height field's file only if its size is stated, which MJCF forbids.
+    for index, field in enumerate(mjspec.hfields):
+        if field.file:
+            heights = spec.model.hfield(index).data
+            field.file, field.content_type = "", ""
+            (field.nrow, field.ncol), field.userdata = heights.shape, heights.ravel()
     return mjspec.to_xml()
 
 
