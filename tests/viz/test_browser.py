@@ -20,6 +20,7 @@ from unilab_core import make
 from unilab_core.runs import Run
 from unilab_rl import resume, train
 from unilab_viz import cli
+from unilab_viz.checkpoints import Checkpoints
 from unilab_viz.config import ViserCfg
 from unilab_viz.model_view import ModelView
 from unilab_viz.player import Player
@@ -62,9 +63,9 @@ def page_of(browser, server, loop, stop):
 @contextmanager
 def watching(browser, env, run=None, **cfg):
     cfg = ViserCfg(port=0, **cfg)
-    player = Player(env, run and run.load_policy(), cfg.pause_on_done)
+    player = Player(env, run and Checkpoints(run, env, cfg.follow_training), cfg.pause_on_done)
     with (
-        closing(Viewer(player, cfg, run)) as viewer,
+        closing(Viewer(player, cfg)) as viewer,
         page_of(
             browser, viewer.server, viewer.run, lambda: setattr(viewer, "running", False)
         ) as page,
@@ -139,13 +140,13 @@ def test_checkpoints_can_be_followed_and_chosen(browser):
     train("cartpole", short, run_dir="run")
     env = make("cartpole", {"env.num_envs": 1})
     with watching(browser, env, Run.open("run"), follow_training=True) as (player, page):
-        first = player.policy
+        first = player.checkpoints.current.policy
         resume("run", {"train.total_steps": 96})
         expect(control(page, "Checkpoint").first).to_have_value(re.compile(r"096\.pt"))
-        newest = player.policy
+        newest = player.checkpoints.current.policy
         control(page, "Checkpoint").first.click()
         page.get_by_role("option", name="032.pt").click()
-        wait_for(lambda: player.policy not in (first, newest))
+        wait_for(lambda: player.checkpoints.current.policy not in (first, newest))
         expect(control(page, "Follow training")).not_to_be_checked()
 
 

@@ -26,7 +26,7 @@ def test_playback_is_endless_and_shows_each_episodes_first_and_last_frames():
     ours = player(pause_on_done=False)
     assert steps_shown(ours, 9) == [1, 2, 3, 0, 1, 2, 3, 0, 1]
     assert not ours.paused
-    assert len(ours.episode()) == 2
+    assert len(ours.history.episode) == 2
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

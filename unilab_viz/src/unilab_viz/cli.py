@@ -3,6 +3,7 @@
 import argparse
 from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from unilab_core.cli import (
     add_policy_arguments,
@@ -12,7 +13,11 @@ from unilab_core.cli import (
 )
 from unilab_core.errors import UserError
 
+if TYPE_CHECKING:
+    from unilab_viz.config import ViserCfg
+
 _WORLDS = 4
+_ADDRESS = {"host", "port"}
 
 
 def play(argv: list[str] | None = None) -> None:
@@ -51,18 +56,35 @@ def _play(args: argparse.Namespace) -> None:
     import torch
 
     from unilab_core.tasks import build
+    from unilab_viz.checkpoints import Checkpoints
     from unilab_viz.config import PlaySetup
     from unilab_viz.player import Player
     from unilab_viz.viewer import Viewer
 
     setup, run = chosen_policy(args, PlaySetup)
+    cfg = _at_own_address(setup.viser, args)
     changes: dict[str, object] = {"mode": "play"}
     # Training's number of worlds would not play in real time.
     if not any(str(item).startswith("env.num_envs=") for item in (args.run, *args.overrides)):
         changes["num_envs"] = min(setup.env.num_envs, _WORLDS)
     torch.set_num_threads(1)
-    policy = run.load_policy() if run else None
     with build(setup.model_copy(update={"env": setup.env.model_copy(update=changes)})) as env:
-        player = Player(env, policy, setup.viser.pause_on_done)
-        with closing(Viewer(player, setup.viser, run)) as viewer:
+        policy = Checkpoints(run, env, cfg.follow_training) if run else None
+        player = Player(env, policy, cfg.pause_on_done)
+        if player.waiting:
+            print("Waiting for the run's first checkpoint.", flush=True)
+        with closing(Viewer(player, cfg)) as viewer:
             viewer.run()
+
+
+def _at_own_address(cfg: "ViserCfg", args: argparse.Namespace) -> "ViserCfg":
+    """A run or a preset may be a stranger's, so only what the user wrote says where to listen."""
+    from unilab_core.config import merge, read_yaml
+
+    written = read_yaml(args.config.expanduser()) if args.config else {}
+    typed = [args.run, *args.overrides] if args.task and args.run else args.overrides
+    own = merge([written, typed]).get("viser") or {}
+    chosen = cfg.parse(cfg.model_dump(exclude=_ADDRESS - set(own)))
+    if chosen != cfg:
+        print("The viser.host or viser.port that a run or a preset holds is not used.")
+    return chosen

@@ -17,7 +17,7 @@ class ViserCfg(Config):
     pause_on_done: bool = False
     """Stop on the frame that ends the chosen world's episode."""
     follow_training: bool = False
-    """Switch to each new checkpoint as it is saved."""
+    """Take up each new checkpoint between episodes, and wait for the first."""
     grid: bool = False
     """Show every world, not only the chosen one."""
 

@@ -2,18 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
-import mujoco
 import numpy as np
 import viser
 
 from unilab_core.sim import Scene
-from unilab_viz.geometry import Shape, moving_bounds
+from unilab_viz.geometry import Shape
 
 _GHOST_OPACITY = 0.25
 _GAMMA = 2.2  # instances' colours are taken as linear light
-_VIEWPOINT = np.array([0.72, -0.5, 0.48])
+_MOST_LABELS = 256
 
 
 def body_poses(scene: Scene) -> np.ndarray:
@@ -71,42 +69,21 @@ class Meshes:
         self._group.visible = False
 
 
-class Studio:
-    """The ground, the light and the camera."""
+class WorldLabels:
+    """Each world's number, as the World control takes it."""
 
-    def __init__(self, server: viser.ViserServer, model: mujoco.MjModel, poses: np.ndarray) -> None:
-        """`poses` are one world's."""
-        self._server, self._model = server, model
-        self.centre, self.radius = moving_bounds(model, poses[:, :3])
-        planes = np.flatnonzero(model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE)
-        floor = (
-            model.geom_pos[planes[0], 2] if len(planes) else min(self.centre[2] - self.radius, 0)
-        )
-        cell = 10 ** math.floor(math.log10(2 * self.radius))
-        server.scene.add_grid(
-            "/ground",
-            infinite_grid=True,
-            cell_size=cell,
-            section_size=5 * cell,
-            cell_color=(222, 226, 232),
-            section_color=(196, 203, 213),
-            fade_distance=60 * self.radius,
-            shadow_opacity=0.15,
-            position=(0, 0, floor),
-        )
-        server.scene.configure_environment_map("city", environment_intensity=0.2)
+    def __init__(self, server: viser.ViserServer, worlds: int) -> None:
+        self._group = server.scene.add_frame("/labels", show_axes=False, visible=False)
+        self._handles = [
+            server.scene.add_label(f"/labels/{world}", str(world), anchor="bottom-center")
+            for world in range(min(worlds, _MOST_LABELS))
+        ]
 
-    def frame(self, offsets: np.ndarray) -> None:
-        """Point every camera at the worlds that stand at `offsets`."""
-        target = self.centre + (offsets.min(0) + offsets.max(0)) / 2
-        distance = 2.2 * self.radius + 0.75 * np.ptp(offsets, axis=0).max()
-        cameras: list[Any] = [client.camera for client in self._server.get_clients().values()]
-        for camera in (self._server.initial_camera, *cameras):
-            camera.position, camera.look_at = target + distance * _VIEWPOINT, target
+    def show(self, positions: np.ndarray) -> None:
+        """`positions` are (worlds, 3)."""
+        self._group.visible = True
+        for handle, position in zip(self._handles, positions, strict=False):
+            handle.position = position
 
-    def follow(self, poses: np.ndarray) -> None:
-        """Move every camera as far, along the ground, as one world's bodies have moved."""
-        shift = np.nan_to_num(moving_bounds(self._model, poses[:, :3])[0] - self.centre) * [1, 1, 0]
-        self.centre = self.centre + shift
-        for client in self._server.get_clients().values():
-            client.camera.position = client.camera.position + shift
+    def hide(self) -> None:
+        self._group.visible = False

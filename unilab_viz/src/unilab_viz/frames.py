@@ -1,12 +1,13 @@
 """Copies of a simulation at one moment, from which it can be drawn again."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 from torch import Tensor
 
+from unilab_core import ArrayEnvState, ArrayRLEnv
 from unilab_core.overlays import Ghost, Overlay, Points
 from unilab_core.sim import Scene
 from unilab_viz.drawing import body_poses
@@ -22,8 +23,18 @@ class Frame:
     """`poses`, `qpos`, `qvel`, the backend's controls, and `steps` into each episode."""
     overlays: Arrays
     """A ghost's qpos; points, NaN where hidden; or arrows' starts and ends."""
-    rewards: Arrays
-    metrics: Arrays
+    rewards: Arrays = field(default_factory=dict)
+    """What each term added to the step's reward. Like the rest, it is empty after a reset."""
+    metrics: Arrays = field(default_factory=dict)
+    axes: Arrays = field(default_factory=dict)
+    """The task's `Axis/*` logs: its own measures of how far an episode has come."""
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for part in vars(self).values() for array in part.values())
+
+    def step(self, world: int) -> int:
+        return int(self.physics["steps"][world])
 
     def keeping(self, earlier: Self, worlds: np.ndarray) -> Self:
         """With the masked worlds as they were `earlier`."""
@@ -40,6 +51,20 @@ def copied(tensors: Mapping[str, Tensor]) -> Arrays:
 def physics_of(scene: Scene) -> Arrays:
     state = {"qpos": scene.state.qpos, "qvel": scene.state.qvel, **vars(scene.backend.control)}
     return {"poses": body_poses(scene), **copied(state)}
+
+
+def signals_of(env: ArrayRLEnv, state: ArrayEnvState) -> dict[str, Arrays]:
+    """A frame's `rewards`, `metrics` and `axes`."""
+    info = state.info
+    rewards = dict(info["reward_terms"] or {"reward": state.reward})
+    for index, name in enumerate(env.weighted_terms):
+        rewards[name] = env.step_dt * info["reward_weights"][index] * rewards[name]
+    axes = {
+        name.removeprefix("Axis/"): values
+        for name, values in info["log"].items()
+        if name.startswith("Axis/")
+    }
+    return {"rewards": copied(rewards), "metrics": copied(info["metrics"]), "axes": copied(axes)}
 
 
 def overlay_array(overlay: Overlay, scene: Scene) -> np.ndarray:

@@ -4,58 +4,92 @@ import math
 import time
 from functools import partial
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Any
 
 import mujoco
-import torch
 
 from unilab_core import SimApp, UserError
 from unilab_core.sim import EntityCfg, RenderCfg, SceneCfg, SimCfg
 from unilab_viz.config import ViserCfg
+from unilab_viz.controls import Requests, Slider, Text
+from unilab_viz.pace import Pace
+from unilab_viz.posing import Poser
 from unilab_viz.renderer import ViserRenderer
 from unilab_viz.urdf import with_visuals
 
 _FPS = 50
+_DECIMALS = 3
 
 
 class ModelView:
     """The model stands still, for posing, until Simulate is ticked."""
 
     def __init__(self, path: Path, cfg: ViserCfg) -> None:
-        model, window = _load(path), RenderCfg(host=cfg.host, port=cfg.port)
-        self.app = SimApp(SceneCfg({"model": EntityCfg(model)}), _physics_of(model), render=window)
+        model = _load(path)
+        self.app = SimApp(SceneCfg({"model": EntityCfg(model)}), _physics_of(model))
+        self._poser = Poser(self.app.scene)
+        self.app.open(RenderCfg(host=cfg.host, port=cfg.port))
         assert isinstance(self.app.renderer, ViserRenderer)
-        self._window, self._joints = self.app.renderer, self.app.scene["model"].joints()
-        # The page's events arrive on other threads, and only this one may touch the simulation.
-        self._requests: SimpleQueue[Any] = SimpleQueue()
+        self._window, self._requests = self.app.renderer, Requests()
+        self._substeps = max(round(1 / _FPS / self.app.backend.dt), 1)
+        self._pace = Pace(self._substeps * self.app.backend.dt)
         gui = self._window.server.gui
-        self._simulate = gui.add_checkbox("Simulate", False)
-        gui.add_button("Reset").on_click(lambda _: self._requests.put(self.app.scene.reset))
-        self._sliders: list[Any] = []
-        limits = self._joints.limits.nan_to_num(posinf=math.pi, neginf=-math.pi).tolist()
-        for name, (low, high) in zip(self._joints.names, limits, strict=True):
-            self._sliders.append(slider := gui.add_slider(name, low, high, 0.001, low))
-            slider.on_update(partial(self._on_slide, name))
+        self._simulate: Any = gui.add_checkbox("Simulate", False)
+        self._simulate.on_update(self._requests.calling(self._release_sliders))
+        gui.add_button("Reset").on_click(self._requests.calling(self._reset))
+        self._status = Text(gui)
+        joints = self.app.scene["model"].joints()
+        limits = joints.limits.nan_to_num(posinf=math.pi, neginf=-math.pi).tolist()
+        self._ranges = dict(zip(joints.ids, limits, strict=True))
+        self._sliders: dict[int, Slider] = {}
+        self._readings: dict[int, Text] = {}
+        for joint, name in zip(joints.ids, joints.names, strict=True):
+            moved = partial(self._move, joint)
+            self._sliders[joint] = Slider(gui, name, 10**-_DECIMALS, self._requests, moved)
+            self._readings[joint] = Text(gui)
+        self._show()
 
     def run(self) -> None:
         with self.app as app:
             while not self._window.is_closed:
-                due = time.monotonic() + 1 / _FPS
-                while not self._requests.empty():
-                    self._requests.get()()
-                if self._simulate.value:
-                    app.step(max(round(1 / _FPS / app.backend.dt), 1))
-                for slider, angle in zip(self._sliders, self._joints.pos[0].tolist(), strict=True):
-                    if self._requests.empty():
-                        slider.value = min(max(round(angle, 3), slider.min), slider.max)
-                app.render()
-                time.sleep(max(due - time.monotonic(), 0))
+                simulating = self._simulate.value and not app.scene.state.diverged[0]
+                self._requests.serve(self._pace.due - time.monotonic() if simulating else 0.1)
+                if not simulating:
+                    self._pace.rest()
+                elif (now := time.monotonic()) >= self._pace.due:
+                    self._pace.tick(now)
+                    app.step(self._substeps)
+                self._show()
 
-    def _on_slide(self, name: str, event: Any) -> None:
-        if event.client is not None:
-            joint = self.app.scene["model"].joints(name)
-            self._requests.put(partial(joint.write_pos, torch.tensor(event.target.value)))
+    def _show(self) -> None:
+        self.app.render()
+        for joint, slider in self._sliders.items():
+            position, aiming = self._poser.position(joint), self._aiming(joint)
+            shown = self._poser.target(joint) if aiming else position
+            slider.show(*(round(value, _DECIMALS) for value in (shown, *self._ranges[joint])))
+            self._readings[joint].show(
+                f"target; now at {position:z.{_DECIMALS}f}" if aiming else ""
+            )
+        if self.app.scene.state.diverged[0]:
+            self._status.show("The simulation diverged. Reset starts it again.")
+        else:
+            speed = self._pace.falls_to
+            self._status.show("" if speed is None else f"Simulating at {speed:.2g}× real time")
+
+    def _aiming(self, joint: int) -> bool:
+        """Whether the joint's slider is its servo's target, and not its position."""
+        return self._simulate.value and self._poser.has_servo(joint)
+
+    def _move(self, joint: int, position: float) -> None:
+        (self._poser.aim if self._aiming(joint) else self._poser.place)(joint, position)
+
+    def _reset(self, _: object) -> None:
+        self._poser.reset()
+        self._release_sliders(None)
+
+    def _release_sliders(self, _: object) -> None:
+        for slider in self._sliders.values():
+            slider.release()
 
 
 def _load(path: Path) -> mujoco.MjSpec:

@@ -1,127 +1,143 @@
 """The controls beside the 3D view."""
 
-import html
 from collections.abc import Callable
 from functools import partial
-from queue import SimpleQueue
 from typing import Any
 
 import viser
 
 from unilab_viz.checkpoints import Checkpoints
 from unilab_viz.config import ViserCfg
+from unilab_viz.controls import Requests, Slider, Text
+from unilab_viz.pace import Pace
 from unilab_viz.player import Player
 
 _SPEEDS = ("0.1×", "0.25×", "0.5×", "1×", "2×", "4×")
+_NO_CHECKPOINT = "none yet"
 
 
 class Panel:
-    """The page's events arrive on other threads, so they wait in `requests` for the main one."""
+    """Every page that is open shows the same one."""
 
-    def __init__(
-        self,
-        server: viser.ViserServer,
-        cfg: ViserCfg,
-        player: Player,
-        checkpoints: Checkpoints | None,
-    ) -> None:
-        self._player, self._checkpoints, gui = player, checkpoints, server.gui
-        self.requests: SimpleQueue[Callable[[], object]] = SimpleQueue()
-        self.scrubbed_to: int | None = None
-        """The step being looked back at, if it is not the latest."""
-        self._status = gui.add_html("")
-        self._pause = gui.add_button("Pause")
-        self._pause.on_click(self._queued(self._toggle_pause))
-        gui.add_button("Step").on_click(self._queued(self._step))
-        gui.add_button("Reset").on_click(self._queued(self._reset))
-        self._scrub: Any = gui.add_slider("Episode step", 0, 1, 1, 0)
-        self._scrub.on_update(self._queued(self._look_back))
-        self._speed = gui.add_dropdown("Speed", _SPEEDS, initial_value="1×")
+    def __init__(self, gui: viser.GuiApi, cfg: ViserCfg, player: Player, pace: Pace) -> None:
+        self._gui, self._player, self._pace = gui, player, pace
+        self.requests = requests = Requests()
+        self._status = Text(gui)
+        # Were these one button, a Pause that came just after an episode's end would mean Play.
+        self._play = self._button("Play", partial(setattr, player, "paused", False))
+        self._pause = self._button("Pause", partial(setattr, player, "paused", True))
+        self._step = self._button("Step", self._step_once)
+        self._button("Reset", player.reset)
+        self._scrub = Slider(gui, "Episode step", 1, requests, self._look_back)
+        speed = gui.add_dropdown("Speed", _SPEEDS, initial_value="1×")
+        speed.on_update(requests.calling(lambda text: pace.set_speed(float(text.rstrip("×")))))
         several = player.env.num_envs > 1
         world = gui.add_number(
             "World", 0, min=0, max=player.env.num_envs - 1, step=1, visible=several
         )
-        world.on_update(self._queued(self._choose_world))
-        self.grid = self.checkbox(gui, "All worlds", cfg.grid)
+        world.on_update(requests.calling(self._choose_world))
+        self.grid = self.checkbox("All worlds", cfg.grid)
         self.grid.visible = several
-        self.tracking = self.checkbox(gui, "Camera follows", False)
-        stop = gui.add_checkbox("Pause on done", cfg.pause_on_done)
-        stop.on_update(self._queued(partial(setattr, player, "pause_on_done")))
-        if checkpoints:
-            self._choice: Any = gui.add_dropdown(
-                "Checkpoint", checkpoints.names(), initial_value=checkpoints.current
+        self.tracking = self.checkbox("Camera follows", False)
+        self.checkbox("Pause on done", cfg.pause_on_done, partial(setattr, player, "pause_on_done"))
+        if checkpoints := player.checkpoints:
+            self._choice: Any = gui.add_dropdown("Checkpoint", [_NO_CHECKPOINT])
+            self._choice.on_update(requests.calling(partial(self._choose_checkpoint, checkpoints)))
+            self._follow: Any = self.checkbox(
+                "Follow training", checkpoints.following, checkpoints.follow
             )
-            self._choice.on_update(self._queued(self._choose_checkpoint))
-            self._follow: Any = gui.add_checkbox("Follow training", cfg.follow_training)
+            self.list_checkpoints()
 
-    @property
-    def speed(self) -> float:
-        return float(self._speed.value.removesuffix("×"))
-
-    def checkbox(self, gui: viser.GuiApi, label: str, ticked: bool) -> viser.GuiCheckboxHandle:
+    def checkbox(
+        self, label: str, ticked: bool, changed: Callable[[bool], object] = lambda _: None
+    ) -> viser.GuiCheckboxHandle:
         """One whose change redraws the view."""
-        box = gui.add_checkbox(label, ticked)
-        box.on_update(self._queued(lambda _: None))
+        box = self._gui.add_checkbox(label, ticked)
+        box.on_update(self.requests.calling(changed))
         return box
 
-    def poll_checkpoints(self) -> None:
-        if self._checkpoints:
-            if self._follow.value:
-                self._checkpoints.switch(self._checkpoints.names()[-1])
-            if self._choice.options != (names := tuple(self._checkpoints.names())):
+    def list_checkpoints(self) -> None:
+        if checkpoints := self._player.checkpoints:
+            names = tuple(checkpoints.paths()) or (_NO_CHECKPOINT,)
+            if self._choice.options != names:
                 self._choice.options = names
-            self._choice.value = self._checkpoints.current
 
-    def show(self, step: int, last_step: int) -> None:
-        player = self._player
-        self._pause.label, self._pause.disabled = (
-            "Play" if player.paused else "Pause",
-            player.finished,
+    def show(self) -> None:
+        player, history = self._player, self._player.history
+        self._play.visible, self._pause.visible = not player.playing, player.playing
+        self._play.disabled, self._step.disabled = player.stuck, not self._may_step()
+        first, last = history.steps[0], history.steps[-1]
+        self._scrub.show(history.step, first, max(last, first + 1))
+        self._status.show(
+            self._place(),
+            self._activity(),
+            f"Steps before {first} are no longer kept" if first else "",
+            *self._show_checkpoints(),
         )
-        self._scrub.max = max(last_step, 1)
-        if self.scrubbed_to is None:
-            self._scrub.value = step
-        ending = player.endings[player.world] if step == last_step else ""
-        lines = [
-            f"Step {step}, {step * player.env.step_dt:.2f} s",
-            ending or ("Paused" if player.paused else "Playing"),
+
+    def _place(self) -> str:
+        history = self._player.history
+        axes = history.episode[history.step - history.steps[0]].axes
+        own = "".join(f", {name} {values[history.world]:g}" for name, values in axes.items())
+        return f"Step {history.step}, {history.step * self._player.env.step_dt:.2f} s{own}"
+
+    def _activity(self) -> str:
+        player, pace = self._player, self._pace
+        if player.waiting:
+            return "Waiting for the first checkpoint"
+        if player.ending or player.paused:
+            return player.ending or "Paused"
+        verb = "Playing" if player.history.looking_at is None else "Replaying"
+        if pace.falls_to is None:
+            return verb
+        return f"{verb} at {pace.falls_to:.2g}×, short of {pace.speed:g}×"
+
+    def _show_checkpoints(self) -> list[str]:
+        """Returns the lines that they add to the status."""
+        checkpoints = self._player.checkpoints
+        if not checkpoints:
+            return []
+        current, upcoming = checkpoints.current, checkpoints.upcoming
+        if selected := (current if checkpoints.following else upcoming or current):
+            self._choice.value = selected.path.name
+        if not (current and upcoming):
+            return [checkpoints.problem]
+        return [
+            f"This episode: {current.path.name}",
+            f"The next: {upcoming.path.name}",
+            checkpoints.problem,
         ]
-        if self._checkpoints and self._checkpoints.problem:
-            lines.append(self._checkpoints.problem)
-        text = "<br>".join(map(html.escape, lines))
-        self._status.content = f'<p style="margin: 0.4em 0.8em; font-size: 0.9em">{text}</p>'
 
-    def _queued(self, request: Callable[[Any], object]) -> Callable[[Any], Any]:
-        async def put(event: Any) -> None:
-            if event.client is not None:  # the rest are echoes of our own changes
-                self.requests.put(partial(request, event.target.value))
+    def _button(self, label: str, action: Callable[[], object]) -> viser.GuiButtonHandle:
+        def press(_: object) -> None:
+            self._scrub.release()
+            action()
 
-        return put
+        button = self._gui.add_button(label)
+        button.on_click(self.requests.calling(press))
+        return button
 
-    def _toggle_pause(self, _: object) -> None:
-        self._player.paused, self.scrubbed_to = not self._player.paused, None
+    def _may_step(self) -> bool:
+        """One click too many must not end the study of an episode."""
+        player = self._player
+        return not (player.stuck or (player.pause_on_done and player.ending))
 
-    def _step(self, _: object) -> None:
+    def _step_once(self) -> None:
         self._player.paused = True
-        if self.scrubbed_to is not None and self.scrubbed_to < self._scrub.max:
-            self._scrub.value = self.scrubbed_to = self.scrubbed_to + 1
-        else:
-            self.scrubbed_to = None
+        if self._may_step():
             self._player.step()
 
-    def _reset(self, _: object) -> None:
-        self.scrubbed_to = None
-        self._player.reset()
-
     def _look_back(self, step: float) -> None:
-        self._player.paused, self.scrubbed_to = True, int(step)
+        self._player.paused = True
+        self._player.history.look_at(int(step))
 
-    def _choose_world(self, world: float) -> None:
-        self._player.world = min(max(int(world), 0), self._player.env.num_envs - 1)
-        self.scrubbed_to = None
+    def _choose_world(self, world: int) -> None:
+        self._scrub.release()
+        self._player.history.choose(min(max(world, 0), self._player.env.num_envs - 1))
 
-    def _choose_checkpoint(self, name: str) -> None:
-        assert self._checkpoints is not None
+    def _choose_checkpoint(self, checkpoints: Checkpoints, name: str) -> None:
         self._follow.value = False
-        self._checkpoints.switch(name)
-        self._reset(None)
+        checkpoints.choose(name)
+        if checkpoints.upcoming and self._player.playing:
+            self._player.reset()
+        self._player.poll_checkpoints()

@@ -1,16 +1,13 @@
 """Steps an environment for a viewer, and remembers what it saw. It knows nothing of the page."""
 
-from collections import deque
-from typing import Any
-
 import numpy as np
 import torch
 
 from unilab_core import ArrayEnvState, ArrayRLEnv, ManagerBasedEnv, UserError
 from unilab_core.hookspecs import Policy
-from unilab_viz.frames import Frame, copied, overlay_array, physics_of
-
-_REMEMBERED_BYTES = 300e6
+from unilab_viz.checkpoints import Checkpoints
+from unilab_viz.frames import Frame, overlay_array, physics_of, signals_of
+from unilab_viz.history import History
 
 
 class Player:
@@ -23,50 +20,85 @@ class Player:
         if not hasattr(env, "scene"):
             raise UserError("This task's physics is not UniLab's, so there is no scene to show.")
         self.env, self.policy, self.pause_on_done = env, policy, pause_on_done
+        self.checkpoints = policy if isinstance(policy, Checkpoints) else None
         self.auto_reset = isinstance(env, ArrayRLEnv) and env.auto_reset
         if isinstance(env, ArrayRLEnv):
             env.auto_reset = False
-        self.world, self.paused = 0, False
+        self.paused = False
         self.endings = [""] * env.num_envs
         """Why each world's episode ended, or nothing while it goes on."""
         self._obs: dict[str, torch.Tensor] = {}
         self._steps = np.zeros(env.num_envs, int)
-        self._history: deque[Frame] = deque()
-        self.reset()
-        size = sum(a.nbytes for part in vars(self.latest).values() for a in part.values())
-        self._history = deque(self._history, max(int(_REMEMBERED_BYTES / (size + 10_000)), 2))
+        self.history = History(self._restart(np.ones(env.num_envs, bool)), world=0)
 
     @property
-    def finished(self) -> bool:
-        """Whether only a reset will move the chosen world again."""
-        return self.pause_on_done and not self.auto_reset and bool(self.endings[self.world])
+    def world(self) -> int:
+        return self.history.world
 
-    def episode(self) -> list[Frame]:
-        """The chosen world's episode so far, as far back as is remembered."""
-        frames: list[Frame] = []
-        for frame in reversed(self._history):
-            step = frame.physics["steps"][self.world]
-            if frames and step > frames[-1].physics["steps"][self.world]:
-                break
-            if not frames or step < frames[-1].physics["steps"][self.world]:
-                frames.append(frame)
-        return frames[::-1]
+    @property
+    def latest(self) -> Frame:
+        return self.history.latest
+
+    @property
+    def ending(self) -> str:
+        """Why the chosen world's episode ended, if its last frame is the one shown."""
+        return self.endings[self.world] if self.history.looking_at is None else ""
+
+    @property
+    def waiting(self) -> bool:
+        """Whether the run has yet to save a checkpoint."""
+        return self.checkpoints is not None and self.checkpoints.current is None
+
+    @property
+    def stuck(self) -> bool:
+        """Whether `step` can do nothing.
+
+        Past a held world's end the others go on, but not so far as to make it be forgotten.
+        """
+        held = bool(self.ending) and not self.auto_reset
+        return self.waiting or (held and (all(self.endings) or self.history.full))
+
+    @property
+    def playing(self) -> bool:
+        return not (self.paused or self.stuck)
 
     def reset(self) -> None:
+        """Start every world again, under the upcoming checkpoint if there is one."""
         if self.pause_on_done and self.endings[self.world]:
             self.paused = False
-        self._history.clear()
-        self._restart(np.ones(self.env.num_envs, bool))
-        self._record({})
+        self._begin()
 
     def step(self) -> None:
-        if self.finished:
+        """Show the next step: a remembered one while looking back, and otherwise a new one."""
+        if self.stuck:
             return
+        had_ended = bool(self.ending)
+        if self.history.looking_at is not None:
+            self.history.look_at(self.history.looking_at + 1)
+        elif had_ended and self.auto_reset and self.checkpoints and self.checkpoints.upcoming:
+            self._begin()
+        else:
+            self._simulate()
+        if self.pause_on_done and self.ending and not had_ended:
+            self.paused = True
+
+    def poll_checkpoints(self) -> None:
+        """An episode that has not begun need not wait for its end to change policy."""
+        if self.checkpoints:
+            self.checkpoints.poll()
+            if self.checkpoints.upcoming and not self._steps[self.world]:
+                self._begin()
+
+    def _begin(self) -> None:
+        if self.checkpoints:
+            self.checkpoints.hand_over()
+        self.history = History(self._restart(np.ones(self.env.num_envs, bool)), self.world)
+
+    def _simulate(self) -> None:
         ended = np.array(list(map(bool, self.endings)))
         if self.auto_reset and ended.any():
-            self._restart(ended)
+            self.history.add(self._restart(ended))
             if ended[self.world]:
-                self._record({})
                 return
         action = (
             self.policy(self._obs)
@@ -75,42 +107,37 @@ class Player:
         )
         result = self.env.step(action)
         self._steps += 1
-        if isinstance(result, ArrayEnvState):
-            self._obs = result.obs
-            self._record(
-                result.info
-                | {"reward_terms": result.info["reward_terms"] or {"reward": result.reward}}
-            )
-            if self.pause_on_done and not self.auto_reset:
-                self.latest.keeping(self._history[-2], ended)
-            self._note_endings(result)
-        else:
-            self._obs = result
-            self._record({})
+        frame = self._frame(result if isinstance(result, ArrayEnvState) else None)
+        self.history.add(frame if self.auto_reset else frame.keeping(self.latest, ended))
+        self._obs = result.obs if isinstance(result, ArrayEnvState) else result
+        for world, ending in self._endings_in(result).items():
+            self.endings[world] = self.endings[world] or ending
 
-    def _restart(self, worlds: np.ndarray) -> None:
+    def _restart(self, worlds: np.ndarray) -> Frame:
         result = self.env.reset(worlds)
         self._obs = result.obs if isinstance(result, ArrayEnvState) else result
         self._steps[worlds] = 0
         self.endings = ["" if new else old for new, old in zip(worlds, self.endings, strict=True)]
+        return self._frame(None)
 
-    def _note_endings(self, state: ArrayEnvState) -> None:
-        causes = {**state.info["terminations"], "diverged": state.info["diverged"]}
-        for world in state.done.nonzero()[:, 0].tolist():
-            if not self.endings[world]:
-                why = ", ".join(name for name, flags in causes.items() if flags[world])
-                failed = bool(state.terminated[world])
-                self.endings[world] = (
-                    f"Failed: {why or 'terminated'}"
-                    if failed
-                    else f"Finished: {why or 'time limit'}"
-                )
-                self.paused |= self.pause_on_done and world == self.world
+    def _endings_in(self, result: ArrayEnvState | dict[str, torch.Tensor]) -> dict[int, str]:
+        if not isinstance(result, ArrayEnvState):
+            diverged = self.env.scene.state.diverged
+            return dict.fromkeys(diverged.nonzero()[:, 0].tolist(), "Failed: diverged")
+        causes = {**result.info["terminations"], "diverged": result.info["diverged"]}
+        endings = {}
+        for world in result.done.nonzero()[:, 0].tolist():
+            why = ", ".join(name for name, flags in causes.items() if flags[world])
+            endings[world] = (
+                f"Failed: {why or 'terminated'}"
+                if result.terminated[world]
+                else f"Finished: {why or 'time limit'}"
+            )
+        return endings
 
-    def _record(self, info: dict[str, Any]) -> None:
-        scene = self.env.scene
-        physics = physics_of(scene) | {"steps": self._steps.copy()}
-        overlays = {name: overlay_array(o, scene) for name, o in self.env.overlays().items()}
-        signals = (copied(info.get(part, {})) for part in ("reward_terms", "metrics"))
-        self.latest = Frame(physics, overlays, *signals)
-        self._history.append(self.latest)
+    def _frame(self, state: ArrayEnvState | None) -> Frame:
+        env = self.env
+        physics = physics_of(env.scene) | {"steps": self._steps.copy()}
+        overlays = {name: overlay_array(o, env.scene) for name, o in env.overlays().items()}
+        signals = signals_of(env, state) if state and isinstance(env, ArrayRLEnv) else {}
+        return Frame(physics, overlays, **signals)

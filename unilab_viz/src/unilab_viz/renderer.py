@@ -1,9 +1,10 @@
 """`SimApp`'s window."""
 
 from unilab_core.sim import RenderCfg, Scene
-from unilab_viz.drawing import Meshes, Studio, body_poses, grid_offsets
+from unilab_viz.drawing import Meshes, body_poses, grid_offsets
 from unilab_viz.geometry import visible_shapes
 from unilab_viz.server import open_server
+from unilab_viz.studio import Studio
 
 
 class ViserRenderer:
@@ -14,7 +15,8 @@ class ViserRenderer:
         self.server = open_server(config.host, config.port)
         """For adding controls of one's own."""
         self.is_closed = self._stopped = False
-        Studio(self.server, scene.model, body_poses(scene)[0]).frame(self._offsets)
+        poses = body_poses(scene)
+        Studio(self.server, scene.model, poses[0]).frame(poses, self._offsets)
         self._meshes = Meshes(self.server, "/scene", visible_shapes(scene.model))
         self.server.gui.add_button("Quit").on_click(lambda _: setattr(self, "is_closed", True))
         self.render()

@@ -1,96 +1,104 @@
 """Plays an environment in the browser, in real time."""
 
 import time
-from contextlib import suppress
-from queue import Empty
 
 import numpy as np
 
-from unilab_core.runs import Run
-from unilab_viz.checkpoints import Checkpoints
 from unilab_viz.config import ViserCfg
-from unilab_viz.drawing import Meshes, Studio, grid_offsets
+from unilab_viz.drawing import Meshes, WorldLabels, grid_offsets
 from unilab_viz.geometry import visible_shapes
 from unilab_viz.layers import ContactLayer, Layer, overlay_layer
+from unilab_viz.pace import Pace
 from unilab_viz.panel import Panel
 from unilab_viz.player import Player
-from unilab_viz.plots import Plot
+from unilab_viz.plots import Plots
 from unilab_viz.server import open_server
+from unilab_viz.studio import Studio
 
 _MOST_FPS = 60
 _SECONDS_BETWEEN_PLOTS = 0.25
+_SECONDS_BETWEEN_POLLS = 1.0
+_LONGEST_WAIT = 0.1
 
 
 class Viewer:
-    def __init__(self, player: Player, cfg: ViserCfg, run: Run | None = None) -> None:
+    def __init__(self, player: Player, cfg: ViserCfg) -> None:
         self.player, scene = player, player.env.scene
         self.server = server = open_server(cfg.host, cfg.port)
         self.running = True
         shapes = visible_shapes(scene.model)
         self._studio = Studio(server, scene.model, player.latest.physics["poses"][0])
         self._meshes = Meshes(server, "/scene", shapes)
-        self.panel = Panel(server, cfg, player, Checkpoints(run, player) if run else None)
+        self._labels = WorldLabels(server, scene.num_envs)
+        self._pace = Pace(player.env.step_dt)
+        self.panel = Panel(server.gui, cfg, player, self._pace)
         layers: dict[str, Layer] = {
             name: overlay_layer(server, f"/overlays/{index}", name, overlay, scene, shapes)
             for index, (name, overlay) in enumerate(player.env.overlays().items())
         }
         contacts = ContactLayer(server, scene, self._studio.radius)
         with server.gui.add_folder("Show"):
-            self._layers = [(self.panel.checkbox(server.gui, n, True), layers[n]) for n in layers]
-            self._layers.append(
-                (self.panel.checkbox(server.gui, "Contact forces", False), contacts)
-            )
-        self._plots = {"rewards": Plot(server, "Reward terms"), "metrics": Plot(server, "Metrics")}
-        self._worlds_framed, self._plotted_at = 0, 0.0
+            self._layers = [(self.panel.checkbox(name, True), layers[name]) for name in layers]
+            self._layers.append((self.panel.checkbox("Contact forces", False), contacts))
+        self._plots = Plots(server.gui, player.env.step_dt)
+        self._framed: list[int] = []
+        self._drawn_at = self._plotted_at = self._polled_at = 0.0
         self.draw()
 
     def run(self) -> None:
         """Until `running` is cleared, or Ctrl-C."""
-        player, due, drawn_at, polled_at = self.player, time.monotonic(), 0.0, 0.0
+        player, pace = self.player, self._pace
         while self.running:
-            idle = player.paused or player.finished
-            with suppress(Empty):
-                wait = 0.1 if idle else min(max(due - time.monotonic(), 0), 0.1)
-                self.panel.requests.get(timeout=wait)()
-                self.draw()
-                continue
+            wait = pace.due - time.monotonic() if player.playing else _LONGEST_WAIT
+            changed = self.panel.requests.serve(min(wait, _LONGEST_WAIT))
             now = time.monotonic()
-            if now > polled_at + 1:
-                self.panel.poll_checkpoints()
-                polled_at = now
-            if not idle and now >= due:
+            if now > self._polled_at + _SECONDS_BETWEEN_POLLS:
+                self._polled_at, before = now, player.latest
+                player.poll_checkpoints()
+                self.panel.list_checkpoints()
+                changed |= player.latest is not before
+            if not player.playing:
+                pace.rest()
+            elif now >= pace.due:
+                pace.tick(now)
                 player.step()
-                due = max(due + player.env.step_dt / self.panel.speed, now)
-                if now > drawn_at + 1 / _MOST_FPS or player.endings[player.world]:
-                    self.draw()
-                    drawn_at = now
+                changed |= now > self._drawn_at + 1 / _MOST_FPS or not player.playing
+            if changed:
+                self.draw()
+            elif not player.playing:
+                self.panel.show()
 
     def draw(self) -> None:
-        player, panel = self.player, self.panel
-        episode = player.episode()
-        steps = [int(frame.physics["steps"][player.world]) for frame in episode]
-        index = (
-            -1
-            if panel.scrubbed_to is None
-            else int(np.abs(np.subtract(steps, panel.scrubbed_to)).argmin())
-        )
-        frame = episode[index]
-        worlds = np.arange(player.env.num_envs) if panel.grid.value else np.array([player.world])
-        offsets = grid_offsets(len(worlds), 3 * self._studio.radius)
+        player, now = self.player, time.monotonic()
         with self.server.atomic():
-            self._meshes.show(frame.physics["poses"][worlds], offsets)
-            for box, layer in self._layers:
-                layer.show(frame, worlds, offsets) if box.value else layer.hide()
-            panel.show(steps[index], steps[-1])
-        if len(worlds) != self._worlds_framed:
-            self._studio.frame(offsets)
-            self._worlds_framed = len(worlds)
-        if panel.tracking.value:
-            self._studio.follow(frame.physics["poses"][player.world])
-        if player.paused or time.monotonic() > self._plotted_at + _SECONDS_BETWEEN_PLOTS:
-            self._plotted_at, seconds = time.monotonic(), [player.env.step_dt * s for s in steps]
-            for part, plot in self._plots.items():
-                plot.show(seconds, [getattr(frame, part) for frame in episode], player.world)
+            self._draw_worlds()
+            self.panel.show()
+        self._drawn_at = now
+        if not player.playing or now > self._plotted_at + _SECONDS_BETWEEN_PLOTS:
+            self._plots.show(player.history)
+            self._plotted_at = now
 
     def close(self) -> None:
         self.server.stop()
+
+    def _draw_worlds(self) -> None:
+        player, studio, frame = self.player, self._studio, self.player.history.shown
+        worlds = (
+            np.arange(player.env.num_envs) if self.panel.grid.value else np.array([player.world])
+        )
+        poses, offsets = (
+            frame.physics["poses"][worlds],
+            grid_offsets(len(worlds), 3 * studio.radius),
+        )
+        self._meshes.show(poses, offsets)
+        for box, layer in self._layers:
+            layer.show(frame, worlds, offsets) if box.value else layer.hide()
+        if len(worlds) > 1:
+            self._labels.show(studio.centres(poses) + offsets + [0, 0, studio.radius])
+        else:
+            self._labels.hide()
+        if len(worlds) != len(self._framed):
+            studio.frame(poses, offsets, followed=worlds.tolist().index(player.world))
+        elif self.panel.tracking.value or worlds.tolist() != self._framed:
+            studio.follow(frame.physics["poses"][player.world])
+        self._framed = worlds.tolist()

@@ -1,0 +1,70 @@
+"""The ground, the light and the cameras."""
+
+import math
+
+import mujoco
+import numpy as np
+import viser
+
+from unilab_viz.geometry import moving_bounds
+
+_BACK = np.array([0.72, -0.5, 0.48]) / np.linalg.norm([0.72, -0.5, 0.48])
+_RIGHT = np.cross([0, 0, 1], _BACK) / np.linalg.norm(_BACK[:2])
+_UP = np.cross(_BACK, _RIGHT)
+_MARGIN = 1.25
+
+
+class Studio:
+    """Poses are (nbody, 7) for each world, and offsets are where the worlds stand."""
+
+    def __init__(self, server: viser.ViserServer, model: mujoco.MjModel, poses: np.ndarray) -> None:
+        """`poses` are one world's."""
+        self._server, self._model = server, model
+        centre, self.radius = moving_bounds(model, poses[:, :3])
+        self._framed, self._followed = centre[None], centre
+        planes = np.flatnonzero(model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE)
+        floor = model.geom_pos[planes[0], 2] if len(planes) else min(centre[2] - self.radius, 0)
+        cell = 10 ** math.floor(math.log10(2 * self.radius))
+        server.scene.add_grid(
+            "/ground",
+            infinite_grid=True,
+            cell_size=cell,
+            section_size=5 * cell,
+            cell_color=(222, 226, 232),
+            section_color=(196, 203, 213),
+            fade_distance=60 * self.radius,
+            shadow_opacity=0.15,
+            position=(0, 0, floor),
+        )
+        server.scene.configure_environment_map("city", environment_intensity=0.2)
+        # Only once a page has connected is the shape of its window known.
+        server.on_client_connect(lambda client: self._aim(client.camera, client.camera.aspect))
+
+    def centres(self, poses: np.ndarray) -> np.ndarray:
+        """The middle of what moves in each world, (worlds, 3)."""
+        return np.nan_to_num([moving_bounds(self._model, world[:, :3])[0] for world in poses])
+
+    def frame(self, poses: np.ndarray, offsets: np.ndarray, followed: int = 0) -> None:
+        """Bring these worlds into every camera's view. `follow` goes on from the `followed`."""
+        centres = self.centres(poses)
+        self._framed, self._followed = centres + offsets, centres[followed]
+        self._aim(self._server.initial_camera, aspect=1)
+        for client in self._server.get_clients().values():
+            self._aim(client.camera, client.camera.aspect)
+
+    def follow(self, poses: np.ndarray) -> None:
+        """Move every camera as far, along the ground, as one world's bodies have moved."""
+        shift = (self.centres(poses[None])[0] - self._followed) * [1, 1, 0]
+        self._framed, self._followed = self._framed + shift, self._followed + shift
+        for client in self._server.get_clients().values():
+            client.camera.position = client.camera.position + shift
+
+    def _aim(self, camera: viser.CameraHandle | viser.InitialCameraConfig, aspect: float) -> None:
+        """Stand just far enough back to see a ball of `radius` at each framed point."""
+        target = (self._framed.min(0) + self._framed.max(0)) / 2
+        points = self._framed - target
+        slopes = math.tan(camera.fov / 2) * np.array([aspect, 1])
+        aside = np.abs(points @ np.stack([_RIGHT, _UP], 1))
+        clearance = _MARGIN * self.radius * np.hypot(1, slopes)
+        distance = ((points @ _BACK)[:, None] + (aside + clearance) / slopes).max()
+        camera.position, camera.look_at = target + distance * _BACK, target
