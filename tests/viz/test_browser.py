@@ -10,13 +10,16 @@ import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 import torch
 from playwright.sync_api import expect, sync_playwright
 
+from core.scenes import config, started
 from support import close, command, refusal, wait_for
 from unilab_core import make
+from unilab_core.managers import RewardTerm, TerminationTerm
 from unilab_core.runs import Run
 from unilab_rl import resume, train
 from unilab_viz import cli
@@ -25,12 +28,17 @@ from unilab_viz.config import ViserCfg
 from unilab_viz.model_view import ModelView
 from unilab_viz.player import Player
 from unilab_viz.viewer import Viewer
+from viz.races import gantry_x, staggered
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("browser")]
 PATIENCE_MS = 120_000
 MODEL = """
 <mujoco><worldbody><body><joint name="&lt;img src=x id=injected&gt;" type="slide" range="-1 1"/>
 <geom size=".1"/></body></worldbody></mujoco>"""
+ELBOW = """
+<mujoco><option gravity="0 0 -10"/><worldbody><body>
+  <joint name="elbow" type="slide" range="-3 -0.07"/><geom size=".1" mass=".1"/></body></worldbody>
+<actuator><position joint="elbow" kp="10" kv="2"/></actuator></mujoco>"""
 
 
 @pytest.fixture(scope="module")
@@ -45,15 +53,21 @@ def browser():
 
 
 @contextmanager
+def visiting(browser, url):
+    with closing(browser.new_page(viewport={"width": 560, "height": 1000})) as page:
+        page.set_default_timeout(PATIENCE_MS)
+        page.goto(url)
+        yield page
+
+
+@contextmanager
 def page_of(browser, server, loop, stop):
     """Without a GPU the browser draws on the CPU, so it gets few pixels, no shadows and time."""
     server.scene.configure_default_lights(cast_shadow=False)
     thread = threading.Thread(target=loop)
     thread.start()
     try:
-        with closing(browser.new_page(viewport={"width": 560, "height": 1000})) as page:
-            page.set_default_timeout(PATIENCE_MS)
-            page.goto(f"http://127.0.0.1:{server.get_port()}/?fixedDpr=0.1")
+        with visiting(browser, f"http://127.0.0.1:{server.get_port()}/?fixedDpr=0.1") as page:
             yield page
     finally:
         stop()
@@ -61,9 +75,9 @@ def page_of(browser, server, loop, stop):
 
 
 @contextmanager
-def watching(browser, env, run=None, **cfg):
+def watching(browser, env, policy=None, **cfg):
     cfg = ViserCfg(port=0, **cfg)
-    player = Player(env, run and Checkpoints(run, env, cfg.follow_training), cfg.pause_on_done)
+    player = Player(env, policy, cfg.pause_on_done)
     with (
         closing(Viewer(player, cfg)) as viewer,
         page_of(
@@ -81,13 +95,24 @@ def control(page, label):
     return page.get_by_label(label, exact=True)
 
 
-def type_into(page, label, value):
-    box = (
+def box_of(page, label):
+    return (
         page.get_by_text(label, exact=True)
         .locator("xpath=following::input[not(@type='hidden')]")
         .first
     )
-    box.fill(str(value))
+
+
+def type_into(page, label, value):
+    box_of(page, label).fill(str(value))
+
+
+def first_plot(page):
+    """Its curves by label, as the page holds them."""
+    return page.evaluate("""() => {
+        const {series, data} = Object.values(window.__viserTestpoints.uplots)[0].chart;
+        return Object.fromEntries(series.map((line, index) => [line.label, [...data[index]]]));
+    }""")
 
 
 @pytest.mark.parametrize(
@@ -135,18 +160,54 @@ def test_pause_step_reset_and_the_choice_of_world(browser):
         wait_for(lambda: player.world == 2 and player.env.episode_steps[0] > 3)
 
 
+def test_two_pages_study_one_episode(browser):
+    name = "<img src=x id=injected>"
+    cfg = config(
+        terminations={name: TerminationTerm(lambda runtime: gantry_x(runtime) > 0.015)},
+        rewards={name: RewardTerm(lambda runtime: torch.full((3,), 100.0), weight=-0.002)},
+    )
+    env = started(cfg, auto_reset=False)
+    with (
+        watching(browser, env, policy=staggered, pause_on_done=True) as (player, page),
+        visiting(browser, page.url) as other,
+    ):
+        for each in (page, other):
+            expect(each.get_by_text(f"Failed: {name}")).to_be_visible()
+        terminal = player.latest
+        type_into(other, "Episode step", 2)
+        expect(page.get_by_text("Step 2,")).to_be_visible()
+        expect(box_of(page, "Episode step")).to_have_value("2")
+        wait_for(lambda: first_plot(page)["past the shown step"] == [0, 0, 1, 1, 1])
+        close(first_plot(page)["seconds"], [0.02, 0.04, 0.04, 0.06, 0.08])
+        close(first_plot(page)[name], [0.02 * -0.002 * 100] * 5)
+        assert page.locator("#injected").count() == 0
+
+        press(page, "Play")
+        expect(other.get_by_text(f"Failed: {name}")).to_be_visible()
+        expect(box_of(other, "Episode step")).to_have_value("4")
+        expect(other.get_by_role("button", name="Step", exact=True)).to_be_disabled()
+        assert player.latest is terminal
+
+        other.close()
+        control(page, "Pause on done").uncheck()
+        press(page, "Reset")
+        expect(page.get_by_text("Step 0,")).to_be_visible()
+        wait_for(lambda: np.isnan(first_plot(page)[name]).all())
+
+
 def test_checkpoints_can_be_followed_and_chosen(browser):
     short = {"train.total_steps": 64, "train.checkpoint_every": 32, "eval.episodes": 1}
     train("cartpole", short, run_dir="run")
     env = make("cartpole", {"env.num_envs": 1})
-    with watching(browser, env, Run.open("run"), follow_training=True) as (player, page):
-        first = player.checkpoints.current.policy
+    checkpoints = Checkpoints(Run.open("run"), env, following=True)
+    with watching(browser, env, checkpoints) as (_, page):
+        first = checkpoints.current.policy
         resume("run", {"train.total_steps": 96})
         expect(control(page, "Checkpoint").first).to_have_value(re.compile(r"096\.pt"))
-        newest = player.checkpoints.current.policy
+        newest = checkpoints.current.policy
         control(page, "Checkpoint").first.click()
         page.get_by_role("option", name="032.pt").click()
-        wait_for(lambda: player.checkpoints.current.policy not in (first, newest))
+        wait_for(lambda: checkpoints.current.policy not in (first, newest))
         expect(control(page, "Follow training")).not_to_be_checked()
 
 
@@ -162,6 +223,39 @@ def test_a_slider_poses_a_model_whose_names_stay_text(browser):
         assert page.locator("#injected").count() == 0
         press(page, "Quit")
         wait_for(lambda: window.is_closed)
+
+
+def test_a_negative_angle_can_be_typed_and_becomes_a_target_when_simulating(browser):
+    Path("model.xml").write_text(ELBOW)
+    view = ModelView(Path("model.xml"), ViserCfg(port=0))
+    window, backend = view.app.renderer, view.app.backend
+    with page_of(
+        browser, window.server, view.run, lambda: setattr(window, "is_closed", True)
+    ) as page:
+        expect(box := box_of(page, "elbow")).to_have_value("-0.07")
+        box.fill("-1")
+        wait_for(lambda: backend.state.qpos[0, 0] == -1)
+        box.clear()
+        box.press_sequentially("-0")
+        expect(page.get_by_text("now at -0.070")).to_be_visible()
+        box.press_sequentially(".5")
+        wait_for(lambda: backend.state.qpos[0, 0] == -0.5)
+        expect(box).to_have_value("-0.5")
+
+        control(page, "Simulate").check()
+        box.fill("-2")
+        # Gravity's 1 N pulls the 10 N/m servo 0.1 m past its target.
+        expect(page.get_by_text("now at -2.100")).to_be_visible()
+        expect(box).to_have_value("-2")
+        control(page, "Simulate").uncheck()
+        expect(box).to_have_value("-2.1")
+
+        page.locator(".multi-slider-thumb").hover()
+        page.mouse.down()
+        page.mouse.move(0, 0, steps=2)
+        page.mouse.up()
+        expect(box).to_have_value("-3")
+        assert backend.state.qpos[0, 0] == -3
 
 
 @contextmanager

@@ -29,9 +29,14 @@ class Checkpoints:
         self.problem = ""
         """Why the last one asked for did not load. Training may prune a checkpoint at any time."""
         self._refused: Path | None = None
-        if run.chosen or run.checkpoints() or not following:
+        if run.chosen or run.checkpoints():
             self.upcoming = self._load(run.checkpoint)
             self.hand_over()
+        elif not following:
+            raise UserError(
+                f"The run {run.folder} has no checkpoint yet. "
+                "With viser.follow_training=true the viewer waits for one."
+            )
 
     def __call__(self, obs: Mapping[str, Tensor]) -> Tensor:
         assert self.current is not None

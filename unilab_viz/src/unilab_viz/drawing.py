@@ -70,12 +70,12 @@ class Meshes:
 
 
 class WorldLabels:
-    """Each world's number, as the World control takes it."""
+    """Each world's number, over it."""
 
     def __init__(self, server: viser.ViserServer, worlds: int) -> None:
         self._group = server.scene.add_frame("/labels", show_axes=False, visible=False)
         self._handles = [
-            server.scene.add_label(f"/labels/{world}", str(world), anchor="bottom-center")
+            server.scene.add_label(f"/labels/{world}", f"World {world}", font_screen_scale=1.3)
             for world in range(min(worlds, _MOST_LABELS))
         ]
 

@@ -11,14 +11,14 @@ import mujoco
 from unilab_core import SimApp, UserError
 from unilab_core.sim import EntityCfg, RenderCfg, SceneCfg, SimCfg
 from unilab_viz.config import ViserCfg
-from unilab_viz.controls import Requests, Slider, Text
+from unilab_viz.controls import Requests, Text
 from unilab_viz.pace import Pace
 from unilab_viz.posing import Poser
 from unilab_viz.renderer import ViserRenderer
+from unilab_viz.sliders import JointSlider
 from unilab_viz.urdf import with_visuals
 
 _FPS = 50
-_DECIMALS = 3
 
 
 class ModelView:
@@ -40,13 +40,10 @@ class ModelView:
         self._status = Text(gui)
         joints = self.app.scene["model"].joints()
         limits = joints.limits.nan_to_num(posinf=math.pi, neginf=-math.pi).tolist()
-        self._ranges = dict(zip(joints.ids, limits, strict=True))
-        self._sliders: dict[int, Slider] = {}
-        self._readings: dict[int, Text] = {}
-        for joint, name in zip(joints.ids, joints.names, strict=True):
-            moved = partial(self._move, joint)
-            self._sliders[joint] = Slider(gui, name, 10**-_DECIMALS, self._requests, moved)
-            self._readings[joint] = Text(gui)
+        self._sliders = {
+            joint: JointSlider(gui, name, span, self._requests, partial(self._move, joint))
+            for joint, name, span in zip(joints.ids, joints.names, limits, strict=True)
+        }
         self._show()
 
     def run(self) -> None:
@@ -64,12 +61,8 @@ class ModelView:
     def _show(self) -> None:
         self.app.render()
         for joint, slider in self._sliders.items():
-            position, aiming = self._poser.position(joint), self._aiming(joint)
-            shown = self._poser.target(joint) if aiming else position
-            slider.show(*(round(value, _DECIMALS) for value in (shown, *self._ranges[joint])))
-            self._readings[joint].show(
-                f"target; now at {position:z.{_DECIMALS}f}" if aiming else ""
-            )
+            target = self._poser.target(joint) if self._aiming(joint) else None
+            slider.show(self._poser.position(joint), target)
         if self.app.scene.state.diverged[0]:
             self._status.show("The simulation diverged. Reset starts it again.")
         else:

@@ -8,9 +8,10 @@ import viser
 
 from unilab_viz.checkpoints import Checkpoints
 from unilab_viz.config import ViserCfg
-from unilab_viz.controls import Requests, Slider, Text
+from unilab_viz.controls import Requests, Text
 from unilab_viz.pace import Pace
 from unilab_viz.player import Player
+from unilab_viz.sliders import StepSlider
 
 _SPEEDS = ("0.1×", "0.25×", "0.5×", "1×", "2×", "4×")
 _NO_CHECKPOINT = "none yet"
@@ -28,7 +29,7 @@ class Panel:
         self._pause = self._button("Pause", partial(setattr, player, "paused", True))
         self._step = self._button("Step", self._step_once)
         self._button("Reset", player.reset)
-        self._scrub = Slider(gui, "Episode step", 1, requests, self._look_back)
+        self._scrub = StepSlider(gui, "Episode step", requests, self._look_back)
         speed = gui.add_dropdown("Speed", _SPEEDS, initial_value="1×")
         speed.on_update(requests.calling(lambda text: pace.set_speed(float(text.rstrip("×")))))
         several = player.env.num_envs > 1
@@ -66,8 +67,8 @@ class Panel:
         player, history = self._player, self._player.history
         self._play.visible, self._pause.visible = not player.playing, player.playing
         self._play.disabled, self._step.disabled = player.stuck, not self._may_step()
-        first, last = history.steps[0], history.steps[-1]
-        self._scrub.show(history.step, first, max(last, first + 1))
+        self._scrub.show(history.step, history.steps)
+        first = history.steps[0]
         self._status.show(
             self._place(),
             self._activity(),
@@ -78,7 +79,7 @@ class Panel:
     def _place(self) -> str:
         history = self._player.history
         axes = history.episode[history.step - history.steps[0]].axes
-        own = "".join(f", {name} {values[history.world]:g}" for name, values in axes.items())
+        own = "".join(f", {name} {round(axes[name][history.world], 2):g}" for name in axes)
         return f"Step {history.step}, {history.step * self._player.env.step_dt:.2f} s{own}"
 
     def _activity(self) -> str:
@@ -127,9 +128,9 @@ class Panel:
         if self._may_step():
             self._player.step()
 
-    def _look_back(self, step: float) -> None:
+    def _look_back(self, step: int) -> None:
         self._player.paused = True
-        self._player.history.look_at(int(step))
+        self._player.history.look_at(step)
 
     def _choose_world(self, world: int) -> None:
         self._scrub.release()

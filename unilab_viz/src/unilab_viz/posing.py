@@ -33,7 +33,7 @@ class Poser:
             backend.state.qvel[0] = torch.tensor(model.key_qvel[0])
             backend.control.ctrl[0] = torch.tensor(model.key_ctrl[0])
         else:
-            for joint in np.flatnonzero(np.isin(model.jnt_type, _SCALAR)):
+            for joint in np.flatnonzero(np.isin(model.jnt_type, _SCALAR)).tolist():
                 address = model.jnt_qposadr[joint]
                 qpos[address] = self._within_range(joint, qpos[address])
         self._write(dict(enumerate(qpos)))
@@ -103,7 +103,7 @@ def _servo_lengths(model: mujoco.MjModel) -> np.ndarray:
         & (model.actuator_biasprm[:, 1] < 0)
     )
     lengths = np.zeros((model.nu, model.nq))
-    for servo in np.flatnonzero(servos):
+    for servo in np.flatnonzero(servos).tolist():
         for joint, share in _driven_joints(model, servo).items():
             lengths[servo, model.jnt_qposadr[joint]] = share * model.actuator_gear[servo, 0]
     return lengths

@@ -37,8 +37,9 @@ class Studio:
             position=(0, 0, floor),
         )
         server.scene.configure_environment_map("city", environment_intensity=0.2)
-        # Only once a page has connected is the shape of its window known.
-        server.on_client_connect(lambda client: self._aim(client.camera, client.camera.aspect))
+        self._aimed_from: dict[int, np.ndarray] = {}
+        """Where each page's camera was last put."""
+        server.on_client_connect(self._welcome)
 
     def centres(self, poses: np.ndarray) -> np.ndarray:
         """The middle of what moves in each world, (worlds, 3)."""
@@ -50,7 +51,7 @@ class Studio:
         self._framed, self._followed = centres + offsets, centres[followed]
         self._aim(self._server.initial_camera, aspect=1)
         for client in self._server.get_clients().values():
-            self._aim(client.camera, client.camera.aspect)
+            self._fit(client.camera)
 
     def follow(self, poses: np.ndarray) -> None:
         """Move every camera as far, along the ground, as one world's bodies have moved."""
@@ -58,6 +59,21 @@ class Studio:
         self._framed, self._followed = self._framed + shift, self._followed + shift
         for client in self._server.get_clients().values():
             client.camera.position = client.camera.position + shift
+
+    async def _welcome(self, client: viser.ClientHandle) -> None:
+        client.camera.on_update(self._refit)
+
+    async def _refit(self, camera: viser.CameraHandle) -> None:
+        """A page's shape settles only after it connects. A camera that was moved is left alone."""
+        start = self._server.initial_camera.position
+        places = np.array([start, self._aimed_from.get(camera.client.client_id, start)])
+        if np.linalg.norm(places - camera.position, axis=1).min() < 1e-3 * self.radius:
+            self._fit(camera)
+
+    def _fit(self, camera: viser.CameraHandle) -> None:
+        if camera.image_width and camera.image_height:
+            self._aim(camera, camera.aspect)
+            self._aimed_from[camera.client.client_id] = camera.position
 
     def _aim(self, camera: viser.CameraHandle | viser.InitialCameraConfig, aspect: float) -> None:
         """Stand just far enough back to see a ball of `radius` at each framed point."""
