@@ -9,6 +9,7 @@ import threading
 import time
 from contextlib import closing, contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -50,6 +51,20 @@ def browser():
         yield playwright.chromium.launch(
             executable_path=chromium, args=["--enable-unsafe-swiftshader"]
         )
+
+
+@pytest.fixture
+def panel_only(browser):
+    """A browser whose pages skip the 3D view's drawing, which is most of a test's time."""
+
+    def new_page(**options):
+        page = browser.new_page(**options)
+        page.add_init_script("""
+            for (const call of ["Arrays", "Elements", "ArraysInstanced", "ElementsInstanced"])
+                WebGL2RenderingContext.prototype["draw" + call] = () => {};""")
+        return page
+
+    return SimpleNamespace(new_page=new_page)
 
 
 @contextmanager
@@ -160,7 +175,7 @@ def test_pause_step_reset_and_the_choice_of_world(browser):
         wait_for(lambda: player.world == 2 and player.env.episode_steps[0] > 3)
 
 
-def test_two_pages_study_one_episode(browser):
+def test_two_pages_study_one_episode(panel_only):
     name = "<img src=x id=injected>"
     cfg = config(
         terminations={name: TerminationTerm(lambda runtime: gantry_x(runtime) > 0.015)},
@@ -168,8 +183,8 @@ def test_two_pages_study_one_episode(browser):
     )
     env = started(cfg, auto_reset=False)
     with (
-        watching(browser, env, policy=staggered, pause_on_done=True) as (player, page),
-        visiting(browser, page.url) as other,
+        watching(panel_only, env, policy=staggered, pause_on_done=True) as (player, page),
+        visiting(panel_only, page.url) as other,
     ):
         for each in (page, other):
             expect(each.get_by_text(f"Failed: {name}")).to_be_visible()
@@ -225,12 +240,12 @@ def test_a_slider_poses_a_model_whose_names_stay_text(browser):
         wait_for(lambda: window.is_closed)
 
 
-def test_a_negative_angle_can_be_typed_and_becomes_a_target_when_simulating(browser):
+def test_a_negative_angle_can_be_typed_and_becomes_a_target_when_simulating(panel_only):
     Path("model.xml").write_text(ELBOW)
     view = ModelView(Path("model.xml"), ViserCfg(port=0))
     window, backend = view.app.renderer, view.app.backend
     with page_of(
-        browser, window.server, view.run, lambda: setattr(window, "is_closed", True)
+        panel_only, window.server, view.run, lambda: setattr(window, "is_closed", True)
     ) as page:
         expect(box := box_of(page, "elbow")).to_have_value("-0.07")
         box.fill("-1")
