@@ -48,6 +48,8 @@ class Panel:
                 "Follow training", checkpoints.following, checkpoints.follow
             )
             self.list_checkpoints()
+        # Lines that come and go are below the buttons, which must not move under the pointer.
+        self._notes = Text(gui)
 
     def checkbox(
         self, label: str, ticked: bool, changed: Callable[[bool], object] = lambda _: None
@@ -68,10 +70,9 @@ class Panel:
         self._play.visible, self._pause.visible = not player.playing, player.playing
         self._play.disabled, self._step.disabled = player.stuck, not self._may_step()
         self._scrub.show(history.step, history.steps)
+        self._status.show(self._place(), self._activity())
         first = history.steps[0]
-        self._status.show(
-            self._place(),
-            self._activity(),
+        self._notes.show(
             f"Steps before {first} are no longer kept" if first else "",
             *self._show_checkpoints(),
         )
@@ -94,7 +95,7 @@ class Panel:
         return f"{verb} at {pace.falls_to:.2g}×, short of {pace.speed:g}×"
 
     def _show_checkpoints(self) -> list[str]:
-        """Returns the lines that they add to the status."""
+        """Returns the lines that they add to the notes."""
         checkpoints = self._player.checkpoints
         if not checkpoints:
             return []
