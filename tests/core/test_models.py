@@ -143,6 +143,12 @@ def test_a_floating_model_keeps_its_keyframes():
     close(scene_of(model, floating=True).model.key_qpos, [[0, 0, 1, 1, 0, 0, 0, 0.5]])
 
 
+def test_keyframes_need_no_names():
+    model = """<mujoco><worldbody><body><joint/><geom size=".1"/></body></worldbody>
+    <keyframe><key qpos=".5"/><key qpos=".25"/></keyframe></mujoco>"""
+    close(scene_of(model).model.key_qpos, [[0.5], [0.25]])
+
+
 def test_a_model_that_does_not_compile_is_named():
     path = write("bad.xml", ARM.format("", "").replace("2e-3 2e-3 3e-3", "1e-3 1e-3 9e-3"))
     with pytest.raises(UserError, match=r"bad\.xml.*inertia"):

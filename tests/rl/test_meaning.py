@@ -10,16 +10,21 @@ import torch
 from support import ROOT
 from toy_tasks import Toy
 from unilab_classic.cartpole import common, manager
-from unilab_core import UserError
+from unilab_core import UserError, make
 from unilab_core.managers import ObservationGroup
 from unilab_core.runs import Run
 from unilab_rl import evaluate, export, resume, train
+from unilab_viz.checkpoints import Checkpoints
 
 TINY = {"train.total_steps": 8, "env.num_envs": 2, "eval.episodes": 2, "eval.max_steps": 2}
 
 
 def describing(monkeypatch, **entries):
     monkeypatch.setattr(Toy, "describe", lambda env: super(Toy, env).describe() | entries)
+
+
+def play(run):
+    return Checkpoints(Run.open(run), make("cartpole", {"env.mode": "play"}), following=False)
 
 
 def test_swapped_terms_and_a_halved_scale_are_named(monkeypatch):
@@ -33,7 +38,7 @@ def test_swapped_terms_and_a_halved_scale_are_named(monkeypatch):
 
     monkeypatch.setattr(manager, "without_rewards", swapped)
     monkeypatch.setattr(common, "MAX_FORCE", force / 2)
-    for command in (evaluate, export, resume):
+    for command in (evaluate, export, resume, play):
         with pytest.raises(UserError) as refused:
             command("run")
         said = str(refused.value)

@@ -79,4 +79,4 @@ class Checkpoints:
                 self._refused, self.problem = path, str(error)
 
     def _load(self, path: Path) -> Loaded:
-        return Loaded(path, replace(self._run, chosen=path).load_policy())
+        return Loaded(path, replace(self._run, chosen=path).load_policy(self._env))

@@ -26,7 +26,7 @@ class ModelView:
 
     def __init__(self, path: Path, cfg: ViserCfg) -> None:
         model = _load(path)
-        self.app = SimApp(SceneCfg({"model": EntityCfg(model)}), _physics_of(model))
+        self.app = SimApp(SceneCfg({"model": EntityCfg(model)}), SimCfg.of(model))
         self._poser = Poser(self.app.scene)
         self.app.open(RenderCfg(host=cfg.host, port=cfg.port))
         assert isinstance(self.app.renderer, ViserRenderer)
@@ -94,15 +94,3 @@ def _load(path: Path) -> mujoco.MjSpec:
         return mujoco.MjSpec.from_file(str(path.absolute()))
     except ValueError as error:
         raise UserError(f"Cannot load {path}: {error}") from error
-
-
-def _physics_of(model: mujoco.MjSpec) -> SimCfg:
-    """A scene ignores its models' options, but a model's gains are tuned to them."""
-    option = model.option
-    settings = {
-        "dt": option.timestep,
-        "gravity": tuple(option.gravity),
-        "cone": "elliptic" if option.cone == mujoco.mjtCone.mjCONE_ELLIPTIC else "pyramidal",
-        "impratio": option.impratio,
-    }
-    return SimCfg.parse(settings, "The model's ")

@@ -57,8 +57,9 @@ def _label(name: str, entity: EntityCfg) -> str:
 def _prepared(entity: EntityCfg) -> mujoco.MjSpec:
     spec = load_model(entity.model)
     pin_cube_faces(spec)
-    # Parts are told apart by their entity's prefix, which only named ones receive.
-    kinds = {"body": spec.bodies, "joint": spec.joints, "geom": spec.geoms}
+    # Parts are told apart by their entity's prefix, which only named ones receive. Unnamed
+    # keyframes would all get the prefix alone as their name.
+    kinds = {"body": spec.bodies, "joint": spec.joints, "geom": spec.geoms, "key": spec.keys}
     for kind, parts in kinds.items():
         for index, part in enumerate(parts):
             part.name = part.name or f"unnamed_{kind}_{index}"

@@ -2,10 +2,12 @@
 
 import warnings
 
+from unilab_core.terminal import printable
+
 
 class ModelWarning(UserWarning):
     """The simulation departs from a model as it is written, or a change to it has no effect."""
 
 
 def announce(message: str) -> None:
-    warnings.warn(message, ModelWarning, stacklevel=2)
+    warnings.warn(printable(message), ModelWarning, stacklevel=2)
