@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from unilab_core.errors import UserError
+from unilab_core.paths import user_path
 from unilab_core.registry import installed_tasks, package_of
 from unilab_core.terminal import printable
 
@@ -32,10 +32,32 @@ def reporting_errors() -> Iterator[None]:
         raise SystemExit(130) from None
 
 
+def parse_arguments(parser: argparse.ArgumentParser, argv: list[str] | None) -> argparse.Namespace:
+    """Flags and `KEY=VALUE` overrides, in any order."""
+    args, unrecognized = parser.parse_known_intermixed_args(argv)
+    if unrecognized:
+        parser.error(explain_unrecognized(unrecognized, argv))
+    return args
+
+
+def explain_unrecognized(words: Sequence[str], argv: list[str] | None) -> str:
+    """Most often a key was written as a flag, as in `--seed 3`."""
+    message, typed = f"unrecognized arguments: {' '.join(words)}", argv or sys.argv[1:]
+    flag = next((word for word in words if word.startswith("--") and word in typed), None)
+    if flag is None:
+        return message
+    key, _, value = flag.removeprefix("--").partition("=")
+    following = typed[typed.index(flag) + 1 :]
+    if not value and following and not following[0].startswith("--") and "=" not in following[0]:
+        value = following[0]
+    example = f"{key.replace('-', '_')}={value or 'VALUE'}"
+    return f"{message}. A config's key is set without dashes, as in {example}"
+
+
 def add_task_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--task", metavar="NAME", help="a task that `unilab-tasks` lists")
     parser.add_argument("--preset", metavar="NAME", help="one of the task's presets")
-    parser.add_argument("--config", metavar="FILE", type=Path, help="YAML on top of the preset")
+    parser.add_argument("--config", metavar="FILE", type=user_path, help="YAML on top of the preset")
 
 
 def add_policy_arguments(parser: argparse.ArgumentParser) -> None:

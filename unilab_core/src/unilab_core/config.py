@@ -1,25 +1,23 @@
-"""Config models, and the merging of presets, files and overrides into them."""
+"""Config models, and the messages for values that do not fit them."""
 
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import reprlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, Literal, Self, TypeVar, get_args
+from typing import Any, Generic, Literal, Self, TypeVar, get_args, get_origin
 
-import yaml
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from unilab_core.errors import UserError, unknown
+from unilab_core.field_types import as_typed
+from unilab_core.overrides import Overrides as Overrides
+from unilab_core.overrides import merge as merge
+from unilab_core.yaml_text import read_yaml as read_yaml
+from unilab_core.yaml_text import write_yaml
 
-Overrides = Mapping[str, Any] | Sequence[str]
-"""A mapping, whose keys may be dotted, or `KEY=VALUE` strings as typed on a command line."""
-
-# In a path on a command line, YAML would take " #" for a comment and ": " for a mapping.
-_PLAIN_TEXT = re.compile(r"""([^=]+)=(?![\[{"'])(.*(?: #|: ).*)""")
-_UNREADABLE = (yaml.YAMLError, OmegaConfBaseException)
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = 120
 
 
 class Config(BaseModel):
@@ -37,13 +35,13 @@ class Config(BaseModel):
     def parse(cls, values: Mapping[str, Any], prefix: str = "") -> Self:
         """Validate `values`. Mistakes raise a `UserError` that names each key, after `prefix`."""
         try:
-            return cls.model_validate(values)
+            return cls.model_validate(as_typed(cls, values, prefix.removesuffix(".")))
         except ValidationError as error:
             problems = (_explain(cls, problem, prefix) for problem in error.errors())
             raise UserError("\n".join(problems)) from error
 
     def to_yaml(self) -> str:
-        return yaml.safe_dump(self.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+        return write_yaml(self.model_dump(mode="json"))
 
 
 class EnvCfg(Config):
@@ -138,70 +136,46 @@ class Setup(Config, Generic[TaskCfgT]):
     task: TaskCfgT
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
-    """A YAML file's mapping. `${...}` stays text, and no tag builds an object."""
-    try:
-        with path.open("rb") as stream:
-            loaded = OmegaConf.load(stream)
-    except (OSError, *_UNREADABLE) as error:
-        raise UserError(f"Cannot read {path}: {error}") from error
-    if not isinstance(loaded, DictConfig):
-        raise UserError(f"{path} must hold `key: value` pairs, not a list.")
-    return {str(key): value for key, value in _plain(loaded).items()}
-
-
 def without_empty_sections(model: type[BaseModel], values: Mapping[str, Any]) -> dict[str, Any]:
     """A section whose lines are all commented out reads as null, and means no change."""
     kept = dict(values)
-    for key, value in values.items():
-        section = (
-            _model_in(model.model_fields[key].annotation) if key in model.model_fields else None
-        )
-        if section and value is None:
+    for key in values.keys() & model.model_fields.keys():
+        annotation, value = model.model_fields[key].annotation, values[key]
+        section = _model_in(annotation)
+        if value is None and (section or get_origin(annotation) is dict):
             del kept[key]
         elif section and isinstance(value, Mapping):
             kept[key] = without_empty_sections(section, value)
     return kept
 
 
-def merge(layers: Iterable[Overrides]) -> dict[str, Any]:
-    """Later layers win. Mappings merge key by key; lists are replaced whole."""
-    merged = OmegaConf.create()
-    for layer in layers:
-        for item in layer:
-            try:
-                if isinstance(layer, Mapping):
-                    OmegaConf.update(merged, item, layer[item], force_add=True)
-                elif plain := _PLAIN_TEXT.fullmatch(item):
-                    OmegaConf.update(merged, plain[1], plain[2], force_add=True)
-                elif item.find("=") > 0:
-                    merged.merge_with_dotlist([item])
-                else:
-                    raise ValueError("an override is written KEY=VALUE, with no spaces")
-            except (ValueError, TypeError, *_UNREADABLE) as error:
-                raise UserError(f"Cannot apply {item!r}: {str(error).splitlines()[0]}") from error
-    return _plain(merged)
-
-
-def _plain(config: DictConfig) -> Any:
-    return OmegaConf.to_container(config, resolve=False)
-
-
 def _explain(model: type[BaseModel], problem: ErrorDetails, prefix: str) -> str:
     key = prefix + ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
+        name = str(problem["loc"][-1])
+        elsewhere = [prefix + path for path in _keys(model) if f".{path}".endswith(f".{name}")]
+        if elsewhere:
+            return f"Unknown key {key!r}. Did you mean {' or '.join(map(repr, elsewhere))}?"
         for part in problem["loc"][:-1]:
             if isinstance(part, str) and part in model.model_fields:
                 model = _model_in(model.model_fields[part].annotation) or model
-        section = key.removesuffix(str(problem["loc"][-1]))
-        return unknown("key", key, (section + name for name in model.model_fields))
+        section = key.removesuffix(name)
+        return unknown("key", key, (section + field for field in model.model_fields))
     if problem["type"] == "value_error":
         return f"{key}: {problem['ctx']['error']}".removeprefix(": ")
     if problem["type"] == "missing":
         return f"{key} is required."
     if problem["type"] == "model_type":
         return f"{key} is a section: set one of its keys, as in {key}.KEY=VALUE."
-    return f"{key}: {problem['msg']}, not {problem['input']!r}."
+    return f"{key}: {problem['msg']}, not {_SHORT.repr(problem['input'])}."
+
+
+def _keys(model: type[BaseModel]) -> Iterator[str]:
+    """Every dotted key, outside lists."""
+    for name, field in model.model_fields.items():
+        yield name
+        if (section := _model_in(field.annotation)) and section is field.annotation:
+            yield from (f"{name}.{key}" for key in _keys(section))
 
 
 def _model_in(annotation: Any) -> type[BaseModel] | None:

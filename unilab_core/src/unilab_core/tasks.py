@@ -1,18 +1,22 @@
 """A task is a factory, a config model and a folder of presets."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from unilab_core.config import Overrides, Setup, TaskCfg, merge, read_yaml, without_empty_sections
 from unilab_core.errors import UserError, unknown
+from unilab_core.paths import user_path
 from unilab_core.registry import find_task, package_of
 
 __all__ = ["build", "configure", "load_task", "make", "task"]
 
 SetupT = TypeVar("SetupT", bound=Setup[Any])
 Factory = Callable[[Setup[Any]], Any]
+
+# The trainer's and the viewer's, which a preset may have where those are not installed.
+_OTHER_SECTIONS = ("train", "algo", "replay", "eval", "viser")
 
 
 @dataclass(frozen=True)
@@ -23,12 +27,27 @@ class Task:
 
     def preset_layers(self, *presets: str) -> list[dict[str, Any]]:
         """`default.yaml` if there is one, then the named presets on top of it."""
-        files = {path.stem: path for path in self.presets.glob("*.yaml")} if self.presets else {}
+        found = sorted(self.presets.glob("*"), reverse=True) if self.presets else []
+        files = {path.stem: path for path in found if path.suffix.lower() in (".yaml", ".yml")}
         for preset in set(presets) - {"default", *files}:
             raise UserError(unknown("preset", preset, sorted({"default", *files})))
-        return [
-            read_yaml(files[name]) for name in dict.fromkeys(["default", *presets]) if name in files
-        ]
+        names = dict.fromkeys(["default", *presets])
+        return [_read_preset(files[name]) for name in names if name in files]
+
+
+def _read_preset(path: Path) -> dict[str, Any]:
+    values, sections = read_yaml(path), dict.fromkeys([*_sections(Setup), *_OTHER_SECTIONS])
+    for name in merge([values]):
+        if name not in sections:
+            raise UserError(f"{path}: {unknown('section', name, sections)}")
+    return values
+
+
+def _sections(schema: type[Setup[Any]]) -> Iterator[str]:
+    """Those of `schema` and its subclasses, which is how another package adds its own."""
+    yield from schema.model_fields
+    for subclass in schema.__subclasses__():
+        yield from _sections(subclass)
 
 
 def task(config: type[TaskCfg] = TaskCfg, presets: Path | None = None) -> Callable[[Factory], Task]:
@@ -75,14 +94,17 @@ def configure(
     overrides: Overrides = (),
 ) -> SetupT:
     """The task's config: its preset, then `file`, then `overrides`."""
-    stored = merge(load_task(name).preset_layers(preset))
-    model = schema[load_task(name).config]  # type: ignore[index]
-    written = without_empty_sections(model, read_yaml(file)) if file else {}
-    setup = validate(schema, name, stored, written, overrides)
-    if implied := setup.task.implied_preset():
-        stored = merge(load_task(name).preset_layers(implied, preset))
-        return validate(schema, name, stored, written, overrides)
-    return setup
+    chosen = load_task(name)
+    model = schema[chosen.config]  # type: ignore[index]
+    written = without_empty_sections(model, read_yaml(user_path(file))) if file else {}
+
+    def over(*presets: str) -> SetupT:
+        layers = (without_empty_sections(model, layer) for layer in chosen.preset_layers(*presets))
+        return validate(schema, name, merge(layers), written, overrides)
+
+    setup = over(preset)
+    implied = setup.task.implied_preset()
+    return over(implied, preset) if implied else setup
 
 
 def build(setup: Setup[Any]) -> Any:
