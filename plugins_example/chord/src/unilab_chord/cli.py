@@ -9,8 +9,9 @@ import zipfile
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from unilab_core.cli import reporting_errors
+from unilab_core.cli import explain_unrecognized, reporting_errors
 from unilab_core.errors import UserError, located
+from unilab_core.paths import user_path
 
 _CONVENTIONS = {
     "units": (("m", "cm", "mm"), "of the arrays and meshes; a URDF is in metres"),
@@ -34,8 +35,8 @@ def main(argv: list[str] | None = None) -> None:
     inspect.set_defaults(run=_inspect)
 
     make = commands.add_parser("import", help="write a reference from plain arrays")
-    make.add_argument("arrays", metavar="ARRAYS.npz", type=Path, help="written by numpy.savez")
-    make.add_argument("output", metavar="REFERENCE.npz", type=Path, help="the file to write")
+    make.add_argument("arrays", metavar="ARRAYS.npz", type=user_path, help="written by numpy.savez")
+    make.add_argument("output", metavar="REFERENCE.npz", type=user_path, help="the file to write")
     _add_array_arguments(make, required=True)
     make.add_argument("--mass", type=float, help=f"of each mesh, in kg (default: {_USUAL_MASS})")
     make.add_argument(
@@ -53,8 +54,10 @@ def main(argv: list[str] | None = None) -> None:
         command.add_argument("--hand-model", metavar="PATH", help="as for task.hand_model")
     args, rest = parser.parse_known_args(argv)
     # Beside subcommands, argparse leaves over any KEY=VALUE that follows a flag.
-    if rest and (args.run is not _plan or any(word.startswith("-") for word in rest)):
+    if rest and args.run is not _plan:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if any(word.startswith("-") for word in rest):
+        parser.error(explain_unrecognized(rest, argv))
     if rest:
         args.overrides += rest
     with reporting_errors():
@@ -87,7 +90,7 @@ def _inspect(args: argparse.Namespace) -> None:
     from unilab_chord.inspection import contents, problems
     from unilab_chord.reference.loading import load_reference
 
-    if _holds_plain_arrays(Path(args.reference).expanduser()):
+    if _holds_plain_arrays(user_path(args.reference)):
         _inspect_arrays(args)
         return
     for name in ("fps", "object", "table_height", "no_table", *_CONVENTIONS):
@@ -96,19 +99,19 @@ def _inspect(args: argparse.Namespace) -> None:
             raise UserError(f"{flag} is for plain arrays, which {args.reference} does not hold.")
     model = HandModel.find(args.hand_model)
     reference = load_reference(args.reference, model.spec.joints, args.object_urdf)
-    urdf = Path(args.object_urdf) if args.object_urdf else None
+    urdf = user_path(args.object_urdf) if args.object_urdf else None
     print(*contents(args.reference, reference, urdf), sep="\n", end="\n\n", flush=True)
     found = list(problems(reference, model))
     print(*found or ["Nothing was found that would hurt training."], sep="\n")
 
 
 def _holds_plain_arrays(path: Path) -> bool:
-    if path.suffix != ".npz" or not zipfile.is_zipfile(path):
+    if path.suffix.lower() != ".npz" or not zipfile.is_zipfile(path):
         return False
     try:
         with zipfile.ZipFile(path) as archive:
             return not any(name.startswith("motion/") for name in archive.namelist())
-    except zipfile.BadZipFile:
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):
         return False
 
 
@@ -123,11 +126,11 @@ def _inspect_arrays(args: argparse.Namespace) -> None:
         raise UserError("--object-urdf is for Parquet recordings; plain arrays take --object.")
     with located(args.reference):
         reading = read_arrays(
-            load_arrays(Path(args.reference).expanduser()),
+            load_arrays(user_path(args.reference)),
             Conventions(**_conventions(args)),
             HandModel.find(args.hand_model),
             fps=_USUAL_FPS if args.fps is None else args.fps,
-            files=args.object and [Path(file).expanduser() for file in args.object],
+            files=args.object and [user_path(file) for file in args.object],
             mass=_USUAL_MASS,
             table_height=args.table_height,
             no_table=args.no_table,
@@ -158,8 +161,8 @@ def _import(args: argparse.Namespace) -> None:
             fit=not args.no_fit,
             **_conventions(args),
         )
-    hand = f" task.hand_model={args.hand_model}" if args.hand_model else ""
-    print(f"Wrote {path}. Next: unilab-chord plan {path}{hand}")
+    hand = [f"task.hand_model={args.hand_model}"] if args.hand_model else []
+    print(f"Wrote {path}. Next: {shlex.join(['unilab-chord', 'plan', str(path), *hand])}")
 
 
 def _plan(args: argparse.Namespace) -> None:

@@ -11,6 +11,7 @@ from pydantic import Field, field_validator, model_validator
 from unilab_chord import verdicts
 from unilab_core import Config, Review, TaskCfg
 from unilab_core.errors import unknown
+from unilab_core.paths import user_path
 
 
 class RewardWeights(Config):
@@ -115,11 +116,11 @@ class ChordCfg(TaskCfg):
 
     @classmethod
     def expand(cls, key: str, value: str) -> Sequence[str]:
-        from unilab_chord.reference.loading import recordings_under
+        from unilab_chord.reference.loading import recordings_under, references_in
 
-        if key != "reference" or not (folder := Path(value).expanduser()).is_dir():
+        if key != "reference" or not (folder := user_path(value)).is_dir():
             return [value]
-        found = recordings_under(folder) or sorted(folder.glob("*.npz"))
+        found = recordings_under(folder) or references_in(folder)
         return [str(path.absolute()) for path in found]
 
     def bundle(self, folder: Path) -> Mapping[str, Path | None]:

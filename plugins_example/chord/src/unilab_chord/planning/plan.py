@@ -1,14 +1,13 @@
 """A plan, in memory and as one `.npz` file."""
 
-import zipfile
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from unilab_chord.reference.archives import Archive, DamagedError, open_archive, require_unit
 from unilab_chord.reference.model import Motion
-from unilab_chord.reference.stored import unpacked
+from unilab_chord.reference.stored_motion import MAX_STORED_MEGABYTES, expect_motion, read_motion
 from unilab_core import UserError
 from unilab_core.runs import atomic_write
 
@@ -47,20 +46,33 @@ def store_plan(plan: Plan, path: Path) -> None:
 
 def read_plan(path: Path) -> Plan:
     try:
-        with np.load(path, allow_pickle=False) as arrays:
-            fields = {name: unpacked(value) for name, value in arrays.items()}
-        if (version := fields.pop("plan_version")) == VERSION:
-            of_motion = [name for name in fields if name.startswith("motion/")]
-            motion = {name.removeprefix("motion/"): fields.pop(name) for name in of_motion}
-            return Plan(**fields, motion=Motion(**motion))
-    except (
-        OSError,
-        EOFError,
-        ValueError,
-        KeyError,
-        TypeError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+        with open_archive(path, MAX_STORED_MEGABYTES) as archive:
+            if "plan_version" not in archive.names():
+                raise DamagedError
+            archive.expect("plan_version", kind=int)
+            if (version := archive.value("plan_version")) == VERSION:
+                return _read_plan(archive)
+    except (OSError, DamagedError) as error:
         raise UserError(f"{path} is missing, damaged or no plan.") from error
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from error
     raise UserError(f"{path} has format version {version}; this release reads {VERSION}.")
+
+
+def _read_plan(archive: Archive) -> Plan:
+    sizes = expect_motion(archive)
+    per_step = {
+        "drive": (sizes.hands, 7 + sizes.joints),
+        "drive_vel": (sizes.hands, 6),
+        "anchor": (sizes.hands, sizes.roots),
+        "hand_vel": (sizes.hands, 6 + sizes.joints),
+        "root_vel": (sizes.roots, 6),
+        "hinge_vel": (sizes.hinges,),
+    }
+    for name, shape in per_step.items():
+        archive.expect(name, sizes.frames, *shape)
+    for name in ("purpose", "shortfall"):
+        archive.expect(name, kind=str)
+    fields = {name: archive.value(name) for name in ("purpose", "shortfall", *per_step)}
+    require_unit("drive's quaternion", fields["drive"][..., 3:7])
+    return Plan(**fields, motion=read_motion(archive))

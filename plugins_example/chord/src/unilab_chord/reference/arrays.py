@@ -1,7 +1,5 @@
 """Checked access to a user's named arrays, whose first axis is the frame."""
 
-import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,20 +7,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Slerp
 
+from unilab_chord.reference.archives import UNIT_TOLERANCE, open_archive
 from unilab_chord.reference.findings import Finding, in_frames, runs
 from unilab_chord.reference.model import MAX_FRAMES, quaternions, rotations
 from unilab_core import UserError
 
-UNIT_TOLERANCE = 0.05
+_MOST_MEGABYTES = 250
 _LONGEST_LOSS_SECONDS = 0.35
 
 
 def load_arrays(path: Path) -> dict[str, np.ndarray]:
-    try:
-        with np.load(path, allow_pickle=False) as file:
-            return dict(file)
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise UserError("not a whole .npz file of numeric arrays.") from error
+    with open_archive(path, _MOST_MEGABYTES) as archive:
+        return {name: archive.array(name) for name in archive.names()}
 
 
 class Arrays:

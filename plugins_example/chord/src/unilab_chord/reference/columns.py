@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from unilab_chord.reference.arrays import UNIT_TOLERANCE
+from unilab_chord.reference.archives import UNIT_TOLERANCE
 from unilab_chord.reference.model import MAX_FRAMES
 from unilab_core import UserError
 

@@ -1,5 +1,6 @@
 """From `task.reference` to a reference."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from unilab_chord.reference.model import Reference
 from unilab_chord.reference.stored import read_stored
 from unilab_core import UserError
 from unilab_core.errors import located
+from unilab_core.paths import user_path
 
 _MOST_LISTED = 20
 
@@ -15,11 +17,11 @@ _MOST_LISTED = 20
 def load_reference(name: str, joints: tuple[str, ...], object_urdf: str | None = None) -> Reference:
     """The reference, with its fingers' angles in the order of `joints`."""
     path = None if name in BUILT_INS else find_reference(name)
-    if path and path.suffix != ".npz":
+    if path and path.suffix.lower() != ".npz":
         # Arrow and USD are slow to import, and only recordings need them.
         from unilab_chord.reference.recording import read_recording
 
-        return read_recording(path, joints, Path(object_urdf).expanduser() if object_urdf else None)
+        return read_recording(path, joints, user_path(object_urdf) if object_urdf else None)
     if object_urdf:
         raise UserError(f"task.object_urdf is for Parquet recordings; {name} holds its objects.")
     reference = read_stored(path) if path else BUILT_INS[name]()
@@ -29,7 +31,7 @@ def load_reference(name: str, joints: tuple[str, ...], object_urdf: str | None =
 
 def find_reference(name: str) -> Path:
     """The file that `name` is, or the one recording below it."""
-    path = Path(name).expanduser()
+    path = user_path(name)
     if not path.exists():
         raise UserError(
             f"task.reference={name} is not a file, a folder or a built-in. "
@@ -46,4 +48,13 @@ def find_reference(name: str) -> Path:
 
 
 def recordings_under(folder: Path) -> list[Path]:
-    return sorted(p for p in folder.rglob("*.parquet") if p.is_file() and p.name[0] != ".")
+    return _of_kind(folder.rglob("*"), ".parquet")
+
+
+def references_in(folder: Path) -> list[Path]:
+    return _of_kind(folder.glob("*"), ".npz")
+
+
+def _of_kind(paths: Iterable[Path], suffix: str) -> list[Path]:
+    named = (path for path in paths if path.suffix.lower() == suffix and path.name[0] != ".")
+    return sorted(path for path in named if path.is_file())

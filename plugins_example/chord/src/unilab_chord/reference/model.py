@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation, Slerp
 
 from unilab_core import UserError
 
-MAX_FRAMES, MAX_BODIES = 100_000, 8
+MAX_FRAMES, MAX_BODIES, MAX_HULLS = 100_000, 8, 1024
 
 
 def rotations(quat: np.ndarray) -> Rotation:
@@ -105,7 +105,7 @@ class Motion:
     def frames_played(self, step_dt: float, speed: float) -> np.ndarray:
         """Where among these frames each control step falls, when they are played at `speed`."""
         last = len(self) - 1
-        steps = last / self.fps / speed / step_dt
+        steps = min(last / self.fps / speed / step_dt, 1e18)  # a tiny fps would give infinity
         count = round(steps) + 1 if speed == 1 else int(steps + 1e-6)
         if not 2 <= count <= MAX_FRAMES:
             raise UserError(

@@ -14,6 +14,7 @@ from scipy.spatial.transform import Rotation
 from unilab_chord.reference.assets import find_asset
 from unilab_chord.reference.decomposition import convex_hulls
 from unilab_chord.reference.inertias import InertiaRules
+from unilab_chord.reference.mesh_sizes import refuse_too_many_faces
 from unilab_chord.reference.model import Hinge, RigidBody, quaternions
 from unilab_core import UserError
 from unilab_core.errors import located
@@ -159,6 +160,7 @@ def _read_hinge(joint: Element) -> Hinge:
 def load_mesh(path: Path) -> trimesh.Trimesh:
     if path.stat().st_size > MAX_MESH_MEGABYTES * 1e6:
         raise UserError(f"the mesh {path} is over {MAX_MESH_MEGABYTES} MB; simplify it.")
+    refuse_too_many_faces(path, MAX_MESH_FACES)
     try:
         loaded = trimesh.load_mesh(path, skip_materials=True)
         # Rebuilt from positions alone, which joins the seams that textures and normals cut.

@@ -1,20 +1,28 @@
 """A reference as one `.npz` file: nothing to look up and nothing to redo."""
 
-import zipfile
-import zlib
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from unilab_chord.reference.model import Hinge, Motion, Reference, RigidBody, Support
+from unilab_chord.reference.archives import (
+    Archive,
+    DamagedError,
+    open_archive,
+    require,
+    require_unit,
+)
+from unilab_chord.reference.model import MAX_HULLS, Hinge, Reference, RigidBody, Support
+from unilab_chord.reference.objects import MAX_MESH_FACES, MAX_SIZE_METRES
+from unilab_chord.reference.stored_motion import MAX_STORED_MEGABYTES, expect_motion, read_motion
 from unilab_core import UserError
 from unilab_core.runs import atomic_write
 
 VERSION = 1
+_THINNEST_METRES = 1e-7
 
 
 def store_reference(reference: Reference, path: Path) -> None:
+    _limit_hulls(sum(len(body.hulls) for body in reference.bodies))
     parts = {"motion": vars(reference.motion)}
     for index, body in enumerate(reference.bodies):
         fields = parts[f"body{index}"] = dict(vars(body))
@@ -28,38 +36,99 @@ def store_reference(reference: Reference, path: Path) -> None:
 
 
 def read_stored(path: Path) -> Reference:
+    """Checked as an import is, since the file may have been made or changed by anything."""
     try:
-        parts: dict[str, dict[str, Any]] = {}
-        with np.load(path, allow_pickle=False) as arrays:
-            version = int(arrays["version"])
-            for key, value in arrays.items():
-                part, _, name = key.partition("/")
-                parts.setdefault(part, {})[name] = unpacked(value)
-        if version == VERSION:
-            motion = Motion(**parts["motion"])
-            bodies = (
-                RigidBody(**parts[f"body{index}"], hulls=tuple(parts[f"hulls{index}"].values()))
-                for index in range(motion.object_pos.shape[1])
-            )
-            supports = (Support(**parts[name]) for name in parts if name.startswith("support"))
-            hinge = Hinge(**parts["hinge"]) if "hinge" in parts else None
-            return Reference(motion, tuple(bodies), tuple(supports), hinge)
-    except (
-        OSError,
-        EOFError,
-        ValueError,
-        KeyError,
-        TypeError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+        with open_archive(path, MAX_STORED_MEGABYTES) as archive:
+            if "version" not in archive.names():
+                raise DamagedError
+            archive.expect("version", kind=int)
+            if (version := archive.value("version")) == VERSION:
+                return _read_reference(archive)
+    except (OSError, DamagedError) as error:
         raise UserError(
             f"{path} is damaged or is no reference. `unilab-chord import` makes one from arrays."
         ) from error
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from error
     raise UserError(f"{path} has format version {version}; this release reads {VERSION}.")
 
 
-def unpacked(value: np.ndarray) -> Any:
-    if value.ndim == 0:
-        return value.item()
-    return tuple(value.tolist()) if value.dtype.kind == "U" else value
+def _read_reference(archive: Archive) -> Reference:
+    sizes = expect_motion(archive)
+    _limit_hulls(len(archive.names("hulls")))
+    for index in range(sizes.bodies):
+        _expect_body(archive, index)
+    supports = dict.fromkeys(name.partition("/")[0] for name in archive.names("support"))
+    for support in supports:
+        archive.expect(f"{support}/round", kind=bool)
+        _expect_vectors(archive, support, pos=3, quat=4, half_size=3)
+    if hinged := bool(sizes.hinges or archive.names("hinge/")):
+        archive.length("motion/hinge_pos", "hinges", 1, 1, axis=1)
+        _expect_vectors(archive, "hinge", pos=3, quat=4, axis=3, limits=2)
+    return Reference(
+        read_motion(archive),
+        tuple(_read_body(archive, index) for index in range(sizes.bodies)),
+        tuple(_read_support(archive, support) for support in supports),
+        _read_hinge(archive) if hinged else None,
+    )
+
+
+def _limit_hulls(count: int) -> None:
+    if not 1 <= count <= MAX_HULLS:
+        raise UserError(
+            f"the objects have {count:,} convex pieces; 1 to {MAX_HULLS:,} are supported."
+        )
+
+
+def _expect_vectors(archive: Archive, part: str, **lengths: int) -> None:
+    for name, length in lengths.items():
+        archive.expect(f"{part}/{name}", length)
+
+
+def _expect_body(archive: Archive, index: int) -> None:
+    body, hulls = f"body{index}", archive.names(f"hulls{index}/")
+    require(body, bool(hulls), "has no convex piece")
+    for name, shape in {"mass": (), "radius": (), "com": (3,), "inertia": (3, 3)}.items():
+        archive.expect(f"{body}/{name}", *shape)
+    faces = archive.length(f"{body}/faces", "faces", 4, MAX_MESH_FACES)
+    archive.expect(f"{body}/faces", faces, 3, kind=int)
+    for name in (f"{body}/vertices", *hulls):
+        archive.expect(name, archive.length(name, "vertices", 4, 3 * MAX_MESH_FACES), 3)
+
+
+def _read_body(archive: Archive, index: int) -> RigidBody:
+    name = f"body{index}"
+    hulls = {hull: archive.value(hull) for hull in archive.names(f"hulls{index}/")}
+    body = RigidBody(**archive.values(name), hulls=tuple(hulls.values()))
+    require(f"{name}/mass", body.mass > 0, "must be positive")
+    require(f"{name}/radius", body.radius > 0, "must be positive")
+    least, middle, most = np.linalg.eigvalsh(body.inertia, "U")
+    is_physical = least > 0 and least + middle >= most * (1 - 1e-6)
+    require(f"{name}/inertia", is_physical, "must be positive, with no moment over the others' sum")
+    in_range = (body.faces >= 0) & (body.faces < len(body.vertices))
+    require(f"{name}/faces", in_range, "names no vertex")
+    for shape, points in {f"{name}/vertices": body.vertices, **hulls}.items():
+        length = np.ptp(points, axis=0).max()
+        too_long = f"is {length:,.0f} m long, and at most {MAX_SIZE_METRES:g} m are supported"
+        require(shape, length <= MAX_SIZE_METRES, too_long)
+    corners = body.vertices[body.faces]
+    has_area = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]).any()
+    require(f"{name}/faces", has_area, "has no area")
+    for hull, points in hulls.items():
+        dimensions = np.linalg.matrix_rank(points - points.mean(0), tol=_THINNEST_METRES)
+        require(hull, dimensions == 3, "has no volume")
+    return body
+
+
+def _read_support(archive: Archive, name: str) -> Support:
+    support = Support(**archive.values(name))
+    require_unit(f"{name}/quat", support.quat)
+    require(f"{name}/half_size", (support.half_size > 0).all(), "must be positive")
+    return support
+
+
+def _read_hinge(archive: Archive) -> Hinge:
+    hinge = Hinge(**archive.values("hinge"))
+    require_unit("hinge/quat", hinge.quat)
+    require_unit("hinge/axis", hinge.axis)
+    return hinge

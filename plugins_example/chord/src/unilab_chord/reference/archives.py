@@ -1,0 +1,152 @@
+"""Checked access to an `.npz` file, whose headers give every shape before anything is unpacked."""
+
+import math
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO, Any, NamedTuple
+from zipfile import BadZipFile, ZipFile
+
+import numpy as np
+from numpy.lib import format as npy
+
+from unilab_core import UserError
+
+UNIT_TOLERANCE = 0.05
+_MOST_ARRAYS = 20_000
+_LARGEST_NUMBER = 1e12
+"""Squares of smaller ones fit in float32."""
+_DAMAGE = (ValueError, EOFError, RuntimeError, SyntaxError, TokenError, BadZipFile, zlib.error)
+_KINDS: dict[type, tuple[str, str]] = {
+    float: ("fiu", "numbers"),
+    int: ("iu", "whole numbers"),
+    bool: ("biu", "true or false"),
+    str: ("U", "text"),
+}
+
+
+class DamagedError(UserError):
+    """The file is no `.npz`, or is cut short."""
+
+
+class _Header(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def megabytes(self) -> float:
+        """Once it is read, when numbers are doubles."""
+        return math.prod(self.shape) * max(self.dtype.itemsize, 8) / 1e6
+
+
+class Archive:
+    """Errors name the array; the caller adds the file."""
+
+    def __init__(self, file: ZipFile, most_megabytes: int) -> None:
+        self._file = file
+        self._kinds: dict[str, type] = {}
+        members = {name.removesuffix(".npy"): file.getinfo(name) for name in file.namelist()}
+        if len(members) > _MOST_ARRAYS:
+            raise UserError(f"it holds {len(members):,} arrays; at most {_MOST_ARRAYS:,} are read.")
+        self._members = members
+        # The directory's sizes bound what reading a header can unpack.
+        _require_within({name: m.file_size / 1e6 for name, m in members.items()}, most_megabytes)
+        self._headers = {name: self._header(name) for name in members}
+        _require_within({name: h.megabytes for name, h in self._headers.items()}, most_megabytes)
+
+    def names(self, prefix: str = "") -> list[str]:
+        return [name for name in self._headers if name.startswith(prefix)]
+
+    def length(self, name: str, counted: str, fewest: int, most: int, axis: int = 0) -> int:
+        """How many of what is `counted` lie along one of the array's axes."""
+        shape = self._shape(name)
+        length = shape[axis] if axis < len(shape) else 0
+        if not fewest <= length <= most:
+            raise UserError(f"{name} has {length:,} {counted}; {fewest} to {most:,} are supported.")
+        return length
+
+    def expect(self, name: str, *shape: int, kind: type = float) -> None:
+        """Check an array's header, and make it one of those that `values` gives."""
+        if self._shape(name) != shape:
+            raise UserError(f"{name} must have shape {shape}, not {self._shape(name)}.")
+        (codes, wanted), dtype = _KINDS[kind], self._headers[name].dtype
+        if dtype.kind not in codes:
+            raise UserError(f"{name} must hold {wanted}, not {dtype.name}.")
+        self._kinds[name] = kind
+
+    def values(self, part: str) -> dict[str, Any]:
+        """What is expected under `part/`, by the rest of its name."""
+        names = (name for name in self._kinds if name.startswith(f"{part}/"))
+        return {name.removeprefix(f"{part}/"): self.value(name) for name in names}
+
+    def value(self, name: str) -> Any:
+        """An expected array: finite, a tuple if it is of text, and plain if it has no axes."""
+        kind, array = self._kinds[name], self.array(name)
+        if kind is float:
+            array = array.astype(float, copy=False)
+            require(name, abs(array) <= _LARGEST_NUMBER, "holds NaN, infinity or a huge number")
+        elif kind is int:
+            array = array.astype(int, copy=False)
+        if array.ndim == 0:
+            return kind(array.item())
+        return tuple(array.tolist()) if kind is str else array
+
+    def array(self, name: str) -> np.ndarray:
+        with self._opened(name) as stream:
+            return npy.read_array(stream, allow_pickle=False)
+
+    def _shape(self, name: str) -> tuple[int, ...]:
+        if name not in self._headers:
+            raise UserError(f"the array {name} is missing.")
+        return self._headers[name].shape
+
+    def _header(self, name: str) -> _Header:
+        with self._opened(name) as stream:
+            is_first = npy.read_magic(stream) == (1, 0)
+            read = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+            shape, _, dtype = read(stream)
+            if min(shape, default=0) < 0:
+                raise ValueError("a negative length")
+        return _Header(shape, dtype)
+
+    @contextmanager
+    def _opened(self, name: str) -> Iterator[IO[bytes]]:
+        try:
+            with self._file.open(self._members[name]) as stream:
+                yield stream
+        except _DAMAGE as error:
+            raise DamagedError(f"not a whole .npz file of numeric arrays, at {name}.") from error
+
+
+@contextmanager
+def open_archive(path: Path, most_megabytes: int) -> Iterator[Archive]:
+    try:
+        file = ZipFile(path)
+    except _DAMAGE as error:
+        raise DamagedError("not a whole .npz file of numeric arrays.") from error
+    with file:
+        yield Archive(file, most_megabytes)
+
+
+def require(name: str, good: np.ndarray | np.bool_ | bool, problem: str) -> None:
+    """`good` has the array's first axis, or none."""
+    if not np.all(good):
+        first = np.unravel_index(np.argmin(good), np.shape(good))
+        row = f" in row {first[0]}" if first else ""
+        raise UserError(f"{name} {problem}{row}.")
+
+
+def require_unit(name: str, vectors: np.ndarray, unused: np.ndarray | bool = False) -> None:
+    is_unit = abs(np.linalg.norm(vectors, axis=-1) - 1) < UNIT_TOLERANCE
+    require(name, is_unit | unused, "is not of unit length")
+
+
+def _require_within(megabytes: dict[str, float], most: int) -> None:
+    if (total := sum(megabytes.values())) > most:
+        largest = max(megabytes, key=lambda name: megabytes[name])
+        raise UserError(
+            f"it unpacks to {total:,.0f} MB, and at most {most} MB are read. "
+            f"Its largest array is {largest}."
+        )
