@@ -79,14 +79,14 @@ class FlashSacCfg(Config):
     initial_temperature: float = Field(default=0.01, gt=0)
     target_std: float = Field(default=0.15, gt=0)
     """The target entropy is that of a Gaussian with this standard deviation."""
-    max_noise_hold: int = Field(default=16, ge=1)
+    max_noise_hold: int = Field(default=16, ge=1, le=2**24)
     """The most steps for which exploration noise is held."""
 
 
 class ReplayCfg(Config):
     """The `replay` section."""
 
-    capacity: int = Field(default=1_000_000, ge=1)
+    capacity: int = Field(default=1_000_000, ge=1, le=10**13)
     """Transitions."""
     n_step: int = Field(default=1, ge=1, le=100)
     compact_critic: bool = False
@@ -98,7 +98,7 @@ class ReplayCfg(Config):
 class EvalCfg(Config):
     """The `eval` section."""
 
-    episodes: int = Field(default=64, ge=1)
+    episodes: int = Field(default=64, ge=1, le=10**6)
     """At least this many, in rounds of one episode in each of `env.num_envs` worlds."""
     every: int = Field(default=50_000, ge=0)
     """Environment steps between evaluations during training; 0 for none."""

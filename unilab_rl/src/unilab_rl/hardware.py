@@ -4,15 +4,12 @@ import os
 import shutil
 import sys
 import zlib
-from pathlib import Path
 
-import psutil
 import torch
 from torch import Tensor
 
 from unilab_core import UserError
-
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+from unilab_rl.memory_limits import free_address_space, free_memory
 
 
 def find_device(name: str) -> torch.device:
@@ -54,8 +51,7 @@ def fastest_precision(device: torch.device) -> str:
 def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0]
-    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else "max"
-    return min(psutil.virtual_memory().available, sys.maxsize if limit == "max" else int(limit))
+    return int(min(free_memory(), free_address_space()))
 
 
 def restore_generator(generator: torch.Generator, state: Tensor) -> None:

@@ -4,26 +4,31 @@ import argparse
 import json
 import sys
 from contextlib import redirect_stdout
-from pathlib import Path
 
-from unilab_core.cli import add_policy_arguments, chosen_policy, reporting_errors
+from unilab_core.cli import add_policy_arguments, chosen_policy, parse_arguments, reporting_errors
+from unilab_core.paths import user_path
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="unilab-eval", description="Score a policy.")
     add_policy_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object only")
-    parser.add_argument("--plot", metavar="FILE", type=Path, help="draw the episodes over time")
-    args = parser.parse_intermixed_args(argv)
+    parser.add_argument(
+        "--plot", metavar="FILE", type=user_path, help="draw the episodes over time"
+    )
+    args = parse_arguments(parser, argv)
     with reporting_errors(), redirect_stdout(sys.stderr):
         from unilab_rl.config import TrainSetup
 
         setup, run = chosen_policy(args, TrainSetup)
 
         from unilab_rl.evaluation import score
+        from unilab_rl.sizes import explaining_exhaustion, require_room_to_evaluate
         from unilab_rl.training.display import plain_console, score_table
 
-        scores = score(setup, run, args.plot)
+        with explaining_exhaustion():
+            require_room_to_evaluate(setup)
+            scores = score(setup, run, args.plot)
     if args.json:
         print(json.dumps(scores))
     else:

@@ -3,13 +3,14 @@
 import argparse
 
 from unilab_core.cli import reporting_errors
+from unilab_core.paths import user_path
 
 
 def main(argv: list[str] | None = None) -> None:
     description = "Write a policy as ONNX, with the metadata needed to run it without UniLab."
     parser = argparse.ArgumentParser(prog="unilab-export", description=description)
     parser.add_argument("run", metavar="RUN", help="a run's folder, or one checkpoint")
-    parser.add_argument("--output", metavar="DIR", help="default: RUN/export")
+    parser.add_argument("--output", metavar="DIR", type=user_path, help="default: RUN/export")
     args = parser.parse_args(argv)
     with reporting_errors():
         from unilab_rl import export

@@ -4,8 +4,9 @@ import argparse
 from contextlib import closing
 from pathlib import Path
 
-from unilab_core.cli import add_task_arguments, reporting_errors
 from unilab_core.terminal import outliving_the_reader
+from unilab_core.cli import add_task_arguments, parse_arguments, reporting_errors
+from unilab_core.paths import user_path
 
 _NOT_SHOWN = ("environment_steps", "episodes", "mean_length", "run", "error")
 
@@ -21,14 +22,16 @@ def main(argv: list[str] | None = None) -> None:
         required=True,
         help="a key's values, or a folder of them; repeat it for every combination",
     )
-    parser.add_argument("--sweep-dir", metavar="DIR", type=Path, help="default: runs/TASK/sweep")
+    parser.add_argument(
+        "--sweep-dir", metavar="DIR", type=user_path, help="default: runs/TASK/sweep"
+    )
     parser.add_argument(
         "--address", default="local", help="a Ray cluster's (default: local, which needs no Ray)"
     )
     parser.add_argument("--cpus", type=int, default=1, help="for each run (default: 1)")
     parser.add_argument("--gpus", type=float, default=0, help="for each run (default: 0)")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="for every run")
-    args = parser.parse_intermixed_args(argv)
+    args = parse_arguments(parser, argv)
     if not args.task or args.cpus < 1 or not args.gpus >= 0:
         parser.error("give --task NAME, at least one CPU, and no negative number of GPUs")
     if args.gpus > 1 and not args.gpus.is_integer():
@@ -46,7 +49,7 @@ def _sweep(args: argparse.Namespace) -> int:
     from unilab_rl.sweeping.table import require_own_table, write_table
     from unilab_rl.training.display import plain_console
 
-    folder = (args.sweep_dir or Path("runs", args.task, "sweep")).expanduser()
+    folder = args.sweep_dir or Path("runs", args.task, "sweep")
     share = [f"env.threads={args.cpus}", *["train.collector=inline"] * (args.cpus == 1)]
     jobs = plan(
         args.task,

@@ -2,40 +2,52 @@
 
 import argparse
 import signal
-from pathlib import Path
+from typing import Any
 
-from unilab_core.cli import add_task_arguments, reporting_errors
+from unilab_core.cli import add_task_arguments, parse_arguments, reporting_errors
+from unilab_core.paths import user_path
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="unilab-train", description="Train a task's policy.")
     add_task_arguments(parser)
-    parser.add_argument("--run-dir", metavar="DIR", type=Path, help="default: runs/TASK/TIME")
-    parser.add_argument("--resume", metavar="RUN", type=Path, help="continue a run or checkpoint")
+    parser.add_argument("--run-dir", metavar="DIR", type=user_path, help="default: runs/TASK/TIME")
+    parser.add_argument(
+        "--resume", metavar="RUN", type=user_path, help="continue a run or checkpoint"
+    )
     parser.add_argument("--print-config", action="store_true", help="show the config and stop")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as seed=1")
-    args = parser.parse_intermixed_args(argv)
+    args = parse_arguments(parser, argv)
     if args.resume:
         if args.task or args.preset or args.config or args.run_dir or args.print_config:
             parser.error("--resume uses the run's own config, and takes only KEY=VALUE overrides")
     elif not args.task:
         parser.error("choose a task with --task NAME; `unilab-tasks` lists them")
-    preset = args.preset or "default"
+    args.preset = args.preset or "default"
     with reporting_errors():
         if args.print_config:
-            from unilab_core.tasks import configure
-            from unilab_rl.config import TrainSetup
-
-            setup = configure(TrainSetup, args.task, preset, args.config, args.overrides)
-            print(setup.to_yaml(), end="")
+            print(_configured(args).to_yaml(), end="")
             return
-        from unilab_rl import resume, train
-
-        if args.resume:
-            summary = resume(args.resume, args.overrides)
-        else:
-            summary = train(
-                args.task, args.overrides, preset=preset, config=args.config, run_dir=args.run_dir
-            )
+        summary = _train(args)
     if summary.get("stopped_by") in signal.Signals.__members__:
         raise SystemExit(128 + signal.Signals[summary["stopped_by"]])
+
+
+def _configured(args: argparse.Namespace) -> Any:
+    from unilab_core.tasks import configure
+    from unilab_rl.config import TrainSetup
+
+    return configure(TrainSetup, args.task, args.preset, args.config, args.overrides)
+
+
+def _train(args: argparse.Namespace) -> dict[str, Any]:
+    from unilab_rl import resume, train
+    from unilab_rl.sizes import explaining_exhaustion, require_room_to_start
+
+    with explaining_exhaustion():
+        if args.resume:
+            return resume(args.resume, args.overrides)
+        require_room_to_start(_configured(args))
+        return train(
+            args.task, args.overrides, preset=args.preset, config=args.config, run_dir=args.run_dir
+        )

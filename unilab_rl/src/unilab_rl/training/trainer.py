@@ -14,6 +14,7 @@ from unilab_rl.hardware import can_compile, fastest_precision, find_device, use_
 from unilab_rl.policy import ActorPolicy
 from unilab_rl.ranks import ALONE, Ranks
 from unilab_rl.replay.memory import Memory
+from unilab_rl.sizes import require_room_to_collect, require_room_to_learn
 from unilab_rl.training.clocks import Clocks
 from unilab_rl.training.collector import Collector
 from unilab_rl.training.episodes import EpisodeLog
@@ -24,6 +25,7 @@ _UPDATES_BETWEEN_LOOKS = 16
 
 
 def open_collector(setup: TrainSetup[Any], ranks: Ranks) -> Collector | RemoteCollector:
+    require_room_to_collect(setup, ranks)
     own = setup.model_copy(update={"seed": (setup.seed + _SEEDS_APART * ranks.index) % 2**32})
     return (
         RemoteCollector(own, ranks.count) if setup.train.collector == "process" else Collector(own)
@@ -46,6 +48,7 @@ class Trainer:
         use_threads(cfg.threads)
         if env.action_size == 0:
             raise UserError(f"The task {setup.task.name!r} has no actions, so nothing to learn.")
+        require_room_to_learn(setup, env, device)
         self.memory = Memory(setup, env, device, ranks)
         learning_iterations = max(cfg.total_steps - cfg.warmup_steps, 0) / self._num_envs
         self.compiled = cfg.compile and can_compile(device)
