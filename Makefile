@@ -5,8 +5,10 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 PARTS := unilab_core unilab_rl unilab_viz plugins_example/chord plugins_example/classic
 TORCH := $(shell grep '^torch==' constraints.txt)
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadgroup
+ON_LOWEST := tests/lowest tests/core tests/viz/test_player.py tests/viz/test_model_view.py \
+  tests/chord/test_importing.py tests/chord/test_recordings.py tests/chord/test_stored_checks.py
 
-.PHONY: setup train test test-fast check gpu benchmark dist
+.PHONY: setup train test test-fast check lowest gpu benchmark dist
 
 setup: .venv/.parts
 ifdef EXTRAS
@@ -28,6 +30,9 @@ check: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+lowest: .venv-lowest/.done
+	.venv-lowest/bin/pytest -m 'not slow' $(ON_LOWEST) $(ARGS)
+
 gpu: .venv/.dev
 	$(BIN)/pytest -m gpu $(ARGS)
 	$(BIN)/python -m benchmarks learner
@@ -37,6 +42,16 @@ benchmark: .venv/.dev .venv-peers/.done
 
 dist: .venv/.dev
 	for part in $(PARTS); do $(BIN)/python -m build --outdir dist $$part || exit; done
+
+# Every dependency at the lowest version that a part declares.
+.venv-lowest/.done: scripts/lower_bounds.py $(PARTS:%=%/pyproject.toml)
+	$(PYTHON) -m venv --clear .venv-lowest
+	$(PYTHON) scripts/lower_bounds.py $(PARTS) > .venv-lowest/bounds.txt
+	.venv-lowest/bin/pip install --quiet uv
+	.venv-lowest/bin/uv pip install --quiet --python .venv-lowest/bin/python \
+	  --constraint .venv-lowest/bounds.txt $(PARTS:%=--editable %) \
+	  hypothesis pandas polars pytest-xdist
+	touch $@
 
 # One peer is the unrelated `unilab-rl` of PyPI, so they cannot share our environment.
 .venv-peers/.done:

@@ -42,7 +42,7 @@ def typed(*overrides):
 
 
 def written(contents):
-    Path("c.yaml").write_text(contents)
+    Path("c.yaml").write_text(contents, encoding="utf-8")
     return Fields.parse(read_yaml(Path("c.yaml")))
 
 
@@ -153,6 +153,9 @@ LAUGHS = "".join(f"k{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(9))
         ("text: !!timestamp 2024-13-45", "line 1.*!!timestamp is not supported"),
         ("text: !!python/object/apply:pathlib.Path [1]", "!!python/object.* is not supported"),
         ("? [a]\n: 1", "a key must be a name"),
+        ("count:\xa03\ntext: a", "line 2.*no-break"),
+        ("free:\n\ta: 1", "line 2.*not tabs"),
+        ("```yaml\ncount: 1\n```", "near '```yaml'"),
         ("just words", "not 'just words'"),
         ("text: \0", "UTF-8"),
     ],

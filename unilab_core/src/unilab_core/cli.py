@@ -57,7 +57,9 @@ def explain_unrecognized(words: Sequence[str], argv: list[str] | None) -> str:
 def add_task_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--task", metavar="NAME", help="a task that `unilab-tasks` lists")
     parser.add_argument("--preset", metavar="NAME", help="one of the task's presets")
-    parser.add_argument("--config", metavar="FILE", type=user_path, help="YAML on top of the preset")
+    parser.add_argument(
+        "--config", metavar="FILE", type=user_path, help="YAML on top of the preset"
+    )
 
 
 def add_policy_arguments(parser: argparse.ArgumentParser) -> None:

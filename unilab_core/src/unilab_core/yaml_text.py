@@ -111,11 +111,21 @@ def _load(document: str | bytes) -> Any:
         _refuse_deep_nesting(document)
         root = yaml.compose(document, _Loader)
     except yaml.MarkedYAMLError as error:
-        context = f" {error.context}" if error.context else ""
-        raise _at(error.problem_mark, f"{error.problem}{context}") from error
+        raise _at(error.problem_mark, _syntax_problem(error, document)) from error
     except yaml.reader.ReaderError as error:
         raise ValueError(f"{error.reason} at byte {error.position}. Save it as UTF-8.") from error
     return root and _value(root, 0, count())
+
+
+def _syntax_problem(error: yaml.MarkedYAMLError, document: str | bytes) -> str:
+    """With the line and the one before it escaped, since the cause is often invisible."""
+    text = document if isinstance(document, str) else document.decode(errors="replace")
+    number = error.problem_mark.line
+    lines = text.split("\n")[max(number - 1, 0) : number + 1]
+    near = "\n".join(line[:80] for line in lines)
+    problem = " ".join(filter(None, (error.problem, error.context)))
+    unseen = " Write plain spaces, not tabs or no-break ones." if {*near} & {*"\t\xa0"} else ""
+    return f"{problem}, near {near!r}.{unseen}"
 
 
 def _refuse_deep_nesting(document: str | bytes) -> None:
