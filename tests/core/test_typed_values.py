@@ -128,6 +128,10 @@ def test_overrides_reach_into_lists_and_mappings():
         typed("names=[a]", "names.3=b")
 
 
+def test_a_section_typed_whole_is_a_mapping_before_it_is_parsed():
+    assert merge([["viser={port: 0}"]]) == {"viser": {"port": 0}}
+
+
 def test_merging_leaves_the_callers_values_alone():
     mine = {"free": {"a": [1]}}
     assert merge([mine, ["free.a.0=2"]]) == {"free": {"a": [2]}}

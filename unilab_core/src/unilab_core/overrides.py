@@ -34,7 +34,10 @@ def _split(override: str) -> tuple[str, Any]:
     key, equals, text = override.partition("=")
     if not (key and equals):
         raise ValueError("an override is written KEY=VALUE, with no spaces")
-    return key, read_typed(text)
+    value = read_typed(text)
+    # Callers look into sections before any model has parsed them.
+    is_section = "." not in key and text.startswith("{") and ":" in text
+    return key, _opened(value) if is_section else value
 
 
 def _path(key: str) -> list[str]:
