@@ -174,7 +174,7 @@ def _keys(model: type[BaseModel]) -> Iterator[str]:
     """Every dotted key, outside lists."""
     for name, field in model.model_fields.items():
         yield name
-        if (section := _model_in(field.annotation)) and section is field.annotation:
+        if (section := _model_in(field.annotation)) and not get_origin(field.annotation):
             yield from (f"{name}.{key}" for key in _keys(section))
 
 

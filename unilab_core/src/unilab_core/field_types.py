@@ -58,7 +58,8 @@ def _takes(classes: list[Any], reading: Any) -> bool:
 
 
 def _typed_mapping(choices: list[Any], values: Mapping[Any, Any], key: str) -> dict[Any, Any]:
-    fields, key_type, value_type = {}, Any, Any
+    fields: dict[str, Any] = {}
+    key_type = value_type = Any
     for choice in reversed(choices):
         fields |= _fields(choice)
         if _any_is([get_origin(choice)], Mapping) and len(get_args(choice)) == 2:

@@ -83,11 +83,11 @@ def write_yaml(values: Any) -> str:
     return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
-class _Dumper(yaml.SafeDumper):
+class _Dumper(yaml.SafeDumper):  # type: ignore[misc]
     """Quotes text such as 1e6, which would be read back as a number."""
 
 
-class _Loader(yaml.CBaseLoader):
+class _Loader(yaml.CBaseLoader):  # type: ignore[misc]
     """Tags every unquoted scalar alike."""
 
 

@@ -1,7 +1,7 @@
 """Refuses sizes that cannot fit in memory, before they are allocated."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -159,7 +159,8 @@ def _measure_a_world(setup: TrainSetup[Any]) -> tuple[float, float]:
     """The bytes of memory and of address space that one more world takes."""
     # A baseline is the task without its slow preparation, in worlds of much the same size.
     review = setup.task.review()
-    plain = next(filter(None, review.baselines.values()), {}) if review else {}
+    baselines = review.baselines.values() if review else ()
+    plain: Mapping[str, Any] = next(filter(None, baselines), {})
     task = setup.task.parse({**dict(setup.task), **plain}, "task.")
     safe = min(free_memory() / _AMPLE_MEMORY, free_address_space() / _AMPLE_ADDRESS_SPACE)
     many = int(max(2 * _FEWEST_MEASURED, min(safe, setup.env.num_envs, _MOST_MEASURED)))
