@@ -49,11 +49,13 @@ PUBLIC_MODULES = [
             "masks",
             "mdp",
             "overlays",
+            "paths",
             "plugins",
             "runs",
             "sim",
             "spatial",
             "tasks",
+            "terminal",
             "testing",
         )
     ),

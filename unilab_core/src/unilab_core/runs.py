@@ -11,6 +11,7 @@ from unilab_core.config import Overrides, Setup, read_yaml
 from unilab_core.errors import UserError
 from unilab_core.folders import Folder, atomic_write
 from unilab_core.hookspecs import Policy
+from unilab_core.paths import user_path
 from unilab_core.tasks import SetupT, validate
 
 __all__ = ["Run", "atomic_write"]
@@ -56,7 +57,7 @@ class Run:
     @classmethod
     def open(cls, path: Path | str) -> Self:
         """`path` is a run's folder, which means its last checkpoint, or one checkpoint."""
-        path = Path(path).expanduser()
+        path = user_path(path)
         if not path.exists():
             raise UserError(f"There is no run at {path}.")
         run = cls(path.absolute().parent.parent, path) if path.is_file() else cls(path)

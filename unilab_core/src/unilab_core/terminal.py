@@ -7,12 +7,19 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO
 
+__all__ = ["notify", "printable"]
+
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: object) -> str:
     """The text, with what a terminal would obey spelled out. Tabs and newlines stay."""
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def notify(message: str) -> None:
+    """Tell the user, on standard error, of something that does not stop the work."""
+    print(f"notice: {printable(message)}", file=sys.stderr)
 
 
 @contextmanager

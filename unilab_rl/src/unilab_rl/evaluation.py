@@ -17,6 +17,7 @@ from unilab_core.tasks import configure
 from unilab_rl.config import TrainSetup
 from unilab_rl.environments import build_env
 from unilab_rl.hardware import use_threads
+from unilab_rl.sizes import explaining_exhaustion, require_room_to_evaluate
 from unilab_rl.training.checkpoints import read_checkpoint
 
 Scores = dict[str, float]
@@ -123,7 +124,8 @@ def score(setup: TrainSetup[Any], run: Run | None, plot: Path | None = None) -> 
         from unilab_rl.plotting import EpisodePlot  # Matplotlib is slow to import
 
         figure = EpisodePlot(plot)
-    with closing(Evaluator(setup)) as evaluator:
+    require_room_to_evaluate(setup)
+    with explaining_exhaustion(), closing(Evaluator(setup)) as evaluator:
         scores = evaluator(
             run.load_policy(evaluator.env) if run else evaluator.zero_policy,
             watch=figure.record if figure else None,

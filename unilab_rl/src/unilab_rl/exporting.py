@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from unilab_core import UserError
 from unilab_core.folders import Folder
+from unilab_core.paths import user_path
 from unilab_core.runs import Run
 from unilab_rl.config import TrainSetup
 from unilab_rl.environments import build_env
@@ -64,7 +65,7 @@ def export(run: Path | str, output: Path | str | None = None) -> Path:
     if tables:
         np.savez_compressed(archive := io.BytesIO(), **tables)
         files[_TABLES] = archive.getvalue()
-    folder = Path(output).expanduser() if output else Folder(opened.folder).path("export")
+    folder = user_path(output) if output else Folder(opened.folder).path("export")
     folder.mkdir(parents=True, exist_ok=True)
     _replace_export(Folder(folder), files)
     return folder

@@ -5,7 +5,6 @@ Only what was recorded is compared, so a later release may describe more and sti
 
 import json
 import math
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatch
@@ -15,7 +14,7 @@ from typing import Any, NamedTuple, Self
 from unilab_core import ArrayRLEnv, UserError
 from unilab_core.runs import Run
 from unilab_core.task_files import HOME
-from unilab_core.terminal import printable
+from unilab_core.terminal import notify
 from unilab_rl.config import TrainSetup
 
 RESUMABLE = (
@@ -83,7 +82,7 @@ class Meaning:
         found = [d for d in _differences(self.layout, _layout(env)) if _reaches_the_actor(d.path)]
         _refuse_layout([d for d in found if exactly or _is_interface(d.path)])
         if found:
-            print(printable(f"notice: unlike in training:{_listed(found)}"), file=sys.stderr)
+            notify(f"Unlike in training:{_listed(found)}")
 
 
 def is_fixed(key: str) -> bool:

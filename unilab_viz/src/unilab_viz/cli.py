@@ -9,9 +9,11 @@ from unilab_core.cli import (
     add_policy_arguments,
     add_task_arguments,
     chosen_policy,
+    parse_arguments,
     reporting_errors,
 )
 from unilab_core.errors import UserError
+from unilab_core.paths import user_path
 
 if TYPE_CHECKING:
     from unilab_viz.config import ViserCfg
@@ -23,7 +25,7 @@ _ADDRESS = {"host", "port"}
 def play(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="unilab-play", description="Watch a policy in a browser.")
     add_policy_arguments(parser)
-    args = parser.parse_intermixed_args(argv)
+    args = parse_arguments(parser, argv)
     with reporting_errors():
         _play(args)
 
@@ -34,7 +36,7 @@ def view(argv: list[str] | None = None) -> None:
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as viser.port=9000")
     add_task_arguments(parser)
     parser.set_defaults(policy="zero")
-    args = parser.parse_intermixed_args(argv)
+    args = parse_arguments(parser, argv)
     if bool(args.task) == bool(args.run and ("=" not in args.run or Path(args.run).is_file())):
         parser.error("give either a MODEL file or --task NAME")
     with reporting_errors():
@@ -49,7 +51,7 @@ def _view_model(args: argparse.Namespace) -> None:
     values = merge([{"viser": {}}, args.overrides])
     if list(values) != ["viser"] or args.preset or args.config:
         raise UserError("A model takes only viser.host and viser.port.")
-    ModelView(Path(args.run).expanduser(), ViserCfg.parse(values["viser"], "viser.")).run()
+    ModelView(user_path(args.run), ViserCfg.parse(values["viser"], "viser.")).run()
 
 
 def _play(args: argparse.Namespace) -> None:
@@ -81,7 +83,7 @@ def _at_own_address(cfg: "ViserCfg", args: argparse.Namespace) -> "ViserCfg":
     """A run or a preset may be a stranger's, so only what the user wrote says where to listen."""
     from unilab_core.config import merge, read_yaml
 
-    written = read_yaml(args.config.expanduser()) if args.config else {}
+    written = read_yaml(args.config) if args.config else {}
     typed = [args.run, *args.overrides] if args.task and args.run else args.overrides
     own = merge([written, typed]).get("viser") or {}
     chosen = cfg.parse(cfg.model_dump(exclude=_ADDRESS - set(own)))

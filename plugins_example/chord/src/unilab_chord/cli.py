@@ -12,6 +12,7 @@ from pathlib import Path
 from unilab_core.cli import explain_unrecognized, reporting_errors
 from unilab_core.errors import UserError, located
 from unilab_core.paths import user_path
+from unilab_core.terminal import notify, printable
 
 _CONVENTIONS = {
     "units": (("m", "cm", "mm"), "of the arrays and meshes; a URDF is in metres"),
@@ -100,9 +101,9 @@ def _inspect(args: argparse.Namespace) -> None:
     model = HandModel.find(args.hand_model)
     reference = load_reference(args.reference, model.spec.joints, args.object_urdf)
     urdf = user_path(args.object_urdf) if args.object_urdf else None
-    print(*contents(args.reference, reference, urdf), sep="\n", end="\n\n", flush=True)
+    _show(*contents(args.reference, reference, urdf), "")
     found = list(problems(reference, model))
-    print(*found or ["Nothing was found that would hurt training."], sep="\n")
+    _show(*found or ["Nothing was found that would hurt training."])
 
 
 def _holds_plain_arrays(path: Path) -> bool:
@@ -136,8 +137,8 @@ def _inspect_arrays(args: argparse.Namespace) -> None:
             no_table=args.no_table,
         )
     assumed = f" With no --fps, {_USUAL_FPS:g} is assumed." if args.fps is None else ""
-    print(f"{args.reference} holds plain arrays, for `unilab-chord import`.{assumed}")
-    print(*array_report(reading), sep="\n")
+    _show(f"{args.reference} holds plain arrays, for `unilab-chord import`.{assumed}")
+    _show(*array_report(reading))
 
 
 def _import(args: argparse.Namespace) -> None:
@@ -147,7 +148,7 @@ def _import(args: argparse.Namespace) -> None:
     if args.output.exists():
         raise UserError(f"{args.output} exists already. Remove it, or choose another name.")
     if args.mass is not None and all(file.lower().endswith(".urdf") for file in args.object):
-        print("notice: --mass is not used, since a URDF has its own.", file=sys.stderr)
+        notify("--mass is not used, since a URDF has its own.")
     with located(str(args.arrays)):
         path = write_reference(
             args.output,
@@ -162,7 +163,7 @@ def _import(args: argparse.Namespace) -> None:
             **_conventions(args),
         )
     hand = [f"task.hand_model={args.hand_model}"] if args.hand_model else []
-    print(f"Wrote {path}. Next: {shlex.join(['unilab-chord', 'plan', str(path), *hand])}")
+    _show(f"Wrote {path}. Next: {shlex.join(['unilab-chord', 'plan', str(path), *hand])}")
 
 
 def _plan(args: argparse.Namespace) -> None:
@@ -176,4 +177,8 @@ def _plan(args: argparse.Namespace) -> None:
         print(json.dumps(report))
         return
     train = ["unilab-train", "--task", "chord_bimanual", f"task.reference={args.reference}"]
-    print(*report_lines(report), f"Next: {shlex.join([*train, *args.overrides])}", sep="\n")
+    _show(*report_lines(report), f"Next: {shlex.join([*train, *args.overrides])}")
+
+
+def _show(*lines: object) -> None:
+    print(*map(printable, lines), sep="\n", flush=True)

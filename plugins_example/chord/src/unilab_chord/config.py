@@ -1,6 +1,5 @@
 """The `task` section of `chord_bimanual`."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -12,6 +11,7 @@ from unilab_chord import verdicts
 from unilab_core import Config, Review, TaskCfg
 from unilab_core.errors import unknown
 from unilab_core.paths import user_path
+from unilab_core.terminal import notify
 
 
 class RewardWeights(Config):
@@ -138,10 +138,7 @@ class ChordCfg(TaskCfg):
             return files
         plan = find_plan(selection)
         if plan.shortfall:
-            print(
-                f"No plan holds, so training starts from the best. {plan.shortfall}",
-                file=sys.stderr,
-            )
+            notify(f"No plan holds, so training starts from the best. {plan.shortfall}")
         store_plan(plan, folder / "plan.npz")
         return files | {"plan_file": folder / "plan.npz"}
 

@@ -1,6 +1,5 @@
 """Makes a reference from plain arrays and meshes: read, check, retarget, fit, label, store."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +21,8 @@ from unilab_chord.reference.model import Hinge, Motion, Reference, Support
 from unilab_chord.reference.reading import read_arrays
 from unilab_chord.reference.stored import store_reference
 from unilab_core import UserError
+from unilab_core.paths import user_path
+from unilab_core.terminal import notify
 
 
 def write_reference(
@@ -58,7 +59,7 @@ def write_reference(
 
     A likely mistake raises `UserError`, and a doubt is printed on standard error.
     """
-    path = Path(path).expanduser()
+    path = user_path(path)
     if path.suffix != ".npz":
         raise UserError(f"A reference's name must end in .npz, and {path} does not.")
     model = HandModel.find(hand_model)
@@ -68,14 +69,14 @@ def write_reference(
         Conventions(units, up, quat, keypoint_order),
         model,
         fps=fps,
-        files=[Path(file).expanduser() for file in files],
+        files=[user_path(file) for file in files],
         mass=mass,
         table_height=table_height,
         no_table=no_table,
     )
     for finding in reading.findings:
         if not finding.stops:
-            _notify(finding.message)
+            notify(finding.message)
     if mistakes := [finding.message for finding in reading.findings if finding.stops]:
         raise UserError("\n".join(mistakes))
 
@@ -86,7 +87,7 @@ def write_reference(
     if fit and table_height is not None:
         reference, feet = with_feet(reference, table_height)
         for body, height in feet.items():
-            _notify(
+            notify(
                 f"Object {body} lies still in the recording, but its mesh would roll. Its "
                 f"collision shape gets a flat foot, {1000 * height:g} mm high; --no-fit omits it."
             )
@@ -94,14 +95,10 @@ def write_reference(
         motion = fit_motion(reference, model, reading.capture.keypoints())
     motion = label_contacts(motion, PosedHands(Rig(model, motion.sides)), reference.bodies)
     if not motion.touching.any():
-        _notify(NO_TOUCH)
+        notify(NO_TOUCH)
     path.parent.mkdir(parents=True, exist_ok=True)
     store_reference(replace(reference, motion=motion), path)
     return path
-
-
-def _notify(message: str) -> None:
-    print(f"notice: {message}", file=sys.stderr)
 
 
 def _retargeted(capture: Capture, hinge: Hinge | None, model: HandModel) -> Motion:

@@ -43,7 +43,8 @@ def compose(scene: SceneCfg, sim: SimCfg) -> tuple[mujoco.MjSpec, mujoco.MjModel
     except ValueError as error:
         culprits = [_label(n, e) for n, e in scene.entities.items() if f"'{n}/" in str(error)]
         where = f"{culprits[0]}: " if culprits else ""
-        hint = "\nRaise env.sim.memory_kb." if "memory" in str(error) else ""
+        change = "Lower" if "could not allocate" in str(error).lower() else "Raise"
+        hint = f"\n{change} env.sim.memory_kb." if "memory" in str(error) else ""
         raise UserError(f"The scene does not compile: {where}{error}{hint}") from error
     pin_files(world, model)
     return world, model

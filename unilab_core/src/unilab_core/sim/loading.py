@@ -6,6 +6,7 @@ from typing import TypeAlias
 import mujoco
 
 from unilab_core.errors import UserError
+from unilab_core.paths import user_path
 from unilab_core.sim.confinement import check_references, within_run
 from unilab_core.sim.notices import announce
 
@@ -40,7 +41,9 @@ def load_model(source: Source, named_in: Path | None = None) -> mujoco.MjSpec:
         if _length_range_settings(spec) != _length_range_settings(mujoco.MjSpec()):
             _state_length_ranges(spec)
     except ValueError as error:
-        raise UserError(f"cannot load its model: {error}") from error
+        unread = "could not find decoder" in str(error)
+        hint = "\nMuJoCo reads names that end in .xml or .urdf, in lower case." if unread else ""
+        raise UserError(f"cannot load its model: {error}{hint}") from error
     return spec
 
 
@@ -48,7 +51,7 @@ def file_of(source: Source) -> Path | None:
     is_text = isinstance(source, str) and source.lstrip("\ufeff \t\r\n").startswith("<")
     if is_text or isinstance(source, mujoco.MjSpec):
         return None
-    return Path(source).expanduser().absolute()
+    return user_path(source).absolute()
 
 
 def _strip_paths(spec: mujoco.MjSpec) -> None:

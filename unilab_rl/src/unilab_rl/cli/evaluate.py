@@ -23,12 +23,9 @@ def main(argv: list[str] | None = None) -> None:
         setup, run = chosen_policy(args, TrainSetup)
 
         from unilab_rl.evaluation import score
-        from unilab_rl.sizes import explaining_exhaustion, require_room_to_evaluate
         from unilab_rl.training.display import plain_console, score_table
 
-        with explaining_exhaustion():
-            require_room_to_evaluate(setup)
-            scores = score(setup, run, args.plot)
+        scores = score(setup, run, args.plot)
     if args.json:
         print(json.dumps(scores))
     else:

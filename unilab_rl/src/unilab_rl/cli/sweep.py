@@ -4,9 +4,9 @@ import argparse
 from contextlib import closing
 from pathlib import Path
 
-from unilab_core.terminal import outliving_the_reader
 from unilab_core.cli import add_task_arguments, parse_arguments, reporting_errors
 from unilab_core.paths import user_path
+from unilab_core.terminal import outliving_the_reader
 
 _NOT_SHOWN = ("environment_steps", "episodes", "mean_length", "run", "error")
 

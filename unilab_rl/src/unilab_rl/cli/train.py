@@ -42,12 +42,9 @@ def _configured(args: argparse.Namespace) -> Any:
 
 def _train(args: argparse.Namespace) -> dict[str, Any]:
     from unilab_rl import resume, train
-    from unilab_rl.sizes import explaining_exhaustion, require_room_to_start
 
-    with explaining_exhaustion():
-        if args.resume:
-            return resume(args.resume, args.overrides)
-        require_room_to_start(_configured(args))
-        return train(
-            args.task, args.overrides, preset=args.preset, config=args.config, run_dir=args.run_dir
-        )
+    if args.resume:
+        return resume(args.resume, args.overrides)
+    return train(
+        args.task, args.overrides, preset=args.preset, config=args.config, run_dir=args.run_dir
+    )

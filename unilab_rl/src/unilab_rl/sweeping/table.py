@@ -35,7 +35,8 @@ def write_table(
         }
         for job in jobs
     ]
-    writer = csv.DictWriter(text := io.StringIO(), list(max(rows, key=len)), extrasaction="ignore")
+    text, fullest = io.StringIO(), max(rows, key=len)
+    writer = csv.DictWriter(text, list(fullest), extrasaction="ignore")
     writer.writeheader()
     writer.writerows(rows)
     with Folder(path.parent).write(path.name) as stream:

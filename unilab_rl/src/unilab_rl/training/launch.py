@@ -10,6 +10,7 @@ from typing import Any
 from unilab_core import UserError
 from unilab_core.config import Overrides
 from unilab_core.folders import Folder
+from unilab_core.paths import user_path
 from unilab_core.runs import CHECKPOINTS, Run, in_the_way
 from unilab_core.tasks import configure
 from unilab_core.terminal import outliving_the_reader
@@ -17,6 +18,7 @@ from unilab_rl.config import TrainSetup
 from unilab_rl.evaluation import Evaluator
 from unilab_rl.meaning import RESUMABLE, Meaning, is_fixed
 from unilab_rl.ranks import Ranks, joined_ranks
+from unilab_rl.sizes import explaining_exhaustion, require_room_to_start
 from unilab_rl.training.checkpoints import read_checkpoint
 from unilab_rl.training.claiming import claimed, new_folder
 from unilab_rl.training.events import event_files, last_logged_step
@@ -37,11 +39,12 @@ def train(
     """Do what `unilab-train` does. Returns the run's summary, which is empty past rank 0."""
     start = time.monotonic()
     setup = configure(TrainSetup, task, preset, Path(config) if config else None, overrides)
-    with outliving_the_reader(), ExitStack() as resources:
+    with outliving_the_reader(), explaining_exhaustion(), ExitStack() as resources:
         if (ranks := resources.enter_context(joined_ranks())).index:
             follow(ranks)
             return {}
-        folder = Path(run_dir).expanduser() if run_dir else new_folder(task)
+        require_room_to_start(setup)
+        folder = user_path(run_dir) if run_dir else new_folder(task)
         resources.enter_context(claimed(folder, is_new=not run_dir))
         _require_no_results(folder)
         run = Run.create(folder, setup)
@@ -56,7 +59,7 @@ def train(
 def resume(run: Path | str, overrides: Overrides = ()) -> dict[str, Any]:
     """Do what `unilab-train --resume` does, and return the run's summary."""
     start, opened = time.monotonic(), Run.open(run)
-    with outliving_the_reader(), ExitStack() as resources:
+    with outliving_the_reader(), explaining_exhaustion(), ExitStack() as resources:
         if (ranks := resources.enter_context(joined_ranks())).index:
             follow(ranks)
             return {}

@@ -14,6 +14,7 @@ from unilab_chord.reference.assets import find_asset
 from unilab_core import UserError
 from unilab_core.config import read_yaml
 from unilab_core.errors import located, unknown
+from unilab_core.paths import user_path
 from unilab_core.sim import copy_model, load_model, within_run
 
 _SPEC_FILE = "hand.yaml"
@@ -30,7 +31,7 @@ class HandModel:
         """`name` is what `task.hand_model` takes."""
         if name is None:
             return cls(SHARPA, None)
-        path = Path(name).expanduser()
+        path = user_path(name)
         file = path if path.suffix.lower() in (".yaml", ".yml") else path / _SPEC_FILE
         if file == path or file.exists():
             values = read_yaml(within_run(file, path))

@@ -1,6 +1,5 @@
 """Makes a hand's model fit for the task, and says what that changes."""
 
-import sys
 from functools import cache
 
 import mujoco
@@ -8,6 +7,7 @@ import numpy as np
 
 from unilab_core import UserError
 from unilab_core.sim import SimCfg
+from unilab_core.terminal import notify
 
 _LEAST_MASS, _LEAST_INERTIA = 1e-4, 1e-9
 """In kg and kg·m², for links that have none."""
@@ -85,4 +85,4 @@ def _joints_of(tendon: mujoco.MjsTendon) -> set[str]:
 @cache
 def _notify(message: str) -> None:
     """Once, though a hand is loaded for every scene that holds it."""
-    print(f"notice: {message}", file=sys.stderr)
+    notify(message)

@@ -4,7 +4,6 @@ import hashlib
 import json
 import time
 from collections.abc import Iterable
-from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
@@ -15,6 +14,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from unilab_chord.planning.plan import Plan, read_plan, store_plan
 from unilab_chord.selection import Selection
 from unilab_core import UserError
+from unilab_core.paths import user_path
 
 _METHOD = 1
 """Raise this when the search would find other plans. Those kept in runs stay valid."""
@@ -36,7 +36,8 @@ def find_plan(selection: Selection, threads: int = 0) -> Plan:
     purpose, file = _purpose(selection), selection.cfg.plan_file
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     if file:
-        if (plan := read_plan(Path(file).expanduser())).purpose == purpose:
+        if (plan := read_plan(user_path(file))).purpose == purpose:
+            _require_same_shape(plan, selection, file)
             return plan
         console.print(
             "The stored plan is for another recording or other settings, and is not used."
@@ -51,6 +52,13 @@ def find_plan(selection: Selection, threads: int = 0) -> Plan:
         except UserError:
             store_plan(_search(selection, purpose, threads, console), cached)
         return read_plan(cached)
+
+
+def _require_same_shape(plan: Plan, selection: Selection, file: str) -> None:
+    planned, recorded = plan.motion, selection.reference.motion
+    for name in ("finger_pos", "object_pos", "hinge_pos"):
+        if (found := getattr(planned, name).shape) != (wanted := getattr(recorded, name).shape):
+            raise UserError(f"{file}: motion/{name} must have shape {wanted}, not {found}.")
 
 
 def _search(selection: Selection, purpose: str, threads: int, console: Console) -> Plan:

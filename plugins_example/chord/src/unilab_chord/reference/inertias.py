@@ -1,11 +1,11 @@
 """Masses and inertias as MuJoCo's compiler settles them, and repairs for those that it refuses."""
 
-import sys
 from dataclasses import dataclass
 
 import numpy as np
 
 from unilab_core import UserError
+from unilab_core.terminal import notify
 
 _INSIDE_THE_BOUND = 1 - 1e-6
 
@@ -29,9 +29,8 @@ class InertiaRules:
                 moments[:] = moments.mean()
             else:
                 moments[2] = (moments[0] + moments[1]) * _INSIDE_THE_BOUND
-                print(
-                    f"notice: {name}: no body has a principal inertia above the sum of the other "
-                    f"two, so {stated[2]:.4g} kg·m² is lowered to {moments[2]:.4g}.",
-                    file=sys.stderr,
+                notify(
+                    f"{name}: no body has a principal inertia above the sum of the other "
+                    f"two, so {stated[2]:.4g} kg·m² is lowered to {moments[2]:.4g}."
                 )
         return mass, inertia if (moments == stated).all() else axes * moments @ axes.T

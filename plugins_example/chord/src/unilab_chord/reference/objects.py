@@ -1,6 +1,5 @@
 """Reads objects from URDF files and meshes."""
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,6 +17,7 @@ from unilab_chord.reference.mesh_sizes import refuse_too_many_faces
 from unilab_chord.reference.model import Hinge, RigidBody, quaternions
 from unilab_core import UserError
 from unilab_core.errors import located
+from unilab_core.terminal import notify
 
 MAX_MESH_MEGABYTES, MAX_MESH_FACES, MAX_SIZE_METRES = 200, 2_000_000, 5.0
 _MUJOCO_DENSITY = 1000.0
@@ -88,7 +88,7 @@ def read_urdf(urdf: Path, meshes: Sequence[Path] = ()) -> tuple[list[Link], Hing
         links.sort(key=lambda link: link.get("name") in children)
         hinge = _read_hinge(joints[0]) if joints else None
         if robot.find("joint/dynamics") is not None:
-            _notify(f"{urdf}: the task's own friction replaces the joint's <dynamics>.")
+            notify(f"{urdf}: the task's own friction replaces the joint's <dynamics>.")
         mujoco = next(robot.iter("mujoco"), Element("mujoco"))
         read = [_read_link(link, urdf, mujoco, meshes[i : i + 1]) for i, link in enumerate(links)]
         return _with_total_mass(read, _compiler_number(mujoco, "settotalmass")), hinge
@@ -116,7 +116,7 @@ def _read_link(link: Element, urdf: Path, mujoco: Element, stand_in: Sequence[Pa
         volume = sum((shape if shape.is_volume else shape.convex_hull).volume for shape in solids)
         even = uniform_link(name, _MUJOCO_DENSITY * volume, *solids)
         mass, com, inertia = even.mass, even.com, even.inertia
-        _notify(f"{urdf}: by inertiafromgeom, the triangles of {name} make it {mass:.4g} kg.")
+        notify(f"{urdf}: by inertiafromgeom, the triangles of {name} make it {mass:.4g} kg.")
     else:
         mass, com, inertia = _read_inertial(link)
     rules = InertiaRules(
@@ -141,10 +141,6 @@ def _compiler_text(mujoco: Element, attribute: str) -> str:
 
 def _compiler_number(mujoco: Element, attribute: str) -> float:
     return float(_numbers(mujoco, "compiler", attribute, "0").item())
-
-
-def _notify(message: str) -> None:
-    print(f"notice: {message}", file=sys.stderr)
 
 
 def _read_hinge(joint: Element) -> Hinge:

@@ -1,6 +1,5 @@
 """Reads what an object stands on from a USD file of cylinders and cubes."""
 
-import sys
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -12,6 +11,7 @@ from scipy.spatial.transform import Rotation
 from unilab_chord.reference.model import Support, quaternions
 from unilab_core import UserError
 from unilab_core.errors import located
+from unilab_core.terminal import notify
 
 # Which of a cylinder's own axes become a support's x, y and z.
 _AXES = {"X": [1, 2, 0], "Y": [2, 0, 1], "Z": [0, 1, 2]}
@@ -56,10 +56,9 @@ def _to_world(stage: Usd.Stage, path: Path) -> np.ndarray:
     for layer in stage.GetUsedLayers():
         for key, value in _stated(layer).items():
             if value != used[key]:
-                print(
-                    f"notice: {layer.identifier} has {key} = {value}, but in USD the outermost "
-                    f"file decides, and {path} has {used[key]}.",
-                    file=sys.stderr,
+                notify(
+                    f"{layer.identifier} has {key} = {value}, but in USD the outermost "
+                    f"file decides, and {path} has {used[key]}."
                 )
     metres, up = used["metersPerUnit"], used["upAxis"]
     if up not in _UPRIGHT:
