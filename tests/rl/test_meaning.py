@@ -4,14 +4,16 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+import yaml
 
 from support import ROOT
 from toy_tasks import Toy
 from unilab_classic.cartpole import common, manager
-from unilab_core import UserError, make
-from unilab_core.managers import ObservationGroup
+from unilab_core import UserError, make, mdp
+from unilab_core.managers import ObservationGroup, ObservationTerm
 from unilab_core.runs import Run
 from unilab_rl import evaluate, export, resume, train
 from unilab_viz.checkpoints import Checkpoints
@@ -64,6 +66,52 @@ def test_a_longer_description_and_other_rounding_are_no_change(monkeypatch, caps
     describing(monkeypatch, gains=[1 + 1e-9, float("nan")], added_later=1)
     assert resume("run", {"train.total_steps": 12})["environment_steps"] == 12
     assert not capsys.readouterr().err
+
+
+def test_another_function_or_parameter_under_the_same_name_is_named(monkeypatch):
+    def observing(term):
+        def cfg():
+            return replace(as_written(), observations={"actor": ObservationGroup({"seen": term})})
+
+        monkeypatch.setattr(manager, "without_rewards", cfg)
+
+    def column(runtime, index):
+        return runtime.scene["cartpole"].joints().pos[:, index]
+
+    as_written, pole = manager.without_rewards, {"entity": "cartpole", "joints": "slider"}
+    for name, then, now, said in (
+        ("a", (mdp.joint_pos, pole), (mdp.joint_vel, pole), 'function was "joint_pos"'),
+        ("b", (column, {"index": 0}), (column, {"index": 1}), "params.index was 0, and is now 1"),
+    ):
+        observing(ObservationTerm(*then))
+        train("cartpole", {**TINY, "train.collector": "inline"}, run_dir=name)
+        observing(ObservationTerm(*now))
+        with pytest.raises(UserError, match=said):
+            export(name)
+
+
+def test_a_set_in_another_order_is_no_change_but_an_added_key_is():
+    train("toy", TINY, run_dir="run")
+    config = yaml.safe_load(Path("run/config.yaml").read_text())
+    config["task"]["tags"].reverse()
+    Path("run/config.yaml").write_text(yaml.safe_dump(config))
+    assert evaluate("run")["mean_length"] == 2
+    config["env"]["sim"] = {"iterations": 1}
+    Path("run/config.yaml").write_text(yaml.safe_dump(config))
+    with pytest.raises(UserError, match=r"env\.sim\.iterations was absent"):
+        resume("run")
+
+
+def test_an_unusual_description_trains_and_its_run_can_be_copied(monkeypatch):
+    def describe(env):
+        odd = {"actions": ["push"], "by_id": {np.int64(1): object()}, "file": env.cfg.notes}
+        return super(Toy, env).describe() | odd
+
+    monkeypatch.setattr(Toy, "describe", describe)
+    Path("notes.txt").touch()
+    train("toy", {**TINY, "task.notes": "notes.txt"}, run_dir="run")
+    copy = shutil.copytree("run", Path("copy").absolute())
+    assert resume(copy, {"train.total_steps": 12})["environment_steps"] == 12
 
 
 def test_the_critics_observations_matter_only_to_a_resume(monkeypatch):

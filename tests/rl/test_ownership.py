@@ -64,7 +64,7 @@ def test_a_file_whose_name_a_run_needs_stops_it(name):
 @pytest.mark.parametrize("names", [[], ["mine/a.partial", "mine/deep/b.txt"]])
 @pytest.mark.parametrize("mistake", [{"train.device": "cuda:9"}, {"task.notes": "absent"}])
 def test_a_failed_start_leaves_a_folder_as_it_was(names, mistake):
-    Path("mine").mkdir()
+    Path("mine/checkpoints").mkdir(parents=True)
     plant("notes.txt", *names)
     before = contents(".")
     with pytest.raises((UserError, FileNotFoundError)):
@@ -177,6 +177,16 @@ def test_a_manifest_cannot_point_outside(run, changes, message):
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | changes))
     with pytest.raises(UserError, match=message):
         evaluate(run)
+
+
+def test_a_task_that_declares_no_keys_is_held_to_its_files_too(run, monkeypatch):
+    monkeypatch.setattr(ToyCfg, "bundled_keys", lambda cfg: [])
+    manifest = run / "task_files.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"task_keys": {}}))
+    with pytest.raises(UserError, match=r"task\.notes"):
+        evaluate(run)
+    monkeypatch.setattr(ToyCfg, "bundle", lambda cfg, folder: plant(folder / "credits") or {})
+    assert train("toy", BRIEF, run_dir="other")["environment_steps"] == 40
 
 
 def test_escapes_are_shown_and_not_obeyed(run, capsys):

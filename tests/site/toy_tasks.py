@@ -25,6 +25,7 @@ class ToyCfg(TaskCfg):
     prefers: str = ""
     """Asks for a review that prefers `more` return or `less`, or that admits `nothing`."""
 
+    tags: frozenset[str] = frozenset("abcdefgh")
     notes: str | None = None
     """A file to keep with the run."""
 

@@ -60,7 +60,9 @@ def _takes(classes: list[Any], reading: Any) -> bool:
 def _typed_mapping(choices: list[Any], values: Mapping[Any, Any], key: str) -> dict[Any, Any]:
     fields: dict[str, Any] = {}
     key_type = value_type = Any
-    for choice in reversed(choices):
+    for choice in reversed(
+        [choice for choice in choices if _tags_agree(choice, values)] or choices
+    ):
         fields |= _fields(choice)
         if _any_is([get_origin(choice)], Mapping) and len(get_args(choice)) == 2:
             key_type, value_type = get_args(choice)
@@ -72,9 +74,20 @@ def _typed_mapping(choices: list[Any], values: Mapping[Any, Any], key: str) -> d
     return typed
 
 
+def _tags_agree(kind: Any, values: Mapping[Any, Any]) -> bool:
+    """Whether a union's member is the one meant, as far as its `Literal` fields tell."""
+    return all(
+        str(values[name]) in map(str, get_args(annotation))
+        for name, annotation in _fields(kind).items()
+        if name in values and get_origin(annotation) is Literal
+    )
+
+
 def _item_types(choices: list[Any], count: int) -> list[Any]:
     for choice in choices:
         origin, arguments = get_origin(choice), get_args(choice)
+        if _any_is([choice], tuple) and (named := _fields(choice)):
+            return [*named.values(), *[Any] * count]
         if origin is tuple and ... not in arguments:
             return [*arguments, *[Any] * count]
         if arguments and _any_is([origin], Collection) and not _any_is([origin], Mapping):
@@ -83,10 +96,10 @@ def _item_types(choices: list[Any], count: int) -> list[Any]:
 
 
 def _fields(kind: Any) -> dict[str, Any]:
-    """The types of a model's, a dataclass's or a TypedDict's keys."""
+    """The types of a model's, a dataclass's, a TypedDict's or a NamedTuple's keys."""
     if _any_is([kind], BaseModel):
         return {field.alias or name: field.annotation for name, field in kind.model_fields.items()}
-    return get_type_hints(kind) if is_dataclass(kind) or _any_is([kind], dict) else {}
+    return get_type_hints(kind) if is_dataclass(kind) or _any_is([kind], dict, tuple) else {}
 
 
 def _choices(annotation: Any) -> list[Any]:

@@ -83,10 +83,20 @@ def require_every_key(run: Folder, task: TaskCfg) -> None:
     """A key that the manifest lacks would keep the path that was typed, outside the run."""
     manifest = _read_manifest(run)
     unlisted = [f"task.{key}" for key in task.bundled_keys() if key not in manifest.task_keys]
-    if unlisted or (manifest.sha256 and not manifest.task_keys):
+    if manifest.sha256 and not manifest.task_keys:
+        # A task need not declare its keys, so take any that names a file.
+        kept = {part for name in manifest.sha256 for part in Path(name).parts}
+        paths = {key: Path(value) for key, value in task if isinstance(value, str | Path)}
+        unlisted = unlisted or [
+            f"task.{key}"
+            for key, path in paths.items()
+            if key != "name"
+            and (path.name in kept or (len(path.parts) > 1 and os.path.lexists(path)))
+        ]
+    if unlisted:
         raise UserError(
             f"{run.root / MANIFEST} does not say where the run keeps "
-            f"{', '.join(unlisted) or 'its files'}, and a run reads nothing outside itself."
+            f"{', '.join(unlisted)}, and a run reads nothing outside itself."
         )
 
 

@@ -15,7 +15,7 @@ class TrainCfg(Config):
     warmup_steps: int = Field(default=10_000, ge=0)
     """No update happens until replay has received this many transitions."""
     warmup_actions: Literal["uniform", "policy"] = "uniform"
-    updates_per_step: float = Field(default=1.0, gt=0)
+    updates_per_step: float = Field(default=1.0, gt=0, le=1e12)
     """Critic updates per vector step."""
     max_minutes: float | None = Field(default=None, gt=0)
     """Stop cleanly, with a checkpoint, after this long."""
@@ -51,7 +51,7 @@ class CriticCfg(Config):
     width: int = Field(default=256, ge=1, le=8192)
     blocks: int = Field(default=2, ge=0, le=64)
     atoms: int = Field(default=101, ge=2)
-    value_bound: float = Field(default=5.0, gt=0)
+    value_bound: float = Field(default=5.0, gt=0, le=1e12)
     """Atoms span ± this, and rewards are scaled to fit."""
 
 
@@ -77,7 +77,7 @@ class FlashSacCfg(Config):
     policy_tau: float = Field(default=1.0, gt=0, le=1)
     """How far the policy that is evaluated and saved moves towards the actor after its update."""
     initial_temperature: float = Field(default=0.01, gt=0)
-    target_std: float = Field(default=0.15, gt=0)
+    target_std: float = Field(default=0.15, gt=0, le=1e12)
     """The target entropy is that of a Gaussian with this standard deviation."""
     max_noise_hold: int = Field(default=16, ge=1, le=2**24)
     """The most steps for which exploration noise is held."""

@@ -6,7 +6,7 @@ import logging
 import os
 import warnings
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from unilab_core.paths import user_path
 from unilab_core.runs import Run
 from unilab_rl.config import TrainSetup
 from unilab_rl.environments import build_env
+from unilab_rl.evaluation import Evaluator
 from unilab_rl.policy import ActorPolicy, load_policy
 
 VERSION = 1
@@ -42,7 +43,12 @@ def export(run: Path | str, output: Path | str | None = None) -> Path:
     setup, checkpoint = opened.setup(TrainSetup), opened.checkpoint
     policy = load_policy(checkpoint)
     with build_env(setup, mode="eval", num_envs=1) as env:
-        policy.check_against(opened, env, exactly=True)
+        try:
+            policy.check_against(opened, env, exactly=True)
+        except UserError:
+            # A description may depend on the worlds, so only an evaluation's own can settle it.
+            with closing(Evaluator(setup)) as evaluator:
+                policy.check_against(opened, evaluator.env, exactly=True)
         files, description = {_POLICY: _as_onnx(policy)}, env.describe()
         if hasattr(env, "scene"):
             files[_SCENE] = _as_mjb(env.scene.model)
@@ -98,8 +104,7 @@ def _earlier_export(folder: Folder) -> set[str]:
         return set()
     if not isinstance(metadata, dict) or not {"checkpoint", "mujoco_version"} <= metadata.keys():
         return set()
-    optional = {_SCENE: "physics_dt" in metadata, _TABLES: '"table": "table_0"' in text}
-    return {_POLICY, _METADATA, *(name for name, present in optional.items() if present)}
+    return {_POLICY, _METADATA, _SCENE, *[_TABLES] * ('"table": "table_0"' in text)}
 
 
 def _as_onnx(policy: ActorPolicy) -> bytes:

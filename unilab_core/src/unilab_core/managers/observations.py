@@ -50,6 +50,12 @@ def _check_shaping(term: ObservationTerm) -> None:
             raise UserError(f"{name} must be one whole number, {least} or more, not {steps!r}.")
 
 
+def _is_plain(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return value is None or type(value) in (bool, int, float, str)
+
+
 class _Channel:
     """One term's samples."""
 
@@ -71,7 +77,11 @@ class _Channel:
         term = self._term
         names = {key: term.params[key] for key in ("entity", "joints") if key in term.params}
         shaping = {"scale": term.scale, "delay": term.delay, "history": term.history}
-        return {"size": self.size, **shaping, **names}
+        params = {k: v for k, v in term.params.items() if k not in names and _is_plain(v)}
+        # Only a stock term's name says what it computes. A task may rename its own.
+        stock = str(getattr(term.func, "__module__", "")).startswith("unilab_core.")
+        function = getattr(term.func, "__name__", None) if stock else None
+        return {"size": self.size, **shaping, **names, "function": function, "params": params}
 
     def sample(self, restarted: Tensor | None) -> Tensor:
         term, value = self._term, self._read(restarted).reshape(self._runtime.num_envs, -1).float()

@@ -27,13 +27,13 @@ class SimCfg(Config):
     integrator: Literal["euler", "rk4", "implicit", "implicitfast", "discrete"] = "implicitfast"
     cone: Literal["pyramidal", "elliptic"] = "pyramidal"
     impratio: float = Field(default=1.0, gt=0)
-    iterations: int = Field(default=100, ge=1)
-    ls_iterations: int = Field(default=50, ge=1)
-    max_contacts: int = Field(default=64, ge=1)
+    iterations: int = Field(default=100, ge=1, lt=2**31)
+    ls_iterations: int = Field(default=50, ge=1, lt=2**31)
+    max_contacts: int = Field(default=64, ge=1, lt=2**31)
     """Per world, on `newton`. The worlds share one pool of this size times their number."""
-    max_constraints: int = Field(default=256, ge=1)
+    max_constraints: int = Field(default=256, ge=1, lt=2**31)
     """Constraint rows per world, on `newton`."""
-    memory_kb: int | None = Field(default=None, ge=1)
+    memory_kb: int | None = Field(default=None, ge=1, lt=2**40)
     """Each world's room for contacts and constraints, on `mujoco`. None leaves it to MuJoCo."""
 
     # The rest of `<option>`, with the names and the defaults that it has in MJCF.

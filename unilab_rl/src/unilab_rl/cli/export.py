@@ -4,6 +4,7 @@ import argparse
 
 from unilab_core.cli import reporting_errors
 from unilab_core.paths import user_path
+from unilab_core.terminal import printable
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -15,4 +16,4 @@ def main(argv: list[str] | None = None) -> None:
     with reporting_errors():
         from unilab_rl import export
 
-        print(f"Exported to {export(args.run, args.output)}")
+        print(f"Exported to {printable(export(args.run, args.output))}")

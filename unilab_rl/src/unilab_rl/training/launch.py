@@ -47,11 +47,14 @@ def train(
         folder = user_path(run_dir) if run_dir else new_folder(task)
         resources.enter_context(claimed(folder, is_new=not run_dir))
         _require_no_results(folder)
+        had_checkpoints_folder = (folder / CHECKPOINTS).is_dir()
         run = Run.create(folder, setup)
         try:
             loop = _assemble(run, (), ranks, resources, start)
         except BaseException:
             run.discard()  # so that the corrected command can use the same folder
+            if had_checkpoints_folder:
+                (folder / CHECKPOINTS).mkdir(exist_ok=True)
             raise
         return loop.run()
 
