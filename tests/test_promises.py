@@ -35,7 +35,9 @@ def test_a_stored_run_scores_as_it_did_and_resumes_with_its_replay(name, capsys)
     assert evaluate("run")["mppe_cm"] == pytest.approx(before["trained"]["mppe_cm"], rel=0.02)
     after = resume("run", {"train.total_steps": before["environment_steps"] + 4})
     assert after["updates"] > before["updates"] > 0
-    assert "with its replay" in capsys.readouterr().out
+    said = capsys.readouterr()
+    assert "with its replay" in said.out
+    assert "Unlike in training" not in said.err
 
 
 @pytest.mark.slow

@@ -60,9 +60,8 @@ def _takes(classes: list[Any], reading: Any) -> bool:
 def _typed_mapping(choices: list[Any], values: Mapping[Any, Any], key: str) -> dict[Any, Any]:
     fields: dict[str, Any] = {}
     key_type = value_type = Any
-    for choice in reversed(
-        [choice for choice in choices if _tags_agree(choice, values)] or choices
-    ):
+    meant_choices = [choice for choice in choices if _tags_agree(choice, values)]
+    for choice in reversed(meant_choices or choices):
         fields |= _fields(choice)
         if _any_is([get_origin(choice)], Mapping) and len(get_args(choice)) == 2:
             key_type, value_type = get_args(choice)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -85,19 +86,21 @@ def require_every_key(run: Folder, task: TaskCfg) -> None:
     unlisted = [f"task.{key}" for key in task.bundled_keys() if key not in manifest.task_keys]
     if manifest.sha256 and not manifest.task_keys:
         # A task need not declare its keys, so take any that names a file.
-        kept = {part for name in manifest.sha256 for part in Path(name).parts}
-        paths = {key: Path(value) for key, value in task if isinstance(value, str | Path)}
-        unlisted = unlisted or [
-            f"task.{key}"
-            for key, path in paths.items()
-            if key != "name"
-            and (path.name in kept or (len(path.parts) > 1 and os.path.lexists(path)))
-        ]
+        unlisted = unlisted or [f"task.{key}" for key in _naming_files(task, manifest)]
     if unlisted:
         raise UserError(
             f"{run.root / MANIFEST} does not say where the run keeps "
             f"{', '.join(unlisted)}, and a run reads nothing outside itself."
         )
+
+
+def _naming_files(task: TaskCfg, manifest: _Manifest) -> Iterator[str]:
+    kept = {part for name in manifest.sha256 for part in Path(name).parts}
+    for key, value in task:
+        if key != "name" and isinstance(value, str | Path):
+            path = Path(value)
+            if path.name in kept or (len(path.parts) > 1 and os.path.lexists(path)):
+                yield key
 
 
 def _read_manifest(run: Folder) -> _Manifest:

@@ -83,7 +83,7 @@ class SimCfg(Config):
         """The settings with which plain MuJoCo would run `model`, and `changes` on top."""
         settings = read_option(load_model(model).option)
         known = {name: value for name, value in settings.items() if name in cls.model_fields}
-        return cls.parse(known | changes, "SimCfg's ")
+        return cls.parse(known | changes, "SimCfg's " if changes else "The model's ")
 
     def overridden(self, changes: Mapping[str, Any]) -> Self:
         """With the `env.sim` section of a config applied."""
