@@ -71,6 +71,7 @@ def test_a_body_that_is_put_down_and_picked_up_by_the_other_hand_has_two_holds()
     ]
 
 
+@pytest.mark.slow
 def test_any_hand_is_planned_for_once_and_the_seed_decides_how(claw, searches, capsys):
     options = ["task.hand_model=hand.yaml", "task.grip=0"]
     report = planned(capsys, "lift.npz", *options, "env.threads=1")
@@ -88,6 +89,7 @@ def test_any_hand_is_planned_for_once_and_the_seed_decides_how(claw, searches, c
     assert not np.array_equal(first, other)
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_plan_and_ends_with_one_table(claw, searches, capsys):
     summary = train("chord_bimanual", claw | BRIEF, run_dir="run")
     rows = [line.split()[:2] for line in capsys.readouterr().out.splitlines()]
@@ -133,6 +135,7 @@ def test_the_exported_plan_lifts_the_object_in_plain_mujoco_by_contact_alone(cla
     assert np.linalg.norm(cube.qpos[:2]) < 0.0125
 
 
+@pytest.mark.slow
 def test_where_no_plan_holds_the_recordings_frame_and_the_cause_are_named(capsys):
     reference = load_reference("two_objects", SHARPA.joints)
     motion = reference.motion.between(0, 40)
