@@ -1,14 +1,18 @@
 import json
 import shutil
+from pathlib import Path
 
+import mujoco
 import numpy as np
 import onnxruntime
 import pytest
 import torch
+import trimesh
 
 from support import ROOT, close, succeed
 from unilab_core.runs import Run
 from unilab_rl import evaluate, export, train
+from unilab_rl.exporting import _as_mjb
 
 pytestmark = pytest.mark.slow
 
@@ -19,6 +23,17 @@ def test_the_onnx_policy_acts_as_the_checkpoint_does():
     (action,) = onnxruntime.InferenceSession(folder / "policy.onnx").run(None, {"obs": obs})
     close(action, Run.open("run").load_policy()({"actor": torch.tensor(obs)}))
     assert json.loads((folder / "metadata.json").read_bytes())["control_hz"] == 2
+
+
+def test_an_exported_scene_keeps_its_meshes_and_not_where_they_lay():
+    mesh = Path("private", "cube.stl").absolute()
+    mesh.parent.mkdir()
+    trimesh.creation.box([1, 1, 1]).export(mesh)
+    model = mujoco.MjModel.from_xml_string(f'<mujoco><asset><mesh file="{mesh}"/></asset></mujoco>')
+    Path("scene.mjb").write_bytes(_as_mjb(model))
+    assert b"private" in model.paths
+    assert b"private" not in Path("scene.mjb").read_bytes()
+    close(abs(mujoco.MjModel.from_binary_path("scene.mjb").mesh_vert), np.full((8, 3), 0.5))
 
 
 def test_an_exported_cartpole_policy_swings_up_without_unilab():

@@ -4,6 +4,7 @@ import io
 import json
 import logging
 import os
+import re
 import warnings
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
@@ -137,4 +138,7 @@ def _remove_notes(message: Any) -> None:
 def _as_mjb(model: mujoco.MjModel) -> bytes:
     buffer = np.empty(mujoco.mj_sizeModel(model), np.uint8)
     mujoco.mj_saveModel(model, buffer=buffer)
-    return buffer.tobytes()
+    # The assets are inside it, so their paths say only where they lay on this machine.
+    paths = model.paths.split(b"\0")
+    names = (re.split(rb"[/\\]", path)[-1].ljust(len(path), b"\0") for path in paths)
+    return buffer.tobytes().replace(model.paths, b"\0".join(names))
