@@ -11,6 +11,9 @@ from torch import Tensor
 from unilab_core import UserError
 from unilab_rl.memory_limits import free_address_space, free_memory
 
+USABLE_SHARE = 0.9
+"""Of what is free, the most that a run plans to take."""
+
 
 def find_device(name: str) -> torch.device:
     try:

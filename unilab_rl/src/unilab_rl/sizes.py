@@ -13,12 +13,11 @@ from unilab_core import UserError
 from unilab_rl.config import TrainSetup
 from unilab_rl.environments import build_env
 from unilab_rl.experience import EnvShape
-from unilab_rl.hardware import free_bytes
+from unilab_rl.hardware import USABLE_SHARE, free_bytes
 from unilab_rl.memory_limits import free_address_space, free_memory
 from unilab_rl.ranks import ALONE, Ranks
 from unilab_rl.replay.buffer import ReplayShape
 
-_USABLE_SHARE = 0.9
 # Weights, their target or average, two of their gradient, and Adam's two moments, in float32.
 _BYTES_PER_WEIGHT = 6 * 4
 # Several times what a world of two hands takes. If that much is free, nothing is measured.
@@ -46,7 +45,7 @@ def require_room_to_learn(setup: TrainSetup[Any], env: EnvShape, device: torch.d
     layout, free = env.layout, free_bytes(device)
     needs = _learner_needs(setup, layout.actor_size, layout.critic_size, env.action_size)
     replay = _replay_need(setup, layout.width, env.action_size)
-    if replay.bytes <= _USABLE_SHARE * free:  # otherwise `Memory` refuses it, and says what fits
+    if replay.bytes <= USABLE_SHARE * free:  # otherwise `Memory` refuses it, and says what fits
         needs.append(replay)
     _require(needs, free, f"on {device}", "about")
 
@@ -114,7 +113,7 @@ def _replay_need(setup: TrainSetup[Any], observations: int, actions: int) -> _Ne
 
 
 def _require(needs: Sequence[_Need], free: float, where: str, roughly: str) -> None:
-    total, usable = sum(need.bytes for need in needs), _USABLE_SHARE * free
+    total, usable = sum(need.bytes for need in needs), USABLE_SHARE * free
     if total > usable:
         most = max(needs, key=lambda need: need.bytes)
         in_all = f", and learning {_size(total)} in all" if most.bytes <= usable else ""
@@ -142,7 +141,7 @@ def _require_room_for_worlds(setup: TrainSetup[Any], sets: int, in_this_process:
         return
     kinds = ("memory", sets), ("address space (ulimit)", in_this_process)
     shortages = [
-        (math.floor(_USABLE_SHARE * room / each), kind, count, each, room)
+        (math.floor(USABLE_SHARE * room / each), kind, count, each, room)
         for (kind, count), each, room in zip(kinds, _measure_a_world(setup), free, strict=True)
         if worlds * each > room
     ]

@@ -29,6 +29,10 @@ def blaming(path: str) -> Iterator[None]:
             ) from error
 
 
+def is_stock(func: object) -> bool:
+    return str(getattr(func, "__module__", "")).startswith("unilab_core.")
+
+
 def is_number(value: Any) -> bool:
     """One number that is not NaN, bare or in an array."""
     if hasattr(value, "shape") and math.prod(value.shape) == 1:
@@ -60,7 +64,7 @@ def check_parameters(func: Callable[..., Any], params: Mapping[str, Any]) -> Non
         names = ", ".join(list(signature.parameters)[1:]) or "none"
         raise UserError(f"{error}. Its parameters: {names}.") from error
     # Only the stock terms' annotations are known to mean just what they say.
-    if str(getattr(func, "__module__", "")).startswith("unilab_core."):
+    if is_stock(func):
         for name, value in params.items():
             _check_annotated(name, value, signature.parameters[name].annotation)
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from unilab_core.errors import UserError, unknown
 from unilab_core.isolation import advancing_only
-from unilab_core.managers.checks import blaming, require_finite
+from unilab_core.managers.checks import blaming, is_stock, require_finite
 from unilab_core.managers.terms import Term, bind
 from unilab_core.masks import select
 
@@ -79,8 +79,7 @@ class _Channel:
         shaping = {"scale": term.scale, "delay": term.delay, "history": term.history}
         params = {k: v for k, v in term.params.items() if k not in names and _is_plain(v)}
         # Only a stock term's name says what it computes. A task may rename its own.
-        stock = str(getattr(term.func, "__module__", "")).startswith("unilab_core.")
-        function = getattr(term.func, "__name__", None) if stock else None
+        function = getattr(term.func, "__name__", None) if is_stock(term.func) else None
         return {"size": self.size, **shaping, **names, "function": function, "params": params}
 
     def sample(self, restarted: Tensor | None) -> Tensor:

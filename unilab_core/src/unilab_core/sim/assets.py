@@ -7,9 +7,8 @@ from xml.etree import ElementTree
 import mujoco
 
 from unilab_core.errors import UserError
+from unilab_core.sim.confinement import FOLDER_ATTRIBUTES
 from unilab_core.sim.loading import Source, load_model
-
-_SEARCH_SETTINGS = ("meshdir", "texturedir", "assetdir")
 
 
 def pin_files(spec: mujoco.MjSpec, model: mujoco.MjModel) -> None:
@@ -55,7 +54,7 @@ def copy_model(source: Source, destination: Path) -> Path:
         raise UserError(f"cannot copy the model {spec.modelname}: {error}") from error
     destination.parent.mkdir(parents=True, exist_ok=True)
     for compiler in root.iter("compiler"):
-        compiler.attrib = {k: v for k, v in compiler.items() if k not in _SEARCH_SETTINGS}
+        compiler.attrib = {k: v for k, v in compiler.items() if k not in FOLDER_ATTRIBUTES}
     for asset in root.iter():
         for attribute, file in list(asset.items()):
             if attribute.startswith("file"):

@@ -6,8 +6,9 @@ from pathlib import Path
 from xml.parsers import expat
 
 from unilab_core.errors import UserError
+from unilab_core.task_files import HOME, MANIFEST
 
-_FOLDER_ATTRIBUTES = ("meshdir", "texturedir", "assetdir")
+FOLDER_ATTRIBUTES = ("meshdir", "texturedir", "assetdir")
 _NESTING_TAGS = ("include", "model")
 
 
@@ -38,7 +39,7 @@ def check_references(model: Path, owner: Path) -> None:
             documents.add(document)
             bases.add(document.parent)
             for tag, attribute, value in _attributes(document):
-                if attribute in _FOLDER_ATTRIBUTES:
+                if attribute in FOLDER_ATTRIBUTES:
                     folders.add(value)
                 elif attribute.startswith("file"):
                     (nested if tag in _NESTING_TAGS else names).add(value)
@@ -51,7 +52,7 @@ def _task_files_around(path: Path) -> Path | None:
     """Judged by the path as it is written, since a link in the run may lead out of it."""
     path = Path(os.path.normpath(path.absolute()))
     for folder in (path, *path.parents):
-        if folder.name == "task_files" and folder.with_suffix(".json").exists():
+        if folder.name == HOME and folder.with_name(MANIFEST).exists():
             return folder.parent.resolve() / folder.name
     return None
 

@@ -2,7 +2,6 @@
 
 import argparse
 import signal
-from typing import Any
 
 from unilab_core.cli import add_task_arguments, parse_arguments, reporting_errors
 from unilab_core.paths import user_path
@@ -23,28 +22,22 @@ def main(argv: list[str] | None = None) -> None:
             parser.error("--resume uses the run's own config, and takes only KEY=VALUE overrides")
     elif not args.task:
         parser.error("choose a task with --task NAME; `unilab-tasks` lists them")
-    args.preset = args.preset or "default"
+    preset = args.preset or "default"
     with reporting_errors():
         if args.print_config:
-            print(_configured(args).to_yaml(), end="")
+            from unilab_core.tasks import configure
+            from unilab_rl.config import TrainSetup
+
+            setup = configure(TrainSetup, args.task, preset, args.config, args.overrides)
+            print(setup.to_yaml(), end="")
             return
-        summary = _train(args)
+        from unilab_rl import resume, train
+
+        if args.resume:
+            summary = resume(args.resume, args.overrides)
+        else:
+            summary = train(
+                args.task, args.overrides, preset=preset, config=args.config, run_dir=args.run_dir
+            )
     if summary.get("stopped_by") in signal.Signals.__members__:
         raise SystemExit(128 + signal.Signals[summary["stopped_by"]])
-
-
-def _configured(args: argparse.Namespace) -> Any:
-    from unilab_core.tasks import configure
-    from unilab_rl.config import TrainSetup
-
-    return configure(TrainSetup, args.task, args.preset, args.config, args.overrides)
-
-
-def _train(args: argparse.Namespace) -> dict[str, Any]:
-    from unilab_rl import resume, train
-
-    if args.resume:
-        return resume(args.resume, args.overrides)
-    return train(
-        args.task, args.overrides, preset=args.preset, config=args.config, run_dir=args.run_dir
-    )

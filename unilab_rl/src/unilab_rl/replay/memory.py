@@ -12,13 +12,11 @@ from unilab_rl.config import TrainSetup
 from unilab_rl.experience import EnvShape, Experience
 from unilab_rl.flash_sac.learner import Batch
 from unilab_rl.flash_sac.reward_scale import RewardScale
-from unilab_rl.hardware import free_bytes, sent_to
+from unilab_rl.hardware import USABLE_SHARE, free_bytes, sent_to
 from unilab_rl.ranks import Ranks
 from unilab_rl.replay.buffer import Replay, ReplayShape
 from unilab_rl.replay.relabel import Relabeller
 from unilab_rl.replay.renewal import ScaleRenewal
-
-_USABLE_SHARE = 0.9
 
 
 class Memory:
@@ -96,7 +94,7 @@ class Memory:
 
 
 def _require_room(shape: ReplayShape, device: torch.device) -> None:
-    usable = _USABLE_SHARE * free_bytes(device)
+    usable = USABLE_SHARE * free_bytes(device)
     if shape.bytes > usable:
         raise UserError(
             f"Replay needs {shape.bytes / 1e9:,.1f} GB on {device}, where {usable / 1e9:,.1f} GB "

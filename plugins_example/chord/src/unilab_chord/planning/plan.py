@@ -47,10 +47,7 @@ def store_plan(plan: Plan, path: Path) -> None:
 def read_plan(path: Path) -> Plan:
     try:
         with open_archive(path, MAX_STORED_MEGABYTES) as archive:
-            if "plan_version" not in archive.names():
-                raise DamagedError
-            archive.expect("plan_version", kind=int)
-            if (version := archive.value("plan_version")) == VERSION:
+            if (version := archive.version("plan_version")) == VERSION:
                 return _read_plan(archive)
     except (OSError, DamagedError) as error:
         raise UserError(f"{path} is missing, damaged or no plan.") from error

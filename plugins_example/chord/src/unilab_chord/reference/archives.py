@@ -59,6 +59,13 @@ class Archive:
     def names(self, prefix: str = "") -> list[str]:
         return [name for name in self._headers if name.startswith(prefix)]
 
+    def version(self, name: str) -> int:
+        """The format's version, under a `name` that also tells what kind of file this is."""
+        if name not in self._headers:
+            raise DamagedError
+        self.expect(name, kind=int)
+        return self.value(name)
+
     def length(self, name: str, counted: str, fewest: int, most: int, axis: int = 0) -> int:
         """How many of what is `counted` lie along one of the array's axes."""
         shape = self._shape(name)

@@ -39,10 +39,7 @@ def read_stored(path: Path) -> Reference:
     """Checked as an import is, since the file may have been made or changed by anything."""
     try:
         with open_archive(path, MAX_STORED_MEGABYTES) as archive:
-            if "version" not in archive.names():
-                raise DamagedError
-            archive.expect("version", kind=int)
-            if (version := archive.value("version")) == VERSION:
+            if (version := archive.version("version")) == VERSION:
                 return _read_reference(archive)
     except (OSError, DamagedError) as error:
         raise UserError(
