@@ -242,3 +242,6 @@ def test_an_export_replaces_only_an_export_and_names_no_source(run):
     export(run, "out")
     assert {p.name for p in contents("out")} == {"policy.onnx", "metadata.json", "notes.txt"}
     assert b".py" not in Path("out/policy.onnx").read_bytes()
+    plant("out/scene.mjb")
+    export(run, "out")
+    assert Path("out/scene.mjb").read_text() == "mine"

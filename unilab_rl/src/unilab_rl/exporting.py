@@ -79,7 +79,7 @@ def export(run: Path | str, output: Path | str | None = None) -> Path:
 
 
 def _replace_export(folder: Folder, files: Mapping[str, bytes]) -> None:
-    earlier = _earlier_export(folder)
+    earlier = _earlier_export(folder, has_scene=_SCENE in files)
     for name in sorted(files.keys() - earlier):
         if os.path.lexists(folder.root / name):
             raise UserError(
@@ -96,8 +96,8 @@ def _replace_export(folder: Folder, files: Mapping[str, bytes]) -> None:
         folder.remove(name)
 
 
-def _earlier_export(folder: Folder) -> set[str]:
-    """The names of its files, going by its metadata."""
+def _earlier_export(folder: Folder, has_scene: bool) -> set[str]:
+    """The names of its files, going by its metadata, which need not tell of a task's scene."""
     try:
         text = folder.path(_METADATA).read_text(encoding="utf-8")
         metadata = json.loads(text)
@@ -105,7 +105,11 @@ def _earlier_export(folder: Folder) -> set[str]:
         return set()
     if not isinstance(metadata, dict) or not {"checkpoint", "mujoco_version"} <= metadata.keys():
         return set()
-    return {_POLICY, _METADATA, _SCENE, *[_TABLES] * ('"table": "table_0"' in text)}
+    optional = {
+        _SCENE: has_scene or "physics_dt" in metadata,
+        _TABLES: '"table": "table_0"' in text,
+    }
+    return {_POLICY, _METADATA, *(name for name, present in optional.items() if present)}
 
 
 def _as_onnx(policy: ActorPolicy) -> bytes:
