@@ -10,9 +10,9 @@ import torch
 
 from benchmarks.measure import command, peer, rate, report, seconds_of, train
 from unilab_core import make
-from unilab_rl.config import FlashSacCfg
-from unilab_rl.flash_sac.learner import Batch, Learner, Sizes
-from unilab_rl.hardware import fastest_precision
+from unilab_rl.algorithms.flash_sac.config import FlashSacCfg
+from unilab_rl.algorithms.flash_sac.learner import Batch, Learner, Sizes
+from unilab_rl.machine.hardware import fastest_precision
 from unilab_viz.config import ViserCfg
 from unilab_viz.player import Player
 from unilab_viz.viewer import Viewer

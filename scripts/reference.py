@@ -27,7 +27,7 @@ from unilab_viz.config import ViserCfg
 ROOT = Path(__file__).parent.parent
 MARK = "<!-- The rest is written by scripts/reference.py. -->\n"
 SECTIONS = {
-    "Every task": [("", TrainSetup), ("viser.", ViserCfg)],
+    "Every task": [("", TrainSetup.specialised({})), ("viser.", ViserCfg)],
     "`chord_bimanual`": [
         ("task.", ChordCfg),
         ("task.stages.N.", Stage),

@@ -12,7 +12,7 @@ from unilab_core.config import merge, read_yaml
 from unilab_core.tasks import configure
 from unilab_rl.cli import evaluate, sweep, train
 from unilab_rl.config import TrainSetup
-from unilab_rl.sweeping.planning import plan
+from unilab_rl.sweeps.planning import plan
 
 
 @dataclass

@@ -10,9 +10,10 @@ from rl.test_trainer import NEVER_LEARN, sample, trained
 from support import close
 from unilab_core.tasks import configure
 from unilab_rl import evaluate, train
+from unilab_rl.collection.environments import build_env
 from unilab_rl.config import TrainSetup
-from unilab_rl.environments import build_env
-from unilab_rl.evaluation import Evaluator
+from unilab_rl.evaluation.evaluator import Evaluator
+from unilab_rl.training import loop
 
 
 def test_an_evaluation_follows_the_clock_that_it_is_given():
@@ -80,22 +81,24 @@ def test_a_relabelled_scale_follows_weights_that_change_smoothly(monkeypatch):
     weigh(monkeypatch, fading)
     trainer = trained(1, {**PLAIN, "replay.reward": "toy_weights"})
     for steps in range(4, 120, 4):
-        trainer.iterate()
-        assert trainer.memory.scale.divisor == pytest.approx(0.5 * fading(steps)[0], rel=0.01)
+        loop.iterate(trainer)
+        assert trainer.algorithm.batcher.scale.divisor == pytest.approx(
+            0.5 * fading(steps)[0], rel=0.01
+        )
 
 
 def test_a_plain_scale_follows_once_replay_has_lost_the_old_rewards(monkeypatch):
     weigh(monkeypatch, fading)
     trainer = trained(1, {**PLAIN, "replay.capacity": 40})
     for _ in range(70):
-        trainer.iterate()
+        loop.iterate(trainer)
         assert sample(trainer).reward.max() <= 1
-    close(trainer.memory.scale.divisor, 0.5)
+    close(trainer.algorithm.batcher.scale.divisor, 0.5)
 
 
 @pytest.mark.parametrize("relabelling", [None, "toy_weights"])
 def test_the_forfeit_reaches_replay_and_spares_the_scale(relabelling, monkeypatch):
     weigh(monkeypatch, lambda steps: [-2.0, 0.0])
     trainer = trained(25, {**PLAIN, "task.fault": "nan", "replay.reward": relabelling})
-    close(trainer.memory.scale.divisor, 1)
+    close(trainer.algorithm.batcher.scale.divisor, 1)
     close(sample(trainer).reward.unique(), [-1 - 100, -1], 1e-3)

@@ -12,7 +12,7 @@ import trimesh
 from support import ROOT, close, succeed
 from unilab_core.runs import Run
 from unilab_rl import evaluate, export, train
-from unilab_rl.exporting import _as_mjb
+from unilab_rl.exporting.export import _as_mjb
 
 pytestmark = pytest.mark.slow
 

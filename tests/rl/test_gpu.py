@@ -9,8 +9,8 @@ from rl.test_learner import GroupedActor, batch, fast_and_slow
 from support import close
 from unilab_core import make, plugins
 from unilab_rl import evaluate, resume, train
-from unilab_rl.config import FlashSacCfg
-from unilab_rl.flash_sac.learner import Batch, Learner, Sizes
+from unilab_rl.algorithms.flash_sac.config import FlashSacCfg
+from unilab_rl.algorithms.flash_sac.learner import Batch, Learner, Sizes
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")]
 

@@ -9,9 +9,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from support import close
 from unilab_core import UserError, hookimpl, plugins
 from unilab_core.hookspecs import ParamGroup
-from unilab_rl.config import FlashSacCfg
-from unilab_rl.flash_sac.learner import Batch, Learner, Sizes
-from unilab_rl.flash_sac.reward_scale import RewardScale
+from unilab_rl.algorithms.flash_sac.config import FlashSacCfg
+from unilab_rl.algorithms.flash_sac.learner import Batch, Learner, Sizes
+from unilab_rl.algorithms.flash_sac.reward_scale import RewardScale
 
 CPU = torch.device("cpu")
 

@@ -18,17 +18,18 @@ SAVES_ITS_STATE = """
 import torch
 from unilab_core.tasks import configure
 from unilab_rl.config import TrainSetup
-from unilab_rl.ranks import Ranks, joined_ranks
-from unilab_rl.training.trainer import Trainer, open_collector
+from unilab_rl.machine.ranks import joined_ranks
+from unilab_rl.collection.choosing import open_collector
+from unilab_rl.training import loop
+from unilab_rl.training.state import TrainingState
 
-Ranks.announce = lambda *order: None  # here both ranks run the same loop
 setup = configure(TrainSetup, "toy", overrides=["replay.reward=toy_weights"])
 with joined_ranks() as ranks:
-    trainer = Trainer(setup, open_collector(setup, ranks), ranks)
-    trainer.begin()
+    trainer = TrainingState(setup, open_collector(setup, ranks), ranks)
+    loop.begin(trainer)
     for _ in range(20):
-        trainer.iterate()
-    actions = trainer.memory.sample(8, torch.Generator()).action
+        loop.iterate(trainer)
+    actions = trainer.algorithm.batcher.sample(8, torch.Generator()).action
     torch.save((trainer.state_dict(), actions), f"{ranks.index}.pt")
 """
 
@@ -68,6 +69,7 @@ def test_ranks_with_their_own_experience_agree_on_all_that_is_learned():
         == second["clocks"]
         == {"environment_steps": 160, "iterations": 20, "updates": 14}
     )
+    first, second = first["algorithm"], second["algorithm"]
     assert first["memory"]["scale"]["count"] == 160
     for state in (first, second):
         del state["learner"]["rng"]

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from support import close
-from unilab_rl.config import FlashSacCfg
-from unilab_rl.flash_sac.learner import Batch, Learner, Sizes
+from unilab_rl.algorithms.flash_sac.config import FlashSacCfg
+from unilab_rl.algorithms.flash_sac.learner import Batch, Learner, Sizes
 
 CFG = {"actor": {"width": 8}, "critic": {"width": 16}, "batch_size": 32, "final_lr_ratio": 1}
 

@@ -14,11 +14,11 @@ from toy_tasks import ToyCfg
 from unilab_core import UserError
 from unilab_core.runs import Run
 from unilab_rl import evaluate, export, resume, train
+from unilab_rl.algorithms.flash_sac.learner import Learner
 from unilab_rl.cli import evaluate as eval_cli
 from unilab_rl.cli import sweep as sweep_cli
-from unilab_rl.flash_sac.learner import Learner
-from unilab_rl.sweeping.job import Job
-from unilab_rl.training.display import plain_console, score_table
+from unilab_rl.loggers.console import plain_console, score_table
+from unilab_rl.sweeps.job import Job
 
 BRIEF = {"train.total_steps": 40, "train.checkpoint_every": 8, "train.keep_checkpoints": 2}
 MORE = {"train.total_steps": 60}

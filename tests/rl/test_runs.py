@@ -49,7 +49,9 @@ def test_overrides_reach_the_run_and_its_checkpoint_is_enough_to_evaluate(capsys
 def test_a_seed_gives_the_same_run(collector):
     for name, seed in {"a": 1, "b": 1, "c": 2}.items():
         train("toy", {"seed": seed, "train.collector": collector}, run_dir=name)
-    a, b, c = (checkpoint(name)["learner"]["actor"]["mean_head.bias"] for name in "abc")
+    a, b, c = (
+        checkpoint(name)["algorithm"]["learner"]["actor"]["mean_head.bias"] for name in "abc"
+    )
     assert torch.equal(a, b)
     assert not torch.equal(a, c)
 
@@ -88,8 +90,14 @@ def test_without_its_own_replay_a_checkpoint_refills_before_it_updates():
     resume(early, {"train.total_steps": 120})
     after = checkpoint("run")
     assert after["clocks"] == {"environment_steps": 120, "iterations": 30, "updates": 9}
-    torch.testing.assert_close(after["learner"]["targets"], before["learner"]["targets"])
-    assert after["learner"]["log_alpha"] == before["learner"]["log_alpha"] != math.log(0.01)
+    torch.testing.assert_close(
+        after["algorithm"]["learner"]["targets"], before["algorithm"]["learner"]["targets"]
+    )
+    assert (
+        after["algorithm"]["learner"]["log_alpha"]
+        == before["algorithm"]["learner"]["log_alpha"]
+        != math.log(0.01)
+    )
     assert [steps for steps, _ in curves("run")["Reward/total"]] == list(range(20, 121, 20))
 
 

@@ -6,8 +6,9 @@ import torch
 
 from support import refusal, run
 from unilab_core import UserError
-from unilab_rl import memory_limits, sizes, train
+from unilab_rl import train
 from unilab_rl.cli import train as train_command
+from unilab_rl.machine import memory, memory_limits
 
 GB = 10**9
 
@@ -86,7 +87,7 @@ def test_worlds_past_a_limit_on_address_space_are_refused_and_a_few_train():
 
 
 def test_an_allocation_that_fails_all_the_same_gets_a_message():
-    with pytest.raises(UserError, match="Memory ran out"), sizes.explaining_exhaustion():
+    with pytest.raises(UserError, match="Memory ran out"), memory.explaining_exhaustion():
         torch.empty(2**58)
-    with pytest.raises(RuntimeError, match="negative"), sizes.explaining_exhaustion():
+    with pytest.raises(RuntimeError, match="negative"), memory.explaining_exhaustion():
         torch.empty(-1)

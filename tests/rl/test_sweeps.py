@@ -17,9 +17,9 @@ import torch
 from support import command, refusal, run, succeed, summary, wait_for
 from unilab_core.runs import Run
 from unilab_rl.cli.sweep import main
-from unilab_rl.sweeping import shares
-from unilab_rl.sweeping.cluster import names_a_cluster
-from unilab_rl.sweeping.planning import plan
+from unilab_rl.sweeps import shares
+from unilab_rl.sweeps.cluster import names_a_cluster
+from unilab_rl.sweeps.planning import plan
 
 TOY = ["--task", "toy", "--sweep-dir", "sweep"]
 ISOLATED = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && "$@"', "sh"]

@@ -1,4 +1,4 @@
-"""Collection, memory and clocks, on the toy task."""
+"""Collection, batches and clocks, on the toy task."""
 
 import pytest
 import torch
@@ -6,34 +6,35 @@ import torch
 from support import close
 from unilab_core import UserError
 from unilab_core.tasks import configure
+from unilab_rl.collection.collector import Collector
 from unilab_rl.config import TrainSetup
-from unilab_rl.hardware import fastest_precision
+from unilab_rl.machine.hardware import fastest_precision
 from unilab_rl.replay.layout import ObservationLayout
-from unilab_rl.training.collector import Collector
-from unilab_rl.training.trainer import Trainer
+from unilab_rl.training import loop
+from unilab_rl.training.state import TrainingState
 
 NEVER_LEARN = {"train.warmup_steps": 10**6}
 
 
 def trained(iterations, overrides):
     setup = configure(TrainSetup, "toy", overrides=overrides)
-    trainer = Trainer(setup, Collector(setup))
-    trainer.begin()
+    trainer = TrainingState(setup, Collector(setup))
+    loop.begin(trainer)
     for _ in range(iterations):
-        trainer.iterate()
+        loop.iterate(trainer)
     return trainer
 
 
 def sample(trainer):
-    return trainer.memory.sample(500, torch.Generator().manual_seed(0))
+    return trainer.algorithm.batcher.sample(500, torch.Generator().manual_seed(0))
 
 
 @pytest.mark.parametrize("worlds", [1, 7, 64])
 def test_no_update_happens_before_replay_holds_the_warm_up(worlds):
     trainer = trained(0, {"env.num_envs": worlds, "train.warmup_steps": 50})
-    while len(trainer.memory.replay) < 50:
+    while len(trainer.algorithm.batcher.replay) < 50:
         assert trainer.clocks.updates == 0
-        trainer.iterate()
+        loop.iterate(trainer)
     assert trainer.clocks.updates == 1
     assert trainer.clocks.environment_steps == worlds * trainer.clocks.iterations
 
@@ -53,16 +54,19 @@ def test_replay_bootstraps_from_the_observation_that_an_episode_ended_on():
 
 def test_sampling_leaves_the_reward_scale_alone():
     trainer = trained(10, NEVER_LEARN)
-    before = trainer.memory.scale.divisor
+    before = trainer.algorithm.batcher.scale.divisor
     sample(trainer)
-    assert trainer.memory.scale.divisor == before
+    assert trainer.algorithm.batcher.scale.divisor == before
 
 
 def test_compact_replay_samples_exactly_what_the_full_layout_does():
     full, compact = (
         trained(120, {**NEVER_LEARN, "replay.compact_critic": on}) for on in (False, True)
     )
-    assert [each.memory.replay.shape.observation_size for each in (full, compact)] == [7, 4]
+    assert [each.algorithm.batcher.replay.shape.observation_size for each in (full, compact)] == [
+        7,
+        4,
+    ]
     torch.testing.assert_close(vars(sample(full)), vars(sample(compact)), rtol=0, atol=0)
 
 
@@ -80,7 +84,7 @@ def test_relabelling_rewards_old_transitions_with_the_new_stages_weights():
     batch = sample(trainer)
     assert batch.critic_obs[:500, 3].min() == 0
     expected = 0.5 * (5 - 0.5 * (batch.action[:, 0] - 0.5) ** 2)
-    close(batch.reward * trainer.memory.scale.divisor, expected)
+    close(batch.reward * trainer.algorithm.batcher.scale.divisor, expected)
 
 
 def test_without_the_hook_a_transition_keeps_the_reward_it_earned():
@@ -88,7 +92,7 @@ def test_without_the_hook_a_transition_keeps_the_reward_it_earned():
     batch = sample(trainer)
     miss, early = (batch.action[:, 0] - 0.5) ** 2, batch.critic_obs[:500, 3] < 10
     expected = 0.5 * torch.where(early, 1 - 2 * miss, 5 - 0.5 * miss)
-    close(batch.reward * trainer.memory.scale.divisor, expected)
+    close(batch.reward * trainer.algorithm.batcher.scale.divisor, expected)
 
 
 def test_relabelling_sums_each_term_over_its_window():
@@ -98,8 +102,8 @@ def test_relabelling_sums_each_term_over_its_window():
 
 
 def test_the_reward_scale_becomes_what_the_new_weights_would_have_made_it():
-    changed = trained(20, {**STAGED, "replay.reward": "toy_weights"}).memory.scale
-    always = trained(20, {**STAGED, "task.second_stage_at": 0}).memory.scale
+    changed = trained(20, {**STAGED, "replay.reward": "toy_weights"}).algorithm.batcher.scale
+    always = trained(20, {**STAGED, "task.second_stage_at": 0}).algorithm.batcher.scale
     close(changed.mean, always.mean, 1e-3)
     close(changed.variance, always.variance, 1e-2)
 
@@ -117,7 +121,10 @@ def test_oversized_replay_is_refused_with_its_size_and_the_key():
 def test_a_nan_world_is_reported_and_reaches_no_weight():
     trainer = trained(40, {"task.fault": "nan", "replay.reward": "toy_weights"})
     assert trainer.flush_log()["Termination/diverged"] > 0
-    state = [*trainer.learner.critics.state_dict().values(), *vars(sample(trainer)).values()]
+    state = [
+        *trainer.algorithm.learner.critics.state_dict().values(),
+        *vars(sample(trainer)).values(),
+    ]
     assert all(tensor.isfinite().all() for tensor in state)
 
 

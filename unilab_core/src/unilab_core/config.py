@@ -135,6 +135,16 @@ class Setup(Config, Generic[TaskCfgT]):
     env: EnvCfg = EnvCfg()
     task: TaskCfgT
 
+    @classmethod
+    def specialised(cls, values: Mapping[str, Any]) -> type[Self]:
+        """The model that fits `values`, where a name in a section decides its other keys."""
+        return cls
+
+    @classmethod
+    def applicable(cls, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        """What applies, of the merged presets, to a model that `specialised` gave."""
+        return values
+
 
 def without_empty_sections(model: type[BaseModel], values: Mapping[str, Any]) -> dict[str, Any]:
     """A section whose lines are all commented out reads as null, and means no change."""

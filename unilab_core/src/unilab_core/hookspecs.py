@@ -15,6 +15,9 @@ from typing import TYPE_CHECKING, Any
 
 import pluggy
 
+from unilab_core.contracts.learning import Algorithm
+from unilab_core.contracts.loggers import Logger, LoggerSpec
+
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
@@ -88,6 +91,21 @@ def unilab_curriculum_publishers() -> Mapping[
 
 
 @hookspec
+def unilab_algorithms() -> Mapping[str, type[Algorithm]]:
+    """Learning algorithms. Fires when a trainer's config is read; `algo.name` selects.
+
+    The class's `config` gives the other keys of the `algo` section.
+    """
+    raise NotImplementedError
+
+
+@hookspec
+def unilab_loggers() -> Mapping[str, Callable[[LoggerSpec], Logger]]:
+    """Where a run's progress goes. Fires when a run starts or resumes; `train.loggers` selects."""
+    raise NotImplementedError
+
+
+@hookspec
 def unilab_actors() -> Mapping[str, Callable[[ActorSpec], nn.Module]]:
     """Actor networks. Fires when a learner or a policy is built; `algo.actor.name` selects.
 
@@ -124,6 +142,7 @@ def unilab_replay_rewards() -> Mapping[
 def unilab_policy_loaders() -> Mapping[str, Callable[[Path], Policy]]:
     """Loaders of a checkpoint's deterministic policy.
 
-    Fires in `Run.load_policy`; the `algo.name` in the run's config selects.
+    Fires in `Run.load_policy`, and so in evaluating, playing and exporting; the `algo.name` in the
+    run's config selects. An algorithm from `unilab_algorithms` has one already.
     """
     raise NotImplementedError

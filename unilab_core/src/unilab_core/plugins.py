@@ -125,3 +125,7 @@ def _chosen(hook: str, name: str, providers: dict[str, Any], failures: dict[str,
 
 def _broken(plugin: str, why: str) -> str:
     return f"Plugin {plugin!r} is broken: {why}"
+
+
+def names(hook: str) -> list[str]:
+    return sorted(_registry().ask(hook)[0])

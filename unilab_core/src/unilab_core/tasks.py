@@ -80,7 +80,8 @@ def validate(
     """
     known = {key: value for key, value in stored.items() if key in schema.model_fields}
     values = merge([known, {"task.name": name}, *typed])
-    setup: SetupT = schema[load_task(name).config].parse(values)  # type: ignore[index]
+    model: type[SetupT] = schema[load_task(name).config]  # type: ignore[index]
+    setup = model.specialised(values).parse(values)
     if setup.task.name != name:
         raise UserError(f"task.name is {setup.task.name!r}, but the task chosen is {name!r}.")
     return setup
@@ -95,12 +96,16 @@ def configure(
 ) -> SetupT:
     """The task's config: its preset, then `file`, then `overrides`."""
     chosen = load_task(name)
-    model = schema[chosen.config]  # type: ignore[index]
-    written = without_empty_sections(model, read_yaml(user_path(file))) if file else {}
+    general: type[SetupT] = schema[chosen.config]  # type: ignore[index]
+    in_file = read_yaml(user_path(file)) if file else {}
 
     def over(*presets: str) -> SetupT:
-        layers = (without_empty_sections(model, layer) for layer in chosen.preset_layers(*presets))
-        return validate(schema, name, merge(layers), written, overrides)
+        layers = chosen.preset_layers(*presets)
+        filled = [without_empty_sections(general, layer) for layer in (*layers, in_file)]
+        model = general.specialised(merge([*filled, overrides]))
+        stored = merge(without_empty_sections(model, layer) for layer in layers)
+        written = without_empty_sections(model, in_file)
+        return validate(schema, name, model.applicable(stored), written, overrides)
 
     setup = over(preset)
     implied = setup.task.implied_preset()

@@ -1,22 +1,53 @@
-"""UniLab's FlashSAC trainer. Each name loads on first use."""
+"""UniLab's trainer. Each name loads on first use."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from unilab_core.contracts.learning import (
+    Algorithm,
+    AlgorithmSpec,
+    Clocks,
+    EnvShape,
+    Experience,
+    Explorer,
+    Ranks,
+)
+from unilab_core.contracts.loggers import Logger, LoggerSpec
+
 if TYPE_CHECKING:
-    from unilab_rl.evaluation import evaluate, evaluate_zero
-    from unilab_rl.exporting import export
-    from unilab_rl.flash_sac.layers import Trunk, UnitLinear
+    from unilab_rl.algorithms.flash_sac.layers import Trunk, UnitLinear
+    from unilab_rl.config import AlgoCfg
+    from unilab_rl.evaluation.scoring import evaluate, evaluate_zero
+    from unilab_rl.exporting.export import export
     from unilab_rl.training.launch import resume, train
 
-__all__ = ["Trunk", "UnitLinear", "evaluate", "evaluate_zero", "export", "resume", "train"]
+__all__ = [
+    "AlgoCfg",
+    "Algorithm",
+    "AlgorithmSpec",
+    "Clocks",
+    "EnvShape",
+    "Experience",
+    "Explorer",
+    "Logger",
+    "LoggerSpec",
+    "Ranks",
+    "Trunk",
+    "UnitLinear",
+    "evaluate",
+    "evaluate_zero",
+    "export",
+    "resume",
+    "train",
+]
 
 _HOMES = {
-    "Trunk": "flash_sac.layers",
-    "UnitLinear": "flash_sac.layers",
-    "evaluate": "evaluation",
-    "evaluate_zero": "evaluation",
-    "export": "exporting",
+    "AlgoCfg": "config",
+    "Trunk": "algorithms.flash_sac.layers",
+    "UnitLinear": "algorithms.flash_sac.layers",
+    "evaluate": "evaluation.scoring",
+    "evaluate_zero": "evaluation.scoring",
+    "export": "exporting.export",
     "resume": "training.launch",
     "train": "training.launch",
 }

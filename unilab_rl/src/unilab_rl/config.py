@@ -1,10 +1,16 @@
-"""The sections that the trainer adds to a config. Defaults are FlashSAC's for a CPU simulator."""
+"""The sections that the trainer adds to a config."""
 
-from typing import Any, Generic, Literal
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, ClassVar, Generic, Literal, Self
 
-from pydantic import Field
+from pydantic import ConfigDict, Field, create_model
 
+from unilab_core import UserError, plugins
 from unilab_core.config import Config, Setup, TaskCfgT
+from unilab_core.contracts.learning import Algorithm
+
+DEFAULT_ALGORITHM = "flash_sac"
 
 
 class TrainCfg(Config):
@@ -15,15 +21,21 @@ class TrainCfg(Config):
     warmup_steps: int = Field(default=10_000, ge=0)
     """No update happens until replay has received this many transitions."""
     warmup_actions: Literal["uniform", "policy"] = "uniform"
+    """What acts in the warm-up: uniform draws, or the untrained actor with its noise."""
     updates_per_step: float = Field(default=1.0, gt=0, le=1e12)
     """Critic updates per vector step."""
     max_minutes: float | None = Field(default=None, gt=0)
     """Stop cleanly, with a checkpoint, after this long."""
     checkpoint_every: int = Field(default=100_000, ge=1)
+    """Steps between checkpoints."""
     keep_checkpoints: int = Field(default=5, ge=2)
+    """How many of the latest stay on disk."""
     save_replay: bool = True
     """Whether a clean stop saves replay, so that a resumed run need not refill it."""
     log_every: int = Field(default=2_000, ge=1)
+    """Steps between logged points."""
+    loggers: tuple[str, ...] = ("tensorboard",)
+    """Names from the `unilab_loggers` hook. The `console` is always among them."""
     device: str = "cpu"
     """The learner's, such as `cuda`. Physics follows `env.backend`."""
     threads: int = Field(default=0, ge=0, le=1024)
@@ -38,49 +50,17 @@ class TrainCfg(Config):
     """Of the networks' products. `auto` is bf16 where the hardware has it, and otherwise fp32."""
 
 
-class ActorCfg(Config):
-    name: str = "flash_sac"
-    """A name from the `unilab_actors` hook."""
-    width: int = Field(default=128, ge=1, le=8192)
-    blocks: int = Field(default=2, ge=0, le=64)
-    options: dict[str, Any] | None = None
-    """Passed to the actor, which checks them."""
+class AlgoCfg(Config):
+    """The `algo` section. An algorithm subclasses it to add its own keys."""
+
+    name: str = DEFAULT_ALGORITHM
+    """A name from the `unilab_algorithms` hook. It decides the section's other keys."""
 
 
-class CriticCfg(Config):
-    width: int = Field(default=256, ge=1, le=8192)
-    blocks: int = Field(default=2, ge=0, le=64)
-    atoms: int = Field(default=101, ge=2)
-    value_bound: float = Field(default=5.0, gt=0, le=1e12)
-    """Atoms span ± this, and rewards are scaled to fit."""
+class _ForeignAlgoCfg(AlgoCfg):
+    """That of a run from another trainer, whose policy a plugin can load."""
 
-
-class FlashSacCfg(Config):
-    """The `algo` section."""
-
-    name: Literal["flash_sac"] = "flash_sac"
-    actor: ActorCfg = ActorCfg()
-    critic: CriticCfg = CriticCfg()
-    batch_size: int = Field(default=512, ge=1)
-    gamma: float = Field(default=0.99, ge=0, le=1)
-    tau: float = Field(default=0.01, gt=0, le=1)
-    """How far the target critics move after each update."""
-    learning_rate: float = Field(default=3e-4, gt=0)
-    final_lr_ratio: float = Field(default=0.5, ge=0, le=1)
-    """A cosine takes the learning rate to this share of its start."""
-    lr_horizon: int | None = Field(default=None, ge=1)
-    """The cosine's length in optimizer steps. None means the run's planned updates."""
-    actor_every: int = Field(default=2, ge=1)
-    """Critic updates per update of the actor and the temperature."""
-    mean_penalty: float = Field(default=0.0, ge=0)
-    """Adds this times the squared length of the Gaussian's mean to the actor's loss."""
-    policy_tau: float = Field(default=1.0, gt=0, le=1)
-    """How far the policy that is evaluated and saved moves towards the actor after its update."""
-    initial_temperature: float = Field(default=0.01, gt=0)
-    target_std: float = Field(default=0.15, gt=0, le=1e12)
-    """The target entropy is that of a Gaussian with this standard deviation."""
-    max_noise_hold: int = Field(default=16, ge=1, le=2**24)
-    """The most steps for which exploration noise is held."""
+    model_config = ConfigDict(extra="allow")
 
 
 class ReplayCfg(Config):
@@ -89,6 +69,7 @@ class ReplayCfg(Config):
     capacity: int = Field(default=1_000_000, ge=1, le=10**13)
     """Transitions."""
     n_step: int = Field(default=1, ge=1, le=100)
+    """Steps of reward that a transition sums before it bootstraps."""
     compact_critic: bool = False
     """Store only what the critic's observation adds to the actor's, with which it must begin."""
     reward: str | None = None
@@ -107,7 +88,62 @@ class EvalCfg(Config):
 
 
 class TrainSetup(Setup[TaskCfgT], Generic[TaskCfgT]):
+    """A run's whole config."""
+
     train: TrainCfg = TrainCfg()
-    algo: FlashSacCfg = FlashSacCfg()
+    algo: AlgoCfg = AlgoCfg()
     replay: ReplayCfg = ReplayCfg()
     eval: EvalCfg = EvalCfg()
+    algorithm: ClassVar[str] = DEFAULT_ALGORITHM
+    """The one for which the model is `specialised`."""
+
+    @classmethod
+    def specialised(cls, values: Mapping[str, Any]) -> type[Self]:
+        """With the chosen algorithm's own `algo` section."""
+        name = _algorithm_in(values)
+        can_train = name in plugins.names("unilab_algorithms")
+        if not can_train and name in plugins.names("unilab_policy_loaders"):
+            return _with_algo(cls, name, _ForeignAlgoCfg)
+        section: type = algorithm_named(name).config
+        return _with_algo(cls, name, section)
+
+    @classmethod
+    def applicable(cls, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A preset's `algo` section is for the algorithm that it names, or else the default one."""
+        if _algorithm_in(values) == cls.algorithm:
+            return values
+        return {section: keys for section, keys in values.items() if section != "algo"}
+
+
+def algorithm_named(name: str) -> type[Algorithm]:
+    algorithm = plugins.resolve("unilab_algorithms", name)
+    is_algorithm = isinstance(algorithm, type) and issubclass(algorithm, Algorithm)
+    config = getattr(algorithm, "config", None)
+    if not (is_algorithm and isinstance(config, type) and issubclass(config, AlgoCfg)):
+        raise UserError(
+            f"The algorithm {name!r} must be a subclass of unilab_rl.Algorithm, "
+            "whose `config` is a subclass of unilab_rl.AlgoCfg."
+        )
+    if missing := ", ".join(sorted(algorithm.__abstractmethods__)):
+        raise UserError(f"The algorithm {name!r} does not define {missing}.")
+    return algorithm
+
+
+def _algorithm_in(values: Mapping[str, Any]) -> str:
+    section = values.get("algo")
+    named = {"name": section["name"]} if isinstance(section, Mapping) and "name" in section else {}
+    return AlgoCfg.parse(named, "algo.").name
+
+
+@cache
+def _with_algo(setup: type[Any], name: str, section: type[AlgoCfg]) -> type[Any]:
+    fields: dict[str, Any] = {"algo": (section, _default_of(section))}
+    model = create_model(setup.__name__, __base__=setup, **fields)
+    model.algorithm = name
+    return model
+
+
+def _default_of(section: type[AlgoCfg]) -> Any:
+    """One with a required key has none."""
+    required = any(field.is_required() for field in section.model_fields.values())
+    return ... if required else section()

@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.parsers import expat
 
 from unilab_core.errors import UserError
-from unilab_core.task_files import HOME, MANIFEST
+from unilab_core.runs.task_files import MANIFEST, TASK_FILES
 
 FOLDER_ATTRIBUTES = ("meshdir", "texturedir", "assetdir")
 _NESTING_TAGS = ("include", "model")
@@ -52,7 +52,7 @@ def _task_files_around(path: Path) -> Path | None:
     """Judged by the path as it is written, since a link in the run may lead out of it."""
     path = Path(os.path.normpath(path.absolute()))
     for folder in (path, *path.parents):
-        if folder.name == HOME and folder.with_name(MANIFEST).exists():
+        if folder.name == TASK_FILES and folder.with_name(MANIFEST).exists():
             return folder.parent.resolve() / folder.name
     return None
 

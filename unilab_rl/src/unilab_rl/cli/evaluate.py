@@ -22,8 +22,8 @@ def main(argv: list[str] | None = None) -> None:
 
         setup, run = chosen_policy(args, TrainSetup)
 
-        from unilab_rl.evaluation import score
-        from unilab_rl.training.display import plain_console, score_table
+        from unilab_rl.evaluation.scoring import score
+        from unilab_rl.loggers.tables import plain_console, score_table
 
         scores = score(setup, run, args.plot)
     if args.json:

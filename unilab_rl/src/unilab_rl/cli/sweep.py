@@ -43,11 +43,11 @@ def main(argv: list[str] | None = None) -> None:
 def _sweep(args: argparse.Namespace) -> int:
     from rich.table import Table
 
-    from unilab_rl.sweeping.cluster import names_a_cluster, run_on_cluster
-    from unilab_rl.sweeping.local import run_locally
-    from unilab_rl.sweeping.planning import plan
-    from unilab_rl.sweeping.table import require_own_table, write_table
-    from unilab_rl.training.display import plain_console
+    from unilab_rl.loggers.tables import plain_console
+    from unilab_rl.sweeps.cluster import names_a_cluster, run_on_cluster
+    from unilab_rl.sweeps.local import run_locally
+    from unilab_rl.sweeps.planning import plan
+    from unilab_rl.sweeps.table import require_own_table, write_table
 
     folder = args.sweep_dir or Path("runs", args.task, "sweep")
     share = [f"env.threads={args.cpus}", *["train.collector=inline"] * (args.cpus == 1)]

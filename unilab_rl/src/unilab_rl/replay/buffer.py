@@ -169,9 +169,13 @@ class Replay:
 
     def _retire_rows(self) -> None:
         """Stop sampling the rows that were overwritten, or whose observations were."""
-        self._oldest_row.clamp_(min=self._rows_written - self.shape.rows)
+        oldest_not_overwritten = self._rows_written - self.shape.rows
+        self._oldest_row.clamp_(min=oldest_not_overwritten)
+
         # A step writes at most two vectors of observations, which can belong to three rows.
-        rows = self._oldest_row + torch.arange(3, device=self._device)
-        first_slots = self._columns.slot[rows % self.shape.rows].amin(1)
-        lost = (first_slots < self._slots_written - self.shape.slots) & (rows < self._rows_written)
-        self._oldest_row += lost.sum()
+        suspects = self._oldest_row + torch.arange(3, device=self._device)
+        exists = suspects < self._rows_written
+        earliest_slot_named = self._columns.slot[suspects % self.shape.rows].amin(1)
+        oldest_slot_held = self._slots_written - self.shape.slots
+        has_lost_an_observation = exists & (earliest_slot_named < oldest_slot_held)
+        self._oldest_row += has_lost_an_observation.sum()

@@ -24,11 +24,6 @@ class ObservationLayout:
 
     @classmethod
     def of(cls, sizes: Mapping[str, int], compact: bool) -> Self:
-        if "actor" not in sizes:
-            raise UserError(
-                "Training needs an observation group named 'actor'; "
-                f"this task has: {', '.join(sizes) or 'none'}."
-            )
         actor, critic = sizes["actor"], sizes.get("critic", sizes["actor"])
         if compact and critic < actor:
             raise UserError(_NOT_A_PREFIX)

@@ -1,1 +1,1 @@
-"""The training loop, and what it reads and writes."""
+"""A run from start to stop. `loop` is the place to begin reading."""

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from unilab_rl.experience import Experience
+from unilab_core.contracts.learning import Experience
 
 
 class EpisodeLog:

@@ -1,0 +1,199 @@
+"""What the trainer asks of a learning algorithm, and what it gives one."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class EnvShape:
+    """What an algorithm knows of a task."""
+
+    observation_sizes: Mapping[str, int]
+    """By group. There is always `actor`, which is what the policy sees."""
+    action_size: int
+    """Values in one world's action."""
+    step_dt: float
+    """Seconds per control step."""
+    reward_terms: Sequence[str] = ()
+    """The terms' names, where the reward is dt × Σ weight × term."""
+
+
+@dataclass(frozen=True)
+class Experience:
+    """One step of every world. Tensors have worlds first, and are never overwritten.
+
+    They are on the worlds' device, or on the host if another process collected them.
+    """
+
+    obs: Mapping[str, Tensor]
+    """What was acted on, by group."""
+    action: Tensor
+    """As the algorithm gave it, before the environment clamped it to [-1, 1]."""
+    reward: Tensor
+    """(num_envs,)."""
+    terminated: Tensor
+    """The episode has no future, so nothing is to be bootstrapped, (num_envs,) bool."""
+    truncated: Tensor
+    """The episode was cut short, so `final_obs` still has a value, (num_envs,) bool."""
+    final_obs: Mapping[str, Tensor]
+    """What the action led to, before any reset."""
+    next_obs: Mapping[str, Tensor]
+    """What is acted on next: `final_obs`, or a new episode's first observation."""
+    info: Mapping[str, Any]
+    """As `ArrayEnvState.info`."""
+    stage: tuple[int, ...]
+    """The curriculum stage under which the step was taken."""
+
+
+@dataclass
+class Clocks:
+    """The three counters of a run. The trainer advances them; an algorithm only reads them."""
+
+    environment_steps: int = 0
+    """Transitions collected, summed over worlds and ranks. Budgets, curricula and logs use it."""
+    iterations: int = 0
+    """Steps of all the worlds together."""
+    updates: int = 0
+    """Those that `Algorithm.update` has reported."""
+
+
+class Ranks(Protocol):
+    """A run's processes under `torchrun`. All must make the same calls; alone, each is free."""
+
+    @property
+    def index(self) -> int:
+        """Of this process, from 0."""
+
+    @property
+    def count(self) -> int:
+        """How many processes there are."""
+
+    def average(self, tensors: Sequence[Tensor]) -> None:
+        """Replace each tensor, such as a gradient, by its mean over the ranks."""
+
+    def concatenate(self, tensor: Tensor) -> Tensor:
+        """Every rank's rows, in the order of the ranks."""
+
+
+@dataclass(frozen=True)
+class AlgorithmSpec:
+    """What an algorithm is built from."""
+
+    setup: Any
+    """The run's whole config. `setup.algo` is an instance of the algorithm's `config`."""
+    shape: EnvShape
+    """The task's sizes."""
+    device: torch.device
+    """Where to learn, from `train.device`."""
+    rng: torch.Generator
+    """For the draws of learning, on `device`. It is this rank's own, and is saved with the run."""
+    ranks: Ranks
+    """Each has its own `env.num_envs` worlds, and all start with the same weights."""
+
+
+class Saved(Protocol):
+    """Anything whose state is tensors and plain values."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """The state."""
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restore what `state_dict` gave."""
+
+
+class Explorer(Protocol):
+    """The part of an algorithm that acts in training, for a copy in another process."""
+
+    @property
+    def network(self) -> nn.Module:
+        """All that learning changes. The copy takes its state before each step."""
+
+    def act(
+        self, obs: Mapping[str, Tensor], rng: torch.Generator, environment_steps: int
+    ) -> Tensor:
+        """As `Algorithm.act`."""
+
+
+class Algorithm(ABC):
+    """Acts, takes in experience, updates, saves and gives a policy.
+
+    The trainer calls `act`, `record` and `update` once in each iteration. It seeds torch while the
+    algorithm is built, and sees to clocks, checkpoints, evaluation, export and logs.
+    """
+
+    config: ClassVar[type[Any]]
+    """The model of the `algo` section: a subclass of `unilab_rl.AlgoCfg`."""
+    policy: nn.Module
+    """What is evaluated, played and exported, as `new_policy` builds it."""
+    explorer: Explorer | None = None
+    """With this and `new_explorer`, `train.collector=process` acts while the algorithm learns."""
+    replay: Saved | None = None
+    """Experience that is too large for every checkpoint. It is saved when a run stops cleanly."""
+
+    @abstractmethod
+    def __init__(self, spec: AlgorithmSpec) -> None:
+        """Build the networks on `spec.device`, and set `policy`."""
+
+    @classmethod
+    @abstractmethod
+    def new_policy(cls, cfg: Any, shape: EnvShape) -> nn.Module:
+        """An untrained network for the `algo` section `cfg`, to load a checkpoint's `policy` into.
+
+        It maps the `actor` group, (batch, size), to deterministic actions in [-1, 1].
+        """
+
+    @abstractmethod
+    def act(
+        self, obs: Mapping[str, Tensor], rng: torch.Generator, environment_steps: int
+    ) -> Tensor:
+        """Exploring actions, (num_envs, action_size). Gradients are off.
+
+        `obs` and `rng` are on the worlds' device, and `rng` is saved with the run.
+        """
+
+    @abstractmethod
+    def record(self, step: Experience) -> None:
+        """Take in what followed from the last action."""
+
+    @abstractmethod
+    def update(self, clocks: Clocks) -> Iterator[Mapping[str, Tensor]]:
+        """Make the updates that are due, if any, and yield each one's losses by name.
+
+        The latest are logged as `Loss/NAME`. A run that is stopping may not ask for the rest.
+        """
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any]:
+        """What resuming needs, as tensors and plain values. The first rank's serves them all."""
+
+    @abstractmethod
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restore what `state_dict` gave."""
+
+    def begin(self, obs: Mapping[str, Tensor]) -> None:  # noqa: B027
+        """Every world has started a new episode, as a run starts or resumes."""
+
+    def scalars(self) -> Mapping[str, float]:
+        """More to log, by tag. It is asked once in `train.log_every` steps."""
+        return {}
+
+    def parameters(self) -> Iterable[Tensor]:
+        """The weights that must stay finite. If one does not, the run ends without saving."""
+        return self.policy.parameters()
+
+    @classmethod  # noqa: B027
+    def check(cls, setup: Any) -> None:
+        """Refuse a config with a `UserError`, before the task spends time on preparing."""
+
+    @classmethod
+    def new_explorer(cls, setup: Any, shape: EnvShape) -> Explorer:
+        """An untrained `explorer`. Without one, `train.collector=process` collects inline."""
+        raise NotImplementedError

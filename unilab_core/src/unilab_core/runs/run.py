@@ -1,0 +1,146 @@
+"""A run's folder: its config, its own copy of the task's files, and its checkpoints."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, Self, runtime_checkable
+
+from unilab_core import plugins
+from unilab_core.runs import task_files
+from unilab_core.config import Overrides, Setup, read_yaml
+from unilab_core.errors import UserError
+from unilab_core.runs.folders import Folder
+from unilab_core.hookspecs import Policy
+from unilab_core.paths import user_path
+from unilab_core.tasks import SetupT, validate
+
+_CONFIG, CHECKPOINTS = "config.yaml", "checkpoints"
+
+
+@runtime_checkable
+class _CheckedPolicy(Protocol):
+    def check_against(self, run: "Run", env: Any) -> None: ...
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run's folder and, where the user named one, a checkpoint in it."""
+
+    folder: Path
+    """It holds the config, the task's files and the checkpoints."""
+    chosen: Path | None = None
+    """One checkpoint's file, or None for the last."""
+
+    @classmethod
+    def create(cls, folder: Path, setup: Setup[Any]) -> Self:
+        """Write the config and the task's files into `folder`, over nothing that is there."""
+        run, files = cls(folder), Folder(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        if os.path.lexists(folder / _CONFIG) or any(files.path(CHECKPOINTS).glob("*")):
+            raise UserError(
+                f"{folder} already holds a run, or a {_CONFIG} or {CHECKPOINTS} of yours. "
+                "Continue a run with --resume, or choose another --run-dir."
+            )
+        task_files.remove_unfinished(files)
+        for name in (task_files.TASK_FILES, task_files.MANIFEST):
+            if os.path.lexists(folder / name):
+                raise UserError(in_the_way(folder / name))
+        task_files.write_task_files(files, setup.task)
+        try:
+            (folder / CHECKPOINTS).mkdir(exist_ok=True)
+            run.write_config(setup)
+        except BaseException:
+            run.discard()
+            raise
+        return run
+
+    @classmethod
+    def open(cls, path: Path | str) -> Self:
+        """`path` is a run's folder, which means its last checkpoint, or one checkpoint."""
+        path = user_path(path)
+        if not path.exists():
+            raise UserError(f"There is no run at {path}.")
+        run = cls(path.absolute().parent.parent, path) if path.is_file() else cls(path)
+        if not (run.folder / _CONFIG).is_file():
+            raise UserError(
+                f"{path} is neither a run's folder, which holds {_CONFIG}, "
+                "nor a file in a run's checkpoints folder."
+            )
+        return run
+
+    def discard(self) -> None:
+        """Undo `create`, for a run that failed before it had anything to keep."""
+        task_files.remove_task_files(self.files)
+        self.files.remove(_CONFIG)
+        with suppress(OSError):
+            (self.folder / CHECKPOINTS).rmdir()
+
+    def write_config(self, setup: Setup[Any]) -> None:
+        """Replace the run's `config.yaml`."""
+        with self.files.write(_CONFIG) as stream:
+            stream.write(setup.to_yaml().encode())
+
+    def written_setup(self, schema: type[SetupT], *overrides: Overrides) -> SetupT:
+        """The run's config as it is written, with `overrides` on top."""
+        stored = read_yaml(self.files.path(_CONFIG))
+        return validate(schema, self._name_in("task"), stored, *overrides)
+
+    def setup(self, schema: type[SetupT], overrides: Overrides = ()) -> SetupT:
+        """The run's config, pointed at the run's own files, with `overrides` on top."""
+        own = self.own_paths()
+        task_files.require_every_key(self.files, self.written_setup(Setup, own).task)
+        return self.written_setup(schema, own, overrides)
+
+    def checkpoint_path(self, environment_steps: int) -> Path:
+        """Where the checkpoint of that step belongs."""
+        return self.folder / CHECKPOINTS / f"step_{environment_steps:012d}.pt"
+
+    def checkpoints(self) -> list[Path]:
+        """Oldest first."""
+        return self.files.matching(r"step_[0-9]{12}\.pt", CHECKPOINTS)
+
+    @property
+    def checkpoint(self) -> Path:
+        """The chosen checkpoint, else the last."""
+        candidates = [self.chosen] if self.chosen else self.checkpoints()
+        if not candidates:
+            raise UserError(f"The run {self.folder} has no checkpoint yet.")
+        self.files.path(candidates[-1].absolute())
+        return candidates[-1]
+
+    def load_policy(self, env: Any = None) -> Policy:
+        """The checkpoint's deterministic policy, from whichever package trained it.
+
+        Given the environment in which it is to act, a policy that has `check_against(run, env)`
+        refuses one whose observations or actions are not those that it learned with.
+        """
+        policy = plugins.resolve("unilab_policy_loaders", self._name_in("algo"))(self.checkpoint)
+        if env is not None and isinstance(policy, _CheckedPolicy):
+            policy.check_against(self, env)
+        return policy
+
+    @property
+    def files(self) -> Folder:
+        """For reading and writing in the run's folder."""
+        return Folder(self.folder)
+
+    @property
+    def is_created(self) -> bool:
+        """Whether the folder holds all that `create` writes."""
+        return all((self.folder / name).exists() for name in (_CONFIG, task_files.MANIFEST))
+
+    def own_paths(self) -> dict[str, str | None]:
+        """The overrides that point the task at the run's own files, whose contents are checked."""
+        return task_files.own_paths(self.files)
+
+    def _name_in(self, section: str) -> str:
+        path = self.files.path(_CONFIG)
+        try:
+            return str(read_yaml(path)[section]["name"])
+        except (KeyError, TypeError):
+            raise UserError(f"{path} has no {section}.name, so it is not a run's config.") from None
+
+
+def in_the_way(path: Path) -> str:
+    return f"{path} exists, and a run needs that name. Move it, or choose another --run-dir."

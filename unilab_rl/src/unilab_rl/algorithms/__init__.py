@@ -1,0 +1,1 @@
+"""The built-in algorithms. Each meets the contract that a plugin's does."""

@@ -1,0 +1,1 @@
+"""Stepping worlds, in this process or another."""

@@ -1,0 +1,31 @@
+"""Opens the collector that a config asks for."""
+
+from typing import Any
+
+from unilab_core.contracts.learning import Algorithm, Ranks
+from unilab_core.terminal import notify
+from unilab_rl.collection.collector import Collector
+from unilab_rl.collection.remote import RemoteCollector
+from unilab_rl.collection.room import require_room_to_collect
+from unilab_rl.config import TrainSetup, algorithm_named
+
+_SEEDS_APART = 1_000_003
+
+
+def open_collector(setup: TrainSetup[Any], ranks: Ranks) -> Collector | RemoteCollector:
+    """Each rank's worlds have a seed of their own."""
+    require_room_to_collect(setup, ranks)
+    own = setup.model_copy(update={"seed": (setup.seed + _SEEDS_APART * ranks.index) % 2**32})
+    if setup.train.collector == "inline":
+        return Collector(own)
+    if _has_explorer(algorithm_named(setup.algo.name)):
+        return RemoteCollector(own, ranks.count)
+    if ranks.index == 0:
+        notify(
+            f"The algorithm {setup.algo.name!r} acts only inline, whatever train.collector says."
+        )
+    return Collector(own)
+
+
+def _has_explorer(algorithm: type[Algorithm]) -> bool:
+    return any("new_explorer" in vars(base) for base in algorithm.__mro__ if base is not Algorithm)

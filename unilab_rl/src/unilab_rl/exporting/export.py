@@ -1,0 +1,118 @@
+"""Writes a policy, and what it takes to run it, in formats that need no UniLab."""
+
+import io
+import json
+import os
+import re
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import mujoco
+import numpy as np
+from torch import Tensor
+
+from unilab_core import ArrayRLEnv, UserError
+from unilab_core.hookspecs import Policy
+from unilab_core.paths import user_path
+from unilab_core.runs import Folder, Run
+from unilab_rl.collection.environments import build_env
+from unilab_rl.config import TrainSetup
+from unilab_rl.evaluation.evaluator import Evaluator
+from unilab_rl.exporting.onnx import as_onnx
+from unilab_rl.runs.policies import SavedPolicy
+
+VERSION = 1
+_POLICY, _METADATA, _SCENE, _TABLES = "policy.onnx", "metadata.json", "scene.mjb", "tables.npz"
+
+
+def export(run: Path | str, output: Path | str | None = None) -> Path:
+    """Do what `unilab-export` does, and return the folder written: `RUN/export` by default."""
+    opened = Run.open(run)
+    setup, checkpoint = opened.setup(TrainSetup), opened.checkpoint
+    policy = opened.load_policy()
+    with build_env(setup, mode="eval", num_envs=1) as env:
+        _require_fit(policy, opened, setup, env)
+        files = {_POLICY: as_onnx(policy, env.observation_sizes["actor"])}
+        description = env.describe()
+        if hasattr(env, "scene"):
+            files[_SCENE] = _as_mjb(env.scene.model)
+    metadata = {
+        "version": VERSION,
+        "task": setup.task.name,
+        "checkpoint": checkpoint.name,
+        "mujoco_version": mujoco.mj_versionString(),
+        **description,
+        "observations": description["observations"]["actor"],
+    }
+    tables: dict[str, Any] = {}
+
+    def set_aside(tensor: Tensor) -> dict[str, str]:
+        name = f"table_{len(tables)}"
+        tables[name] = tensor.numpy(force=True)
+        return {"table": name}
+
+    files[_METADATA] = json.dumps(metadata, indent=2, default=set_aside).encode()
+    if tables:
+        np.savez_compressed(archive := io.BytesIO(), **tables)
+        files[_TABLES] = archive.getvalue()
+    folder = user_path(output) if output else opened.files.path("export")
+    folder.mkdir(parents=True, exist_ok=True)
+    _replace_export(Folder(folder), files)
+    return folder
+
+
+def _require_fit(policy: Policy, run: Run, setup: TrainSetup[Any], env: ArrayRLEnv) -> None:
+    if not isinstance(policy, SavedPolicy):
+        run.load_policy(env)  # Another trainer's has only the check that any policy may have.
+        return
+    try:
+        policy.check_against(run, env, exactly=True)
+    except UserError:
+        # A description may depend on the worlds, so only an evaluation's own can settle it.
+        with closing(Evaluator(setup)) as evaluator:
+            policy.check_against(run, evaluator.env, exactly=True)
+
+
+def _replace_export(folder: Folder, files: Mapping[str, bytes]) -> None:
+    earlier = _earlier_export(folder, has_scene=_SCENE in files)
+    for name in sorted(files.keys() - earlier):
+        if os.path.lexists(folder.root / name):
+            raise UserError(
+                f"{folder.root / name} is not part of an earlier export, so it is not replaced. "
+                "Move it, or choose another --output."
+            )
+    # All are written before any is put in place, so a full disk cannot mix two exports.
+    with ExitStack() as drafts:
+        for name, contents in files.items():
+            stream = drafts.enter_context(folder.write(name))
+            stream.write(contents)
+            stream.flush()
+    for name in earlier - files.keys():
+        folder.remove(name)
+
+
+def _earlier_export(folder: Folder, has_scene: bool) -> set[str]:
+    """The names of its files, going by its metadata, which need not tell of a task's scene."""
+    try:
+        text = folder.path(_METADATA).read_text(encoding="utf-8")
+        metadata = json.loads(text)
+    except (OSError, ValueError):
+        return set()
+    if not isinstance(metadata, dict) or not {"checkpoint", "mujoco_version"} <= metadata.keys():
+        return set()
+    optional = {
+        _SCENE: has_scene or "physics_dt" in metadata,
+        _TABLES: '"table": "table_0"' in text,
+    }
+    return {_POLICY, _METADATA, *(name for name, present in optional.items() if present)}
+
+
+def _as_mjb(model: mujoco.MjModel) -> bytes:
+    buffer = np.empty(mujoco.mj_sizeModel(model), np.uint8)
+    mujoco.mj_saveModel(model, buffer=buffer)
+    # The assets are inside it, so their paths say only where they lay on this machine.
+    paths = model.paths.split(b"\0")
+    names = (re.split(rb"[/\\]", path)[-1].ljust(len(path), b"\0") for path in paths)
+    return buffer.tobytes().replace(model.paths, b"\0".join(names))

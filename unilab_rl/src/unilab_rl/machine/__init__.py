@@ -1,0 +1,1 @@
+"""Devices, memory, signals and the other processes of a run."""

@@ -1,0 +1,65 @@
+"""Devices, threads and memory."""
+
+import os
+import shutil
+import sys
+import zlib
+
+import torch
+from torch import Tensor
+
+from unilab_core import UserError
+from unilab_rl.machine.memory_limits import free_address_space, free_memory
+
+USABLE_SHARE = 0.9
+"""Of what is free, the most that a run plans to take."""
+
+
+def find_device(name: str) -> torch.device:
+    try:
+        return torch.zeros(1, device=name).cpu().to(name).device
+    except (RuntimeError, AssertionError, NotImplementedError) as error:
+        choices = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+        raise UserError(
+            f"train.device={name} is not available here. Choices: {', '.join(choices)}."
+        ) from error
+
+
+def sent_to(device: torch.device, tensor: Tensor) -> Tensor:
+    """From the host to a GPU it goes through pinned memory, so that the host need not wait."""
+    if tensor.is_cpu and device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+def use_threads(count: int) -> None:
+    """Torch's idle threads spin, so on a few cores more than one slows the physics."""
+    if count:
+        torch.set_num_threads(count)
+
+
+def can_compile(device: torch.device) -> bool:
+    compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+    return device.type != "cpu" or shutil.which(compiler) is not None
+
+
+def fastest_precision(device: torch.device) -> str:
+    """Without bf16 in the hardware it is emulated, many times slower than fp32."""
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+    has_bf16 = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
+    return "bf16" if has_bf16 else "fp32"
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    return int(min(free_memory(), free_address_space()))
+
+
+def restore_generator(generator: torch.Generator, state: Tensor) -> None:
+    """A state saved on another kind of device cannot be continued, so it seeds a new stream."""
+    if state.shape == generator.get_state().shape:
+        generator.set_state(state.clone())
+    else:
+        generator.manual_seed(zlib.crc32(state.numpy().tobytes()))

@@ -1,0 +1,75 @@
+"""The processes of one data-parallel run, as `torchrun` starts them. Alone, each call is free."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, distributed
+
+from unilab_core import UserError
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class TorchRanks:
+    """The `Ranks` that an algorithm is given, and what only the trainer needs beside them."""
+
+    index: int = 0
+    count: int = 1
+
+    def average(self, tensors: Sequence[Tensor]) -> None:
+        """Replace each tensor by its mean over the ranks."""
+        if self.count > 1 and tensors:
+            flat = torch.cat([tensor.flatten() for tensor in tensors]) / self.count
+            _together(distributed.all_reduce, flat)
+            for tensor, mean in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
+                tensor.copy_(mean.view_as(tensor))
+
+    def concatenate(self, tensor: Tensor) -> Tensor:
+        """Every rank's rows, in the order of the ranks."""
+        if self.count == 1:
+            return tensor
+        parts = [torch.empty_like(tensor) for _ in range(self.count)]
+        _together(distributed.all_gather, parts, tensor.contiguous())
+        return torch.cat(parts)
+
+    def gather(self, value: Any) -> list[Any]:
+        values = [value] * self.count
+        if self.count > 1:
+            _together(distributed.all_gather_object, values, value)
+        return values
+
+    def from_first(self, value: Value) -> Value:
+        """The first rank's `value`, on every rank."""
+        holder = [value]
+        if self.count > 1:
+            _together(distributed.broadcast_object_list, holder, 0)
+        return holder[0]
+
+
+ALONE = TorchRanks()
+
+
+@contextmanager
+def joined_ranks() -> Iterator[TorchRanks]:
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield ALONE
+        return
+    if torch.cuda.is_available():
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+    distributed.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+    try:
+        yield TorchRanks(distributed.get_rank(), distributed.get_world_size())
+    finally:
+        distributed.destroy_process_group()
+
+
+def _together(collective: Callable[..., object], *arguments: object) -> None:
+    try:
+        collective(*arguments)
+    except RuntimeError as error:
+        raise UserError(f"Another rank has stopped. Resume the run to go on. ({error})") from error

@@ -1,0 +1,45 @@
+"""The trainer's built-ins, registered as any plugin's are."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from unilab_core import hookimpl, plugins
+from unilab_core.contracts.learning import Algorithm
+from unilab_core.contracts.loggers import Logger, LoggerSpec
+from unilab_core.hookspecs import ActorSpec, Policy
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+@hookimpl
+def unilab_algorithms() -> dict[str, type[Algorithm]]:
+    from unilab_rl.algorithms.flash_sac.algorithm import FlashSac
+
+    return {"flash_sac": FlashSac}
+
+
+@hookimpl
+def unilab_actors() -> dict[str, Callable[[ActorSpec], nn.Module]]:
+    from unilab_rl.algorithms.flash_sac.actor import GaussianActor
+
+    return {"flash_sac": GaussianActor}
+
+
+@hookimpl
+def unilab_loggers() -> dict[str, Callable[[LoggerSpec], Logger]]:
+    from unilab_rl.loggers.console import ConsoleLogger
+    from unilab_rl.loggers.tensorboard import TensorBoardLogger
+
+    return {"console": ConsoleLogger, "tensorboard": TensorBoardLogger}
+
+
+@hookimpl
+def unilab_policy_loaders() -> dict[str, Callable[[Path], Policy]]:
+    """Whatever the algorithm, the trainer wrote the checkpoint."""
+    from unilab_rl.runs.policies import load_policy
+
+    return dict.fromkeys(plugins.names("unilab_algorithms"), load_policy)

@@ -1,0 +1,63 @@
+"""Checkpoint and replay files: tensors and plain values, never code."""
+
+import zipfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from unilab_core import UserError
+from unilab_core.runs import Folder
+from unilab_core.runs import CHECKPOINTS, Run
+from unilab_rl.runs.migrations import from_version_2
+
+VERSION = 3
+
+
+def write_archive(run: Folder, name: str, contents: Mapping[str, Any]) -> None:
+    path = Path(CHECKPOINTS, name)
+    try:
+        with run.write(path) as stream:
+            torch.save({"version": VERSION, **contents}, stream)
+    except (OSError, RuntimeError) as error:
+        # torch reports a failed write as its own error, with the system's as the context.
+        cause = error.__context__ if isinstance(error.__context__, OSError) else error
+        raise UserError(
+            f"Cannot write {run.root / path}: {cause}. Earlier files are untouched."
+        ) from error
+
+
+def read_archive(path: Path, mmap: bool = False) -> dict[str, Any]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip() is not None:  # torch itself ignores the checksums
+                raise ValueError("a checksum is wrong")
+        contents = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
+        version = contents["version"]
+    except Exception as error:
+        raise UserError(f"{path} is damaged or is not a UniLab checkpoint.") from error
+    if version not in range(1, VERSION + 1):
+        raise UserError(f"{path} has format version {version}; this release reads 1 to {VERSION}.")
+    return contents
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """If the file cannot be read, the error names the run's last one that can."""
+    try:
+        contents = read_archive(path)
+        if contents["version"] < 3 and "learner" in contents:
+            contents = from_version_2(contents)
+        if "algorithm" not in contents:
+            raise UserError(f"{path} is not a checkpoint.")
+    except UserError as error:
+        folder = path.parent.parent
+        for other in reversed(Run(folder).checkpoints()):
+            with suppress(UserError):
+                read_archive(Run(folder, other).checkpoint)
+                break
+        else:
+            raise
+        raise UserError(f"{error} The last good checkpoint is {other}.") from error
+    return contents

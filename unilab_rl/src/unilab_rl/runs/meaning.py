@@ -1,0 +1,144 @@
+"""What a checkpoint's weights depend on, and whether a run still provides it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from typing import Any, Self
+
+from unilab_core import ArrayRLEnv, UserError
+from unilab_core.errors import located
+from unilab_core.runs import Folder
+from unilab_core.runs import Run
+from unilab_core.runs import TASK_FILES
+from unilab_core.tasks import validate
+from unilab_core.terminal import notify
+from unilab_rl.config import TrainSetup
+from unilab_rl.runs.differences import ABSENT, Difference, differences, listed
+
+RESUMABLE = (
+    "train.total_steps",
+    "train.max_minutes",
+    "train.checkpoint_every",
+    "train.keep_checkpoints",
+    "train.save_replay",
+    "train.log_every",
+    "train.loggers",
+    "train.device",
+    "train.threads",
+    "train.collector",
+    "train.compile",
+    "train.cuda_graph",
+    "env.threads",
+    "eval.*",
+)
+"""The keys that leave the meaning of the saved weights, replay and clocks as it is."""
+
+_UP_TO_THE_RUN = re.compile(rf"^.*[/\\](?={TASK_FILES}\b)")
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """Plain values, as a checkpoint keeps them."""
+
+    layout: dict[str, Any]
+    """The `describe()` of the evaluation's environment, without its tables."""
+    settings: dict[str, Any]
+    """The run's config, as it is written."""
+
+    @classmethod
+    def of(cls, run: Run, env: ArrayRLEnv) -> Self:
+        return cls(_layout(env), run.written_setup(TrainSetup).model_dump(mode="json"))
+
+    @classmethod
+    def in_checkpoint(cls, checkpoint: Mapping[str, Any]) -> Self:
+        """One that recorded nothing agrees with everything."""
+        return cls(**checkpoint.get("meaning", {"layout": {}, "settings": {}}))
+
+    def require_settings_to_resume(self, run: Run) -> None:
+        _refuse_settings(run, [d for d in self._changed_settings(run) if is_fixed(d.key)])
+
+    def require_layout_to_resume(self, env: ArrayRLEnv) -> None:
+        _judge_layout(self._changed_layout(env), exactly=True)
+
+    def require_to_act(self, run: Run, env: ArrayRLEnv, exactly: bool) -> None:
+        """Unless `exactly`, a change around the policy only gets a notice: it may be a test."""
+        _refuse_settings(run, [d for d in self._changed_settings(run) if d.path[0] == "task"])
+        _judge_layout([d for d in self._changed_layout(env) if _reaches_the_actor(d)], exactly)
+
+    def _changed_settings(self, run: Run) -> list[Difference]:
+        """Both are read by today's models, so that a key added since has its default in both."""
+        if not self.settings:
+            return []
+        now = run.setup(TrainSetup)
+        if (name := self.settings["task"]["name"]) != now.task.name:
+            return [Difference(("task", "name"), name, now.task.name)]
+        keys = type(now.task).model_fields
+        task = {key: value for key, value in self.settings["task"].items() if key in keys}
+        recorded, own = {**self.settings, "task": task}, run.own_paths()
+        with located("The config that the checkpoint was trained with"):
+            then = validate(TrainSetup, now.task.name, recorded, own)
+        return list(differences(then.model_dump(), now.model_dump()))
+
+    def _changed_layout(self, env: ArrayRLEnv) -> list[Difference]:
+        """A later release may describe more, so only what a term has gained is worth a word."""
+        found = differences(self.layout, _layout(env)) if self.layout else ()
+        in_a_term = {"actions": 3, "observations": 4}
+        return [d for d in found if d.then is not ABSENT or len(d.path) == in_a_term.get(d.path[0])]
+
+
+def is_fixed(key: str) -> bool:
+    return not any(fnmatch(key, free) for free in RESUMABLE)
+
+
+def _reaches_the_actor(difference: Difference) -> bool:
+    return difference.path[0] != "observations" or difference.path[1:2] in ((), ("actor",))
+
+
+def _is_interface(path: Sequence[str]) -> bool:
+    """Whether it decides what a number that the policy reads or writes stands for."""
+    if path[0] == "observations":
+        return not {"delay", "params"} & set(path[3:4])
+    if path[0] == "actions":
+        return len(path) <= 3  # What a term nests deeper is its controller's own.
+    return path[0] in ("control_hz", "joints")
+
+
+def _judge_layout(found: Sequence[Difference], exactly: bool) -> None:
+    changed = [difference for difference in found if difference.then is not ABSENT]
+    if refused := [d for d in changed if exactly or _is_interface(d.path)]:
+        raise UserError(
+            f"The checkpoint's weights were learned in another layout:{listed(refused)}\n"
+            "Restore the task's code and keys, or train again."
+        )
+    if found:
+        notify(f"Unlike in training:{listed(found)}")
+
+
+def _refuse_settings(run: Run, found: Sequence[Difference]) -> None:
+    if found:
+        raise UserError(
+            f"{run.folder / 'config.yaml'} is not the config that the checkpoint was trained "
+            f"with:{listed(found)}\nRestore these values. An evaluation takes others as KEY=VALUE."
+        )
+
+
+def _layout(env: ArrayRLEnv) -> dict[str, Any]:
+    layout = _plain(env.describe())
+    if isinstance(terms := layout.get("actions"), list):
+        # A term that takes no values may exist in one mode only.
+        layout["actions"] = [t for t in terms if not isinstance(t, dict) or t.get("size") != 0]
+    return layout
+
+
+def _plain(value: Any) -> Any:
+    """Tables become None: they follow from the task's files and keys, which are checked."""
+    if isinstance(value, Mapping):
+        return {str(key): _plain(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, str):
+        return str(_UP_TO_THE_RUN.sub("", value, count=1))
+    if hasattr(value, "ndim"):
+        return _plain(value.tolist()) if value.ndim < 2 else None
+    return value if type(value) in (bool, int, float) else None
