@@ -9,7 +9,7 @@ from gymnasium.utils.env_checker import check_env
 from support import ROOT, close, succeed
 from unilab_core import ArrayRLEnv, UserError, make
 from unilab_core.envs import GymnasiumEnv, GymnasiumVectorEnv
-from unilab_core.registry import installed_tasks
+from unilab_core.plugins.installed_tasks import installed_tasks
 from unilab_rl import train
 
 TASKS = [entry.name for entry in installed_tasks() if entry.name != "toy"]

@@ -50,3 +50,22 @@ def test_a_plugin_with_a_malformed_hook_is_not_half_registered():
     with pytest.raises(UserError, match="unilab_param_groups"), plugins.registered(half):
         pass
     assert plugins.find("unilab_actors", "mine") is None
+
+
+def test_a_hook_may_list_the_names_of_another_and_hears_of_a_broken_plugin():
+    derived = plugin(
+        unilab_replay_rewards=lambda: {"second": 2, "first": 1},
+        unilab_renderers=lambda: {
+            f"for_{name}": name for name in plugins.names("unilab_replay_rewards")
+        },
+    )
+    with plugins.registered(derived):
+        assert plugins.resolve("unilab_renderers", "for_second") == "second"
+        with (
+            plugins.registered(plugin(unilab_replay_rewards=fails), "shaky"),
+            pytest.warns(RuntimeWarning, match="'shaky' is broken"),
+        ):
+            offered = plugins.names("unilab_replay_rewards")
+    assert [name for name in offered if name in ("first", "second")] == ["first", "second"]
+    with pytest.raises(UserError, match="Did you mean 'unilab_actors'"):
+        plugins.names("unilab_actor")

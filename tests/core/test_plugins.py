@@ -59,3 +59,11 @@ def test_discovery_can_be_turned_off(install, monkeypatch):
     install("extra", PROVIDES.format("unilab_actors"))
     monkeypatch.setenv("UNILAB_PLUGINS", "")
     assert "Choices: flash_sac." in look_up("mine")
+
+
+@pytest.mark.parametrize("arguments", [["unilab-tasks"], ["unilab-play", "--help"]])
+def test_listing_tasks_and_asking_for_help_import_nothing_heavy(arguments, monkeypatch):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    imported = {line.rpartition("|")[2].strip() for line in run(*arguments).stderr.splitlines()}
+    assert "unilab_core.cli" in imported
+    assert not {"torch", "pydantic"} & imported

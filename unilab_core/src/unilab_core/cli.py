@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from unilab_core.errors import UserError
 from unilab_core.paths import user_path
-from unilab_core.registry import installed_tasks, package_of
+from unilab_core.plugins.installed_tasks import installed_tasks, package_of
 from unilab_core.terminal import printable
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from unilab_core.config import Overrides, Setup, TaskCfg, merge, read_yaml, without_empty_sections
 from unilab_core.errors import UserError, unknown
 from unilab_core.paths import user_path
-from unilab_core.registry import find_task, package_of
+from unilab_core.plugins.installed_tasks import find_task, package_of
 
 __all__ = ["build", "configure", "load_task", "make", "task"]
 

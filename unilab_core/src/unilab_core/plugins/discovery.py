@@ -13,8 +13,6 @@ import pluggy
 from unilab_core import hookspecs
 from unilab_core.errors import UserError, unknown
 
-__all__ = ["find", "registered", "resolve"]
-
 _HOOKS = [name for name in vars(hookspecs) if name.startswith("unilab_")]
 
 
@@ -89,6 +87,18 @@ def registered(plugin: object, name: str = "local") -> Iterator[None]:
         _registry().manager.unregister(name=name)
 
 
+def names(hook: str) -> list[str]:
+    """The names that plugins offer through `hook`, sorted. A broken plugin gets a warning.
+
+    One hook may call this for another, to offer something under each of that one's names.
+    """
+    if hook not in _HOOKS:
+        raise UserError(unknown("hook", hook, _HOOKS))
+    found, failures = _registry().ask(hook)
+    _warn_of(failures)
+    return sorted(found)
+
+
 def find(hook: str, name: str) -> Any | None:
     """The factory that some plugin's `hook` provides under `name`, or None.
 
@@ -118,9 +128,13 @@ def _chosen(hook: str, name: str, providers: dict[str, Any], failures: dict[str,
             f"Plugins {' and '.join(sorted(providers))} both provide {name!r} in {hook}. "
             "Uninstall one, or list the plugins to load in UNILAB_PLUGINS."
         )
+    _warn_of(failures)
+    return next(iter(providers.values()), None)
+
+
+def _warn_of(failures: dict[str, str]) -> None:
     for plugin, why in failures.items():
         warnings.warn(_broken(plugin, why), RuntimeWarning, stacklevel=1)
-    return next(iter(providers.values()), None)
 
 
 def _broken(plugin: str, why: str) -> str:
