@@ -62,6 +62,22 @@ def test_servos_reach_their_targets_through_gears_and_tendons():
     close(scene.state.qpos, [[1.25, 0.2, -0.2, 0]], 1e-4)
 
 
+def test_an_actuator_with_several_inputs_takes_its_target_in_the_first():
+    scene, poser = posed(ARM.format("").replace("<position joint", '<pid kv="1" joint'))
+    poser.aim(GEARED, 1.25)
+    poser.aim(RIGHT, -0.2)
+    close(scene.backend.control.ctrl, [[2 * 1.25, 0, 100 * 0.4, 0]])
+    scene.step(600)
+    close(scene.state.qpos, [[1.25, 0.2, -0.2, 0]], 1e-4)
+
+
+def test_a_model_with_no_servo_is_posed():
+    scene, poser = posed(ARM.partition("<actuator>")[0] + "</mujoco>")
+    poser.place(GEARED, 1)
+    close(scene.state.qpos, [[1, 0, 0, 0]])
+    assert not poser.has_servo(GEARED)
+
+
 def test_placing_keeps_to_ranges_and_ties():
     scene, poser = posed(ARM.format(""))
     poser.place(GEARED, 40)

@@ -4,12 +4,9 @@ import mujoco
 import numpy as np
 import torch
 
-from unilab_core.sim import Scene
+from unilab_core.sim import Scene, drive_of
 
 _SCALAR = (mujoco.mjtJoint.mjJNT_HINGE.value, mujoco.mjtJoint.mjJNT_SLIDE.value)
-_PASSING_ON = [
-    getattr(mujoco.mjtDyn, f"mjDYN_{kind}").value for kind in ("NONE", "FILTER", "FILTEREXACT")
-]
 
 
 class Poser:
@@ -17,11 +14,18 @@ class Poser:
 
     def __init__(self, scene: Scene) -> None:
         self._scene, self._model = scene, scene.model
-        lengths = _servo_lengths(scene.model)
-        self._servos = np.flatnonzero(lengths.any(1))
-        self._lengths = lengths[self._servos]
-        self._gain = scene.model.actuator_gainprm[self._servos, 0]
-        self._bias, self._stiffness = scene.model.actuator_biasprm[self._servos, :2].T * [[1], [-1]]
+        model = scene.model
+        drives = {
+            actuator: drive
+            for actuator in range(model.nactuator)
+            if (drive := drive_of(model, actuator))
+            and drive.quantity == "position"
+            and _driven_joints(model, actuator)
+        }
+        self._inputs = model.actuator_ctrladr[list(drives)]
+        self._lengths = _lengths_by_qpos(model, list(drives))
+        self._slope = np.array([drive.slope for drive in drives.values()])
+        self._offset = np.array([drive.offset for drive in drives.values()])
         self.reset()
 
     def reset(self) -> None:
@@ -39,7 +43,7 @@ class Poser:
         self._write(dict(enumerate(qpos)))
         self._targets = qpos
         if model.nkey and model.key_ctrl[0].any():
-            asked = (self._gain * model.key_ctrl[0, self._servos] + self._bias) / self._stiffness
+            asked = (model.key_ctrl[0, self._inputs] - self._offset) / self._slope
             self._targets += np.linalg.lstsq(self._lengths, asked - self._lengths @ qpos)[0]
         self._command_servos()
 
@@ -88,24 +92,17 @@ class Poser:
         backend.commit(torch.ones(1, dtype=torch.bool))
 
     def _command_servos(self) -> None:
-        """A servo's force is gain × ctrl + bias − stiffness × length, and zero at its target."""
-        ctrl = (self._stiffness * (self._lengths @ self._targets) - self._bias) / self._gain
-        self._scene.backend.control.ctrl[0, self._servos] = torch.tensor(ctrl, dtype=torch.float32)
+        ctrl = self._offset + self._slope * (self._lengths @ self._targets)
+        self._scene.backend.control.ctrl[0, self._inputs] = torch.tensor(ctrl, dtype=torch.float32)
 
 
-def _servo_lengths(model: mujoco.MjModel) -> np.ndarray:
-    """(nu, nq): times qpos, the length of each position servo on a joint or a fixed tendon."""
-    servos = (
-        (model.actuator_gaintype == mujoco.mjtGain.mjGAIN_FIXED)
-        & (model.actuator_biastype == mujoco.mjtBias.mjBIAS_AFFINE)
-        & np.isin(model.actuator_dyntype, _PASSING_ON)
-        & (model.actuator_gainprm[:, 0] != 0)
-        & (model.actuator_biasprm[:, 1] < 0)
-    )
-    lengths = np.zeros((model.nu, model.nq))
-    for servo in np.flatnonzero(servos).tolist():
+def _lengths_by_qpos(model: mujoco.MjModel, servos: list[int]) -> np.ndarray:
+    """(servos, nq): times qpos, the length of each, whether on a joint or a fixed tendon."""
+    lengths = np.zeros((len(servos), model.nq))
+    for row, servo in enumerate(servos):
+        gear = model.actuator_gear[model.actuator_outadr[servo], 0]
         for joint, share in _driven_joints(model, servo).items():
-            lengths[servo, model.jnt_qposadr[joint]] = share * model.actuator_gear[servo, 0]
+            lengths[row, model.jnt_qposadr[joint]] = share * gear
     return lengths
 
 

@@ -5,6 +5,7 @@ from unilab_core.sim.assets import copy_model
 from unilab_core.sim.backend import Backend, BackendSpec, SimControl, SimParameters, SimState
 from unilab_core.sim.cfg import ContactSensorCfg, EntityCfg, RenderCfg, SceneCfg, Servo, SimCfg
 from unilab_core.sim.confinement import within_run
+from unilab_core.sim.drives import Drive, drive_of
 from unilab_core.sim.entity import Entity
 from unilab_core.sim.loading import load_model
 from unilab_core.sim.notices import ModelWarning
@@ -15,6 +16,7 @@ __all__ = [
     "Backend",
     "BackendSpec",
     "ContactSensorCfg",
+    "Drive",
     "Entity",
     "EntityCfg",
     "ModelWarning",
@@ -29,6 +31,7 @@ __all__ = [
     "SimParameters",
     "SimState",
     "copy_model",
+    "drive_of",
     "geom_mesh",
     "load_model",
     "within_run",
