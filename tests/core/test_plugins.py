@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support import run, succeed
+from support import ROOT, run, succeed
 
 LOOK_UP = "from unilab_core import plugins; print(plugins.resolve('unilab_actors', {!r}))"
 PROVIDES = "from unilab_core import hookimpl\n@hookimpl\ndef {}():\n    return {{'mine': 42}}\n"
@@ -15,11 +15,12 @@ PROVIDES = "from unilab_core import hookimpl\n@hookimpl\ndef {}():\n    return {
 def install(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path.cwd()), prepend=os.pathsep)
 
-    def install(name, source):
+    def install(name, source, groups=("plugins",)):
         Path(f"{name}.py").write_text(source)
         (info := Path(f"{name}-0.dist-info")).mkdir()
         (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 0\n")
-        entries = f"[unilab.plugins]\n{name} = {name}\n[unilab.tasks]\nmine = {name}:task\n"
+        entries = "".join(f"[unilab.{group}]\n{name} = {name}\n" for group in groups)
+        entries += f"[unilab.tasks]\nmine = {name}:task\n"
         (info / "entry_points.txt").write_text(entries)
 
     return install
@@ -67,3 +68,28 @@ def test_listing_tasks_and_asking_for_help_import_nothing_heavy(arguments, monke
     imported = {line.rpartition("|")[2].strip() for line in run(*arguments).stderr.splitlines()}
     assert "unilab_core.cli" in imported
     assert not {"torch", "pydantic"} & imported
+
+
+@pytest.mark.parametrize("listed", ["", "unilab_core,unilab_rl unilab_viz,extra"])
+@pytest.mark.parametrize("groups", [["parts"], ["parts", "plugins"]])
+def test_a_part_is_loaded_whatever_is_listed(install, monkeypatch, listed, groups):
+    install("extra", PROVIDES.format("unilab_actors"), groups)
+    monkeypatch.setenv("UNILAB_PLUGINS", listed)
+    assert look_up("mine") == "42\n"
+
+
+def test_with_discovery_off_a_task_trains_and_the_viewer_is_on_offer(monkeypatch):
+    monkeypatch.setenv("UNILAB_PLUGINS", "")
+    succeed("unilab-train", "--task", "toy", "train.total_steps=8", "--run-dir", "run")
+    assert list(Path("run/checkpoints").glob("step_*.pt"))
+    refused = run("unilab-play", "--task", "cartpole", "--policy", "zero", "viser.renderer=none")
+    assert "Choices: viser." in refused.stderr
+
+
+def test_core_names_no_other_part():
+    sources = list(ROOT.glob("unilab_core/src/**/*.py"))
+    assert sources
+    for path in sources:
+        text = path.read_text(encoding="utf-8")
+        assert "unilab_rl" not in text, path
+        assert "unilab_viz" not in text, path

@@ -300,6 +300,17 @@ def test_it_prints_the_port_bound_and_ctrl_c_frees_it():
         assert again == port
 
 
+def test_the_command_gives_the_full_viewer_even_with_discovery_off(browser, monkeypatch):
+    monkeypatch.setenv("UNILAB_PLUGINS", "")
+    with (
+        serving("unilab-view", "--task", "cartpole", "viser.port=0") as (_, port),
+        visiting(browser, f"http://127.0.0.1:{port}") as page,
+    ):
+        page.get_by_role("button", name="Pause", exact=True).click()
+        expect(page.get_by_role("button", name="Play", exact=True)).to_be_visible()
+        expect(page.get_by_role("button", name="Quit")).to_have_count(0)
+
+
 def test_mistakes_are_named(capsys):
     assert "no model at" in refusal(cli.view, capsys, "absent.xml")
     assert "viser.pause_on_done" in refusal(

@@ -61,9 +61,10 @@ def unilab_backends() -> Mapping[str, Callable[[BackendSpec], Backend]]:
 
 @hookspec
 def unilab_renderers() -> Mapping[str, Callable[[Scene, RenderCfg, float], Renderer]]:
-    """Viewers. Fires in `SimApp.open`; the `renderer` of its config selects.
+    """Viewers. `RenderCfg.renderer` selects for `SimApp`, and `viser.renderer` for `unilab-play`.
 
-    The factory is called as `factory(scene, config, spacing)`, with metres between worlds.
+    The factory is called as `factory(scene, config, spacing)`, with metres between worlds. A
+    renderer that is also an `InteractiveRenderer` runs the playing itself.
     """
     raise NotImplementedError
 
@@ -144,5 +145,15 @@ def unilab_policy_loaders() -> Mapping[str, Callable[[Path], Policy]]:
 
     Fires in `Run.load_policy`, and so in evaluating, playing and exporting; the `algo.name` in the
     run's config selects. An algorithm from `unilab_algorithms` has one already.
+    """
+    raise NotImplementedError
+
+
+@hookspec
+def unilab_config_sections() -> Mapping[str, str]:
+    """The top-level sections that a package adds to configs, each with the commands that read it.
+
+    An example is `{"camera": "my-record"}`. Fires when a preset, a file or an override has a
+    section that the command in hand does not read. It must import nothing heavy.
     """
     raise NotImplementedError

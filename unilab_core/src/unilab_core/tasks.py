@@ -1,6 +1,6 @@
 """A task is a factory, a config model and a folder of presets."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,14 +9,12 @@ from unilab_core.config import Overrides, Setup, TaskCfg, merge, read_yaml, with
 from unilab_core.errors import UserError, unknown
 from unilab_core.paths import user_path
 from unilab_core.plugins.installed_tasks import find_task, package_of
+from unilab_core.sections import check_sections, for_this_model, section_of, without_passed_over
 
 __all__ = ["build", "configure", "load_task", "make", "task"]
 
 SetupT = TypeVar("SetupT", bound=Setup[Any])
 Factory = Callable[[Setup[Any]], Any]
-
-# The trainer's and the viewer's, which a preset may have where those are not installed.
-_OTHER_SECTIONS = ("train", "algo", "replay", "eval", "viser")
 
 
 @dataclass(frozen=True)
@@ -36,18 +34,9 @@ class Task:
 
 
 def _read_preset(path: Path) -> dict[str, Any]:
-    values, sections = read_yaml(path), dict.fromkeys([*_sections(Setup), *_OTHER_SECTIONS])
-    for name in merge([values]):
-        if name not in sections:
-            raise UserError(f"{path}: {unknown('section', name, sections)}")
+    values = read_yaml(path)
+    check_sections(path, values)
     return values
-
-
-def _sections(schema: type[Setup[Any]]) -> Iterator[str]:
-    """Those of `schema` and its subclasses, which is how another package adds its own."""
-    yield from schema.model_fields
-    for subclass in schema.__subclasses__():
-        yield from _sections(subclass)
 
 
 def task(config: type[TaskCfg] = TaskCfg, presets: Path | None = None) -> Callable[[Factory], Task]:
@@ -79,7 +68,7 @@ def validate(
     are left out. In what a user `typed`, every key must be known.
     """
     known = {key: value for key, value in stored.items() if key in schema.model_fields}
-    values = merge([known, {"task.name": name}, *typed])
+    values = without_passed_over(schema, merge([known, {"task.name": name}, *typed]), stored)
     model: type[SetupT] = schema[load_task(name).config]  # type: ignore[index]
     setup = model.specialised(values).parse(values)
     if setup.task.name != name:
@@ -103,9 +92,11 @@ def configure(
         layers = chosen.preset_layers(*presets)
         filled = [without_empty_sections(general, layer) for layer in (*layers, in_file)]
         model = general.specialised(merge([*filled, overrides]))
-        stored = merge(without_empty_sections(model, layer) for layer in layers)
-        written = without_empty_sections(model, in_file)
-        return validate(schema, name, model.applicable(stored), written, overrides)
+        stored = model.applicable(merge(without_empty_sections(model, each) for each in layers))
+        own = without_empty_sections(model, in_file)
+        written = for_this_model(model, user_path(file), own) if file else {}
+        left_out = {section_of(key): None for key in own if key not in written}
+        return validate(schema, name, {**stored, **left_out}, written, overrides)
 
     setup = over(preset)
     implied = setup.task.implied_preset()

@@ -43,3 +43,8 @@ def unilab_policy_loaders() -> dict[str, Callable[[Path], Policy]]:
     from unilab_rl.runs.policies import load_policy
 
     return dict.fromkeys(plugins.names("unilab_algorithms"), load_policy)
+
+
+@hookimpl
+def unilab_config_sections() -> dict[str, str]:
+    return dict.fromkeys(["train", "algo", "replay", "eval"], "unilab-train and unilab-eval")

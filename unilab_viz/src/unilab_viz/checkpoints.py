@@ -2,30 +2,24 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from torch import Tensor
 
 from unilab_core import ArrayRLEnv, ManagerBasedEnv, UserError
-from unilab_core.hookspecs import Policy
+from unilab_core.contracts.playing import LoadedCheckpoint
 from unilab_core.runs import Run
 
 
-@dataclass(frozen=True)
-class Loaded:
-    path: Path
-    policy: Policy
-
-
 class Checkpoints:
-    """A policy that changes only in `hand_over`, so that each episode is one checkpoint's."""
+    """A run's `CheckpointPolicy`. It changes only when told, so an episode is one checkpoint's."""
 
     def __init__(self, run: Run, env: ArrayRLEnv | ManagerBasedEnv, following: bool) -> None:
         self._run, self._env, self.following = run, env, following
-        self.current: Loaded | None = None
+        self.current: LoadedCheckpoint | None = None
         """None while a training that is being followed has saved nothing."""
-        self.upcoming: Loaded | None = None
+        self.upcoming: LoadedCheckpoint | None = None
         self.problem = ""
         """Why the last one asked for did not load. Training may prune a checkpoint at any time."""
         self._refused: Path | None = None
@@ -78,5 +72,5 @@ class Checkpoints:
             except UserError as error:
                 self._refused, self.problem = path, str(error)
 
-    def _load(self, path: Path) -> Loaded:
-        return Loaded(path, replace(self._run, chosen=path).load_policy(self._env))
+    def _load(self, path: Path) -> LoadedCheckpoint:
+        return LoadedCheckpoint(path, replace(self._run, chosen=path).load_policy(self._env))

@@ -1,7 +1,6 @@
 """`unilab-play` and `unilab-view`."""
 
 import argparse
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
     from unilab_viz.config import ViserCfg
 
 _WORLDS = 4
-_ADDRESS = {"host", "port"}
+_USERS_OWN = {"renderer", "host", "port"}
 
 
 def play(argv: list[str] | None = None) -> None:
@@ -49,44 +48,40 @@ def _view_model(args: argparse.Namespace) -> None:
     from unilab_viz.model_view import ModelView
 
     values = merge([{"viser": {}}, args.overrides])
+    refusal = "A model takes only viser.host and viser.port."
     if list(values) != ["viser"] or args.preset or args.config:
-        raise UserError("A model takes only viser.host and viser.port.")
-    ModelView(user_path(args.run), ViserCfg.parse(values["viser"], "viser.")).run()
+        raise UserError(refusal)
+    cfg = ViserCfg.parse(values["viser"], "viser.")
+    if cfg.renderer != "viser":
+        raise UserError(f"{refusal} Its sliders need the viser renderer.")
+    ModelView(user_path(args.run), cfg).run()
 
 
 def _play(args: argparse.Namespace) -> None:
     import torch
 
-    from unilab_core.tasks import build
-    from unilab_viz.checkpoints import Checkpoints
+    from unilab_viz import playing
     from unilab_viz.config import PlaySetup
-    from unilab_viz.player import Player
-    from unilab_viz.viewer import Viewer
 
     setup, run = chosen_policy(args, PlaySetup)
-    cfg = _at_own_address(setup.viser, args)
+    cfg = _as_the_user_chose(setup.viser, args)
     changes: dict[str, object] = {"mode": "play"}
     # Training's number of worlds would not play in real time.
     if not any(str(item).startswith("env.num_envs=") for item in (args.run, *args.overrides)):
         changes["num_envs"] = min(setup.env.num_envs, _WORLDS)
     torch.set_num_threads(1)
-    with build(setup.model_copy(update={"env": setup.env.model_copy(update=changes)})) as env:
-        policy = Checkpoints(run, env, cfg.follow_training) if run else None
-        player = Player(env, policy, cfg.pause_on_done)
-        if player.waiting:
-            print("Waiting for the run's first checkpoint.", flush=True)
-        with closing(Viewer(player, cfg)) as viewer:
-            viewer.run()
+    env = setup.env.model_copy(update=changes)
+    playing.play(setup.model_copy(update={"env": env, "viser": cfg}), run)
 
 
-def _at_own_address(cfg: "ViserCfg", args: argparse.Namespace) -> "ViserCfg":
-    """A run or a preset may be a stranger's, so only what the user wrote says where to listen."""
+def _as_the_user_chose(cfg: "ViserCfg", args: argparse.Namespace) -> "ViserCfg":
+    """A run or a preset may be a stranger's, so it picks neither the renderer nor its address."""
     from unilab_core.config import merge, read_yaml
 
     written = read_yaml(args.config) if args.config else {}
     typed = [args.run, *args.overrides] if args.task and args.run else args.overrides
     own = merge([written, typed]).get("viser") or {}
-    chosen = cfg.parse(cfg.model_dump(exclude=_ADDRESS - set(own)))
+    chosen = cfg.parse(cfg.model_dump(exclude=_USERS_OWN - set(own)))
     if chosen != cfg:
-        print("The viser.host or viser.port that a run or a preset holds is not used.")
+        print("The viser.renderer, host or port that a run or a preset holds is not used.")
     return chosen

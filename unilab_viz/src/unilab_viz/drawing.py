@@ -6,21 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 import viser
 
-from unilab_core.sim import Scene
 from unilab_viz.geometry import Shape
 
 _GHOST_OPACITY = 0.25
 _GAMMA = 2.2  # instances' colours are taken as linear light
 _MOST_LABELS = 256
-
-
-def body_poses(scene: Scene) -> np.ndarray:
-    """Position and quaternion by body ID, the world's included, (num_envs, nbody, 7)."""
-    state, rows = scene.state, scene.backend.body_rows
-    poses = np.tile(np.eye(7, dtype=np.float32)[3], (scene.num_envs, scene.model.nbody, 1))
-    both = [part.numpy(force=True) for part in (state.body_pos_w, state.body_quat_w)]
-    poses[:, list(rows)] = np.concatenate(both, 2)[:, list(rows.values())]
-    return poses
 
 
 def grid_offsets(worlds: int, spacing: float) -> np.ndarray:

@@ -10,7 +10,7 @@ from torch import Tensor
 from unilab_core import ArrayEnvState, ArrayRLEnv
 from unilab_core.overlays import Ghost, Overlay, Points
 from unilab_core.sim import Scene
-from unilab_viz.drawing import body_poses
+from unilab_viz.geometry import body_poses
 
 Arrays = dict[str, np.ndarray]
 

@@ -1,4 +1,4 @@
-"""A model's visible shapes, as few meshes as their bodies and colours allow."""
+"""A model's visible shapes, as few meshes as their bodies and colours allow, and their places."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import mujoco
 import numpy as np
 
-from unilab_core.sim import geom_mesh
+from unilab_core.sim import Scene, geom_mesh
 
 FIRST_HIDDEN_GROUP = 3
+RADII_BETWEEN_WORLDS = 3
 _FLAT_FACED = (mujoco.mjtGeom.mjGEOM_BOX, mujoco.mjtGeom.mjGEOM_CYLINDER)
 _FEW_FACES = 200
 
@@ -38,6 +39,15 @@ def visible_shapes(model: mujoco.MjModel) -> list[Shape]:
                 (placed, faces)
             )
     return [Shape(*key, *_joined(meshes)) for key, meshes in pieces.items()]
+
+
+def body_poses(scene: Scene) -> np.ndarray:
+    """Position and quaternion by body ID, the world's included, (num_envs, nbody, 7)."""
+    state, rows = scene.state, scene.backend.body_rows
+    poses = np.tile(np.eye(7, dtype=np.float32)[3], (scene.num_envs, scene.model.nbody, 1))
+    both = [part.numpy(force=True) for part in (state.body_pos_w, state.body_quat_w)]
+    poses[:, list(rows)] = np.concatenate(both, 2)[:, list(rows.values())]
+    return poses
 
 
 def moving_bounds(model: mujoco.MjModel, body_pos: np.ndarray) -> tuple[np.ndarray, float]:

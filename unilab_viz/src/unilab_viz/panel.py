@@ -6,8 +6,7 @@ from typing import Any
 
 import viser
 
-from unilab_viz.checkpoints import Checkpoints
-from unilab_viz.config import ViserCfg
+from unilab_core.contracts.playing import CheckpointPolicy
 from unilab_viz.controls import Requests, Text
 from unilab_viz.pace import Pace
 from unilab_viz.player import Player
@@ -20,7 +19,7 @@ _NO_CHECKPOINT = "none yet"
 class Panel:
     """Every page that is open shows the same one."""
 
-    def __init__(self, gui: viser.GuiApi, cfg: ViserCfg, player: Player, pace: Pace) -> None:
+    def __init__(self, gui: viser.GuiApi, player: Player, pace: Pace, grid: bool) -> None:
         self._gui, self._player, self._pace = gui, player, pace
         self.requests = requests = Requests()
         self._status = Text(gui)
@@ -37,10 +36,12 @@ class Panel:
             "World", 0, min=0, max=player.env.num_envs - 1, step=1, visible=several
         )
         world.on_update(requests.calling(self._choose_world))
-        self.grid = self.checkbox("All worlds", cfg.grid)
+        self.grid = self.checkbox("All worlds", grid)
         self.grid.visible = several
         self.tracking = self.checkbox("Camera follows", False)
-        self.checkbox("Pause on done", cfg.pause_on_done, partial(setattr, player, "pause_on_done"))
+        self.checkbox(
+            "Pause on done", player.pause_on_done, partial(setattr, player, "pause_on_done")
+        )
         if checkpoints := player.checkpoints:
             self._choice: Any = gui.add_dropdown("Checkpoint", [_NO_CHECKPOINT])
             self._choice.on_update(requests.calling(partial(self._choose_checkpoint, checkpoints)))
@@ -137,7 +138,7 @@ class Panel:
         self._scrub.release()
         self._player.history.choose(min(max(world, 0), self._player.env.num_envs - 1))
 
-    def _choose_checkpoint(self, checkpoints: Checkpoints, name: str) -> None:
+    def _choose_checkpoint(self, checkpoints: CheckpointPolicy, name: str) -> None:
         self._follow.value = False
         checkpoints.choose(name)
         if checkpoints.upcoming and self._player.playing:

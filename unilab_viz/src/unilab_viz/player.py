@@ -4,10 +4,19 @@ import numpy as np
 import torch
 
 from unilab_core import ArrayEnvState, ArrayRLEnv, ManagerBasedEnv, UserError
+from unilab_core.contracts.playing import CheckpointPolicy
 from unilab_core.hookspecs import Policy
-from unilab_viz.checkpoints import Checkpoints
+from unilab_core.sim import Scene
 from unilab_viz.frames import Frame, overlay_array, physics_of, signals_of
 from unilab_viz.history import History
+
+SECONDS_BETWEEN_POLLS = 1.0
+
+
+def scene_of(env: ArrayRLEnv | ManagerBasedEnv) -> Scene:
+    if not hasattr(env, "scene"):
+        raise UserError("This task's physics is not UniLab's, so there is no scene to show.")
+    return env.scene
 
 
 class Player:
@@ -17,10 +26,9 @@ class Player:
         self, env: ArrayRLEnv | ManagerBasedEnv, policy: Policy | None, pause_on_done: bool
     ) -> None:
         """With no policy, the action is zero."""
-        if not hasattr(env, "scene"):
-            raise UserError("This task's physics is not UniLab's, so there is no scene to show.")
+        self.scene = scene_of(env)
         self.env, self.policy, self.pause_on_done = env, policy, pause_on_done
-        self.checkpoints = policy if isinstance(policy, Checkpoints) else None
+        self.checkpoints = policy if isinstance(policy, CheckpointPolicy) else None
         self.auto_reset = isinstance(env, ArrayRLEnv) and env.auto_reset
         if isinstance(env, ArrayRLEnv):
             env.auto_reset = False
@@ -122,7 +130,7 @@ class Player:
 
     def _endings_in(self, result: ArrayEnvState | dict[str, torch.Tensor]) -> dict[int, str]:
         if not isinstance(result, ArrayEnvState):
-            diverged = self.env.scene.state.diverged
+            diverged = self.scene.state.diverged
             return dict.fromkeys(diverged.nonzero()[:, 0].tolist(), "Failed: diverged")
         causes = {**result.info["terminations"], "diverged": result.info["diverged"]}
         endings = {}

@@ -20,3 +20,8 @@ def _viser(scene: Scene, config: RenderCfg, spacing: float) -> Renderer:
 @hookimpl
 def unilab_renderers() -> dict[str, Callable[[Scene, RenderCfg, float], Renderer]]:
     return {"viser": _viser}
+
+
+@hookimpl
+def unilab_config_sections() -> dict[str, str]:
+    return {"viser": "unilab-play and unilab-view"}

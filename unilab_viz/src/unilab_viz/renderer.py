@@ -1,10 +1,19 @@
-"""`SimApp`'s window."""
+"""The `viser` renderer: `SimApp`'s window, and the way to the full viewer."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from unilab_core.contracts.playing import Playback
 from unilab_core.sim import RenderCfg, Scene
-from unilab_viz.drawing import Meshes, body_poses, grid_offsets
-from unilab_viz.geometry import visible_shapes
+from unilab_viz.config import ViserCfg
+from unilab_viz.drawing import Meshes, grid_offsets
+from unilab_viz.geometry import body_poses, visible_shapes
 from unilab_viz.server import open_server
 from unilab_viz.studio import Studio
+
+if TYPE_CHECKING:
+    from unilab_core import ArrayRLEnv, ManagerBasedEnv
 
 
 class ViserRenderer:
@@ -16,15 +25,29 @@ class ViserRenderer:
         """For adding controls of one's own."""
         self.is_closed = self._stopped = False
         poses = body_poses(scene)
-        Studio(self.server, scene.model, poses[0]).frame(poses, self._offsets)
+        self._studio = Studio(self.server, scene.model, poses[0])
+        self._studio.frame(poses, self._offsets)
         self._meshes = Meshes(self.server, "/scene", visible_shapes(scene.model))
-        self.server.gui.add_button("Quit").on_click(lambda _: setattr(self, "is_closed", True))
+        self._quit = self.server.gui.add_button("Quit")
+        self._quit.on_click(lambda _: setattr(self, "is_closed", True))
         self.render()
 
     def render(self) -> None:
         if not self._stopped:
             with self.server.atomic():
                 self._meshes.show(body_poses(self._scene), self._offsets)
+
+    def take_over(self, playback: Playback[ArrayRLEnv | ManagerBasedEnv]) -> None:
+        """Clear the page for the viewer with its panel and plots, and run that until Ctrl-C."""
+        # These import the environments and managers, which a `SimApp` does without.
+        from unilab_viz.player import Player
+        from unilab_viz.viewer import Viewer
+
+        self._studio.aiming = False
+        self._quit.remove()
+        self.server.scene.reset()
+        player = Player(playback.env, playback.policy, playback.pause_on_done)
+        Viewer(player, ViserCfg(grid=playback.grid), self.server).run()
 
     def close(self) -> None:
         if not self._stopped:

@@ -39,6 +39,8 @@ class Studio:
         server.scene.configure_environment_map("city", environment_intensity=0.2)
         self._aimed_from: dict[int, np.ndarray] = {}
         """Where each page's camera was last put."""
+        self.aiming = True
+        """Cleared to leave the cameras to another studio."""
         server.on_client_connect(self._welcome)
 
     def centres(self, poses: np.ndarray) -> np.ndarray:
@@ -65,6 +67,8 @@ class Studio:
 
     async def _refit(self, camera: viser.CameraHandle) -> None:
         """A page's shape settles only after it connects. A camera that was moved is left alone."""
+        if not self.aiming:
+            return
         start = self._server.initial_camera.position
         places = np.array([start, self._aimed_from.get(camera.client.client_id, start)])
         if np.linalg.norm(places - camera.position, axis=1).min() < 1e-3 * self.radius:

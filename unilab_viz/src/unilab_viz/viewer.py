@@ -3,35 +3,38 @@
 import time
 
 import numpy as np
+import viser
 
 from unilab_viz.config import ViserCfg
 from unilab_viz.drawing import Meshes, WorldLabels, grid_offsets
-from unilab_viz.geometry import visible_shapes
+from unilab_viz.geometry import RADII_BETWEEN_WORLDS, visible_shapes
 from unilab_viz.layers import ContactLayer, Layer, overlay_layer
 from unilab_viz.pace import Pace
 from unilab_viz.panel import Panel
-from unilab_viz.player import Player
+from unilab_viz.player import SECONDS_BETWEEN_POLLS, Player
 from unilab_viz.plots import Plots
 from unilab_viz.server import open_server
 from unilab_viz.studio import Studio
 
 _MOST_FPS = 60
 _SECONDS_BETWEEN_PLOTS = 0.25
-_SECONDS_BETWEEN_POLLS = 1.0
 _LONGEST_WAIT = 0.1
 
 
 class Viewer:
-    def __init__(self, player: Player, cfg: ViserCfg) -> None:
-        self.player, scene = player, player.env.scene
-        self.server = server = open_server(cfg.host, cfg.port)
+    def __init__(
+        self, player: Player, cfg: ViserCfg, server: viser.ViserServer | None = None
+    ) -> None:
+        """With no `server`, it opens one at the address in `cfg`."""
+        self.player, scene = player, player.scene
+        self.server = server = server or open_server(cfg.host, cfg.port)
         self.running = True
         shapes = visible_shapes(scene.model)
         self._studio = Studio(server, scene.model, player.latest.physics["poses"][0])
         self._meshes = Meshes(server, "/scene", shapes)
         self._labels = WorldLabels(server, scene.num_envs)
         self._pace = Pace(player.env.step_dt)
-        self.panel = Panel(server.gui, cfg, player, self._pace)
+        self.panel = Panel(server.gui, player, self._pace, cfg.grid)
         layers: dict[str, Layer] = {
             name: overlay_layer(server, f"/overlays/{index}", name, overlay, scene, shapes)
             for index, (name, overlay) in enumerate(player.env.overlays().items())
@@ -52,7 +55,7 @@ class Viewer:
             wait = pace.due - time.monotonic() if player.playing else _LONGEST_WAIT
             changed = self.panel.requests.serve(min(wait, _LONGEST_WAIT))
             now = time.monotonic()
-            if now > self._polled_at + _SECONDS_BETWEEN_POLLS:
+            if now > self._polled_at + SECONDS_BETWEEN_POLLS:
                 self._polled_at, before = now, player.latest
                 player.poll_checkpoints()
                 self.panel.list_checkpoints()
@@ -88,7 +91,7 @@ class Viewer:
         )
         poses, offsets = (
             frame.physics["poses"][worlds],
-            grid_offsets(len(worlds), 3 * studio.radius),
+            grid_offsets(len(worlds), RADII_BETWEEN_WORLDS * studio.radius),
         )
         self._meshes.show(poses, offsets)
         for box, layer in self._layers:

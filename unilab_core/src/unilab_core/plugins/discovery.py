@@ -1,4 +1,8 @@
-"""Finds plugins through the `unilab.plugins` entry points, and looks up what they provide."""
+"""Finds plugins through their entry points, and looks up what they provide.
+
+Those in the group `unilab.parts` are always loaded. Those in `unilab.plugins` are too, unless the
+variable UNILAB_PLUGINS is set and leaves them out.
+"""
 
 import os
 import warnings
@@ -63,17 +67,18 @@ class _Registry:
 
 @cache
 def _registry() -> _Registry:
-    registry, entries = _Registry(), entry_points(group="unilab.plugins")
+    registry = _Registry()
+    parts, optional = entry_points(group="unilab.parts"), entry_points(group="unilab.plugins")
     listed = os.environ.get("UNILAB_PLUGINS")
-    allowed = entries.names if listed is None else set(listed.replace(",", " ").split())
-    for name in sorted(allowed - entries.names):
+    allowed = optional.names if listed is None else set(listed.replace(",", " ").split())
+    for name in sorted(allowed - optional.names - parts.names):
         registry.unloadable[name] = "UNILAB_PLUGINS names it, but it is not installed"
-    for entry in entries:
-        if entry.name in ("unilab_core", "unilab_rl", *allowed):
-            try:
-                registry.register(entry.load(), entry.name)
-            except Exception as error:
-                registry.unloadable[entry.name] = f"{type(error).__name__}: {error}"
+    chosen = [entry for entry in optional if entry.name in allowed - parts.names]
+    for entry in (*parts, *chosen):
+        try:
+            registry.register(entry.load(), entry.name)
+        except Exception as error:
+            registry.unloadable[entry.name] = f"{type(error).__name__}: {error}"
     return registry
 
 
