@@ -2,30 +2,30 @@
 
 import re
 import shutil
-from runpy import run_path
 
 import pytest
 
+from generators import surface
 from support import ROOT, summary
 from unilab_rl import evaluate, export, resume
 
-REFERENCE = run_path(str(ROOT / "scripts/reference.py"))
 STORED = sorted(path.name for path in (ROOT / "tests/stored").iterdir())
 
 
-def test_the_public_names_flags_and_keys_are_the_listed_ones():
-    current = set(REFERENCE["public_surface"]())
-    listed = set((ROOT / "tests/public_surface.txt").read_text().splitlines())
-    assert current <= listed
-    for line in listed - current:
-        grown = line.removesuffix(")") + ", "
-        assert any(other.startswith(grown) for other in current), f"{line} is gone"
+def test_all_that_is_public_is_listed():
+    listed = surface.LIST.read_text(encoding="utf-8").splitlines()
+    assert not set(surface.public_surface()) - set(listed), "run scripts/reference.py"
 
 
-def test_the_configuration_page_is_current():
-    assert REFERENCE["configuration_page"]() == (ROOT / "docs/configuration.md").read_text(
-        encoding="utf-8"
-    )
+def test_all_that_is_listed_is_still_public():
+    current = set(surface.public_surface())
+
+    def has_grown(line):
+        start = line.removesuffix(")") + ("" if line.endswith("()") else ", ")
+        return any(other.startswith(start) for other in current)
+
+    listed = surface.LIST.read_text(encoding="utf-8").splitlines()
+    assert not [line for line in listed if line not in current and not has_grown(line)]
 
 
 @pytest.mark.parametrize("name", STORED)

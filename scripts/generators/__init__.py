@@ -1,0 +1,1 @@
+"""What scripts/reference.py writes, with one module for each file."""
