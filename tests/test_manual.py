@@ -12,11 +12,31 @@ from support import ROOT, curves, succeed, summary
 pytestmark = pytest.mark.slow
 TUTORIAL = ROOT / "docs/writing-a-task.md"
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if page != TUTORIAL]
-BRIEF = ["train.total_steps=64", "env.num_envs=2", "eval.episodes=2", "eval.max_steps=5"]
+# Short, yet past the warm-up, so that every example's learner runs.
+BRIEF = [
+    "train.total_steps=64",
+    "train.warmup_steps=32",
+    "train.updates_per_step=1",
+    "algo.batch_size=16",
+    "env.num_envs=2",
+    "eval.episodes=2",
+    "eval.max_steps=5",
+]
 
 
 def blocks(page):
     return re.findall(r"```(python|sh)\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
+
+
+def train_briefly(words):
+    is_resumed = "--resume" in words
+    succeed(*words, *(["train.total_steps=96"] if is_resumed else BRIEF))
+    latest = max(Path().rglob("summary.json"), key=lambda path: path.stat().st_mtime_ns)
+    result = summary(latest.parent)
+    steps = 96 if is_resumed else 64
+    assert result["environment_steps"] == steps
+    # One update for each step of both worlds after the warm-up, which n-step windows prolong.
+    assert (steps - 32) / 2 - 4 <= result["updates"] <= (steps - 32) / 2 + 1
 
 
 @pytest.mark.parametrize(
@@ -30,9 +50,9 @@ def test_a_pages_examples_run(page):
         for words in (
             shlex.split(line, comments=True) for line in code.replace("\\\n", "").splitlines()
         ):
-            if words[0] == "unilab-train":
-                words += BRIEF[:1] if "--resume" in words else BRIEF
-            if words[0].startswith("unilab-"):
+            if words[0] == "unilab-train" and "--print-config" not in words:
+                train_briefly(words)
+            elif words[0].startswith("unilab-"):
                 assert succeed(*words)
 
 

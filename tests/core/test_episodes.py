@@ -167,9 +167,35 @@ def test_the_shell_without_rewards_has_no_episodes_and_refuses_them():
         ManagerBasedEnv(config(rewards={"alive": RewardTerm(mdp.alive, weight=1)}))
 
 
-def test_numpy_goes_in_and_comes_out_without_a_copy():
-    obs = started(config()).step(np.ones((3, 2))).obs["actor"]
-    assert obs.numpy().ctypes.data == obs.data_ptr()
+def test_a_numpy_action_is_clamped_and_applied_and_the_callers_array_is_left_alone():
+    action = np.array([[3, -0.5], [0, 0], [-1, 0.25]], dtype=np.float32)
+    obs = started(config()).step(action).obs["actor"]
+    # Four semi-implicit substeps move a dt² × (1 + 2 + 3 + 4). At 10 N, x moves 2 kg and y 1 kg.
+    close(obs.numpy(), np.array([[5, -5], [0, 0], [-5, 2.5]]) * 0.005**2 * 10, 1e-6)
+    assert action[0].tolist() == [3, -0.5]
+
+
+def test_a_term_marked_as_a_time_out_truncates_and_is_no_failure():
+    beyond = TerminationTerm(mdp.joint_beyond, {**ROBOT, "limit": 1e-4}, time_out=True)
+    failed = RewardTerm(mdp.terminated, weight=-1)
+    state = started(config(terminations={"beyond": beyond}, rewards={"failed": failed})).step(PUSH)
+    assert state.truncated.tolist() == [True, False, True]
+    assert not state.terminated.any()
+    assert not state.reward.any()
+
+
+def test_resetting_one_world_keeps_where_the_others_episodes_ended():
+    env = started(config(episode_seconds=0.02))
+    env.step(PUSH)
+    state = env.reset([0])
+    assert state.truncated.tolist() == [False, True, True]
+    close(state.final_obs["actor"], np.array([[0, 0], [0, 0], [-2.5, 10]]) * 0.005**2 * 10, 1e-6)
+
+
+def test_an_episodes_history_starts_with_its_first_value_repeated():
+    height = ObservationTerm(mdp.root_height, TOY, history=3, delay=1)
+    env = started(config(observations=observing(height=height)))
+    close(env.state.obs["actor"], [[0.1] * 3] * 3)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import trimesh
 from core.scenes import BALL
 from support import BACKENDS, close, succeed
 from unilab_core import SimApp, UserError, hookimpl, plugins
-from unilab_core.sim import EntityCfg, RenderCfg, SceneCfg, Servo, geom_mesh
+from unilab_core.sim import EntityCfg, RenderCfg, SceneCfg, Servo, SimCfg, geom_mesh
 
 SCENE, FAKE = SceneCfg({"ball": EntityCfg(BALL)}), RenderCfg(renderer="fake")
 URDF = """
@@ -66,8 +66,11 @@ def test_a_new_window_keeps_the_backend_and_closing_takes_the_window_first(event
 
 
 def test_without_a_window_it_steps_but_cannot_render():
-    with SimApp(SCENE) as app, pytest.raises(UserError, match="no window"):
-        app.render()
+    with SimApp(SCENE, SimCfg(dt=0.01)) as app:
+        app.step(3)
+        close(app.scene["ball"].root.lin_vel_w, [[0, 0, -9.81 * 0.03]])
+        with pytest.raises(UserError, match="no window"):
+            app.render()
 
 
 def test_it_imports_no_manager_or_environment():

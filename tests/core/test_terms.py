@@ -3,6 +3,7 @@
 import math
 
 import mujoco
+import numpy as np
 import pytest
 import torch
 
@@ -110,18 +111,51 @@ def test_a_contact_of_one_substep_reaches_rewards_and_terminations(backend):
     assert [term.tolist() for term in state.info["reward_terms"].values()] == [[0] * 3, [1] * 3]
 
 
+def drop(env):
+    """From the height of a 0.205 s fall, so that ten steps end in the air and the next does not."""
+    height = 0.1 + 9.81 / 2 * 0.205**2
+    env.scene["ball"].root.write_pose_w(torch.tensor([0, 0, height]), UPRIGHT)
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_air_time_is_counted_in_steps_and_not_by_any_clock(backend):
+def test_air_time_is_paid_once_at_touchdown(backend):
     air = {"air": RewardTerm(mdp.AirTime, {"sensor": "touch", "target": 0.05}, weight=1)}
-    env, flights = started(config(rewards=air), backend=backend), []
-    for hours in (0, 100):
-        env.reset()
-        env.episode_steps += round(hours * 3600 / env.step_dt)
-        env.scene["ball"].root.write_pose_w(
-            torch.tensor([0, 0, 0.1 + 9.81 / 2 * 0.205**2]), UPRIGHT
-        )
-        flights.append([env.step(NOTHING).info["reward_terms"]["air"][0].item() for _ in range(12)])
-    assert flights[0] == flights[1] == pytest.approx([0] * 10 + [0.2 - 0.05, 0])
+    env = started(config(rewards=air), backend=backend)
+    drop(env)
+    paid = [env.step(NOTHING).info["reward_terms"]["air"][0].item() for _ in range(12)]
+    assert paid == pytest.approx([0] * 10 + [0.2 - 0.05, 0])
+
+
+def test_air_time_is_as_exact_after_minutes_as_at_the_start():
+    env = started(config())
+    air_time = mdp.AirTime(env.runtime, "touch")
+    env.step(NOTHING)
+    # After 100 s on the ground, a float32 clock would be out by 3e-5 s over this flight.
+    for _ in range(5000):
+        air_time()
+    drop(env)
+    for _ in range(11):
+        env.step(NOTHING)
+        paid = air_time()
+    close(paid, [0.2] * 3, 1e-7)
+
+
+def test_resetting_one_world_keeps_the_air_time_of_the_others():
+    env = started(config(rewards={"air": RewardTerm(mdp.AirTime, {"sensor": "touch"}, weight=1)}))
+    drop(env)
+    for step in range(11):
+        if step == 5:
+            env.reset([0])
+        paid = env.step(NOTHING).info["reward_terms"]["air"]
+    close(paid, [0, 0.2, 0.2])
+
+
+def test_the_action_rate_is_the_squared_change_and_starts_each_episode_from_zero():
+    env = started(config(rewards={"rate": RewardTerm(mdp.action_rate, weight=-1)}))
+    env.step(torch.tensor([[0.5, -0.5]] * 3))
+    env.reset([2])
+    state = env.step(torch.tensor([[0.5, -0.5], [1, 0.5], [1, 0.5]]))
+    close(state.info["reward_terms"]["rate"], [0, 0.5**2 + 1**2, 1**2 + 0.5**2])
 
 
 RANDOMISED = {
@@ -183,6 +217,19 @@ def test_root_terms_are_in_the_roots_frame():
     close(mdp.track_yaw_rate(runtime, "ball", "go"), math.exp(-1))
     assert mdp.tipped_over(runtime, "ball", 1.5).all()
     assert not mdp.tipped_over(runtime, "ball", 1.6).any()
+
+
+def test_root_terms_match_mujocos_frame_at_an_oblique_orientation():
+    env = started(config())
+    root, quat = env.scene["ball"].root, torch.tensor([4.0, 2, -1, 2]) / 5
+    linear, angular = torch.tensor([1.0, -2, 3]), torch.tensor([-0.5, 0.7, 0.2])
+    root.write_pose_w(torch.tensor([0, 0, 2.0]), quat)
+    root.write_vel_w(linear, angular)
+    body_to_world = np.zeros((3, 3))
+    mujoco.mju_quat2Mat(body_to_world.ravel(), quat.double().numpy())
+    in_world = {mdp.gravity_b: [0, 0, -1], mdp.root_lin_vel_b: linear, mdp.root_ang_vel_b: angular}
+    for term, vector in in_world.items():
+        close(term(env.runtime, "ball")[0], body_to_world.T @ np.asarray(vector))
 
 
 def test_a_gait_lifts_each_foot_in_its_turn_and_a_curriculum_widens_commands():
