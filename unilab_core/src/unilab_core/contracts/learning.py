@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class EnvShape:
+class TaskShape:
     """What an algorithm knows of a task."""
 
     observation_sizes: Mapping[str, int]
@@ -89,7 +89,7 @@ class AlgorithmSpec:
 
     setup: Any
     """The run's whole config. `setup.algo` is an instance of the algorithm's `config`."""
-    shape: EnvShape
+    shape: TaskShape
     """The task's sizes."""
     device: torch.device
     """Where to learn, from `train.device`."""
@@ -144,7 +144,7 @@ class Algorithm(ABC):
 
     @classmethod
     @abstractmethod
-    def new_policy(cls, cfg: Any, shape: EnvShape) -> nn.Module:
+    def new_policy(cls, cfg: Any, shape: TaskShape) -> nn.Module:
         """An untrained network for the `algo` section `cfg`, to load a checkpoint's `policy` into.
 
         It maps the `actor` group, (batch, size), to deterministic actions in [-1, 1].
@@ -194,6 +194,6 @@ class Algorithm(ABC):
         """Refuse a config with a `UserError`, before the task spends time on preparing."""
 
     @classmethod
-    def new_explorer(cls, setup: Any, shape: EnvShape) -> Explorer:
+    def new_explorer(cls, setup: Any, shape: TaskShape) -> Explorer:
         """An untrained `explorer`. Without one, `train.collector=process` collects inline."""
         raise NotImplementedError

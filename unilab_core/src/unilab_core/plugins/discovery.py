@@ -144,7 +144,3 @@ def _warn_of(failures: dict[str, str]) -> None:
 
 def _broken(plugin: str, why: str) -> str:
     return f"Plugin {plugin!r} is broken: {why}"
-
-
-def names(hook: str) -> list[str]:
-    return sorted(_registry().ask(hook)[0])

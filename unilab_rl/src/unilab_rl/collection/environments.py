@@ -3,7 +3,7 @@
 from typing import Any
 
 from unilab_core import ArrayRLEnv, UserError, tasks
-from unilab_core.contracts.learning import EnvShape
+from unilab_core.contracts.learning import TaskShape
 from unilab_rl.config import TrainSetup
 
 
@@ -19,7 +19,7 @@ def build_env(setup: TrainSetup[Any], **changes: Any) -> ArrayRLEnv:
     return env
 
 
-def shape_of(env: ArrayRLEnv) -> EnvShape:
+def shape_of(env: ArrayRLEnv) -> TaskShape:
     sizes = env.observation_sizes
     if "actor" not in sizes:
         raise UserError(
@@ -27,4 +27,4 @@ def shape_of(env: ArrayRLEnv) -> EnvShape:
             f"this task has: {', '.join(sizes) or 'none'}."
         )
     plain_sizes = {group: int(size) for group, size in sizes.items()}
-    return EnvShape(plain_sizes, int(env.action_size), float(env.step_dt), env.weighted_terms)
+    return TaskShape(plain_sizes, int(env.action_size), float(env.step_dt), env.weighted_terms)

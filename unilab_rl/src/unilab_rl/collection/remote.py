@@ -11,7 +11,7 @@ from typing import Any, TypeVar, TypeVarTuple
 from torch import Tensor
 
 from unilab_core import UserError
-from unilab_core.contracts.learning import Algorithm, EnvShape, Experience
+from unilab_core.contracts.learning import Algorithm, TaskShape, Experience
 from unilab_rl.collection.channel import send
 from unilab_rl.collection.worker import Worker
 from unilab_rl.config import TrainSetup
@@ -41,11 +41,11 @@ class RemoteCollector:
         theirs.close()
         self._in_flight = False
         self._ready: Experience | None = None
-        self._shape: EnvShape | None = None
+        self._shape: TaskShape | None = None
         self._send((sys.path, setup.model_dump(mode="json")))
 
     @property
-    def shape(self) -> EnvShape:
+    def shape(self) -> TaskShape:
         """Waits for the process to build its environment."""
         if self._shape is None:
             self._shape = self._receive()

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from unilab_core import ArrayRLEnv, UserError
-from unilab_core.contracts.learning import EnvShape
+from unilab_core.contracts.learning import TaskShape
 from unilab_core.errors import located
 from unilab_core.runs import Run
 from unilab_rl.config import AlgoCfg, algorithm_named
@@ -42,7 +42,7 @@ class NetworkPolicy:
 class SavedPolicy(NetworkPolicy):
     """A checkpoint's, which knows what it learned with."""
 
-    def __init__(self, network: nn.Module, shape: EnvShape, checkpoint: Mapping[str, Any]) -> None:
+    def __init__(self, network: nn.Module, shape: TaskShape, checkpoint: Mapping[str, Any]) -> None:
         super().__init__(network, shape.observation_sizes["actor"])
         self._shape, self._meaning = shape, Meaning.in_checkpoint(checkpoint)
         self.environment_steps: int = checkpoint["clocks"]["environment_steps"]
@@ -54,7 +54,7 @@ class SavedPolicy(NetworkPolicy):
         _require_size("actions", self._shape.action_size, env.action_size)
 
 
-def policy_record(cfg: AlgoCfg, shape: EnvShape, network: nn.Module) -> dict[str, Any]:
+def policy_record(cfg: AlgoCfg, shape: TaskShape, network: nn.Module) -> dict[str, Any]:
     """All that `load_policy` needs to build the network again."""
     return {
         "algo": cfg.model_dump(mode="json"),
@@ -66,7 +66,7 @@ def policy_record(cfg: AlgoCfg, shape: EnvShape, network: nn.Module) -> dict[str
 def load_policy(checkpoint: Path) -> SavedPolicy:
     saved = read_checkpoint(checkpoint)
     record = saved["policy"]
-    algorithm, shape = algorithm_named(record["algo"]["name"]), EnvShape(**record["shape"])
+    algorithm, shape = algorithm_named(record["algo"]["name"]), TaskShape(**record["shape"])
     with located(str(checkpoint)):
         cfg = algorithm.config.parse(record["algo"], "algo.")
     network = algorithm.new_policy(cfg, shape).eval()

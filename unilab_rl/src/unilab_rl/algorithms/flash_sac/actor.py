@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from unilab_core import UserError, plugins
-from unilab_core.contracts.learning import EnvShape
+from unilab_core.contracts.learning import TaskShape
 from unilab_core.hookspecs import ActorSpec
 from unilab_rl.algorithms.flash_sac.config import ActorCfg
 from unilab_rl.algorithms.flash_sac.layers import Head, Trunk, project
@@ -57,7 +57,7 @@ def build_actor(name: str, spec: ActorSpec) -> nn.Module:
     return actor.eval()
 
 
-def new_actor(cfg: ActorCfg, shape: EnvShape) -> nn.Module:
+def new_actor(cfg: ActorCfg, shape: TaskShape) -> nn.Module:
     spec = actor_spec(cfg, shape.observation_sizes["actor"], shape.action_size)
     return build_actor(cfg.name, spec)
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from unilab_core.contracts.learning import Algorithm, AlgorithmSpec, Clocks, EnvShape, Experience
+from unilab_core.contracts.learning import Algorithm, AlgorithmSpec, Clocks, TaskShape, Experience
 from unilab_rl.algorithms.flash_sac.actor import MeanAction, new_actor
 from unilab_rl.algorithms.flash_sac.batching import Batcher
 from unilab_rl.algorithms.flash_sac.config import FlashSacCfg
@@ -56,11 +56,11 @@ class FlashSac(Algorithm):
         require_room_to_start(setup)
 
     @classmethod
-    def new_policy(cls, cfg: FlashSacCfg, shape: EnvShape) -> nn.Module:
+    def new_policy(cls, cfg: FlashSacCfg, shape: TaskShape) -> nn.Module:
         return MeanAction(new_actor(cfg.actor, shape))
 
     @classmethod
-    def new_explorer(cls, setup: Any, shape: EnvShape) -> NoisyExplorer:
+    def new_explorer(cls, setup: Any, shape: TaskShape) -> NoisyExplorer:
         return NoisyExplorer(new_actor(setup.algo.actor, shape), setup, shape.action_size)
 
     def begin(self, obs: Mapping[str, Tensor]) -> None:
