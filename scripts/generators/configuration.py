@@ -37,7 +37,9 @@ class Key(NamedTuple):
 
 def keys(section: str) -> Iterator[Key]:
     for prefix, name in SECTIONS[section].items():
-        yield from _keys_of(getattr(import_module(class_named(name).module.path), name), prefix)
+        model = getattr(import_module(class_named(name).module.path), name)
+        # The `algo` section's keys are the default algorithm's.
+        yield from _keys_of(model.specialised({}) if name == "TrainSetup" else model, prefix)
 
 
 def _keys_of(model: type[BaseModel], prefix: str) -> Iterator[Key]:

@@ -12,6 +12,10 @@ ROOT = Path(__file__).parents[2]
 PUBLIC_MODULES = [
     "unilab_core",
     "unilab_core.cli",
+    "unilab_core.config",
+    "unilab_core.contracts.context",
+    "unilab_core.contracts.environment",
+    "unilab_core.contracts.playing",
     "unilab_core.envs",
     "unilab_core.errors",
     "unilab_core.hookspecs",

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     )
     from unilab_core.errors import UserError
     from unilab_core.hookspecs import hookimpl
-    from unilab_core.managers import ManagerEnvCfg, ManagerRuntime
+    from unilab_core.managers import ManagerEnvCfg, ManagerRuntime, TermContext
     from unilab_core.sim import SimApp
     from unilab_core.tasks import make, task
 
@@ -34,6 +34,7 @@ __all__ = [
     "Setup",
     "SimApp",
     "TaskCfg",
+    "TermContext",
     "UserError",
     "hookimpl",
     "make",

@@ -9,48 +9,28 @@ plugin's module is imported at the first look-up.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pluggy
 
+from unilab_core.contracts.actors import ActorSpec, ParamGroup, Policy
 from unilab_core.contracts.learning import Algorithm
 from unilab_core.contracts.loggers import Logger, LoggerSpec
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from unilab_core.managers import FeedbackAction, ManagerRuntime
-    from unilab_core.sim import Backend, BackendSpec, RenderCfg, Renderer, Scene
+    from unilab_core.contracts.backend import Backend, BackendSpec
+    from unilab_core.contracts.context import Context
+    from unilab_core.contracts.rendering import DrawnScene, Renderer, RenderSettings
+    from unilab_core.contracts.terms import FeedbackAction
 
 __all__ = ["ActorSpec", "ParamGroup", "Policy", "hookimpl"]
 
 hookspec = pluggy.HookspecMarker("unilab")
 hookimpl = pluggy.HookimplMarker("unilab")
-
-Policy = Callable[[Mapping[str, "Tensor"]], "Tensor"]
-"""Observation groups, each (num_envs, size), to actions in [-1, 1], (num_envs, action_size)."""
-
-
-@dataclass(frozen=True)
-class ActorSpec:
-    """What an actor is built for. `options` is the config's `algo.actor.options`, unchecked."""
-
-    observation_size: int
-    action_size: int
-    width: int
-    blocks: int
-    options: Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class ParamGroup:
-    """An optimizer group, whose learning rate is always the schedule's times `lr_multiplier`."""
-
-    name: str
-    parameters: Sequence[nn.Parameter]
-    lr_multiplier: float = 1.0
+"""Marks a plugin's function as its answer to the hook of the same name."""
 
 
 @hookspec
@@ -60,7 +40,7 @@ def unilab_backends() -> Mapping[str, Callable[[BackendSpec], Backend]]:
 
 
 @hookspec
-def unilab_renderers() -> Mapping[str, Callable[[Scene, RenderCfg, float], Renderer]]:
+def unilab_renderers() -> Mapping[str, Callable[[DrawnScene, RenderSettings, float], Renderer]]:
     """Viewers. `RenderCfg.renderer` selects for `SimApp`, and `viser.renderer` for `unilab-play`.
 
     The factory is called as `factory(scene, config, spacing)`, with metres between worlds. A
@@ -74,19 +54,19 @@ def unilab_feedback_actions() -> Mapping[str, Callable[..., FeedbackAction]]:
     """Action terms that update controls at every physics substep.
 
     Fires when an environment is built with `ActionTerm("name", params)`. The factory is called as
-    `factory(runtime, **params)`.
+    `factory(runtime, **params)`, with the handles that its annotations ask for.
     """
     raise NotImplementedError
 
 
 @hookspec
 def unilab_curriculum_publishers() -> Mapping[
-    str, Callable[[ManagerRuntime], Mapping[str, float | Tensor]]
+    str, Callable[[Context[Any]], Mapping[str, float | Tensor]]
 ]:
     """Sources of scalars for `info["log"]`, where each key gains the prefix `Curriculum/`.
 
     Fires when an environment is built with the name in `curriculum_publishers`. The publisher
-    is then called once per step.
+    is then called once per step, with the handles that its annotations ask for.
     """
     raise NotImplementedError
 

@@ -20,12 +20,15 @@ __all__ = [
 
 @cache
 def _product_table(device: torch.device, dtype: torch.dtype) -> Tensor:
-    """(16, 4): row 4i + j is the Hamilton product of basis quaternions i and j."""
-    signed_index = [1, 2, 3, 4, 2, -1, 4, -3, 3, -4, -1, 2, 4, 3, -2, -1]
-    table = torch.zeros(16, 4, dtype=dtype)
-    for row, entry in enumerate(signed_index):
-        table[row, abs(entry) - 1] = 1 if entry > 0 else -1
-    return table.to(device)
+    """(16, 4): row 4m + n is the Hamilton product of basis quaternions m and n."""
+    one, i, j, k = torch.eye(4, dtype=torch.long)
+    products = [
+        [one, i, j, k],  # 1 times each of 1, i, j and k
+        [i, -one, k, -j],  # i times each
+        [j, -k, -one, i],  # j times each
+        [k, j, -i, -one],  # k times each
+    ]
+    return torch.cat([torch.stack(row) for row in products]).to(device, dtype)
 
 
 @cache
@@ -34,6 +37,7 @@ def _conjugate_signs(device: torch.device, dtype: torch.dtype) -> Tensor:
 
 
 def cross(a: Tensor, b: Tensor) -> Tensor:
+    """a × b, for (..., 3) vectors."""
     return torch.linalg.cross(*torch.broadcast_tensors(a, b))
 
 
@@ -44,6 +48,7 @@ def quat_mul(a: Tensor, b: Tensor) -> Tensor:
 
 
 def quat_inv(quat: Tensor) -> Tensor:
+    """The opposite rotation."""
     return quat * _conjugate_signs(quat.device, quat.dtype)
 
 
@@ -68,7 +73,8 @@ def quat_to_rotvec(quat: Tensor) -> Tensor:
     """Axis times angle in radians, along the shortest arc."""
     w, axis = quat[..., :1], quat[..., 1:]
     sine = torch.linalg.vector_norm(axis, dim=-1, keepdim=True).clamp_min(1e-12)
-    return axis * torch.copysign(2 * torch.atan2(sine, w.abs()) / sine, w)
+    angle = 2 * torch.atan2(sine, w.abs())
+    return axis * torch.copysign(angle / sine, w)
 
 
 def quat_angle(a: Tensor, b: Tensor) -> Tensor:

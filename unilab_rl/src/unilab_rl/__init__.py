@@ -7,10 +7,10 @@ from unilab_core.contracts.learning import (
     Algorithm,
     AlgorithmSpec,
     Clocks,
-    TaskShape,
     Experience,
     Explorer,
     Ranks,
+    TaskShape,
 )
 from unilab_core.contracts.loggers import Logger, LoggerSpec
 
@@ -26,12 +26,12 @@ __all__ = [
     "Algorithm",
     "AlgorithmSpec",
     "Clocks",
-    "TaskShape",
     "Experience",
     "Explorer",
     "Logger",
     "LoggerSpec",
     "Ranks",
+    "TaskShape",
     "Trunk",
     "UnitLinear",
     "evaluate",

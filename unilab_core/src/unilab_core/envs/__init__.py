@@ -1,6 +1,8 @@
 """The environment classes, and the bridges to and from Gymnasium."""
 
-from unilab_core.envs.array_rl import ArrayEnvState, ArrayRLEnv, StepOutcome
+from unilab_core.contracts.environment import ArrayEnvState, StepOutcome
+from unilab_core.envs.array_rl import ArrayRLEnv
+from unilab_core.envs.base import BatchedEnv
 from unilab_core.envs.direct_rl import DirectRLEnv, DirectRLEnvCfg
 from unilab_core.envs.from_gymnasium import FromGymnasium
 from unilab_core.envs.manager_based import ManagerBasedEnv
@@ -10,6 +12,7 @@ from unilab_core.envs.to_gymnasium import GymnasiumEnv, GymnasiumVectorEnv
 __all__ = [
     "ArrayEnvState",
     "ArrayRLEnv",
+    "BatchedEnv",
     "DirectRLEnv",
     "DirectRLEnvCfg",
     "FromGymnasium",

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from unilab_core.config import EnvCfg
+from unilab_core.contracts.environment import ArrayEnvState, StepOutcome
 from unilab_core.envs.base import BatchedEnv
 from unilab_core.envs.divergence import Forfeit, non_finite, terms_summing_to
 from unilab_core.errors import UserError
@@ -17,55 +18,19 @@ from unilab_core.isolation import StepDraws
 from unilab_core.masks import EnvIds, as_mask, maybe_any, select
 
 
-@dataclass(frozen=True)
-class ArrayEnvState:
-    """The result of a step or a reset. Later steps never overwrite its tensors."""
-
-    obs: dict[str, Tensor]
-    """What to act on next, by group, (num_envs, size). After an auto-reset, the new episode's."""
-    reward: Tensor
-    """(num_envs,)."""
-    terminated: Tensor
-    """The episode failed or was completed, and has no future, (num_envs,) bool."""
-    truncated: Tensor
-    """The episode was cut short, (num_envs,) bool. Never set together with `terminated`."""
-    final_obs: dict[str, Tensor]
-    """What the step led to, before any reset. It equals `obs` where the episode goes on."""
-    info: dict[str, Any]
-    """After a step:
-
-    - `reward_terms`: name to (num_envs,), unweighted and before the multiplication by dt;
-    - `reward_weights`: the current weights of the environment's `weighted_terms`, if it has any;
-    - `terminations`: name to (num_envs,) bool;
-    - `metrics`: name to (num_envs,), each world's score for its episode so far;
-    - `diverged`: (num_envs,) bool, the worlds that went non-finite. They are terminated, with
-      zero observations and a reward that is no better than any failure's;
-    - `log`: name to value. Trainers draw the latest of a scalar, such as `Curriculum/*`, and
-      the mean over steps and worlds of a (num_envs,) tensor.
-    """
-
-    @property
-    def done(self) -> Tensor:
-        return self.terminated | self.truncated
-
-
-@dataclass(frozen=True)
-class StepOutcome:
-    """What a task reports of one control step. See `ArrayEnvState` for shapes."""
-
-    obs: dict[str, Tensor]
-    reward: Tensor
-    terminated: Tensor
-    truncated: Tensor | None = None
-    diverged: Tensor | None = None
-    info: dict[str, Any] = field(default_factory=dict)
-
-
 class ArrayRLEnv(BatchedEnv, ABC):
     """Owns episodes. A subclass supplies `_step_worlds` and `_reset_worlds`."""
 
     weighted_terms: tuple[str, ...] = ()
     """The names of the reward terms, where the reward is dt × Σ weight × term."""
+    auto_reset: bool
+    """Whether `step` starts a new episode in the worlds that finished one."""
+    rng: torch.Generator
+    """The only source of randomness that a task should use."""
+    max_episode_steps: int | None
+    """The time limit in control steps, if there is one."""
+    episode_steps: Tensor
+    """Steps taken in each world's current episode, (num_envs,)."""
 
     def __init__(
         self,
@@ -84,18 +49,25 @@ class ArrayRLEnv(BatchedEnv, ABC):
             None if episode_seconds is None else max(1, round(episode_seconds / step_dt))
         )
         self.episode_steps = torch.zeros(self.num_envs, dtype=torch.long, device=self.device)
-        """Steps taken in each world's current episode."""
         self._state: ArrayEnvState | None = None
         self._step_draws = StepDraws(rng)
         self._forfeit = Forfeit(self.num_envs, self.device, self.max_episode_steps)
 
     @abstractmethod
     def _step_worlds(self, action: Tensor) -> StepOutcome:
-        """Advance every world by one control step, under an action clamped to [-1, 1]."""
+        """Advance every world by one control step, under an action clamped to [-1, 1].
+
+        A subclass supplies it, and `step` calls it with (num_envs, action_size) values. It resets
+        no world: time limits, divergence and resets are handled around it.
+        """
 
     @abstractmethod
     def _reset_worlds(self, mask: Tensor) -> dict[str, Tensor]:
-        """Start new episodes in the masked worlds. Only their observations are used."""
+        """Start new episodes in the masked worlds. Only their observations are used.
+
+        A subclass supplies it. `mask` is (num_envs,) bool, and the result has every group, each
+        (num_envs, size). Draw from `rng`, so that a seed repeats the start.
+        """
 
     def update_curriculum(self, environment_steps: int) -> tuple[int, ...]:
         """Tell the task how far training has come; whoever trains owns that clock.
@@ -169,6 +141,7 @@ class ArrayRLEnv(BatchedEnv, ABC):
         return {"rng": self.rng.get_state(), "step_draws": [draws.seed, draws.steps]}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restore what `state_dict` gave."""
         self.rng.set_state(state["rng"])
         if "step_draws" in state:
             self._step_draws.seed, self._step_draws.steps = state["step_draws"]

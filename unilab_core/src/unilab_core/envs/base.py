@@ -8,8 +8,9 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from unilab_core.contracts.environment import EnvShape
+from unilab_core.contracts.overlays import Overlay
 from unilab_core.errors import UserError
-from unilab_core.overlays import Overlay
 from unilab_core.sim import Scene
 
 
@@ -17,11 +18,15 @@ def physics_log(scene: Scene) -> dict[str, Tensor]:
     return {"Physics/overflows": scene.backend.state.overflows.sum()}
 
 
-class BatchedEnv:
+class BatchedEnv(EnvShape):
     """Spaces describe one world; tensors hold all `num_envs`, on `device`."""
 
     scene: Scene
-    """Absent where the physics is not UniLab's."""
+    """The entities and sensors. It is absent where the physics is not UniLab's."""
+    observation_space: spaces.Dict
+    """One world's observations: an unbounded box for each group."""
+    action_space: spaces.Box
+    """One world's action, in [-1, 1]."""
 
     def __init__(
         self,
@@ -34,7 +39,6 @@ class BatchedEnv:
         self.num_envs = num_envs
         self.device = device
         self.step_dt = step_dt
-        """Seconds per control step."""
         self.action_size = action_size
         self.action_space = spaces.Box(-1.0, 1.0, (action_size,))
         self._declare_observations(observation_sizes)

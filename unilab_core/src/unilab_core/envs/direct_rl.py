@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 
 from unilab_core.config import EnvCfg
-from unilab_core.envs.array_rl import ArrayRLEnv, StepOutcome
+from unilab_core.contracts.environment import StepOutcome
+from unilab_core.contracts.terms import share_substep_names
+from unilab_core.envs.array_rl import ArrayRLEnv
 from unilab_core.envs.base import physics_log
 from unilab_core.errors import UserError
 from unilab_core.isolation import advancing_only
@@ -19,9 +21,14 @@ from unilab_core.sim import Scene, SceneCfg, SimCfg
 
 @dataclass(frozen=True, kw_only=True)
 class DirectRLEnvCfg:
+    """What a `DirectRLEnv` is built from."""
+
     scene: SceneCfg
+    """The entities and sensors."""
     action_size: int
+    """How many values an action has for one world."""
     sim: SimCfg = SimCfg()
+    """The solver's settings. A config's `env.sim` applies on top."""
     substeps: int = 1
     """Physics substeps per control step."""
     episode_seconds: float | None = None
@@ -31,8 +38,14 @@ class DirectRLEnvCfg:
 class DirectRLEnv(ArrayRLEnv):
     """A step calls `act`, physics, `terminate`, `reward`, `score` and `observe`, in that order."""
 
+    cfg: DirectRLEnvCfg
+    """What the task was built from."""
     substep: Callable[[], None] | None = None
-    """Define this method to update controls from the state before every physics substep."""
+    """Another name for `before_substep`, or None if the task defines neither."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        share_substep_names(cls)
 
     def __init__(self, cfg: DirectRLEnvCfg, env: EnvCfg = EnvCfg(), seed: int = 0) -> None:
         if cfg.substeps < 1:
@@ -57,6 +70,12 @@ class DirectRLEnv(ArrayRLEnv):
     @abstractmethod
     def act(self, action: Tensor) -> None:
         """Set controls from (num_envs, action_size) values in [-1, 1]."""
+
+    def before_substep(self) -> None:
+        """Update controls from the state before every physics substep.
+
+        A task that leaves it out has all of a step's substeps taken in one call to the backend.
+        """
 
     @abstractmethod
     def observe(self) -> Tensor | Mapping[str, Tensor]:

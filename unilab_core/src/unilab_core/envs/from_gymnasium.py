@@ -11,7 +11,8 @@ from gymnasium.spaces import Box
 from torch import Tensor
 
 from unilab_core.config import EnvCfg
-from unilab_core.envs.array_rl import ArrayRLEnv, StepOutcome
+from unilab_core.contracts.environment import StepOutcome
+from unilab_core.envs.array_rl import ArrayRLEnv
 from unilab_core.errors import UserError
 
 _LARGEST_EXACT_INTEGER = 2**53

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from unilab_core.config import EnvCfg
+from unilab_core.contracts.overlays import Overlay
 from unilab_core.envs.base import BatchedEnv
 from unilab_core.envs.divergence import non_finite
 from unilab_core.errors import UserError
@@ -16,11 +17,13 @@ from unilab_core.isolation import StepDraws
 from unilab_core.managers import ManagerEnvCfg, ManagerRuntime
 from unilab_core.managers.runtime import describe_terms, draw_overlays, move_on, restart_worlds
 from unilab_core.masks import EnvIds, as_mask
-from unilab_core.overlays import Overlay
 
 
 class ManagerBasedEnv(BatchedEnv):
     """A world goes on until it is reset. `episode_seconds`, metrics and logs are not used."""
+
+    runtime: ManagerRuntime
+    """What the task's terms receive."""
 
     def __init__(self, cfg: ManagerEnvCfg, env: EnvCfg = EnvCfg(), seed: int = 0) -> None:
         if cfg.rewards or cfg.terminations:
@@ -30,8 +33,13 @@ class ManagerBasedEnv(BatchedEnv):
             )
         self.runtime = runtime = ManagerRuntime(cfg, env, seed)
         self.scene = runtime.scene
-        sizes = runtime.observations.sizes, runtime.actions.size
-        super().__init__(env.num_envs, runtime.device, runtime.step_dt, *sizes)
+        super().__init__(
+            env.num_envs,
+            runtime.device,
+            runtime.step_dt,
+            observation_sizes=runtime.observations.sizes,
+            action_size=runtime.actions.size,
+        )
         runtime.curricula.update(0)
         self._started = False
         self._step_draws = StepDraws(runtime.rng)

@@ -6,17 +6,21 @@ from typing import Any
 from torch import Tensor
 
 from unilab_core.config import EnvCfg
-from unilab_core.envs.array_rl import ArrayRLEnv, StepOutcome
+from unilab_core.contracts.environment import StepOutcome
+from unilab_core.contracts.overlays import Overlay
+from unilab_core.envs.array_rl import ArrayRLEnv
 from unilab_core.envs.base import physics_log
 from unilab_core.managers import ManagerEnvCfg, ManagerRuntime
 from unilab_core.managers.runtime import describe_terms, draw_overlays, move_on, restart_worlds
-from unilab_core.overlays import Overlay
 
 
 class ManagerRLEnv(ArrayRLEnv):
     """A step runs actions and physics, terminations, rewards, metrics, commands, periodic events
     and observations, in that order.
     """
+
+    runtime: ManagerRuntime
+    """What the task's terms receive."""
 
     def __init__(self, cfg: ManagerEnvCfg, env: EnvCfg = EnvCfg(), seed: int = 0) -> None:
         self.runtime = runtime = ManagerRuntime(cfg, env, seed)
@@ -73,8 +77,8 @@ class ManagerRLEnv(ArrayRLEnv):
             "metrics": runtime.metrics.compute(diverged),
             "log": {**runtime.curricula.publish(), **physics_log(self.scene)},
         }
-        for log in runtime.cfg.logs:
-            info["log"].update(log(runtime))
+        for log in runtime.logs:
+            info["log"].update(log())
         obs, ends = move_on(runtime), runtime.terminations
         return StepOutcome(obs, reward, ends.terminated, ends.truncated, diverged, info)
 

@@ -9,7 +9,8 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
-from unilab_core.envs.array_rl import ArrayEnvState, ArrayRLEnv
+from unilab_core.contracts.environment import ArrayEnvState
+from unilab_core.envs.array_rl import ArrayRLEnv
 from unilab_core.errors import UserError, unknown
 
 Info = dict[str, Any]
@@ -60,6 +61,7 @@ class GymnasiumVectorEnv(VectorEnv[Any, Any, Any]):
     """
 
     metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}  # noqa: RUF012
+    """Tells Gymnasium's wrappers when resets happen."""
 
     def __init__(self, env: ArrayRLEnv, group: str | None = "actor") -> None:
         self._bridge = _Bridge(env, group, auto_reset=True)
@@ -70,11 +72,13 @@ class GymnasiumVectorEnv(VectorEnv[Any, Any, Any]):
         self.action_space = batch_space(env.action_space, env.num_envs)
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        """Start episodes in every world, or in those of `options["reset_mask"]`."""
         super().reset(seed=seed)
         state = self._bridge.reset(seed, (options or {}).get("reset_mask"))
         return self._bridge.arrays(state.obs), {}
 
     def step(self, actions: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, Info]:
+        """Apply (num_envs, action_size) values, which are clamped to [-1, 1]."""
         bridge = self._bridge
         state = bridge.step(actions)
         reward, terminated, truncated = (
@@ -96,6 +100,7 @@ class GymnasiumVectorEnv(VectorEnv[Any, Any, Any]):
         return bridge.arrays(state.obs), reward, terminated, truncated, info
 
     def close_extras(self, **kwargs: Any) -> None:
+        """Close the environment inside."""
         self._bridge.env.close()
 
 
@@ -109,13 +114,16 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
         self.observation_space, self.action_space = self._bridge.space, env.action_space
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        """Start an episode. A seed also restarts the count that curricula follow."""
         super().reset(seed=seed)
         return self._bridge.arrays(self._bridge.reset(seed).obs, 0), {}
 
     def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, Info]:
+        """Apply (action_size,) values, which are clamped to [-1, 1]."""
         state = self._bridge.step(np.asarray(action)[None])
         obs, scores = self._bridge.arrays(state.obs, 0), _numpy(_episode_info(state), 0)
         return obs, float(state.reward), bool(state.terminated), bool(state.truncated), scores
 
     def close(self) -> None:
+        """Close the environment inside."""
         self._bridge.env.close()

@@ -1,15 +1,16 @@
 """Tasks written as terms: each term is a function of the runtime, or a class if it has state."""
 
-from unilab_core.managers.actions import Action, ActionTerm, FeedbackAction
+from unilab_core.contracts.terms import Action, Command, FeedbackAction, Stateful
+from unilab_core.managers.actions import ActionTerm
 from unilab_core.managers.cfg import ManagerEnvCfg
-from unilab_core.managers.commands import Command
+from unilab_core.managers.context import TermContext
 from unilab_core.managers.events import EventTerm
 from unilab_core.managers.metrics import MetricTerm
 from unilab_core.managers.observations import ObservationGroup, ObservationTerm
 from unilab_core.managers.rewards import RewardTerm
 from unilab_core.managers.runtime import ManagerRuntime
 from unilab_core.managers.terminations import TerminationTerm
-from unilab_core.managers.terms import Stateful, Term
+from unilab_core.managers.terms import Term
 
 __all__ = [
     "Action",
@@ -25,5 +26,6 @@ __all__ = [
     "RewardTerm",
     "Stateful",
     "Term",
+    "TermContext",
     "TerminationTerm",
 ]

@@ -1,58 +1,40 @@
 """Turns the policy's action into controls."""
 
-from __future__ import annotations
-
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from unilab_core import plugins
+from unilab_core.contracts.context import Actions
+from unilab_core.contracts.terms import Action, FeedbackAction
 from unilab_core.errors import UserError, located
 from unilab_core.managers.checks import blaming
-from unilab_core.managers.terms import Stateful, Term, bind
+from unilab_core.managers.context import TermContext
+from unilab_core.managers.terms import Term, bind
 from unilab_core.masks import select
-
-if TYPE_CHECKING:
-    from unilab_core.managers.runtime import ManagerRuntime
-
-
-class Action(Stateful, ABC):
-    """Owns `size` consecutive values of the action vector, which may be none."""
-
-    size: int
-
-    @abstractmethod
-    def apply(self, action: Tensor) -> None:
-        """Set controls once per control step, from (num_envs, size) values in [-1, 1]."""
-
-    def describe(self) -> dict[str, Any]:
-        """How values become controls, for an export: plain values, and tensors for large tables."""
-        return {}
-
-
-class FeedbackAction(Action):
-    """An action that also reads the scene and updates controls before every physics substep."""
-
-    @abstractmethod
-    def substep(self) -> None: ...
 
 
 @dataclass(frozen=True)
 class ActionTerm:
+    """One part of the action vector, built as `action(runtime, **params)`."""
+
     action: Callable[..., Action] | str
     """An `Action` class, or the name of a plugin's state-feedback action."""
     params: Mapping[str, Any] = field(default_factory=dict)
+    """Plain values and names, as for a `Term`."""
 
 
-class ActionManager:
-    def __init__(self, runtime: ManagerRuntime, cfg: Mapping[str, ActionTerm]) -> None:
-        self._scene = runtime.scene
-        self.terms: dict[str, Any] = {}
+class ActionManager(Actions):
+    def __init__(self, runtime: TermContext) -> None:
+        self._runtime = runtime
+        self.terms = {}
+
+    def build(self, cfg: Mapping[str, ActionTerm]) -> None:
+        runtime = self._runtime
         for name, term in cfg.items():
             path, factory = f"actions.{name}", term.action
             with located(path):
@@ -68,7 +50,6 @@ class ActionManager:
         self._feedback = [term for term in self.terms.values() if isinstance(term, FeedbackAction)]
         self.size = sum(self._sizes)
         self.current = torch.zeros(runtime.num_envs, self.size, device=runtime.device)
-        """The last action, clamped to [-1, 1]; zero after a reset."""
         self.previous = self.current.clone()
 
     def act(self, action: Tensor, substeps: int) -> None:
@@ -76,7 +57,7 @@ class ActionManager:
         self.previous, self.current = self.current, action
         for term, part in zip(self.terms.values(), action.split(self._sizes, 1), strict=True):
             term.apply(part)
-        self._scene.step(substeps, self._substep if self._feedback else None)
+        self._runtime.scene.step(substeps, self._before_substep if self._feedback else None)
 
     def reset(self, mask: Tensor) -> None:
         self.current = select(mask, 0, self.current)
@@ -86,6 +67,6 @@ class ActionManager:
         terms = self.terms.items()
         return [{"name": name, "size": term.size, **term.describe()} for name, term in terms]
 
-    def _substep(self) -> None:
+    def _before_substep(self) -> None:
         for term in self._feedback:
             term.substep()

@@ -77,5 +77,3 @@ def _check_annotated(name: str, value: Any, annotation: Any) -> None:
             raise UserError(f"{name} must be a number, not {value!r}.")
         if annotation == Divisor and value == 0:
             raise UserError(f"{name} cannot be 0.")
-    elif annotation is str and not isinstance(value, str):
-        raise UserError(f"{name} must be one name, not {value!r}.")

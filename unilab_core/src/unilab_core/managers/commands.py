@@ -1,41 +1,27 @@
 """Goals that change over time, such as a target velocity or a frame of a recording."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
 
-from unilab_core.errors import UserError, unknown
+from unilab_core.contracts.context import Commands
+from unilab_core.contracts.terms import Command
+from unilab_core.errors import UserError
 from unilab_core.isolation import drawing_apart
-from unilab_core.managers.terms import Stateful, Term, bind
-
-if TYPE_CHECKING:
-    from unilab_core.managers.runtime import ManagerRuntime
+from unilab_core.managers.context import TermContext
+from unilab_core.managers.terms import Term, bind
 
 
-class Command(Stateful):
-    """`reset` runs after the reset events, so it sees the new pose and may write to the scene."""
+class CommandManager(Commands):
+    def __init__(self, runtime: TermContext) -> None:
+        self._runtime = runtime
+        self.terms = {}
 
-    def advance(self) -> None:
-        """Move on by one control step: after rewards, and before observations."""
-
-
-class CommandManager:
-    """`commands["name"]` is the command object."""
-
-    def __init__(self, runtime: ManagerRuntime, cfg: Mapping[str, Term]) -> None:
-        self._rng = runtime.rng
-        self._terms = {name: bind(runtime, f"commands.{name}", term) for name, term in cfg.items()}
-        for name, term in self._terms.items():
-            if not isinstance(term, Command):
+    def build(self, cfg: Mapping[str, Term]) -> None:
+        for name, term in cfg.items():
+            self.terms[name] = bind(self._runtime, f"commands.{name}", term)
+            if not isinstance(self.terms[name], Command):
                 raise UserError(f"commands.{name}: must be a subclass of Command.")
 
-    def __getitem__(self, name: str) -> Any:
-        if name not in self._terms:
-            raise UserError(unknown("command", name, self._terms))
-        return self._terms[name]
-
     def advance(self) -> None:
-        for name, term in self._terms.items():
-            with drawing_apart(self._rng, f"commands.{name}"):
+        for name, term in self.terms.items():
+            with drawing_apart(self._runtime.rng, f"commands.{name}"):
                 term.advance()

@@ -1,19 +1,14 @@
 """Changes to the task as training goes on."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING
 
 from torch import Tensor
 
 from unilab_core import plugins
 from unilab_core.managers.checks import blaming
-from unilab_core.managers.terms import Term, bind
-
-if TYPE_CHECKING:
-    from unilab_core.managers.runtime import ManagerRuntime
+from unilab_core.managers.context import TermContext
+from unilab_core.managers.terms import Term, bind, bind_reader
 
 
 class CurriculumManager:
@@ -23,13 +18,17 @@ class CurriculumManager:
     """
 
     def __init__(
-        self, runtime: ManagerRuntime, cfg: Mapping[str, Term], publishers: Sequence[str]
+        self, runtime: TermContext, cfg: Mapping[str, Term], publishers: Sequence[str]
     ) -> None:
-        self._runtime = runtime
         self._terms = {name: bind(runtime, f"curricula.{name}", term) for name, term in cfg.items()}
         self._tried = False
         self._publishers = [
-            plugins.resolve("unilab_curriculum_publishers", name) for name in publishers
+            bind_reader(
+                runtime,
+                f"curriculum_publishers.{name}",
+                plugins.resolve("unilab_curriculum_publishers", name),
+            )
+            for name in publishers
         ]
 
     def update(self, environment_steps: int) -> tuple[int, ...]:
@@ -44,5 +43,5 @@ class CurriculumManager:
         return {
             f"Curriculum/{key.removeprefix('Curriculum/')}": value
             for publisher in self._publishers
-            for key, value in publisher(self._runtime).items()
+            for key, value in publisher().items()
         }

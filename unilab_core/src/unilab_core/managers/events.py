@@ -1,10 +1,8 @@
 """Changes to the world: at start-up, at each reset, or every so often."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -12,11 +10,9 @@ from torch import Tensor
 from unilab_core.errors import UserError
 from unilab_core.isolation import drawing_apart
 from unilab_core.managers.checks import blaming, require_range
+from unilab_core.managers.context import TermContext
 from unilab_core.managers.terms import Term, bind
 from unilab_core.masks import assign, maybe_any
-
-if TYPE_CHECKING:
-    from unilab_core.managers.runtime import ManagerRuntime
 
 
 @dataclass(frozen=True)
@@ -28,7 +24,7 @@ class EventTerm(Term):
 
 
 class EventManager:
-    def __init__(self, runtime: ManagerRuntime, cfg: Mapping[str, EventTerm]) -> None:
+    def __init__(self, runtime: TermContext, cfg: Mapping[str, EventTerm]) -> None:
         self._runtime = runtime
         self._on_reset, self._periodic = [], []
         everywhere = torch.ones(runtime.num_envs, dtype=torch.bool, device=runtime.device)

@@ -1,21 +1,17 @@
 """Figures that judge an episode and take no part in learning."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor
 
 from unilab_core.errors import UserError, located, unknown
 from unilab_core.managers.checks import is_number
+from unilab_core.managers.context import TermContext
 from unilab_core.managers.terms import Term, bind_per_world
 from unilab_core.masks import select
-
-if TYPE_CHECKING:
-    from unilab_core.managers.runtime import ManagerRuntime
 
 _REDUCTIONS: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
     "mean": lambda so_far, sample, count: so_far + (sample - so_far) / count,
@@ -30,12 +26,13 @@ class MetricTerm(Term):
     """`func` returns (num_envs,) at each step, and `reduce` sums up an episode."""
 
     reduce: Literal["mean", "min", "max", "last"] = "mean"
+    """How an episode's values become its score."""
     if_diverged: float | None = None
     """The score of an episode that goes non-finite. For None, see `score_if_diverged`."""
 
 
 class MetricManager:
-    def __init__(self, runtime: ManagerRuntime, cfg: Mapping[str, MetricTerm]) -> None:
+    def __init__(self, runtime: TermContext, cfg: Mapping[str, MetricTerm]) -> None:
         for name, term in cfg.items():
             with located(f"metrics.{name}"):
                 if str(term.reduce) not in _REDUCTIONS:

@@ -1,23 +1,20 @@
 """Named groups of observations."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from unilab_core.contracts.context import Observations
 from unilab_core.errors import UserError, unknown
 from unilab_core.isolation import advancing_only
 from unilab_core.managers.checks import blaming, is_stock, require_finite
+from unilab_core.managers.context import TermContext
 from unilab_core.managers.terms import Term, bind
 from unilab_core.masks import select
-
-if TYPE_CHECKING:
-    from unilab_core.managers.runtime import ManagerRuntime
 
 
 @dataclass(frozen=True)
@@ -27,6 +24,7 @@ class ObservationTerm(Term):
     noise: float = 0.0
     """The half-width of uniform noise, in the term's own units."""
     scale: float = 1.0
+    """Multiplies the value, after the noise is added."""
     delay: int = 0
     """Control steps by which the value lags."""
     history: int = 1
@@ -38,6 +36,7 @@ class ObservationGroup:
     """Terms, concatenated in order. Trainers read the groups `actor` and, if present, `critic`."""
 
     terms: Mapping[str, ObservationTerm]
+    """By name, in the order of their values."""
     extends: str | None = None
     """An earlier group whose values, computed once, come first in this one."""
 
@@ -59,7 +58,7 @@ def _is_plain(value: object) -> bool:
 class _Channel:
     """One term's samples."""
 
-    def __init__(self, runtime: ManagerRuntime, path: str, term: ObservationTerm) -> None:
+    def __init__(self, runtime: TermContext, path: str, term: ObservationTerm) -> None:
         self._compute = bind(runtime, path, term)
         self._runtime, self._term = runtime, term
         with blaming(path):
@@ -83,7 +82,8 @@ class _Channel:
         return {"size": self.size, **shaping, **names, "function": function, "params": params}
 
     def sample(self, restarted: Tensor | None) -> Tensor:
-        term, value = self._term, self._read(restarted).reshape(self._runtime.num_envs, -1).float()
+        term = self._term
+        value = self._read(restarted).reshape(self._runtime.num_envs, -1).float()
         if term.noise:
             value = value + self._runtime.uniform(-term.noise, term.noise, value.shape[1])
         if term.scale != 1:
@@ -103,8 +103,8 @@ class _Channel:
             return self._compute()
 
 
-class ObservationManager:
-    def __init__(self, runtime: ManagerRuntime, cfg: Mapping[str, ObservationGroup]) -> None:
+class ObservationManager(Observations):
+    def __init__(self, runtime: TermContext, cfg: Mapping[str, ObservationGroup]) -> None:
         self._cfg = cfg
         self._channels: dict[str, dict[str, _Channel]] = {}
         for name, group in cfg.items():
@@ -123,7 +123,6 @@ class ObservationManager:
             name: torch.zeros(runtime.num_envs, size, device=runtime.device)
             for name, size in self.sizes.items()
         }
-        """The latest observations. Reading them changes nothing."""
 
     def describe(self) -> dict[str, list[dict[str, Any]]]:
         """Each group's terms, in the order of their values."""

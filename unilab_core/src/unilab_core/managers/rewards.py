@@ -1,21 +1,17 @@
 """The reward: dt × Σ weight × term."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
+from unilab_core.contracts.context import Rewards
 from unilab_core.errors import UserError, located, unknown
 from unilab_core.isolation import drawing_apart
 from unilab_core.managers.checks import require_finite
+from unilab_core.managers.context import TermContext
 from unilab_core.managers.terms import Term, bind_per_world
-
-if TYPE_CHECKING:
-    from unilab_core.managers.runtime import ManagerRuntime
 
 
 @dataclass(frozen=True)
@@ -23,10 +19,11 @@ class RewardTerm(Term):
     """`func` returns (num_envs,). The weight is per second."""
 
     weight: float = field(kw_only=True)
+    """Reward per second for a value of 1. A cost takes a negative weight."""
 
 
-class RewardManager:
-    def __init__(self, runtime: ManagerRuntime, cfg: Mapping[str, RewardTerm]) -> None:
+class RewardManager(Rewards):
+    def __init__(self, runtime: TermContext, cfg: Mapping[str, RewardTerm]) -> None:
         for name, term in cfg.items():
             with located(f"rewards.{name}"):
                 require_finite("weight", term.weight)
@@ -36,7 +33,6 @@ class RewardManager:
         self.weights = torch.tensor([term.weight for term in cfg.values()], dtype=torch.float32)
         self.weights = self.weights.to(runtime.device)
         self.values = torch.zeros(len(cfg), runtime.num_envs, device=runtime.device)
-        """The last step's terms, unweighted and before dt, (terms, num_envs)."""
         self._on_failure = self._try_failing(cfg)
 
     def set_weight(self, name: str, weight: float) -> None:
@@ -55,8 +51,9 @@ class RewardManager:
     def as_failure(self) -> Tensor:
         """`values` as they count in a world that diverged: the costs of failing, and no gain."""
         signs = self.weights.sign().unsqueeze(1)
-        candidates = signs * torch.stack([self.values, self._on_failure]).nan_to_num(0, 0, 0)
-        return signs * candidates.amin(0).clamp_max(0)
+        candidates = torch.stack([self.values, self._on_failure]).nan_to_num(0, 0, 0)
+        worst_gain = (signs * candidates).amin(0)
+        return signs * worst_gain.clamp_max(0)
 
     def _try_failing(self, cfg: Mapping[str, RewardTerm]) -> Tensor:
         """Each term's value on failure, or 0 if failing makes no difference to it.

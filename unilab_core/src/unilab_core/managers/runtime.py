@@ -1,29 +1,49 @@
 """Assembles a scene and its managers."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from unilab_core.config import EnvCfg
+from unilab_core.contracts.overlays import Overlay
 from unilab_core.errors import UserError
 from unilab_core.managers.actions import ActionManager
 from unilab_core.managers.cfg import ManagerEnvCfg, check_kinds
 from unilab_core.managers.commands import CommandManager
+from unilab_core.managers.context import TermContext
 from unilab_core.managers.curricula import CurriculumManager
 from unilab_core.managers.events import EventManager
 from unilab_core.managers.metrics import MetricManager
 from unilab_core.managers.observations import ObservationManager
 from unilab_core.managers.rewards import RewardManager
 from unilab_core.managers.terminations import TerminationManager
-from unilab_core.managers.terms import Stateful
+from unilab_core.managers.terms import bind_reader
 from unilab_core.masks import draw_uniform
-from unilab_core.overlays import Overlay
 from unilab_core.sim import Scene
 
 
-class ManagerRuntime:
-    """What every term receives. The environment that holds it does the stepping and resetting."""
+class ManagerRuntime(TermContext):
+    """A task's scene and managers. The environment that holds it steps and resets it."""
+
+    cfg: ManagerEnvCfg
+    """What the task was built from."""
+    commands: CommandManager
+    actions: ActionManager
+    terminations: TerminationManager
+    rewards: RewardManager
+    observations: ObservationManager
+    events: EventManager
+    """Runs the event terms, for the environment."""
+    metrics: MetricManager
+    """Keeps each episode's scores, for the environment."""
+    curricula: CurriculumManager
+    """Runs the curricula and their publishers, for the environment."""
+    overlays: dict[str, Callable[[], Overlay]]
+    """The config's overlays, bound to their handles."""
+    logs: list[Callable[[], Mapping[str, Any]]]
+    """The config's logs, bound to their handles."""
 
     def __init__(self, cfg: ManagerEnvCfg, env: EnvCfg, seed: int) -> None:
         if cfg.substeps < 1:
@@ -35,24 +55,25 @@ class ManagerRuntime:
         )
         self.num_envs, self.device = env.num_envs, self.scene.device
         self.step_dt = cfg.sim.dt * cfg.substeps
-        """Seconds per control step."""
         self.rng = torch.Generator(self.device).manual_seed(seed)
-        """The only source of randomness that terms should use."""
-        self.stateful: dict[str, Stateful] = {}
-        """Every term with state, by its path in the config, in the order of resetting."""
+        self.stateful = {}
 
-        # A term may read any manager that is built before its own.
-        self.commands = CommandManager(self, cfg.commands)
-        self.actions = ActionManager(self, cfg.actions)
+        # These two exist before their terms do, so that a term may take an earlier one of its kind.
+        self.commands, self.actions = CommandManager(self), ActionManager(self)
+        self.commands.build(cfg.commands)
+        self.actions.build(cfg.actions)
         self.events = EventManager(self, cfg.events)
         self.terminations = TerminationManager(self, cfg.terminations)
         self.rewards = RewardManager(self, cfg.rewards)
         self.metrics = MetricManager(self, cfg.metrics)
         self.observations = ObservationManager(self, cfg.observations)
         self.curricula = CurriculumManager(self, cfg.curricula, cfg.curriculum_publishers)
+        self.overlays = {
+            name: bind_reader(self, f"overlays.{name}", draw) for name, draw in cfg.overlays.items()
+        }
+        self.logs = [bind_reader(self, f"logs.{index}", log) for index, log in enumerate(cfg.logs)]
 
     def uniform(self, low: float | Tensor, high: float | Tensor, *shape: int) -> Tensor:
-        """Seeded draws from [low, high), (num_envs, *shape)."""
         return draw_uniform(self.rng, low, high, self.num_envs, *shape)
 
 
@@ -79,7 +100,7 @@ def restart_worlds(runtime: ManagerRuntime, mask: Tensor) -> dict[str, Tensor]:
 
 
 def draw_overlays(runtime: ManagerRuntime) -> dict[str, Overlay]:
-    return {name: draw(runtime) for name, draw in runtime.cfg.overlays.items()}
+    return {name: draw() for name, draw in runtime.overlays.items()}
 
 
 def describe_terms(runtime: ManagerRuntime) -> dict[str, Any]:

@@ -1,4 +1,9 @@
-"""Stock terms. `entity` and `sensor` parameters are names in the scene."""
+"""Stock terms.
+
+In `params`, give entities, their parts, sensors and commands by name: they become handles when the
+term is bound. A direct call takes either. A command may be of any class that has the attributes
+which the term reads.
+"""
 
 from unilab_core.mdp.actions import JointEffortAction, JointPositionAction, JointVelocityAction
 from unilab_core.mdp.commands import VelocityCommand, widen_command

@@ -9,28 +9,34 @@ import torch
 from torch import Tensor
 
 from unilab_core.errors import UserError
-from unilab_core.managers import Action, ManagerRuntime
-from unilab_core.sim.cfg import Names
-from unilab_core.sim.notices import announce
+from unilab_core.managers import Action, TermContext
+from unilab_core.sim import Entity, Joints, Names
+from unilab_core.sim.model.notices import announce
 
 _ROUNDING = 2e-3
 
 
 class _JointAction(Action):
     _kind: Literal["position", "velocity", "effort"]
+    joints: Joints
+    """The joints that it drives."""
+    scale: Tensor
+    """What an action of 1 asks of each joint, (joints,)."""
 
     def __init__(
         self,
-        runtime: ManagerRuntime,
-        entity: str,
+        runtime: TermContext,
+        entity: Entity | str,
         scale: float | Sequence[float],
-        joints: Names = None,
+        joints: Joints | Names = None,
     ) -> None:
-        self._entity = entity
+        self._entity = runtime.scene[entity].name
         self.joints = runtime.scene[entity].joints(joints)
         self.size = len(self.joints.names)
         if not self.size:
-            raise UserError(f"names no hinge or slide of entity {entity!r}, so it would be empty.")
+            raise UserError(
+                f"names no hinge or slide of entity {self._entity!r}, so it would be empty."
+            )
         self.scale = self._per_joint(scale).to(runtime.device)
         if self._kind != "effort":
             self._ctrl_offset, self._ctrl_slope = self.joints.ctrl_for(self._kind)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from unilab_core.managers import Command, ManagerRuntime
+from unilab_core.managers import Command, TermContext
 from unilab_core.managers.checks import Divisor
 from unilab_core.masks import select
 
@@ -13,9 +13,14 @@ Range = tuple[float, float]
 class VelocityCommand(Command):
     """`value` is forward and sideways m/s and yaw rad/s in the root's frame, (num_envs, 3)."""
 
+    scale: float
+    """Multiplies new draws; a curriculum may raise it."""
+    value: Tensor
+    """The velocity to follow, (num_envs, 3)."""
+
     def __init__(
         self,
-        runtime: ManagerRuntime,
+        runtime: TermContext,
         forward: Range = (-1.0, 1.0),
         sideways: Range = (0.0, 0.0),
         yaw: Range = (0.0, 0.0),
@@ -25,7 +30,6 @@ class VelocityCommand(Command):
         ranges = torch.tensor([forward, sideways, yaw], dtype=torch.float32, device=runtime.device)
         self._low, self._high = ranges.T
         self.scale = 1.0
-        """Multiplies new draws; a curriculum may raise it."""
         self.value = torch.zeros(runtime.num_envs, 3, device=runtime.device)
         self._steps_left = torch.zeros(runtime.num_envs, dtype=torch.long, device=runtime.device)
 
@@ -42,7 +46,11 @@ class VelocityCommand(Command):
 
 
 def widen_command(
-    runtime: ManagerRuntime, environment_steps: int, command: str, start: float, steps: Divisor
+    runtime: TermContext,
+    environment_steps: int,
+    command: Command | str,
+    start: float,
+    steps: Divisor,
 ) -> None:
     """A curriculum: a velocity command's ranges grow from the share `start` over `steps`."""
     runtime.commands[command].scale = min(start + (1 - start) * environment_steps / steps, 1.0)

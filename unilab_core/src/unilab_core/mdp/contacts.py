@@ -3,22 +3,27 @@
 import torch
 from torch import Tensor
 
-from unilab_core.managers import ManagerRuntime, Stateful
+from unilab_core.managers import Stateful, TermContext
 from unilab_core.masks import select
+from unilab_core.sim import ContactSensor
 
 
-def in_contact(runtime: ManagerRuntime, sensor: str, threshold: float = 1.0) -> Tensor:
+def in_contact(runtime: TermContext, sensor: ContactSensor | str, threshold: float = 1.0) -> Tensor:
     """(num_envs, bodies) bool."""
     force = runtime.scene.sensor(sensor).force_w
     return (torch.linalg.vector_norm(force, dim=-1) > threshold).any(-1)
 
 
-def any_contact(runtime: ManagerRuntime, sensor: str, threshold: float = 1.0) -> Tensor:
+def any_contact(
+    runtime: TermContext, sensor: ContactSensor | str, threshold: float = 1.0
+) -> Tensor:
     """(num_envs,) bool."""
     return in_contact(runtime, sensor, threshold).any(1)
 
 
-def contact_count(runtime: ManagerRuntime, sensor: str, threshold: float = 1.0) -> Tensor:
+def contact_count(
+    runtime: TermContext, sensor: ContactSensor | str, threshold: float = 1.0
+) -> Tensor:
     """How many of the bodies touch, (num_envs,)."""
     return in_contact(runtime, sensor, threshold).sum(1)
 
@@ -29,8 +34,15 @@ class AirTime(Stateful):
     Time is counted in whole steps, so it is as exact after hours as at the start.
     """
 
+    steps_in_air: Tensor
+    """Control steps since each body last touched, (num_envs, bodies)."""
+
     def __init__(
-        self, runtime: ManagerRuntime, sensor: str, target: float = 0.0, threshold: float = 1.0
+        self,
+        runtime: TermContext,
+        sensor: ContactSensor | str,
+        target: float = 0.0,
+        threshold: float = 1.0,
     ) -> None:
         self._runtime, self._sensor = runtime, sensor
         self._target, self._threshold = target, threshold

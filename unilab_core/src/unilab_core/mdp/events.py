@@ -7,19 +7,20 @@ import torch
 from torch import Tensor
 
 from unilab_core.errors import UserError
-from unilab_core.managers import ManagerRuntime
+from unilab_core.managers import TermContext
+from unilab_core.managers.checks import require_range
 from unilab_core.mdp.commands import Range
-from unilab_core.sim.cfg import Names
+from unilab_core.sim import Bodies, Entity, Geoms, Joints, Names
 from unilab_core.spatial import quat_from_euler, quat_mul
 
 _NONE = (0.0, 0.0)
 
 
 def reset_joints(
-    runtime: ManagerRuntime,
+    runtime: TermContext,
     mask: Tensor,
-    entity: str,
-    joints: Names = None,
+    entity: Entity | str,
+    joints: Joints | Names = None,
     pos: Range = _NONE,
     vel: Range = _NONE,
 ) -> None:
@@ -31,9 +32,9 @@ def reset_joints(
 
 
 def reset_root(
-    runtime: ManagerRuntime,
+    runtime: TermContext,
     mask: Tensor,
-    entity: str,
+    entity: Entity | str,
     x: Range = _NONE,
     y: Range = _NONE,
     z: Range = _NONE,
@@ -47,9 +48,9 @@ def reset_root(
 
 
 def push(
-    runtime: ManagerRuntime,
+    runtime: TermContext,
     mask: Tensor,
-    entity: str,
+    entity: Entity | str,
     x: Range = _NONE,
     y: Range = _NONE,
     yaw: Range = _NONE,
@@ -61,7 +62,11 @@ def push(
 
 
 def randomize_mass(
-    runtime: ManagerRuntime, mask: Tensor, entity: str, scale: Range, bodies: Names = None
+    runtime: TermContext,
+    mask: Tensor,
+    entity: Entity | str,
+    scale: Range,
+    bodies: Bodies | Names = None,
 ) -> None:
     """Scale each body's mass and inertia by one factor, as a change of density would."""
     chosen = runtime.scene[entity].bodies(bodies)
@@ -69,7 +74,11 @@ def randomize_mass(
 
 
 def randomize_friction(
-    runtime: ManagerRuntime, mask: Tensor, entity: str, friction: Range, geoms: Names = None
+    runtime: TermContext,
+    mask: Tensor,
+    entity: Entity | str,
+    friction: Range,
+    geoms: Geoms | Names = None,
 ) -> None:
     """Give the geoms one sliding friction per world.
 
@@ -81,12 +90,12 @@ def randomize_friction(
 
 
 def randomize_gains(
-    runtime: ManagerRuntime,
+    runtime: TermContext,
     mask: Tensor,
-    entity: str,
+    entity: Entity | str,
     kp: Range = (1.0, 1.0),
     kd: Range = (1.0, 1.0),
-    joints: Names = None,
+    joints: Joints | Names = None,
 ) -> None:
     """Scale each servo's stiffness and damping."""
     chosen = runtime.scene[entity].joints(joints)
@@ -94,24 +103,25 @@ def randomize_gains(
     chosen.scale_gains(_factors(runtime, "kp", kp, count), _factors(runtime, "kd", kd, count), mask)
 
 
-def _draw(runtime: ManagerRuntime, **ranges: Range) -> Tensor:
+def _draw(runtime: TermContext, **ranges: Range) -> Tensor:
     return torch.stack([_uniform(runtime, name, bounds) for name, bounds in ranges.items()], 1)
 
 
-def _draw_turn(runtime: ManagerRuntime, yaw: Range) -> Tensor:
+def _draw_turn(runtime: TermContext, yaw: Range) -> Tensor:
     return _draw(runtime, roll=_NONE, pitch=_NONE, yaw=yaw)
 
 
-def _factors(runtime: ManagerRuntime, name: str, bounds: Range, count: int) -> Tensor:
+def _factors(runtime: TermContext, name: str, bounds: Range, count: int) -> Tensor:
     drawn = _uniform(runtime, name, bounds, count)
     if any(isinstance(end, int | float) and end < 0 for end in bounds):
         raise UserError(f"{name} cannot be negative, and its range is {bounds!r}.")
     return drawn
 
 
-def _uniform(runtime: ManagerRuntime, name: str, bounds: Range, *shape: int) -> Tensor:
+def _uniform(runtime: TermContext, name: str, bounds: Range, *shape: int) -> Tensor:
     try:
         low, high = bounds
         return runtime.uniform(low, high, *shape)
     except (TypeError, ValueError):
-        raise UserError(f"{name} must be a range, (low, high), not {bounds!r}.") from None
+        require_range(name, bounds)  # only now, since the check may wait for a GPU
+        raise

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from unilab_core.managers import Command, ManagerRuntime
+from unilab_core.managers import Command, TermContext
 from unilab_core.managers.checks import Divisor
 from unilab_core.masks import select
 from unilab_core.mdp.contacts import in_contact
-from unilab_core.sim.cfg import Names
+from unilab_core.sim import Bodies, ContactSensor, Entity, Names
 
 
 class Gait(Command):
     """Each foot swings for half of a `period` in seconds, starting at its share in `offsets`."""
 
-    def __init__(self, runtime: ManagerRuntime, period: Divisor, offsets: Sequence[float]) -> None:
+    def __init__(self, runtime: TermContext, period: Divisor, offsets: Sequence[float]) -> None:
         self._runtime, self._rate = runtime, runtime.step_dt / period
         self._offsets = torch.tensor(offsets, device=runtime.device)
         self._phase = torch.zeros(runtime.num_envs, 1, device=runtime.device)
@@ -38,16 +38,16 @@ class Gait(Command):
         self._phase = select(mask, self._runtime.uniform(0, 1, 1), self._phase)
 
 
-def feet_in_step(runtime: ManagerRuntime, sensor: str, gait: str) -> Tensor:
+def feet_in_step(runtime: TermContext, sensor: ContactSensor | str, gait: Command | str) -> Tensor:
     """The share of the sensor's bodies that touch when, and only when, they should."""
     return (in_contact(runtime, sensor) == (runtime.commands[gait].lift == 0)).float().mean(1)
 
 
 def feet_height_error(
-    runtime: ManagerRuntime,
-    entity: str,
-    feet: Names,
-    gait: str,
+    runtime: TermContext,
+    entity: Entity | str,
+    feet: Bodies | Names,
+    gait: Command | str,
     standing: float,
     clearance: Divisor,
 ) -> Tensor:

@@ -3,46 +3,51 @@
 import torch
 from torch import Tensor
 
-from unilab_core.managers import ManagerRuntime
-from unilab_core.sim.cfg import Names
+from unilab_core.managers import Command, TermContext
+from unilab_core.sim import Entity, Joints, Names
 
 
-def joint_pos(runtime: ManagerRuntime, entity: str, joints: Names = None) -> Tensor:
+def joint_pos(runtime: TermContext, entity: Entity | str, joints: Joints | Names = None) -> Tensor:
     """Distance from the default position in rad or m, (num_envs, joints)."""
     chosen = runtime.scene[entity].joints(joints)
     return chosen.pos - chosen.default_pos
 
 
-def joint_vel(runtime: ManagerRuntime, entity: str, joints: Names = None) -> Tensor:
+def joint_vel(runtime: TermContext, entity: Entity | str, joints: Joints | Names = None) -> Tensor:
     """rad/s or m/s, (num_envs, joints)."""
     return runtime.scene[entity].joints(joints).vel
 
 
-def root_height(runtime: ManagerRuntime, entity: str) -> Tensor:
+def root_height(runtime: TermContext, entity: Entity | str) -> Tensor:
     """Metres above z = 0, (num_envs,)."""
     return runtime.scene[entity].root.pos_w[:, 2]
 
 
-def root_lin_vel_b(runtime: ManagerRuntime, entity: str) -> Tensor:
+def root_lin_vel_b(runtime: TermContext, entity: Entity | str) -> Tensor:
     """m/s, (num_envs, 3)."""
     return runtime.scene[entity].root.lin_vel_b
 
 
-def root_ang_vel_b(runtime: ManagerRuntime, entity: str) -> Tensor:
+def root_ang_vel_b(runtime: TermContext, entity: Entity | str) -> Tensor:
     """rad/s, (num_envs, 3)."""
     return runtime.scene[entity].root.ang_vel_b
 
 
-def gravity_b(runtime: ManagerRuntime, entity: str) -> Tensor:
+def gravity_b(runtime: TermContext, entity: Entity | str) -> Tensor:
     """The unit vector that points down, (num_envs, 3)."""
     w, x, y, z = runtime.scene[entity].root.quat_w.unbind(1)
-    return torch.stack([2 * (w * y - x * z), -2 * (w * x + y * z), 2 * (x * x + y * y) - 1], 1)
+    # Minus the last row of the root's rotation matrix.
+    forward = 2 * (w * y - x * z)
+    left = -2 * (w * x + y * z)
+    up = 2 * (x * x + y * y) - 1
+    return torch.stack([forward, left, up], 1)
 
 
-def last_action(runtime: ManagerRuntime) -> Tensor:
+def last_action(runtime: TermContext) -> Tensor:
+    """The action just applied, or zero after a reset, (num_envs, action_size)."""
     return runtime.actions.current
 
 
-def command(runtime: ManagerRuntime, name: str) -> Tensor:
+def command(runtime: TermContext, name: Command | str) -> Tensor:
     """The `value` of the named command."""
     return runtime.commands[name].value

@@ -1,25 +1,42 @@
 """The simulation layer: scenes, entities, sensors and the backend contract."""
 
-from unilab_core.sim.app import Renderer, SimApp
-from unilab_core.sim.assets import copy_model
-from unilab_core.sim.backend import Backend, BackendSpec, SimControl, SimParameters, SimState
-from unilab_core.sim.cfg import ContactSensorCfg, EntityCfg, RenderCfg, SceneCfg, Servo, SimCfg
-from unilab_core.sim.confinement import within_run
-from unilab_core.sim.drives import Drive, drive_of
+from unilab_core.contracts.backend import Backend, BackendSpec, SimControl, SimParameters, SimState
+from unilab_core.contracts.rendering import Renderer
+from unilab_core.sim.app import RenderCfg, SimApp
 from unilab_core.sim.entity import Entity
-from unilab_core.sim.loading import load_model
-from unilab_core.sim.notices import ModelWarning
+from unilab_core.sim.model.assets import copy_model
+from unilab_core.sim.model.cfg import (
+    ContactSensorCfg,
+    EntityCfg,
+    Names,
+    SceneCfg,
+    Servo,
+    SimCfg,
+)
+from unilab_core.sim.model.confinement import within_run
+from unilab_core.sim.model.drives import Drive, drive_of
+from unilab_core.sim.model.loading import load_model
+from unilab_core.sim.model.notices import ModelWarning
+from unilab_core.sim.model.shapes import geom_mesh
 from unilab_core.sim.scene import Scene
-from unilab_core.sim.shapes import geom_mesh
+from unilab_core.sim.sensors.contact import ContactSensor
+from unilab_core.sim.views import BallJoints, Bodies, FreeRoot, Geoms, Joints
 
 __all__ = [
     "Backend",
     "BackendSpec",
+    "BallJoints",
+    "Bodies",
+    "ContactSensor",
     "ContactSensorCfg",
     "Drive",
     "Entity",
     "EntityCfg",
+    "FreeRoot",
+    "Geoms",
+    "Joints",
     "ModelWarning",
+    "Names",
     "RenderCfg",
     "Renderer",
     "Scene",

@@ -1,27 +1,39 @@
 """Physics and a window, with no observations, actions or rewards."""
 
 import time
-from typing import Protocol, Self
+from typing import Self
+
+from pydantic import Field
 
 from unilab_core import plugins
+from unilab_core.config import Config
+from unilab_core.contracts.backend import Backend
+from unilab_core.contracts.rendering import Renderer
 from unilab_core.errors import UserError
-from unilab_core.sim.cfg import RenderCfg, SceneCfg, SimCfg
+from unilab_core.sim.model.cfg import SceneCfg, SimCfg
 from unilab_core.sim.scene import Scene
 
 
-class Renderer(Protocol):
-    @property
-    def is_closed(self) -> bool:
-        """True once the user or the program has closed the window."""
+class RenderCfg(Config):
+    """Which renderer to open, and where it listens."""
 
-    def render(self) -> None:
-        """Show the scene as it is now."""
-
-    def close(self) -> None: ...
+    renderer: str = "viser"
+    """A name from the `unilab_renderers` hook."""
+    host: str = "127.0.0.1"
+    """The address to listen on. The default admits only this machine."""
+    port: int = Field(default=8080, ge=0, le=65535)
+    """If it is taken, the next free one is used. 0 picks any."""
 
 
 class SimApp:
     """Read and drive the simulation through `app.scene["entity"]`."""
+
+    scene: Scene
+    """The entities and sensors."""
+    backend: Backend
+    """The scene's physics engine."""
+    renderer: Renderer | None
+    """The open window, if there is one."""
 
     def __init__(
         self,
@@ -37,7 +49,7 @@ class SimApp:
             raise UserError(f"num_envs must be at least 1, not {num_envs}.")
         self.scene = Scene(scene, sim, num_envs, backend or "mujoco")
         self.backend = self.scene.backend
-        self.renderer: Renderer | None = None
+        self.renderer = None
         self._spacing = render_spacing
         self._closed = False
         if render is not None:
@@ -55,9 +67,11 @@ class SimApp:
         self.renderer = factory(self.scene, config, self._spacing)
 
     def render(self) -> None:
+        """Show the scene as it is now."""
         self._window().render()
 
     def step(self, substeps: int = 1) -> None:
+        """Advance physics by `substeps` times the `dt` of its `SimCfg`."""
         self._require_running()
         if substeps < 1:
             raise UserError(f"substeps must be at least 1, not {substeps}.")

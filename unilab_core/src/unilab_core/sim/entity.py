@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import mujoco
 
 from unilab_core.errors import UserError, located
-from unilab_core.sim.cfg import EntityCfg, Names
-from unilab_core.sim.naming import match, parts_of
+from unilab_core.sim.model.cfg import EntityCfg, Names
+from unilab_core.sim.model.naming import match, parts_of
 from unilab_core.sim.physics import Physics
 from unilab_core.sim.views import BallJoints, Bodies, FreeRoot, Geoms, Joints
 
@@ -27,8 +27,12 @@ _JOINT_KINDS = {
 class Entity:
     """Gives views of its parts by their names in its own model.
 
-    Views are cached, so a term may ask for the same one at every step.
+    Views are cached, so a term may ask for the same one at every step. A view that is given in
+    place of names is returned as it is.
     """
+
+    name: str
+    """Its name in the scene."""
 
     def __init__(self, name: str, cfg: EntityCfg, physics: Physics) -> None:
         self.name = name
@@ -41,18 +45,23 @@ class Entity:
             self._parts[_JOINT_KINDS[model.jnt_type[index]]][joint] = index
         self._set_default_pose(cfg.joint_pos)
 
-    def bodies(self, names: Names = None) -> Bodies:
-        return self._view(Bodies, "body", names)
+    def bodies(self, names: Names | Bodies = None) -> Bodies:
+        """The bodies that `names` chooses, or all."""
+        return names if isinstance(names, Bodies) else self._view(Bodies, "body", names)
 
-    def geoms(self, names: Names = None) -> Geoms:
-        return self._view(Geoms, "geom", names)
+    def geoms(self, names: Names | Geoms = None) -> Geoms:
+        """The named geoms that `names` chooses, or all of them."""
+        return names if isinstance(names, Geoms) else self._view(Geoms, "geom", names)
 
-    def joints(self, names: Names = None) -> Joints:
-        """Hinges and slides."""
-        return self._view(Joints, "joint", names)
+    def joints(self, names: Names | Joints = None) -> Joints:
+        """The hinges and slides that `names` chooses, or all."""
+        return names if isinstance(names, Joints) else self._view(Joints, "joint", names)
 
-    def ball_joints(self, names: Names = None) -> BallJoints:
-        return self._view(BallJoints, "ball joint", names)
+    def ball_joints(self, names: Names | BallJoints = None) -> BallJoints:
+        """The ball joints that `names` chooses, or all."""
+        return (
+            names if isinstance(names, BallJoints) else self._view(BallJoints, "ball joint", names)
+        )
 
     def free_joint(self, name: str) -> FreeRoot:
         """One of several free bodies, by its joint's name."""
@@ -60,6 +69,7 @@ class Entity:
 
     @cached_property
     def root(self) -> FreeRoot:
+        """The body on the entity's free joint. It must have exactly one."""
         joints = list(self._parts["free joint"].values())
         if len(joints) != 1:
             raise UserError(f"Entity {self.name!r} has {len(joints)} free joints, not one root.")

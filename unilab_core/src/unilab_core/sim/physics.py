@@ -4,8 +4,8 @@ import mujoco
 import torch
 from torch import Tensor
 
+from unilab_core.contracts.backend import Backend, SimState
 from unilab_core.masks import EnvIds, as_mask, assign, select
-from unilab_core.sim.backend import Backend, SimState
 
 
 class Physics:

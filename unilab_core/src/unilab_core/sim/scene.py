@@ -4,22 +4,36 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+import mujoco
+import torch
+
 from unilab_core import plugins
+from unilab_core.contracts.backend import Backend, BackendSpec, SimState
 from unilab_core.errors import UserError, located, unknown
 from unilab_core.masks import EnvIds
-from unilab_core.sim.backend import Backend, BackendSpec, SimState
-from unilab_core.sim.cfg import SceneCfg, SimCfg
-from unilab_core.sim.compose import compose
-from unilab_core.sim.drives import holding_ctrl
 from unilab_core.sim.entity import Entity
+from unilab_core.sim.model.cfg import SceneCfg, SimCfg
+from unilab_core.sim.model.compose import compose
+from unilab_core.sim.model.drives import holding_ctrl
 from unilab_core.sim.physics import Physics
-from unilab_core.sim.sensors import AccumulatingSensor, ContactSensor, SensedPairs
+from unilab_core.sim.sensors.contact import AccumulatingSensor, ContactSensor, SensedPairs
 
 Part = TypeVar("Part")
 
 
 class Scene:
     """`num_envs` independent copies of a composed model. `scene["name"]` is an entity."""
+
+    model: mujoco.MjModel
+    """The composed model, in which a part is named `entity/part`. Read-only."""
+    backend: Backend
+    """The physics engine."""
+    num_envs: int
+    """How many worlds there are."""
+    device: torch.device
+    """Where every tensor is."""
+    entities: dict[str, Entity]
+    """By name, in the order of the config."""
 
     def __init__(
         self,
@@ -38,9 +52,7 @@ class Scene:
             with located(f"sensor {name!r}"):
                 sensed[name] = SensedPairs.of(sensor, self.model, cfg.entities)
         pairs = list(dict.fromkeys(pair for group in sensed.values() for pair in group.ids))
-        self.backend: Backend = build_backend(
-            BackendSpec(mjspec, self.model, pairs, sim, num_envs, threads)
-        )
+        self.backend = build_backend(BackendSpec(mjspec, self.model, pairs, sim, num_envs, threads))
         self.num_envs, self.device = num_envs, self.backend.device
         self._physics = Physics(self.backend, self.model)
         self.entities = {
@@ -59,11 +71,13 @@ class Scene:
         self._warned = False
         self.reset()
 
-    def __getitem__(self, name: str) -> Entity:
-        return _look_up("entity", name, self.entities)
+    def __getitem__(self, name: str | Entity) -> Entity:
+        """The entity of that name. An entity is returned as it is."""
+        return name if isinstance(name, Entity) else _look_up("entity", name, self.entities)
 
-    def sensor(self, name: str) -> ContactSensor:
-        return _look_up("sensor", name, self._sensors)
+    def sensor(self, name: str | ContactSensor) -> ContactSensor:
+        """The sensor of that name. A sensor is returned as it is."""
+        return name if isinstance(name, ContactSensor) else _look_up("sensor", name, self._sensors)
 
     @property
     def state(self) -> SimState:
@@ -119,6 +133,7 @@ class Scene:
         }
 
     def close(self) -> None:
+        """Release the backend. Calling it again does nothing."""
         self.warn_of_overflow()
         self.backend.close()
 

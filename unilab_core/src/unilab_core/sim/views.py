@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from unilab_core.errors import UserError
-from unilab_core.sim.drives import Drive, Quantity, actuators_on, drive_of
-from unilab_core.sim.notices import announce
+from unilab_core.sim.model.drives import Drive, Quantity, actuators_on, drive_of
+from unilab_core.sim.model.notices import announce
 from unilab_core.sim.physics import Physics
 from unilab_core.spatial import cross, rotate, rotate_inv
 
@@ -21,43 +21,51 @@ from unilab_core.spatial import cross, rotate, rotate_inv
 class Bodies:
     """Tensors are (num_envs, bodies, ...), in SI units and the world frame."""
 
+    names: tuple[str, ...]
+    """The bodies' names in the entity's own model."""
+    ids: list[int]
+    """IDs in the scene's MuJoCo model. They are not rows of the backend's state."""
+    rows: Tensor
+    """Each body's row in the backend's state, (bodies,)."""
+
     def __init__(self, physics: Physics, ids: Mapping[str, int]) -> None:
         self._physics = physics
         self.names = tuple(ids)
         self.ids = list(ids.values())
-        """IDs in the scene's MuJoCo model. They are not rows of the backend's state."""
         self.rows = physics.indices([physics.backend.body_rows[body] for body in self.ids])
         self._com_b = physics.floats(physics.model.body_ipos[self.ids])
 
     @property
     def pos_w(self) -> Tensor:
+        """Each body's origin in metres, (num_envs, bodies, 3)."""
         return self._physics.state.body_pos_w.index_select(1, self.rows)
 
     @property
     def quat_w(self) -> Tensor:
+        """Orientations, wxyz, (num_envs, bodies, 4)."""
         return self._physics.state.body_quat_w.index_select(1, self.rows)
 
     @property
     def com_vel_w(self) -> Tensor:
-        """Linear velocity of the centre of mass, then angular velocity."""
+        """Linear velocity of the centre of mass, then angular velocity, (num_envs, bodies, 6)."""
         return self._physics.state.body_com_vel_w.index_select(1, self.rows)
 
     @property
     def ang_vel_w(self) -> Tensor:
+        """rad/s, (num_envs, bodies, 3)."""
         return self.com_vel_w[..., 3:]
 
     @property
     def lin_vel_w(self) -> Tensor:
-        """Velocity of the body's origin."""
+        """Velocity of each body's origin in m/s, (num_envs, bodies, 3)."""
         velocity = self.com_vel_w
         return velocity[..., :3] - cross(velocity[..., 3:], rotate(self.quat_w, self._com_b))
 
     def set_wrench_w(self, force: Tensor, torque: Tensor) -> None:
-        """Apply at each centre of mass until overwritten."""
+        """Apply N and N·m, each (num_envs, bodies, 3), at the centres of mass until overwritten."""
         wrench = self._physics.control.body_wrench_w
-        wrench[:, self.rows, :3], wrench[:, self.rows, 3:] = map(
-            self._physics.floats, (force, torque)
-        )
+        wrench[:, self.rows, :3] = self._physics.floats(force)
+        wrench[:, self.rows, 3:] = self._physics.floats(torque)
 
     def scale_mass(self, scale: Tensor, mask: Tensor | None = None) -> None:
         """Set mass and inertia to `scale` times the model's. It does not compound."""
@@ -65,6 +73,11 @@ class Bodies:
 
 
 class Geoms:
+    """Collision shapes, whose friction may differ from world to world."""
+
+    names: tuple[str, ...]
+    """The geoms' names in the entity's own model."""
+
     def __init__(self, physics: Physics, ids: Mapping[str, int]) -> None:
         self._physics = physics
         self.names = tuple(ids)
@@ -87,6 +100,15 @@ class Geoms:
 class Joints:
     """Hinges and slides. Tensors are (num_envs, joints), in radians or metres."""
 
+    names: tuple[str, ...]
+    """The joints' names in the entity's own model."""
+    ids: list[int]
+    """IDs in the scene's MuJoCo model."""
+    limits: Tensor
+    """Lower and upper, infinite where there is none, (joints, 2)."""
+    default_pos: Tensor
+    """The positions after a reset, (joints,)."""
+
     def __init__(self, physics: Physics, ids: Mapping[str, int]) -> None:
         self._physics = physics
         self.names = tuple(ids)
@@ -98,16 +120,16 @@ class Joints:
         self.limits = physics.floats(
             np.where(limited, model.jnt_range[self.ids], [-np.inf, np.inf])
         )
-        """Lower and upper, infinite where there is none, (joints, 2)."""
         self.default_pos = physics.default_qpos[self._qpos]
-        """(joints,)."""
 
     @property
     def pos(self) -> Tensor:
+        """rad or m, (num_envs, joints)."""
         return self._physics.coordinates.qpos.index_select(1, self._qpos)
 
     @property
     def vel(self) -> Tensor:
+        """rad/s or m/s, (num_envs, joints)."""
         return self._physics.coordinates.qvel.index_select(1, self._dofs)
 
     @cached_property
@@ -175,7 +197,8 @@ class Joints:
 
     def scale_gains(self, kp: Tensor, kd: Tensor, mask: Tensor | None = None) -> None:
         """Set the servos' stiffness and damping to these multiples of the model's."""
-        physics, (gain, stiffness, damping) = self._physics, self._nominal_gains
+        physics = self._physics
+        gain, stiffness, damping = self._nominal_gains
         kp, kd = torch.broadcast_tensors(physics.floats(kp), physics.floats(kd))
         # A velocity servo's input is multiplied by its damping; any other's by its stiffness.
         gain = gain * torch.where((stiffness == 0) & (damping != 0), kd, kp)
@@ -190,14 +213,19 @@ class Joints:
         return self._physics.floats(gains)[self.actuators].T
 
     def write_pos(self, pos: Tensor, mask: Tensor | None = None) -> None:
+        """Set `pos` in the masked worlds, or in all."""
         self._physics.write(self._physics.coordinates.qpos, self._qpos, pos, mask)
 
     def write_vel(self, vel: Tensor, mask: Tensor | None = None) -> None:
+        """Set `vel` in the masked worlds, or in all."""
         self._physics.write(self._physics.coordinates.qvel, self._dofs, vel, mask)
 
 
 class BallJoints:
     """Tensors are (num_envs, joints, ...); `_b` is each child body's frame."""
+
+    names: tuple[str, ...]
+    """The joints' names in the entity's own model."""
 
     def __init__(self, physics: Physics, ids: Mapping[str, int]) -> None:
         self._physics = physics
@@ -208,11 +236,12 @@ class BallJoints:
 
     @property
     def quat(self) -> Tensor:
-        """The rotation away from the pose that the child has in the model."""
+        """The rotation away from the pose that the child has in the model, wxyz."""
         return self._physics.coordinates.qpos[:, self._qpos]
 
     @property
     def ang_vel_b(self) -> Tensor:
+        """Each child's spin relative to its parent, in rad/s, (num_envs, joints, 3)."""
         return self._physics.coordinates.qvel[:, self._dofs]
 
     def set_torque_b(self, torque: Tensor) -> None:
@@ -220,14 +249,21 @@ class BallJoints:
         self._physics.control.joint_effort[:, self._dofs] = self._physics.floats(torque)
 
     def write_quat(self, quat: Tensor, mask: Tensor | None = None) -> None:
+        """Set `quat` in the masked worlds, or in all."""
         self._physics.write(self._physics.coordinates.qpos, self._qpos, quat, mask)
 
     def write_ang_vel_b(self, ang_vel: Tensor, mask: Tensor | None = None) -> None:
+        """Set `ang_vel_b` in the masked worlds, or in all."""
         self._physics.write(self._physics.coordinates.qvel, self._dofs, ang_vel, mask)
 
 
 class FreeRoot:
     """The body on an entity's free joint. Tensors are (num_envs, 3 or 4), about its origin."""
+
+    default_pos_w: Tensor
+    """Where a reset puts the origin, in metres, (3,)."""
+    default_quat_w: Tensor
+    """The orientation after a reset, wxyz, (4,)."""
 
     def __init__(self, physics: Physics, joint: int) -> None:
         self._physics = physics
@@ -239,26 +275,32 @@ class FreeRoot:
 
     @property
     def pos_w(self) -> Tensor:
+        """The origin in metres, (num_envs, 3)."""
         return self._physics.coordinates.qpos.index_select(1, self._pos)
 
     @property
     def quat_w(self) -> Tensor:
+        """The orientation, wxyz, (num_envs, 4)."""
         return self._physics.coordinates.qpos.index_select(1, self._quat)
 
     @property
     def lin_vel_w(self) -> Tensor:
+        """The origin's velocity in the world frame, in m/s, (num_envs, 3)."""
         return self._physics.coordinates.qvel.index_select(1, self._linear)
 
     @property
     def lin_vel_b(self) -> Tensor:
+        """The origin's velocity in the body's frame, in m/s, (num_envs, 3)."""
         return rotate_inv(self.quat_w, self.lin_vel_w)
 
     @property
     def ang_vel_b(self) -> Tensor:
+        """The spin in the body's frame, in rad/s, (num_envs, 3)."""
         return self._physics.coordinates.qvel.index_select(1, self._angular)
 
     @property
     def ang_vel_w(self) -> Tensor:
+        """The spin in the world frame, in rad/s, (num_envs, 3)."""
         return rotate(self.quat_w, self.ang_vel_b)
 
     def write_pose_w(self, pos: Tensor, quat: Tensor, mask: Tensor | None = None) -> None:
@@ -267,6 +309,7 @@ class FreeRoot:
         self._physics.write(self._physics.coordinates.qpos, self._quat, quat, mask)
 
     def write_vel_w(self, lin_vel: Tensor, ang_vel: Tensor, mask: Tensor | None = None) -> None:
+        """Set `lin_vel_w` and `ang_vel_w` in the masked worlds, or in all."""
         qvel = self._physics.coordinates.qvel
         ang_vel = self._physics.floats(ang_vel)
         self._physics.write(qvel, self._linear, lin_vel, mask)

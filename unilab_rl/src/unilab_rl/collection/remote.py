@@ -11,7 +11,7 @@ from typing import Any, TypeVar, TypeVarTuple
 from torch import Tensor
 
 from unilab_core import UserError
-from unilab_core.contracts.learning import Algorithm, TaskShape, Experience
+from unilab_core.contracts.learning import Algorithm, Experience, TaskShape
 from unilab_rl.collection.channel import send
 from unilab_rl.collection.worker import Worker
 from unilab_rl.config import TrainSetup

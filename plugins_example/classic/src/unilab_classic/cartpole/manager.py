@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from unilab_classic.cartpole import common
-from unilab_core import ManagerEnvCfg, ManagerRLEnv, ManagerRuntime, Setup, TaskCfg, mdp, task
+from unilab_core import ManagerEnvCfg, ManagerRLEnv, Setup, TaskCfg, TermContext, mdp, task
 from unilab_core.managers import (
     ActionTerm,
     EventTerm,
@@ -17,20 +17,24 @@ from unilab_core.managers import (
     Stateful,
 )
 from unilab_core.masks import select
+from unilab_core.sim import Entity
+
+ROBOT = {"entity": "cartpole"}
 
 
-def pole_direction(runtime: ManagerRuntime) -> Tensor:
-    return common.pole_direction(runtime.scene["cartpole"].joints().pos)
+def pole_direction(runtime: TermContext, entity: Entity | str = "cartpole") -> Tensor:
+    # A default, since checkpoints record an observation's params, and those stored have none here.
+    return common.pole_direction(runtime.scene[entity].joints().pos)
 
 
-def balance(runtime: ManagerRuntime) -> Tensor:
-    joints = runtime.scene["cartpole"].joints()
+def balance(runtime: TermContext, entity: Entity) -> Tensor:
+    joints = entity.joints()
     return common.balance(joints.pos, joints.vel)
 
 
 class StayedUp(Stateful):
-    def __init__(self, runtime: ManagerRuntime) -> None:
-        self._joints = runtime.scene["cartpole"].joints()
+    def __init__(self, runtime: TermContext, entity: Entity) -> None:
+        self._joints = entity.joints()
         self._steps_up = torch.zeros(runtime.num_envs, device=runtime.device)
 
     def __call__(self) -> Tensor:
@@ -42,12 +46,12 @@ class StayedUp(Stateful):
 
 
 def without_rewards() -> ManagerEnvCfg:
-    robot, spread = {"entity": "cartpole"}, common.START_SPREAD
-    slider = {**robot, "joints": "slider"}
+    spread = common.START_SPREAD
+    slider = {**ROBOT, "joints": "slider"}
     observations = {
         "cart_pos": ObservationTerm(mdp.joint_pos, slider),
         "pole_direction": ObservationTerm(pole_direction),
-        "joint_vel": ObservationTerm(mdp.joint_vel, robot),
+        "joint_vel": ObservationTerm(mdp.joint_vel, ROBOT),
     }
     return ManagerEnvCfg(
         scene=common.SCENE,
@@ -55,7 +59,7 @@ def without_rewards() -> ManagerEnvCfg:
         substeps=common.SUBSTEPS,
         actions={"push": ActionTerm(mdp.JointEffortAction, {**slider, "scale": common.MAX_FORCE})},
         observations={"actor": ObservationGroup(observations)},
-        events={"start": EventTerm(mdp.reset_joints, {**robot, "pos": spread, "vel": spread})},
+        events={"start": EventTerm(mdp.reset_joints, {**ROBOT, "pos": spread, "vel": spread})},
     )
 
 
@@ -64,7 +68,7 @@ def cartpole(setup: Setup[TaskCfg]) -> ManagerRLEnv:
     cfg = replace(
         without_rewards(),
         episode_seconds=common.EPISODE_SECONDS,
-        rewards={"balance": RewardTerm(balance, weight=1.0)},
-        metrics={"success_rate": MetricTerm(StayedUp, reduce="last")},
+        rewards={"balance": RewardTerm(balance, ROBOT, weight=1.0)},
+        metrics={"success_rate": MetricTerm(StayedUp, ROBOT, reduce="last")},
     )
     return ManagerRLEnv(cfg, setup.env, setup.seed)

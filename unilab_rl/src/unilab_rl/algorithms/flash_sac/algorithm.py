@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from unilab_core.contracts.learning import Algorithm, AlgorithmSpec, Clocks, TaskShape, Experience
+from unilab_core.contracts.learning import Algorithm, AlgorithmSpec, Clocks, Experience, TaskShape
 from unilab_rl.algorithms.flash_sac.actor import MeanAction, new_actor
 from unilab_rl.algorithms.flash_sac.batching import Batcher
 from unilab_rl.algorithms.flash_sac.config import FlashSacCfg

@@ -5,8 +5,8 @@ import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from unilab_core.config.yaml_text import Unquoted, read_typed
 from unilab_core.errors import UserError
-from unilab_core.yaml_text import Unquoted, read_typed
 
 Overrides = Mapping[str, Any] | Sequence[str]
 """A mapping, whose keys may be dotted, or `KEY=VALUE` strings as typed on a command line."""

@@ -7,7 +7,7 @@ from typing import Literal
 import mujoco
 import numpy as np
 
-from unilab_core.sim.notices import announce
+from unilab_core.sim.model.notices import announce
 
 Quantity = Literal["position", "velocity"]
 

@@ -10,8 +10,8 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from unilab_core.config import Config
 from unilab_core.errors import UserError, unknown
-from unilab_core.sim.loading import load_model
-from unilab_core.sim.options import BITS, read_option
+from unilab_core.sim.model.loading import load_model
+from unilab_core.sim.model.options import BITS, read_option
 
 Names = str | Sequence[str] | None
 """Names or glob patterns, in the order wanted. None means all, in the model's order."""
@@ -25,10 +25,15 @@ class SimCfg(Config):
     gravity: tuple[float, float, float] = (0.0, 0.0, -9.81)
     """m/s², world frame."""
     integrator: Literal["euler", "rk4", "implicit", "implicitfast", "discrete"] = "implicitfast"
+    """How a substep is integrated."""
     cone: Literal["pyramidal", "elliptic"] = "pyramidal"
+    """The shape of the friction cone."""
     impratio: float = Field(default=1.0, gt=0)
+    """How much stiffer friction is than a contact's normal force."""
     iterations: int = Field(default=100, ge=1, lt=2**31)
+    """The most iterations of the constraint solver in a substep."""
     ls_iterations: int = Field(default=50, ge=1, lt=2**31)
+    """The most line-search iterations in each of those."""
     max_contacts: int = Field(default=64, ge=1, lt=2**31)
     """Per world, on `newton`. The worlds share one pool of this size times their number."""
     max_constraints: int = Field(default=256, ge=1, lt=2**31)
@@ -38,27 +43,49 @@ class SimCfg(Config):
 
     # The rest of `<option>`, with the names and the defaults that it has in MJCF.
     density: float = Field(default=0.0, ge=0)
+    """Of the surrounding medium, in kg/m³."""
     viscosity: float = Field(default=0.0, ge=0)
+    """Of the surrounding medium, in Pa·s."""
     wind: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    """The medium's velocity in m/s, world frame."""
     magnetic: tuple[float, float, float] = (0.0, -0.5, 0.0)
+    """The magnetic flux that magnetometers read, world frame."""
     solver: Literal["pgs", "cg", "newton"] = "newton"
+    """The constraint solver's algorithm."""
     jacobian: Literal["dense", "sparse", "auto"] = "auto"
+    """How the constraints' Jacobian is stored."""
     tolerance: float = Field(default=1e-8, ge=0)
+    """The improvement below which the solver stops early."""
     ls_tolerance: float = Field(default=0.01, ge=0)
+    """The same for its line search."""
     noslip_iterations: int = Field(default=0, ge=0, lt=2**31)
+    """The most iterations of the pass that removes slip. 0 turns it off."""
     noslip_tolerance: float = Field(default=1e-6, ge=0)
+    """The improvement below which that pass stops early."""
     ccd_iterations: int = Field(default=35, ge=0, lt=2**31)
+    """The most iterations of a collision test between convex shapes."""
     ccd_tolerance: float = Field(default=1e-6, ge=0)
+    """The accuracy at which that test stops."""
     sdf_iterations: int = Field(default=10, ge=0, lt=2**31)
+    """Iterations from each starting point, in a collision with a signed distance field."""
     sdf_initpoints: int = Field(default=40, ge=0, lt=2**31)
+    """How many such starting points there are."""
     sleep_tolerance: float = Field(default=1e-3, ge=0)
+    """The speed below which bodies may sleep, if the flag `sleep` is enabled."""
     fricmix: Literal["max", "geometric", "min"] = "max"
+    """How two geoms' frictions combine in their contact."""
     solmix: Literal["average", "series"] = "average"
+    """How two geoms' solver parameters combine in their contact."""
     o_margin: float = 0.0
+    """Every contact's margin in metres, if the flag `override` is enabled."""
     o_solref: tuple[float, float] = (0.02, 1.0)
+    """Every contact's `solref`, likewise."""
     o_solimp: tuple[float, float, float, float, float] = (0.9, 0.95, 0.001, 0.5, 2.0)
+    """Every contact's `solimp`, likewise."""
     o_friction: tuple[float, float, float, float, float] = (1.0, 1.0, 0.005, 1e-4, 1e-4)
+    """Every contact's friction, likewise."""
     actuatorgroupdisable: tuple[int, ...] = ()
+    """The groups of actuators that are turned off."""
     disable: tuple[str, ...] = ()
     """The attributes of `<flag>` that are on by default and turned off, such as `eulerdamp`."""
     enable: tuple[str, ...] = ()
@@ -92,23 +119,16 @@ class SimCfg(Config):
         return self.parse({**dict(self), **changes}, "env.sim.")
 
 
-class RenderCfg(Config):
-    """Which renderer to open, and where it listens."""
-
-    renderer: str = "viser"
-    """A name from the `unilab_renderers` hook."""
-    host: str = "127.0.0.1"
-    port: int = Field(default=8080, ge=0, le=65535)
-    """If it is taken, the next free one is used. 0 picks any."""
-
-
 @dataclass(frozen=True)
 class Servo:
     """An actuator on one joint. With `kp` its input is a position; without, a velocity."""
 
     kp: float = 0.0
+    """Stiffness, in N·m/rad or N/m."""
     kd: float = 0.0
+    """Damping, in N·m·s/rad or N·s/m."""
     effort_limit: float | None = None
+    """The most that it applies, in N·m or N. None sets no limit."""
 
 
 @dataclass(frozen=True)
@@ -118,7 +138,9 @@ class EntityCfg:
     model: Path | str | mujoco.MjSpec
     """An MJCF or URDF file, its text, or a spec, which is copied."""
     pos: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    """Where the model's origin is in the world, in metres."""
     quat: tuple[float, float, float, float] = (1.0, 0.0, 0.0, 0.0)
+    """How the model is turned in the world, wxyz."""
     joint_pos: Mapping[str, float] = field(default_factory=dict)
     """Positions after a reset, in rad or m, by joint name or pattern. Idle servos hold them."""
     floating: bool = False
@@ -132,10 +154,13 @@ class ContactSensorCfg:
     """Senses the net contact force on each of an entity's `bodies`."""
 
     entity: str
+    """The name of the entity whose bodies are sensed."""
     bodies: Names = None
+    """Names or patterns. None senses all."""
     other: str | None = None
     """Count only contacts with this entity's `other_bodies`, each separately. None counts all."""
     other_bodies: Names = None
+    """Names or patterns among the bodies of `other`. None means all."""
     accumulate: bool = False
     """Average over a control step's substeps, so that no brief contact is missed.
 
@@ -145,5 +170,9 @@ class ContactSensorCfg:
 
 @dataclass(frozen=True)
 class SceneCfg:
+    """What each world holds."""
+
     entities: Mapping[str, EntityCfg]
+    """The models, by the names that terms know them by."""
     sensors: Mapping[str, ContactSensorCfg] = field(default_factory=dict)
+    """The contact sensors, by name."""

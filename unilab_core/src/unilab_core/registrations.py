@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def _mujoco(spec: BackendSpec) -> Backend:
-    from unilab_core.sim.mujoco_backend import MujocoBackend
+    from unilab_core.sim.backends.mujoco import MujocoBackend
 
     return MujocoBackend(spec)
 
@@ -25,7 +25,7 @@ def _newton(spec: BackendSpec) -> Backend:
             "env.backend=newton needs Newton. Run `make setup EXTRAS=newton` in UniLab's folder, "
             "or `pip install 'newton[sim]'`."
         )
-    from unilab_core.sim.newton_backend.backend import NewtonBackend
+    from unilab_core.sim.backends.newton.backend import NewtonBackend
 
     return NewtonBackend(spec)
 

@@ -11,8 +11,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 
 from pydantic import BaseModel
 
+from unilab_core.config.yaml_text import Unquoted
 from unilab_core.errors import UserError
-from unilab_core.yaml_text import Unquoted
 
 
 def as_typed(annotation: Any, value: Any, key: str = "") -> Any:

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from unilab_core.errors import UserError, unknown
 from unilab_core.masks import assign
-from unilab_core.sim.cfg import ContactSensorCfg, Names
-from unilab_core.sim.naming import match, parts_of
+from unilab_core.sim.model.cfg import ContactSensorCfg, Names
+from unilab_core.sim.model.naming import match, parts_of
 from unilab_core.sim.physics import Physics
 
 
@@ -42,6 +42,9 @@ class ContactSensor:
 
     Without contact, and after a reset, they are zero.
     """
+
+    body_names: tuple[str, ...]
+    """The sensed bodies, in the order of the tensors' second axis."""
 
     def __init__(self, physics: Physics, body_names: tuple[str, ...], columns: list[int]) -> None:
         self.body_names = body_names

@@ -13,11 +13,11 @@ import warp as wp
 from newton.solvers import SolverMuJoCo
 from torch import Tensor
 
+from unilab_core.contracts.backend import Backend, BackendSpec
 from unilab_core.errors import UserError
-from unilab_core.sim.backend import Backend, BackendSpec
-from unilab_core.sim.newton_backend import kernels
-from unilab_core.sim.newton_backend.fidelity import check_import
-from unilab_core.sim.newton_backend.importing import import_scene
+from unilab_core.sim.backends.newton import kernels
+from unilab_core.sim.backends.newton.fidelity import check_import
+from unilab_core.sim.backends.newton.importing import import_scene
 
 # Bits of the solver's overflow observable. The two that only mean an iteration limit are harmless.
 _BAD_ACCELERATION, _ITERATION_LIMITS = 4096, 512 | 1024

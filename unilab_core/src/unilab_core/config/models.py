@@ -9,12 +9,9 @@ from typing import Any, Generic, Literal, Self, TypeVar, get_args, get_origin
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
+from unilab_core.config.field_types import as_typed
+from unilab_core.config.yaml_text import write_yaml
 from unilab_core.errors import UserError, unknown
-from unilab_core.field_types import as_typed
-from unilab_core.overrides import Overrides as Overrides
-from unilab_core.overrides import merge as merge
-from unilab_core.yaml_text import read_yaml as read_yaml
-from unilab_core.yaml_text import write_yaml
 
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = 120
@@ -41,6 +38,7 @@ class Config(BaseModel):
             raise UserError("\n".join(problems)) from error
 
     def to_yaml(self) -> str:
+        """Every key and its value, as YAML that `parse` reads back."""
         return write_yaml(self.model_dump(mode="json"))
 
 
@@ -80,6 +78,7 @@ class Review:
     shown: Sequence[str]
     """The scores in the table that ends a run."""
     merit: Callable[[Mapping[str, float]], float]
+    """One figure from a policy's scores. More is better."""
     no_worse: Callable[[_ByCondition, _ByCondition], bool]
     """Whether the first scores, by condition, are as good as the second in practice."""
     margin: float = 0.0
@@ -123,6 +122,7 @@ class TaskCfg(Config):
 
 
 TaskCfgT = TypeVar("TaskCfgT", bound=TaskCfg)
+"""The class of a task's own section, for subclasses of `Setup` that suit any task."""
 
 
 class Setup(Config, Generic[TaskCfgT]):
@@ -133,7 +133,9 @@ class Setup(Config, Generic[TaskCfgT]):
     seed: int = Field(default=0, ge=0, lt=2**32)
     """Seeds every random draw."""
     env: EnvCfg = EnvCfg()
+    """How the task is run."""
     task: TaskCfgT
+    """The task's own keys."""
 
     @classmethod
     def specialised(cls, values: Mapping[str, Any]) -> type[Self]:

@@ -9,12 +9,42 @@ torques are in the child body's frame.
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 import mujoco
 import torch
 from torch import Tensor
 
-from unilab_core.sim.cfg import SimCfg
+
+class SimSettings(Protocol):
+    """The part of a `SimCfg` that a backend may need beside `model.opt`. It is described there."""
+
+    @property
+    def dt(self) -> float: ...
+    @property
+    def gravity(self) -> tuple[float, float, float]: ...
+    @property
+    def integrator(self) -> str: ...
+    @property
+    def solver(self) -> str: ...
+    @property
+    def cone(self) -> str: ...
+    @property
+    def jacobian(self) -> str: ...
+    @property
+    def impratio(self) -> float: ...
+    @property
+    def iterations(self) -> int: ...
+    @property
+    def ls_iterations(self) -> int: ...
+    @property
+    def disable(self) -> tuple[str, ...]: ...
+    @property
+    def max_contacts(self) -> int: ...
+    @property
+    def max_constraints(self) -> int: ...
+    @property
+    def memory_kb(self) -> int | None: ...
 
 
 @dataclass(frozen=True)
@@ -30,9 +60,12 @@ class BackendSpec:
 
     No pair is listed twice.
     """
-    sim: SimCfg
+    sim: SimSettings
+    """The scene's `SimCfg`. Its MuJoCo options are already in `model`."""
     num_envs: int
+    """How many worlds to simulate."""
     threads: int = 0
+    """CPU threads for physics; 0 uses every core."""
 
 
 @dataclass(frozen=True)
@@ -90,16 +123,33 @@ class Backend(ABC):
 
     capacity_settings = "its buffers' sizes"
     """What a user should raise when `state.overflows` counts."""
+    num_envs: int
+    """How many worlds there are."""
+    dt: float
+    """Seconds per substep."""
+    device: torch.device
+    """Where every tensor is."""
+    body_rows: dict[int, int]
+    """Body ID to state row. The world body, ID 0, has no row."""
+    state: SimState
+    """What the backend writes."""
+    control: SimControl
+    """What it reads at each step."""
+    parameters: SimParameters
+    """What it reads in `apply_parameters`."""
 
     def __init__(self, spec: BackendSpec, device: torch.device, body_rows: dict[int, int]) -> None:
         self.num_envs = spec.num_envs
         self.dt = spec.sim.dt
         self.device = device
         self.body_rows = body_rows
-        """Body ID to state row. The world body, ID 0, has no row."""
 
         def zeros(*shape: int) -> Tensor:
             return torch.zeros(spec.num_envs, *shape, dtype=torch.float32, device=device)
+
+        def in_every_world(values: Any) -> Tensor:
+            nominal = torch.tensor(values, dtype=torch.float32, device=device)
+            return zeros(*nominal.shape) + nominal
 
         model, rows, pairs = spec.model, len(body_rows), len(spec.contact_pairs)
         self.state = SimState(
@@ -114,17 +164,11 @@ class Backend(ABC):
             overflows=zeros().int(),
         )
         self.control = SimControl(zeros(model.nu), zeros(model.nv), zeros(rows, 6))
-        nominal = (
-            model.geom_friction[:, 0],
-            model.actuator_gainprm[:, 0],
-            model.actuator_biasprm[:, 1:3],
-        )
         self.parameters = SimParameters(
-            zeros(rows) + 1,
-            *(
-                zeros(*v.shape) + torch.tensor(v, dtype=torch.float32, device=device)
-                for v in nominal
-            ),
+            mass_scale=zeros(rows) + 1,
+            friction=in_every_world(model.geom_friction[:, 0]),
+            actuator_gain=in_every_world(model.actuator_gainprm[:, 0]),
+            actuator_bias=in_every_world(model.actuator_biasprm[:, 1:3]),
         )
 
     @abstractmethod

@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 import mujoco
 
 from unilab_core.errors import UserError
-from unilab_core.sim.confinement import FOLDER_ATTRIBUTES
-from unilab_core.sim.loading import Source, load_model
+from unilab_core.sim.model.confinement import FOLDER_ATTRIBUTES
+from unilab_core.sim.model.loading import Source, load_model
 
 
 def pin_files(spec: mujoco.MjSpec, model: mujoco.MjModel) -> None:

@@ -6,8 +6,8 @@ import mujoco
 import numpy as np
 
 from unilab_core.errors import UserError
-from unilab_core.sim.notices import announce
-from unilab_core.sim.options import read_option
+from unilab_core.sim.model.notices import announce
+from unilab_core.sim.model.options import read_option
 
 _PASSED_APART = ("dt", "gravity")
 _FLAGS_BUILT_IN = {"filterparent", "gravity"}

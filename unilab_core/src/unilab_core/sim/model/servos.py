@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import mujoco
 
 from unilab_core.errors import UserError
-from unilab_core.sim.cfg import Servo
-from unilab_core.sim.naming import match
-from unilab_core.sim.notices import announce
+from unilab_core.sim.model.cfg import Servo
+from unilab_core.sim.model.naming import match
+from unilab_core.sim.model.notices import announce
 
 _ON_A_JOINT = (mujoco.mjtTrn.mjTRN_JOINT, mujoco.mjtTrn.mjTRN_JOINTINPARENT)
 _SCALAR = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)

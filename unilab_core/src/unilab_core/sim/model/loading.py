@@ -7,8 +7,8 @@ import mujoco
 
 from unilab_core.errors import UserError
 from unilab_core.paths import user_path
-from unilab_core.sim.confinement import check_references, within_run
-from unilab_core.sim.notices import announce
+from unilab_core.sim.model.confinement import check_references, within_run
+from unilab_core.sim.model.notices import announce
 
 Source: TypeAlias = Path | str | mujoco.MjSpec
 

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 import mujoco
 
 from unilab_core.errors import UserError, unknown
-from unilab_core.sim.cfg import Names
+from unilab_core.sim.model.cfg import Names
 
 
 def parts_of(model: mujoco.MjModel, entity: str, kind: str) -> dict[str, int]:

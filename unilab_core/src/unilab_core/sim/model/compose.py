@@ -3,13 +3,13 @@
 import mujoco
 
 from unilab_core.errors import UserError, located
-from unilab_core.sim.assets import pin_cube_faces, pin_files
-from unilab_core.sim.cfg import EntityCfg, SceneCfg, SimCfg
-from unilab_core.sim.global_settings import share_global_settings
-from unilab_core.sim.loading import file_of, load_model
-from unilab_core.sim.notices import announce
-from unilab_core.sim.options import read_option, stated_options, write_option
-from unilab_core.sim.servos import add_servos
+from unilab_core.sim.model.assets import pin_cube_faces, pin_files
+from unilab_core.sim.model.cfg import EntityCfg, SceneCfg, SimCfg
+from unilab_core.sim.model.global_settings import share_global_settings
+from unilab_core.sim.model.loading import file_of, load_model
+from unilab_core.sim.model.notices import announce
+from unilab_core.sim.model.options import read_option, stated_options, write_option
+from unilab_core.sim.model.servos import add_servos
 
 _ASKS_TO_FUSE = mujoco.MjSpec.from_string(
     '<mujoco><compiler fusestatic="true"/></mujoco>'

@@ -9,8 +9,8 @@ import numpy as np
 import warp as wp
 from newton.solvers import SolverMuJoCo
 
+from unilab_core.contracts.backend import BackendSpec
 from unilab_core.errors import UserError
-from unilab_core.sim.backend import BackendSpec
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import torch
 from mujoco.batch import Batch, SimulationError
 from torch import Tensor
 
+from unilab_core.contracts.backend import Backend, BackendSpec
 from unilab_core.errors import UserError
-from unilab_core.sim.backend import Backend, BackendSpec
 
 _VELOCITY_STAGE = mujoco.mjtStage.mjSTAGE_VEL.value
 _FAULTS = [

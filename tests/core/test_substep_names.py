@@ -1,0 +1,84 @@
+"""`before_substep` and `substep` name one method, which runs before each physics substep."""
+
+import pytest
+import torch
+
+from core.scenes import config, started
+from unilab_core import DirectRLEnv, DirectRLEnvCfg, UserError
+from unilab_core.managers import ActionTerm, FeedbackAction
+
+NAMES = ["substep", "before_substep"]
+
+
+class Idle(FeedbackAction):
+    size = 0
+
+    def __init__(self, runtime):
+        pass
+
+    def apply(self, action):
+        pass
+
+
+class Still(DirectRLEnv):
+    def act(self, action):
+        pass
+
+    def observe(self):
+        return self.scene["gantry"].joints().pos
+
+    def reward(self, action, terminated):
+        return torch.zeros(self.num_envs)
+
+
+def running(cls):
+    """An environment with four substeps, and the instance of `cls` in it."""
+    if issubclass(cls, DirectRLEnv):
+        env = started(DirectRLEnvCfg(scene=config().scene, action_size=0, substeps=4), shell=cls)
+        return env, env
+    env = started(config(actions={"it": ActionTerm(cls)}))
+    return env, env.runtime.action("it", cls)
+
+
+@pytest.mark.parametrize("base", [Idle, Still])
+@pytest.mark.parametrize("parents_name", NAMES)
+@pytest.mark.parametrize("childs_name", NAMES)
+def test_either_name_is_run_called_and_extended(base, parents_name, childs_name):
+    calls = []
+
+    def extended(self):
+        getattr(super(child, self), childs_name)()
+        calls.append("child")
+
+    parent = type("Parent", (base,), {parents_name: lambda self: calls.append("parent")})
+    child = type("Child", (parent,), {childs_name: extended})
+    env, instance = running(child)
+    env.step(torch.zeros(3, 0))
+    assert calls == ["parent", "child"] * 4
+    instance.substep()
+    instance.before_substep()
+    assert calls == ["parent", "child"] * 6
+
+
+@pytest.mark.parametrize("base", [Idle, Still])
+@pytest.mark.parametrize("name", NAMES)
+def test_a_mixin_may_bring_either(base, name):
+    calls = []
+    mixin = type("Mixin", (), {name: lambda self: calls.append(name)})
+    env, _ = running(type("Mixed", (mixin, base), {}))
+    env.step(torch.zeros(3, 0))
+    assert calls == [name] * 4
+
+
+def test_a_feedback_action_needs_one_of_them():
+    with pytest.raises(UserError, match=r"abstract.*before_substep"):
+        running(Idle)
+
+
+def test_a_direct_task_with_neither_steps_in_one_call(monkeypatch):
+    scene = config().scene
+    del scene.sensors["brief"]
+    env, calls = started(DirectRLEnvCfg(scene=scene, action_size=0, substeps=4), shell=Still), []
+    monkeypatch.setattr(env.scene.backend, "step", calls.append)
+    env.step(torch.zeros(3, 0))
+    assert calls == [4]

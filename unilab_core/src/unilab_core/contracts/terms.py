@@ -1,0 +1,76 @@
+"""The classes that terms with state derive from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor
+
+
+class Stateful:
+    """A term with state. Its manager calls the instance where it would call a function.
+
+    An observation is called once a step, and again after a reset, for the new episodes' first
+    values. What that call does to its attributes is undone in the other worlds, so keep state
+    there, with worlds first.
+    """
+
+    def reset(self, mask: Tensor) -> None:
+        """Start a new episode in the masked worlds, (num_envs,) bool, and only in those."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """What must survive a checkpoint, as tensors and numbers. Episodes do not survive."""
+        return {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restore what `state_dict` gave."""
+
+
+class Command(Stateful):
+    """`reset` runs after the reset events, so it sees the new pose and may write to the scene."""
+
+    def advance(self) -> None:
+        """Move on by one control step: after rewards, and before observations."""
+
+
+class Action(Stateful, ABC):
+    """Owns `size` consecutive values of the action vector, which may be none."""
+
+    size: int
+    """How many values it takes for one world. Set it in the class or in the constructor."""
+
+    @abstractmethod
+    def apply(self, action: Tensor) -> None:
+        """Set controls once per control step, from (num_envs, size) values in [-1, 1]."""
+
+    def describe(self) -> dict[str, Any]:
+        """How values become controls, for an export: plain values, and tensors for large tables."""
+        return {}
+
+
+class FeedbackAction(Action):
+    """An action that also reads the scene and updates controls before every physics substep."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        share_substep_names(cls)
+
+    @abstractmethod
+    def before_substep(self) -> None:
+        """Update controls from the scene as it is now. It runs `substeps` times in a step."""
+
+    def substep(self) -> None:
+        """Another name for `before_substep`. A subclass may define, and call, either."""
+
+
+def share_substep_names(cls: type) -> None:
+    """Make `substep` and `before_substep` one method, under whichever name it was last defined.
+
+    Each class gets both names, so that `super()` finds its parent's method by either. Callers use
+    `substep`, which is the one that counts in a class that defines both.
+    """
+    names = {"substep", "before_substep"}
+    nearest = next(vars(base) for base in cls.__mro__ if names & vars(base).keys())
+    if missing := names - nearest.keys():
+        (defined,) = names - missing
+        setattr(cls, missing.pop(), nearest[defined])

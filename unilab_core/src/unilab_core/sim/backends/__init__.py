@@ -1,0 +1,1 @@
+"""The built-in physics engines. Each is imported only when `env.backend` names it."""

@@ -1,0 +1,1 @@
+"""What a scene senses, with one module for each kind of sensor."""
