@@ -55,6 +55,7 @@ def explain_unrecognized(words: Sequence[str], argv: list[str] | None) -> str:
 
 
 def add_task_arguments(parser: argparse.ArgumentParser) -> None:
+    """`--task NAME`, `--preset NAME` and `--config FILE`."""
     parser.add_argument("--task", metavar="NAME", help="a task that `unilab-tasks` lists")
     parser.add_argument("--preset", metavar="NAME", help="one of the task's presets")
     parser.add_argument(

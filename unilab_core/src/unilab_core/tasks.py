@@ -48,6 +48,7 @@ def task(config: type[TaskCfg] = TaskCfg, presets: Path | None = None) -> Callab
 
 
 def load_task(name: str) -> Task:
+    """Import an installed task. It has its `factory`, `config` model and `presets` folder."""
     entry = find_task(name)
     origin = f"The task {name!r} of package {package_of(entry)}"
     try:

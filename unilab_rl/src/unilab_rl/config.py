@@ -139,7 +139,7 @@ def _algorithm_in(values: Mapping[str, Any]) -> str:
 def _with_algo(setup: type[Any], name: str, section: type[AlgoCfg]) -> type[Any]:
     fields: dict[str, Any] = {"algo": (section, _default_of(section))}
     model = create_model(setup.__name__, __base__=setup, **fields)
-    model.algorithm = name
+    model.algorithm = name  # type: ignore[attr-defined]
     return model
 
 

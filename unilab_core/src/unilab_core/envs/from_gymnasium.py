@@ -14,6 +14,7 @@ from unilab_core.config import EnvCfg
 from unilab_core.contracts.environment import StepOutcome
 from unilab_core.envs.array_rl import ArrayRLEnv
 from unilab_core.errors import UserError
+from unilab_core.terminal import notify
 
 _LARGEST_EXACT_INTEGER = 2**53
 _REPEATING_WRAPPERS = ("RepeatAction", "MaxAndSkipObservation", "AtariPreprocessing")
@@ -29,6 +30,8 @@ class FromGymnasium(ArrayRLEnv):
     def __init__(
         self, make: Callable[[], gymnasium.Env[Any, Any]], env: EnvCfg = EnvCfg(), seed: int = 0
     ) -> None:
+        if env.sim:
+            notify("env.sim is not used: a Gymnasium environment has its own physics.")
         self._worlds = [make()]
         try:
             observations, self._bounds = _usable_spaces(self._worlds[0])

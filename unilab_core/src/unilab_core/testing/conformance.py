@@ -39,6 +39,7 @@ class BackendConformance:
 
     @pytest.fixture
     def scene(self) -> Iterator[Scene]:
+        """The suite's scene, on the backend under test."""
         with closing(Scene(SCENE, SIM, _WORLDS, self.backend)) as scene:
             yield scene
 

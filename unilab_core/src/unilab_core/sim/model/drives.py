@@ -24,8 +24,11 @@ class Drive:
     """
 
     quantity: Quantity
+    """What the input sets."""
     slope: float = 1.0
+    """Input per unit of length or speed."""
     offset: float = 0.0
+    """The input that asks for zero."""
 
 
 def actuators_on(model: mujoco.MjModel, joint: int) -> np.ndarray:

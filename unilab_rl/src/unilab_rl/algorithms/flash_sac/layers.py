@@ -37,9 +37,11 @@ class UnitLinear(Projected):
         self.weight = nn.Parameter(torch.stack(matrices))
 
     def forward(self, features: Tensor) -> Tensor:
+        """Each member's map of its own features."""
         return torch.bmm(self.weight, features)
 
     def project(self) -> None:
+        """Return each row to unit length. The learner does this after every optimizer step."""
         self.weight.div_(
             torch.linalg.vector_norm(self.weight, dim=-1, keepdim=True).clamp_min(1e-8)
         )
