@@ -112,3 +112,8 @@ def test_the_control_rate_is_the_true_one_or_unknown():
         make("gymnasium", {"task.id": "MountainCarContinuous-v0"}),
     ):
         assert unknown.describe()["control_hz"] is None
+
+
+def test_solver_settings_that_a_gymnasium_task_cannot_use_get_a_notice(capsys):
+    make("gymnasium", ["task.id=Pendulum-v1", "env.sim.iterations=3"]).close()
+    assert "env.sim is not used" in capsys.readouterr().err
