@@ -23,7 +23,7 @@ from benchmarks.clips import Clip
 from benchmarks.measure import command, report, train
 from unilab_chord.fitting.solver import HandSolver, hand_poses
 from unilab_chord.hands.models import HandModel
-from unilab_chord.reference.stored import read_stored
+from unilab_chord.recordings.stored import read_stored
 
 Result = dict[str, Any]
 FOLDER = Path("runs", "benchmarks", "recordings").absolute()

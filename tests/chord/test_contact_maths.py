@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from support import close
-from unilab_chord.grip import holding_forces
-from unilab_chord.wrench import WrenchSupport, compare
+from unilab_chord.physics.grip import holding_forces
+from unilab_chord.physics.wrench import WrenchSupport, compare
 
 CPU = torch.device("cpu")
 

@@ -13,7 +13,7 @@ from unilab_chord.hands.kinematics import PosedHands
 from unilab_chord.hands.models import HandModel
 from unilab_chord.hands.rig import Rig
 from unilab_chord.hands.spec import SHARPA
-from unilab_chord.reference.loading import load_reference
+from unilab_chord.recordings.loading import load_reference
 
 
 def measured(path, table_height):

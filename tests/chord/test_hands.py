@@ -11,8 +11,8 @@ from unilab_chord.hands.models import HandModel
 from unilab_chord.hands.retargeting import retarget
 from unilab_chord.hands.rig import Rig
 from unilab_chord.hands.spec import SHARPA
-from unilab_chord.reference.columns import Columns
-from unilab_chord.reference.loading import load_reference
+from unilab_chord.recordings.columns import Columns
+from unilab_chord.recordings.loading import load_reference
 from unilab_core import UserError, make
 from unilab_rl import evaluate, train
 

@@ -12,9 +12,9 @@ from support import close, refusal
 from unilab_chord import cli, write_reference
 from unilab_chord.hands.models import HandModel
 from unilab_chord.hands.spec import SHARPA
-from unilab_chord.reference.conventions import Conventions
-from unilab_chord.reference.reading import read_arrays
-from unilab_chord.reference.stored import read_stored
+from unilab_chord.recordings.conventions import Conventions
+from unilab_chord.recordings.reading import read_arrays
+from unilab_chord.recordings.stored import read_stored
 from unilab_core import UserError
 
 FRAMES, SIZE = 30, np.array([0.04, 0.06, 0.12])
@@ -175,7 +175,7 @@ def test_a_mistake_is_named_before_the_slow_work(
     arrays, mesh_scale, flags, message, capsys, monkeypatch
 ):
     monkeypatch.delattr("unilab_chord.importing.retarget")
-    monkeypatch.delattr("unilab_chord.reference.objects.convex_hulls")
+    monkeypatch.delattr("unilab_chord.recordings.objects.convex_hulls")
     save(arrays, mesh_scale)
     assert message in refusal(cli.main, capsys, *IMPORT, *flags)
     assert not Path("made.npz").exists()

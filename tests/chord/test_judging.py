@@ -9,9 +9,9 @@ import torch
 
 from support import BACKENDS, close
 from unilab_chord.hands.spec import SHARPA
-from unilab_chord.reference.loading import load_reference
-from unilab_chord.reference.model import rotations
-from unilab_chord.reference.stored import store_reference
+from unilab_chord.recordings.loading import load_reference
+from unilab_chord.recordings.stored import store_reference
+from unilab_chord.reference import rotations
 from unilab_chord.verdicts import REVIEW, solved
 from unilab_core import make
 from unilab_rl import evaluate_zero

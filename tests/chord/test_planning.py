@@ -17,11 +17,11 @@ from unilab_chord.hands.spec import SHARPA
 from unilab_chord.planning import cache, planner, turns
 from unilab_chord.planning.holds import Hold, find_holds
 from unilab_chord.planning.plan import read_plan
-from unilab_chord.reference.loading import load_reference
-from unilab_chord.reference.model import quaternions, rotations
-from unilab_chord.reference.stored import store_reference
+from unilab_chord.recordings.loading import load_reference
+from unilab_chord.recordings.selection import Selection
+from unilab_chord.recordings.stored import store_reference
+from unilab_chord.reference import quaternions, rotations
 from unilab_chord.scene import add_objects
-from unilab_chord.selection import Selection
 from unilab_core import UserError, make
 from unilab_core.tasks import configure
 from unilab_rl import evaluate, evaluate_zero, export, train

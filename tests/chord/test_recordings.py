@@ -16,8 +16,8 @@ from scipy.spatial import Delaunay
 from support import close, refusal
 from unilab_chord import cli
 from unilab_chord.hands.spec import SHARPA
-from unilab_chord.reference import decomposition
-from unilab_chord.reference.loading import load_reference
+from unilab_chord.recordings import decomposition
+from unilab_chord.recordings.loading import load_reference
 from unilab_core import UserError
 from unilab_rl import evaluate, train
 

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from support import ROOT
 from unilab_chord.builtin import BUILT_INS
 from unilab_chord.planning.plan import read_plan
-from unilab_chord.reference.arrays import load_arrays
-from unilab_chord.reference.mesh_sizes import refuse_too_many_faces
-from unilab_chord.reference.objects import load_mesh
-from unilab_chord.reference.stored import read_stored, store_reference
+from unilab_chord.recordings.arrays import load_arrays
+from unilab_chord.recordings.mesh_sizes import refuse_too_many_faces
+from unilab_chord.recordings.objects import load_mesh
+from unilab_chord.recordings.stored import read_stored, store_reference
 from unilab_core import UserError
 
 STORED = ROOT / "tests/stored/version_2/task_files"

@@ -14,9 +14,9 @@ from unilab_chord.mdp import metrics, rewards, tracking
 from unilab_chord.mdp.parts import parts
 from unilab_chord.mdp.playback import playback
 from unilab_chord.mdp.residual import residual
-from unilab_chord.reference.loading import load_reference
-from unilab_chord.reference.model import rotations
-from unilab_chord.reference.stored import store_reference
+from unilab_chord.recordings.loading import load_reference
+from unilab_chord.recordings.stored import store_reference
+from unilab_chord.reference import rotations
 from unilab_core import make
 from unilab_core.hookspecs import ActorSpec
 from unilab_rl import evaluate, export, train

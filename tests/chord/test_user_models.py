@@ -13,8 +13,8 @@ from core.models import differences, write, write_assets, write_box
 from support import close
 from unilab_chord.hands.models import HandModel
 from unilab_chord.hands.rig import Rig
-from unilab_chord.reference.objects import read_urdf
-from unilab_chord.reference.supports import read_supports
+from unilab_chord.recordings.objects import read_urdf
+from unilab_chord.recordings.supports import read_supports
 from unilab_core import UserError
 
 

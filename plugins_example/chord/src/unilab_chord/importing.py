@@ -13,13 +13,13 @@ from unilab_chord.hands.kinematics import PosedHands
 from unilab_chord.hands.models import HandModel
 from unilab_chord.hands.retargeting import retarget
 from unilab_chord.hands.rig import Rig
-from unilab_chord.reference.capture import Capture, HumanHand
-from unilab_chord.reference.conventions import Conventions
-from unilab_chord.reference.labelling import label_contacts
-from unilab_chord.reference.mistakes import NO_TOUCH
-from unilab_chord.reference.model import Hinge, Motion, Reference, Support
-from unilab_chord.reference.reading import read_arrays
-from unilab_chord.reference.stored import store_reference
+from unilab_chord.recordings.capture import Capture, HumanHand
+from unilab_chord.recordings.conventions import Conventions
+from unilab_chord.recordings.labelling import label_contacts
+from unilab_chord.recordings.mistakes import NO_TOUCH
+from unilab_chord.recordings.reading import read_arrays
+from unilab_chord.recordings.stored import store_reference
+from unilab_chord.reference import Hinge, Motion, Reference, Support
 from unilab_core import UserError
 from unilab_core.paths import user_path
 from unilab_core.terminal import notify

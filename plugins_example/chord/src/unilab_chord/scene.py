@@ -4,8 +4,8 @@ import mujoco
 import numpy as np
 
 from unilab_chord.hands.rig import Rig
-from unilab_chord.reference.model import Reference, RigidBody, Support
-from unilab_chord.surfaces import Collisions, Surface
+from unilab_chord.physics.surfaces import Collisions, Surface
+from unilab_chord.reference import Reference, RigidBody, Support
 from unilab_core.sim import ContactSensorCfg, EntityCfg, SceneCfg, Servo, SimCfg
 
 SIM = SimCfg(dt=0.01, impratio=20, max_contacts=256, max_constraints=512)

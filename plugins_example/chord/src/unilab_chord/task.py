@@ -10,10 +10,10 @@ from unilab_chord.mdp.curriculum import follow_stages
 from unilab_chord.mdp.overlays import OVERLAYS, PLANNED_OVERLAYS
 from unilab_chord.mdp.parts import Parts
 from unilab_chord.mdp.playback import Playback
+from unilab_chord.mdp.track import planned_track, recorded_track
 from unilab_chord.planning.cache import find_plan
+from unilab_chord.recordings.selection import Selection
 from unilab_chord.scene import SIM, SUBSTEPS, build_scene
-from unilab_chord.selection import Selection
-from unilab_chord.track import planned_track, recorded_track
 from unilab_core import ManagerEnvCfg, ManagerRLEnv, Setup, task
 from unilab_core.managers import (
     ActionTerm,

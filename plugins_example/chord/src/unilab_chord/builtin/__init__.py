@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from importlib import import_module
 
-from unilab_chord.reference.model import Reference
+from unilab_chord.reference import Reference
 
 
 def _generator(name: str) -> Callable[[], Reference]:

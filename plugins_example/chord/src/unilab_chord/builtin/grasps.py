@@ -13,7 +13,7 @@ from unilab_chord.hands.kinematics import PosedHands
 from unilab_chord.hands.models import HandModel
 from unilab_chord.hands.retargeting import reach
 from unilab_chord.hands.rig import Rig
-from unilab_chord.reference.model import Motion, quaternions, rotations
+from unilab_chord.reference import Motion, quaternions, rotations
 
 _PALM_TO_FACE, _CONTACT_RANGE = 0.05, 0.01
 _CURL = {"MCP_FE": 1.0, "PIP": 0.6, "DIP": 0.4}

@@ -5,7 +5,7 @@ from scipy.spatial.transform import Rotation
 
 from unilab_chord.builtin.grasps import Hold, flat_grasp, holding
 from unilab_chord.builtin.props import TABLE, TABLE_TOP, boxes, ramp, with_tracking_error
-from unilab_chord.reference.model import Reference, quaternions
+from unilab_chord.reference import Reference, quaternions
 
 _HALF_SIZE = np.array([0.06, 0.07, 0.055])
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from unilab_chord.builtin.grasps import Hold, flat_grasp, holding, pinch
 from unilab_chord.builtin.props import TABLE, TABLE_TOP, TIME, boxes, ramp, with_tracking_error
-from unilab_chord.reference.model import Hinge, Reference
+from unilab_chord.reference import Hinge, Reference
 
 _BOX, _LID = np.array([0.07, 0.12, 0.03]), np.array([0.07, 0.06, 0.004])
 _HANDLE, _HANDLE_AT = np.array([0.035, 0.024, 0.028]), np.array([-0.1, 0, 0.036])

@@ -8,7 +8,7 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.spatial import ConvexHull
 
 from unilab_chord.hands.anatomy import JOINTS, LINKS
-from unilab_chord.reference.model import Motion, RigidBody, Support
+from unilab_chord.reference import Motion, RigidBody, Support
 
 FPS, TABLE_TOP = 30, 0.5
 TIME = np.arange(3 * FPS + 1) / FPS

@@ -5,7 +5,7 @@ from scipy.spatial.transform import Rotation
 
 from unilab_chord.builtin.grasps import Hold, holding, pinch
 from unilab_chord.builtin.props import TABLE, TABLE_TOP, boxes, ramp, with_tracking_error
-from unilab_chord.reference.model import Reference, quaternions
+from unilab_chord.reference import Reference, quaternions
 
 _HALF_SIZE = np.array([0.024, 0.04, 0.04])
 _PALM_DOWN = [[0, 0, -1], [0, 1, 0], [1, 0, 0]]

@@ -3,9 +3,9 @@
 import mujoco
 import numpy as np
 
-from unilab_chord.reference.model import Reference
+from unilab_chord.physics.surfaces import Collisions
+from unilab_chord.reference import Reference
 from unilab_chord.scene import SUBSTEPS, add_objects, add_stage, compile_alone, object_qpos
-from unilab_chord.surfaces import Collisions
 
 _TRIAL_STEPS, _MOST_DROP = 3, 0.02
 """In three control steps a free object falls by 11 cm."""

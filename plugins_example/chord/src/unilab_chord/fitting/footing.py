@@ -10,8 +10,8 @@ import numpy as np
 from scipy.spatial import ConvexHull
 
 from unilab_chord.fitting.alone import ObjectsAlone
-from unilab_chord.reference.model import Reference, rotations
-from unilab_chord.surfaces import Collisions
+from unilab_chord.physics.surfaces import Collisions
+from unilab_chord.reference import Reference, rotations
 
 FOOT_HEIGHTS = (0.0005, 0.001, 0.002)
 """Metres by which a collision shape may grow, tried in turn. A tracker is no more exact."""

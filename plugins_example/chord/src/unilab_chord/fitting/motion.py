@@ -15,7 +15,7 @@ from unilab_chord.fitting.solver import (
     step_weights,
 )
 from unilab_chord.hands.models import HandModel
-from unilab_chord.reference.model import Motion, Reference
+from unilab_chord.reference import Motion, Reference
 
 _SMOOTHING_SECONDS = 0.04
 _JOINT_WEIGHT = 0.3

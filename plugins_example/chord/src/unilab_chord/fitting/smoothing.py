@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from unilab_chord.reference.model import without_sign_flips
+from unilab_chord.reference import without_sign_flips
 
 
 def smooth(values: np.ndarray, frames: float) -> np.ndarray:

@@ -13,9 +13,9 @@ from unilab_chord.hands.kinematics import PosedHands
 from unilab_chord.hands.models import HandModel
 from unilab_chord.hands.retargeting import landmarks
 from unilab_chord.hands.rig import Rig
-from unilab_chord.reference.model import Motion, Reference
+from unilab_chord.physics.surfaces import Collisions, Surface
+from unilab_chord.reference import Motion, Reference
 from unilab_chord.scene import HINGE, add_objects, add_stage, body_name
-from unilab_chord.surfaces import Collisions, Surface
 
 SENSED_GAP = 0.01
 """Metres. Surfaces that are farther from the hand than this make no contact."""

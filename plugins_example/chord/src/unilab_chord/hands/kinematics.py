@@ -4,7 +4,7 @@ import mujoco
 import numpy as np
 
 from unilab_chord.hands.rig import Rig
-from unilab_chord.reference.model import Motion
+from unilab_chord.reference import Motion
 
 
 class PosedHands:

@@ -6,11 +6,11 @@ from typing import Self
 
 import mujoco
 
+from unilab_chord.assets import find_asset
 from unilab_chord.hands.anatomy import SIDES
 from unilab_chord.hands.generated import generate_hand
 from unilab_chord.hands.repairs import drop_options, repair_inertias, strip
 from unilab_chord.hands.spec import SHARPA, HandSpec
-from unilab_chord.reference.assets import find_asset
 from unilab_core import UserError
 from unilab_core.config import read_yaml
 from unilab_core.errors import located, unknown

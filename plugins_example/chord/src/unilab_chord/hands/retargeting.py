@@ -5,7 +5,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from unilab_chord.hands.kinematics import PosedHands
-from unilab_chord.reference.model import quaternions
+from unilab_chord.reference import quaternions
 
 HUMAN_KEYPOINTS = 21
 """The wrist, then base to tip of the thumb, index, middle, ring and little finger, four each."""

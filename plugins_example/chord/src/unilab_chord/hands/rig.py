@@ -7,7 +7,7 @@ import numpy as np
 
 from unilab_chord.hands.generated import set_point_mass
 from unilab_chord.hands.models import HandModel
-from unilab_chord.surfaces import Collisions, Surface
+from unilab_chord.physics.surfaces import Collisions, Surface
 
 
 @dataclass(frozen=True)

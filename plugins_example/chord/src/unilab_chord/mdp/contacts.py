@@ -5,7 +5,7 @@ from torch import Tensor
 
 from unilab_chord.mdp.parts import parts
 from unilab_chord.mdp.playback import playback
-from unilab_chord.wrench import WrenchScores, WrenchSupport, compare
+from unilab_chord.physics.wrench import WrenchScores, WrenchSupport, compare
 from unilab_core import ManagerRuntime
 from unilab_core.managers import Command
 from unilab_core.spatial import rotate_inv

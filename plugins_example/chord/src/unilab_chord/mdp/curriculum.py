@@ -2,12 +2,12 @@
 
 from bisect import bisect_right
 
-from unilab_chord.config import ChordCfg
 from unilab_chord.mdp.playback import playback
+from unilab_chord.settings import ChordSettings
 from unilab_core import ManagerRuntime
 
 
-def follow_stages(runtime: ManagerRuntime, environment_steps: int, cfg: ChordCfg) -> int:
+def follow_stages(runtime: ManagerRuntime, environment_steps: int, cfg: ChordSettings) -> int:
     index = bisect_right(cfg.stages, environment_steps, key=lambda stage: stage.start) - 1
     if index != playback(runtime).stage_index or environment_steps == 0:
         playback(runtime).stage_index = index

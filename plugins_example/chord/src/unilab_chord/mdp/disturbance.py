@@ -6,7 +6,7 @@ from torch import Tensor
 from unilab_chord.fitting.alone import ObjectsAlone
 from unilab_chord.limits import FRICTION_FACTORS, MASS_FACTORS, MOST_SHIFT, MOST_YAW
 from unilab_chord.mdp.parts import parts
-from unilab_chord.surfaces import FRICTION
+from unilab_chord.physics.surfaces import FRICTION
 from unilab_core import ManagerRuntime
 from unilab_core.spatial import quat_from_euler, quat_mul, rotate
 

@@ -14,7 +14,7 @@ from unilab_chord.mdp.parts import parts
 from unilab_chord.mdp.playback import playback
 from unilab_chord.mdp.rewards import missed_contact, wrench_support
 from unilab_chord.planning.poses import still_mppe_cm
-from unilab_chord.reference.model import Motion
+from unilab_chord.reference import Motion
 from unilab_core import ManagerRuntime, mdp
 from unilab_core.managers import MetricTerm, Stateful
 from unilab_core.masks import select

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from unilab_chord.mdp.parts import parts
 from unilab_chord.mdp.playback import playback
-from unilab_chord.reference.model import Motion
+from unilab_chord.reference import Motion
 from unilab_chord.scene import HINGE, body_name
 from unilab_core import ManagerRuntime
 from unilab_core.overlays import Ghost, Overlay, Points

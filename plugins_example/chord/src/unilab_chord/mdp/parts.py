@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from unilab_chord.hands.rig import Rig
-from unilab_chord.reference.model import Reference
+from unilab_chord.reference import Reference
 from unilab_chord.scene import body_name
 from unilab_core import ManagerRuntime
 from unilab_core.managers import Command

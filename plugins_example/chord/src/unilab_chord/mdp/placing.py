@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from unilab_chord.planning.plan import Plan
-from unilab_chord.reference.model import Motion, turn_per_frame
+from unilab_chord.reference import Motion, turn_per_frame
 
 
 @dataclass(frozen=True)

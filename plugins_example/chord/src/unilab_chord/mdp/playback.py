@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from unilab_chord.config import ChordCfg, Stage
 from unilab_chord.mdp.disturbance import Disturbance
 from unilab_chord.mdp.parts import parts
 from unilab_chord.mdp.placing import Start
 from unilab_chord.mdp.starts import StartFrames
+from unilab_chord.mdp.track import Track
 from unilab_chord.planning.anchoring import displacement
 from unilab_chord.planning.plan import Plan
-from unilab_chord.track import Track
+from unilab_chord.settings import ChordSettings, Stage
 from unilab_core import ManagerRuntime
 from unilab_core.managers import Command
 from unilab_core.masks import select
@@ -31,7 +31,7 @@ class Playback(Command):
         runtime: ManagerRuntime,
         track: Track,
         plan: Plan | None,
-        cfg: ChordCfg,
+        cfg: ChordSettings,
         training: bool,
     ) -> None:
         self._runtime, self._cfg, self._training = runtime, cfg, training

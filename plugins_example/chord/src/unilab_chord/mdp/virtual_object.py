@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unilab_chord.grip import GRAVITY
 from unilab_chord.mdp.parts import parts
 from unilab_chord.mdp.playback import playback
+from unilab_chord.physics.grip import GRAVITY
 from unilab_core import ManagerRuntime
 from unilab_core.managers import FeedbackAction
 from unilab_core.masks import maybe_any

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from unilab_chord.planning.plan import Plan, read_plan, store_plan
-from unilab_chord.selection import Selection
+from unilab_chord.recordings.selection import Selection
 from unilab_core import UserError
 from unilab_core.paths import user_path
 

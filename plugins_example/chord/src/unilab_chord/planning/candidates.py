@@ -5,8 +5,8 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from unilab_chord.grip import squeeze_needed
 from unilab_chord.limits import WRIST_LIMIT
+from unilab_chord.physics.grip import squeeze_needed
 from unilab_chord.planning import turns
 from unilab_chord.planning.grasps import Grasp, GraspMaker
 from unilab_chord.planning.holds import Hold

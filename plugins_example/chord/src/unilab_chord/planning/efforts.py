@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from unilab_chord.grip import GRAVITY, squeezing_forces
+from unilab_chord.physics.grip import GRAVITY, squeezing_forces
 from unilab_chord.planning import turns
 from unilab_chord.planning.candidates import Candidate
 from unilab_chord.planning.phases import Phases

@@ -11,7 +11,7 @@ from unilab_chord.planning import turns
 from unilab_chord.planning.holds import Hold
 from unilab_chord.planning.poses import in_frame, in_world, unit
 from unilab_chord.planning.problem import Problem
-from unilab_chord.reference.model import quaternions
+from unilab_chord.reference import quaternions
 
 _TOUCHING, _WITHIN_REACH, _FINGER_SPACING = 0.004, 0.035, 0.022
 _WIDEST_PINCH, _WIDEST_SPAN = 0.12, 0.19

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from unilab_chord.reference.archives import Archive, DamagedError, open_archive, require_unit
-from unilab_chord.reference.model import Motion
-from unilab_chord.reference.stored_motion import MAX_STORED_MEGABYTES, expect_motion, read_motion
+from unilab_chord.recordings.archives import Archive, DamagedError, open_archive, require_unit
+from unilab_chord.recordings.stored_motion import MAX_STORED_MEGABYTES, expect_motion, read_motion
+from unilab_chord.reference import Motion
 from unilab_core import UserError
 from unilab_core.runs import atomic_write
 

@@ -14,9 +14,9 @@ from unilab_chord.planning.poses import body_poses, still_mppe_cm
 from unilab_chord.planning.problem import Problem
 from unilab_chord.planning.search import LONGEST_SEARCHED, Entry, Search
 from unilab_chord.planning.simulator import FAILURES, Simulator
-from unilab_chord.reference.labelling import label_contacts
-from unilab_chord.reference.model import turn_per_frame
-from unilab_chord.selection import Selection
+from unilab_chord.recordings.labelling import label_contacts
+from unilab_chord.recordings.selection import Selection
+from unilab_chord.reference import turn_per_frame
 
 _LOSING_STEPS = 15
 """How long before a failure the states are already no good to start an episode from."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from unilab_chord.limits import MPPE_LEVER
 from unilab_chord.planning import turns
-from unilab_chord.reference.model import Motion
+from unilab_chord.reference import Motion
 
 _AXIS_POINTS = MPPE_LEVER * np.concatenate([np.eye(3), -np.eye(3)])
 

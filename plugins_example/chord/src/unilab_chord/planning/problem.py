@@ -11,9 +11,9 @@ from unilab_chord.fitting.smoothing import smooth, smooth_poses
 from unilab_chord.fitting.solver import HandSolver, hand_poses
 from unilab_chord.planning.holds import find_holds
 from unilab_chord.planning.poses import blend, body_poses, point_error, ramp
-from unilab_chord.reference.model import RigidBody, rotations
-from unilab_chord.reference.objects import sample_surface
-from unilab_chord.selection import Selection
+from unilab_chord.recordings.objects import sample_surface
+from unilab_chord.recordings.selection import Selection
+from unilab_chord.reference import RigidBody, rotations
 
 _SMOOTHING_STEPS, _LEAVING_STEPS, _MOST_SETTLING = 1.2, 12, 0.03
 _OUT_OF_REACH = 0.05

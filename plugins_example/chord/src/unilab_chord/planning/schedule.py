@@ -15,7 +15,7 @@ from unilab_chord.planning.holds import Hold
 from unilab_chord.planning.phases import Phases, phases_of
 from unilab_chord.planning.poses import blend, in_frame, in_world, ramp, unit
 from unilab_chord.planning.problem import Problem
-from unilab_chord.reference.model import turn_per_frame
+from unilab_chord.reference import turn_per_frame
 
 _FADING = 0.1
 """The share of steering's correction that a hand lets go in each step, once it holds nothing."""

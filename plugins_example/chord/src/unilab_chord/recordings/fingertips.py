@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 
 from unilab_chord.hands.kinematics import PosedHands
 from unilab_chord.hands.retargeting import landmarks
-from unilab_chord.reference.findings import Finding
+from unilab_chord.recordings.findings import Finding
 
 _APART = 1.3
 """A thumb's base is this many times farther from any other than a finger's is."""

@@ -10,19 +10,19 @@ from unilab_chord.builtin import BUILT_INS
 from unilab_chord.hands.kinematics import PosedHands
 from unilab_chord.hands.models import HandModel
 from unilab_chord.hands.rig import Rig
-from unilab_chord.reference.capture import Capture
-from unilab_chord.reference.conventions import Conventions
-from unilab_chord.reference.findings import in_frames
-from unilab_chord.reference.labelling import link_surfaces
-from unilab_chord.reference.loading import find_reference
-from unilab_chord.reference.mistakes import NO_TOUCH, likely_mistakes
-from unilab_chord.reference.model import Motion, Reference, rotations
-from unilab_chord.reference.objects import Shape
-from unilab_chord.reference.reading import Reading
-from unilab_chord.reference.recording import find_assets
-from unilab_chord.reference.resting import Setting
+from unilab_chord.physics.surfaces import Collisions
+from unilab_chord.recordings.capture import Capture
+from unilab_chord.recordings.conventions import Conventions
+from unilab_chord.recordings.findings import in_frames
+from unilab_chord.recordings.labelling import link_surfaces
+from unilab_chord.recordings.loading import find_reference
+from unilab_chord.recordings.mistakes import NO_TOUCH, likely_mistakes
+from unilab_chord.recordings.objects import Shape
+from unilab_chord.recordings.reading import Reading
+from unilab_chord.recordings.recording import find_assets
+from unilab_chord.recordings.resting import Setting
+from unilab_chord.reference import Motion, Reference, rotations
 from unilab_chord.scene import HINGE, add_objects, add_stage, body_name
-from unilab_chord.surfaces import Collisions
 
 _PENETRATION, _OVER_RANGE, _REACH = 0.005, 0.02, 0.025
 _SPEED, _SPIN = 3.0, 30.0

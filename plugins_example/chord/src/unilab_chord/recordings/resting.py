@@ -9,13 +9,13 @@ from scipy.spatial import KDTree
 from unilab_chord.hands.kinematics import PosedHands
 from unilab_chord.hands.models import HandModel
 from unilab_chord.hands.rig import Rig
-from unilab_chord.reference.capture import Capture, HumanHand
-from unilab_chord.reference.conventions import Conventions
-from unilab_chord.reference.findings import Finding
-from unilab_chord.reference.labelling import link_surfaces
-from unilab_chord.reference.model import Hinge, rotations
-from unilab_chord.reference.objects import Shape, sample_surface
-from unilab_chord.reference.steadiness import other_order
+from unilab_chord.recordings.capture import Capture, HumanHand
+from unilab_chord.recordings.conventions import Conventions
+from unilab_chord.recordings.findings import Finding
+from unilab_chord.recordings.labelling import link_surfaces
+from unilab_chord.recordings.objects import Shape, sample_surface
+from unilab_chord.recordings.steadiness import other_order
+from unilab_chord.reference import Hinge, rotations
 
 # Metres. Trackers misplace an object by a few millimetres, and keypoints lie under the skin.
 _EXACT, _NEAR, _WRONG, _HELD = 0.004, 0.008, 0.015, 0.03

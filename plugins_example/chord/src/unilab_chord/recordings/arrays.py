@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Slerp
 
-from unilab_chord.reference.archives import UNIT_TOLERANCE, open_archive
-from unilab_chord.reference.findings import Finding, in_frames, runs
-from unilab_chord.reference.model import MAX_FRAMES, quaternions, rotations
+from unilab_chord.recordings.archives import UNIT_TOLERANCE, open_archive
+from unilab_chord.recordings.findings import Finding, in_frames, runs
+from unilab_chord.reference import MAX_FRAMES, quaternions, rotations
 from unilab_core import UserError
 
 _MOST_MEGABYTES = 250

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from unilab_chord.assets import find_articulated_urdf, find_asset, find_support_file
 from unilab_chord.hands.anatomy import HUMAN_SLOT_LINKS, SIDES
-from unilab_chord.reference.assets import find_articulated_urdf, find_asset, find_support_file
-from unilab_chord.reference.columns import Columns
-from unilab_chord.reference.model import MAX_BODIES, Hinge, Motion, Reference
-from unilab_chord.reference.objects import Link, read_urdf
-from unilab_chord.reference.supports import read_supports
+from unilab_chord.recordings.columns import Columns
+from unilab_chord.recordings.objects import Link, read_urdf
+from unilab_chord.recordings.supports import read_supports
+from unilab_chord.reference import MAX_BODIES, Hinge, Motion, Reference
 from unilab_core import UserError
 from unilab_core.errors import located
 

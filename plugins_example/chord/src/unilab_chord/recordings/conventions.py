@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from unilab_chord.reference.model import quaternions
+from unilab_chord.reference import quaternions
 from unilab_core import UserError
 from unilab_core.errors import unknown
 

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from unilab_chord.hands.kinematics import PosedHands
 from unilab_chord.hands.rig import Rig
-from unilab_chord.reference.capture import Capture
-from unilab_chord.reference.conventions import Conventions
-from unilab_chord.reference.findings import Finding
-from unilab_chord.reference.fingertips import fingertip_mistakes
-from unilab_chord.reference.resting import Setting, resting_mistakes
-from unilab_chord.reference.scale import scale_mistakes
-from unilab_chord.reference.skeleton import skeleton_mistakes
-from unilab_chord.reference.steadiness import quaternion_mistakes
+from unilab_chord.recordings.capture import Capture
+from unilab_chord.recordings.conventions import Conventions
+from unilab_chord.recordings.findings import Finding
+from unilab_chord.recordings.fingertips import fingertip_mistakes
+from unilab_chord.recordings.resting import Setting, resting_mistakes
+from unilab_chord.recordings.scale import scale_mistakes
+from unilab_chord.recordings.skeleton import skeleton_mistakes
+from unilab_chord.recordings.steadiness import quaternion_mistakes
 
 NO_TOUCH = "No hand touches an object. Check the units, and the quaternions' order."
 

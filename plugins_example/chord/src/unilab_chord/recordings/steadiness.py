@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from unilab_chord.reference.capture import Capture, HumanHand
-from unilab_chord.reference.conventions import Conventions
-from unilab_chord.reference.findings import Finding
-from unilab_chord.reference.model import rotations
-from unilab_chord.reference.skeleton import palm_turns
+from unilab_chord.recordings.capture import Capture, HumanHand
+from unilab_chord.recordings.conventions import Conventions
+from unilab_chord.recordings.findings import Finding
+from unilab_chord.recordings.skeleton import palm_turns
+from unilab_chord.reference import rotations
 
 _SECONDS, _LEAST_TURN, _LEAST_SPANS = 0.5, 0.1, 5
 """Turns are compared over spans this long, in which the object turns by this many radians."""

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from unilab_chord.reference.conventions import KEYPOINT_ORDERS, Conventions
-from unilab_chord.reference.findings import Finding
+from unilab_chord.recordings.conventions import KEYPOINT_ORDERS, Conventions
+from unilab_chord.recordings.findings import Finding
 
 _INDEX_KNUCKLE, _LITTLE_KNUCKLE = 5, 17
 _PARENTS = [0 if point % 4 == 1 else point - 1 for point in range(1, 21)]

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from unilab_chord.reference.capture import Capture, RobotHand
-from unilab_chord.reference.conventions import METRES, Conventions
-from unilab_chord.reference.findings import Finding
-from unilab_chord.reference.model import rotations
-from unilab_chord.reference.objects import MAX_SIZE_METRES, Shape
+from unilab_chord.recordings.capture import Capture, RobotHand
+from unilab_chord.recordings.conventions import METRES, Conventions
+from unilab_chord.recordings.findings import Finding
+from unilab_chord.recordings.objects import MAX_SIZE_METRES, Shape
+from unilab_chord.reference import rotations
 
 _FAR, _USUAL_DISTANCE = 2.0, (0.03, 0.3)
 """Metres from a wrist to an object, where they come closest."""

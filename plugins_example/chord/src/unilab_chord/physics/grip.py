@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from scipy.optimize import nnls
 
-from unilab_chord.wrench import tangents
+from unilab_chord.physics.wrench import tangents
 
 GRAVITY = 9.81
 _FRICTION, _BALANCE_WEIGHT = 0.5, 30.0

@@ -10,11 +10,11 @@ import numpy as np
 import trimesh
 from scipy.spatial.transform import Rotation
 
-from unilab_chord.reference.assets import find_asset
-from unilab_chord.reference.decomposition import convex_hulls
-from unilab_chord.reference.inertias import InertiaRules
-from unilab_chord.reference.mesh_sizes import refuse_too_many_faces
-from unilab_chord.reference.model import Hinge, RigidBody, quaternions
+from unilab_chord.assets import find_asset
+from unilab_chord.recordings.decomposition import convex_hulls
+from unilab_chord.recordings.inertias import InertiaRules
+from unilab_chord.recordings.mesh_sizes import refuse_too_many_faces
+from unilab_chord.reference import Hinge, RigidBody, quaternions
 from unilab_core import UserError
 from unilab_core.errors import located
 from unilab_core.terminal import notify

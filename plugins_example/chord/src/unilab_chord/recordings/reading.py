@@ -8,14 +8,14 @@ from pathlib import Path
 from numpy.typing import ArrayLike
 
 from unilab_chord.hands.models import HandModel
-from unilab_chord.reference.arrays import Arrays
-from unilab_chord.reference.capture import Capture, check_names, read_capture
-from unilab_chord.reference.conventions import METRES, Conventions
-from unilab_chord.reference.findings import Finding
-from unilab_chord.reference.mistakes import likely_mistakes
-from unilab_chord.reference.model import MAX_BODIES, Hinge
-from unilab_chord.reference.objects import Link, Shape, load_mesh, read_urdf, uniform_link
-from unilab_chord.reference.resting import Setting
+from unilab_chord.recordings.arrays import Arrays
+from unilab_chord.recordings.capture import Capture, check_names, read_capture
+from unilab_chord.recordings.conventions import METRES, Conventions
+from unilab_chord.recordings.findings import Finding
+from unilab_chord.recordings.mistakes import likely_mistakes
+from unilab_chord.recordings.objects import Link, Shape, load_mesh, read_urdf, uniform_link
+from unilab_chord.recordings.resting import Setting
+from unilab_chord.reference import MAX_BODIES, Hinge
 from unilab_core import UserError
 
 

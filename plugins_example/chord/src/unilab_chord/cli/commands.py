@@ -1,4 +1,4 @@
-"""`unilab-chord`."""
+"""The arguments of `unilab-chord`, and what each of its commands does."""
 
 import argparse
 import json
@@ -87,9 +87,9 @@ def _conventions(args: argparse.Namespace) -> dict[str, str]:
 
 
 def _inspect(args: argparse.Namespace) -> None:
+    from unilab_chord.cli.inspection import contents, problems
     from unilab_chord.hands.models import HandModel
-    from unilab_chord.inspection import contents, problems
-    from unilab_chord.reference.loading import load_reference
+    from unilab_chord.recordings.loading import load_reference
 
     if _holds_plain_arrays(user_path(args.reference)):
         _inspect_arrays(args)
@@ -117,11 +117,11 @@ def _holds_plain_arrays(path: Path) -> bool:
 
 
 def _inspect_arrays(args: argparse.Namespace) -> None:
+    from unilab_chord.cli.inspection import array_report
     from unilab_chord.hands.models import HandModel
-    from unilab_chord.inspection import array_report
-    from unilab_chord.reference.arrays import load_arrays
-    from unilab_chord.reference.conventions import Conventions
-    from unilab_chord.reference.reading import read_arrays
+    from unilab_chord.recordings.arrays import load_arrays
+    from unilab_chord.recordings.conventions import Conventions
+    from unilab_chord.recordings.reading import read_arrays
 
     if args.object_urdf:
         raise UserError("--object-urdf is for Parquet recordings; plain arrays take --object.")
@@ -142,8 +142,8 @@ def _inspect_arrays(args: argparse.Namespace) -> None:
 
 
 def _import(args: argparse.Namespace) -> None:
-    from unilab_chord import write_reference
-    from unilab_chord.reference.arrays import load_arrays
+    from unilab_chord.importing import write_reference
+    from unilab_chord.recordings.arrays import load_arrays
 
     if args.output.exists():
         raise UserError(f"{args.output} exists already. Remove it, or choose another name.")
@@ -169,7 +169,7 @@ def _import(args: argparse.Namespace) -> None:
 def _plan(args: argparse.Namespace) -> None:
     start = time.monotonic()
     with redirect_stdout(sys.stderr):
-        from unilab_chord.plan_report import plan_and_score, report_lines
+        from unilab_chord.cli.plan_report import plan_and_score, report_lines
 
         report = plan_and_score(args.reference, args.overrides)
     report["seconds"] = time.monotonic() - start

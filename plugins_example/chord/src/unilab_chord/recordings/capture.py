@@ -8,9 +8,9 @@ import numpy as np
 
 from unilab_chord.hands.anatomy import SIDES
 from unilab_chord.hands.retargeting import HUMAN_KEYPOINTS
-from unilab_chord.reference.arrays import Arrays
-from unilab_chord.reference.conventions import Conventions
-from unilab_chord.reference.model import Hinge, Reference
+from unilab_chord.recordings.arrays import Arrays
+from unilab_chord.recordings.conventions import Conventions
+from unilab_chord.reference import Hinge, Reference
 from unilab_core import UserError
 from unilab_core.errors import unknown
 

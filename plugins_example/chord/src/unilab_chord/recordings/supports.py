@@ -8,7 +8,7 @@ import numpy as np
 from pxr import Sdf, Tf, Usd, UsdGeom
 from scipy.spatial.transform import Rotation
 
-from unilab_chord.reference.model import Support, quaternions
+from unilab_chord.reference import Support, quaternions
 from unilab_core import UserError
 from unilab_core.errors import located
 from unilab_core.terminal import notify

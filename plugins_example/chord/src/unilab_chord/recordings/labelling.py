@@ -7,8 +7,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from unilab_chord.hands.kinematics import PosedHands
-from unilab_chord.reference.model import Motion, RigidBody, rotations
-from unilab_chord.reference.objects import sample_surface
+from unilab_chord.recordings.objects import sample_surface
+from unilab_chord.reference import Motion, RigidBody, rotations
 from unilab_core.sim import geom_mesh
 
 CONTACT_RANGE = 0.01

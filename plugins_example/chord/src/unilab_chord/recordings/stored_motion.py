@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from unilab_chord.hands.anatomy import SIDES
-from unilab_chord.reference.archives import Archive, require, require_unit
-from unilab_chord.reference.model import MAX_BODIES, MAX_FRAMES, Motion
+from unilab_chord.recordings.archives import Archive, require, require_unit
+from unilab_chord.reference import MAX_BODIES, MAX_FRAMES, Motion
 
 MAX_STORED_MEGABYTES = 750
 _MOST_PER_HAND = 256

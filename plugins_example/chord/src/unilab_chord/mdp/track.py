@@ -10,13 +10,13 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from unilab_chord.grip import holding_forces
 from unilab_chord.hands.kinematics import PosedHands
 from unilab_chord.hands.rig import Rig
+from unilab_chord.physics.grip import holding_forces
+from unilab_chord.physics.wrench import WrenchSupport
 from unilab_chord.planning.plan import Plan
-from unilab_chord.reference.model import Motion, RigidBody, quaternions, rotations, turn_per_frame
-from unilab_chord.selection import Selection
-from unilab_chord.wrench import WrenchSupport
+from unilab_chord.recordings.selection import Selection
+from unilab_chord.reference import Motion, RigidBody, quaternions, rotations, turn_per_frame
 from unilab_core.spatial import rotate_inv
 
 _GRIP_SMOOTHING_FRAMES = 2.0

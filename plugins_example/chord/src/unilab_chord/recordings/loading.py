@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from unilab_chord.builtin import BUILT_INS
-from unilab_chord.reference.model import Reference
-from unilab_chord.reference.stored import read_stored
+from unilab_chord.recordings.stored import read_stored
+from unilab_chord.reference import Reference
 from unilab_core import UserError
 from unilab_core.errors import located
 from unilab_core.paths import user_path
@@ -19,7 +19,7 @@ def load_reference(name: str, joints: tuple[str, ...], object_urdf: str | None =
     path = None if name in BUILT_INS else find_reference(name)
     if path and path.suffix.lower() != ".npz":
         # Arrow and USD are slow to import, and only recordings need them.
-        from unilab_chord.reference.recording import read_recording
+        from unilab_chord.recordings.recording import read_recording
 
         return read_recording(path, joints, user_path(object_urdf) if object_urdf else None)
     if object_urdf:

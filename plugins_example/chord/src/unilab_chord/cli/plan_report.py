@@ -6,7 +6,7 @@ from typing import Any
 
 from unilab_chord.limits import SOLVED_SUCCESS, solved_mppe_cm
 from unilab_chord.planning.cache import find_plan
-from unilab_chord.selection import Selection
+from unilab_chord.recordings.selection import Selection
 from unilab_chord.verdicts import REVIEW
 from unilab_core import Setup, UserError
 from unilab_core.config import merge

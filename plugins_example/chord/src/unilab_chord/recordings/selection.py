@@ -5,18 +5,18 @@ from typing import Self
 
 import numpy as np
 
-from unilab_chord.config import ChordCfg
 from unilab_chord.hands.models import HandModel
 from unilab_chord.hands.rig import WRISTS, Rig
-from unilab_chord.reference.loading import load_reference
-from unilab_chord.reference.model import Reference
+from unilab_chord.physics.surfaces import Collisions
+from unilab_chord.recordings.loading import load_reference
+from unilab_chord.reference import Reference
 from unilab_chord.scene import STEP_DT
-from unilab_chord.surfaces import Collisions
+from unilab_chord.settings import ChordSettings
 
 
 @dataclass(frozen=True)
 class Selection:
-    cfg: ChordCfg
+    cfg: ChordSettings
     model: HandModel
     whole: Reference
     """As it was recorded."""
@@ -27,7 +27,7 @@ class Selection:
     rig: Rig
 
     @classmethod
-    def of(cls, cfg: ChordCfg) -> Self:
+    def of(cls, cfg: ChordSettings) -> Self:
         model = HandModel.find(cfg.hand_model)
         whole = load_reference(cfg.reference, model.spec.joints, cfg.object_urdf)
         chosen = whole.motion.between(cfg.start_frame, cfg.end_frame)

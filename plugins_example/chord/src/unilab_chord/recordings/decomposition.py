@@ -13,7 +13,7 @@ import trimesh
 from platformdirs import user_cache_path
 from scipy.spatial import ConvexHull
 
-from unilab_chord.reference.voxels import Voxels
+from unilab_chord.recordings.voxels import Voxels
 from unilab_core.runs import atomic_write
 
 

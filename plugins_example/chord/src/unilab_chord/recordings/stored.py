@@ -4,16 +4,16 @@ from pathlib import Path
 
 import numpy as np
 
-from unilab_chord.reference.archives import (
+from unilab_chord.recordings.archives import (
     Archive,
     DamagedError,
     open_archive,
     require,
     require_unit,
 )
-from unilab_chord.reference.model import MAX_HULLS, Hinge, Reference, RigidBody, Support
-from unilab_chord.reference.objects import MAX_MESH_FACES, MAX_SIZE_METRES
-from unilab_chord.reference.stored_motion import MAX_STORED_MEGABYTES, expect_motion, read_motion
+from unilab_chord.recordings.objects import MAX_MESH_FACES, MAX_SIZE_METRES
+from unilab_chord.recordings.stored_motion import MAX_STORED_MEGABYTES, expect_motion, read_motion
+from unilab_chord.reference import MAX_HULLS, Hinge, Reference, RigidBody, Support
 from unilab_core import UserError
 from unilab_core.runs import atomic_write
 

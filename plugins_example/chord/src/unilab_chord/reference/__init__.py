@@ -1,1 +1,0 @@
-"""References: a recorded motion, its object and what the object stands on."""

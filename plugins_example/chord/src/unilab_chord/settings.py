@@ -1,0 +1,112 @@
+"""The keys of the `task` section, which every layer may read."""
+
+from itertools import pairwise
+from typing import Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from unilab_core import Config, TaskCfg
+from unilab_core.errors import unknown
+
+
+class RewardWeights(Config):
+    """Per second."""
+
+    object_keypoints: float = 20.0
+    object_position: float = 0.0
+    hand_keypoints: float = 0.25
+    finger_joints: float = 0.25
+    wrench_support: float = 10.0
+    missed_contact: float = -1.0
+    unintended_contact: float = -10.0
+    termination: float = -100.0
+    action_rate: float = -0.005
+    action_size: float = -0.002
+
+
+class Stage(Config):
+    """One stage of the curriculum."""
+
+    start: int = Field(default=0, ge=0)
+    """The environment step at which it begins."""
+    assist: float = Field(default=0.0, ge=0, le=1)
+    """The virtual object controller's strength, λ."""
+    first_frame_share: float = Field(default=0.1, ge=0, le=1)
+    """p₀: the share of episodes that start at the first frame, once `assist` is below 0.1."""
+    reward_weights: dict[str, float] = Field(default_factory=dict)
+    """Weights that differ, in this stage, from `task.reward_weights`."""
+
+    @field_validator("reward_weights")
+    @classmethod
+    def _known_terms(cls, weights: dict[str, float]) -> dict[str, float]:
+        for name in weights.keys() - RewardWeights.model_fields.keys():
+            raise ValueError(unknown("reward term", name, RewardWeights.model_fields))
+        return weights
+
+
+class ChordSettings(TaskCfg):
+    """The values alone. `ChordCfg` adds what a run does with them."""
+
+    reference: str = Field(default="lift_and_turn", min_length=1)
+    """A built-in's name, a ManoSharpaData Parquet file or a folder above it, or an `.npz`."""
+    object_urdf: str | None = None
+    """The object's URDF, in place of the one that a Parquet file names or implies."""
+    hand_model: str | None = None
+    """A `hand.yaml`, or the vendor's folder of Sharpa Wave hands. None uses the generated ones."""
+    keep_idle_hand: bool = False
+    """Whether to simulate, observe and control a hand that touches nothing in the frames used."""
+    self_collision: bool = False
+    """Whether a hand's links collide with each other."""
+    hull_vertices: int | None = Field(default=32, ge=4)
+    """The most vertices in a convex collision shape. None keeps all, as `plan` does for objects."""
+    start_frame: int = Field(default=0, ge=0)
+    """The first frame used, counted at the recording's own rate."""
+    end_frame: int | None = Field(default=None, ge=1)
+    """The last frame used, inclusive. None is the recording's last."""
+    speed: float = Field(default=0.5, ge=0.05, le=10)
+    """How fast the recording is played."""
+    plan: bool = False
+    """Whether to search for a feed-forward that carries the objects, and learn on top of it.
+
+    It makes supports solid for the hands, and takes the place of `grip`, `practice_grip`,
+    `start_in_grasp` and `start_moving`.
+    """
+    plan_anchor: bool = True
+    """Whether the plan approaches each object where it lies at the start. If not, it is blind."""
+    plan_seed: int = Field(default=0, ge=0, lt=2**32)
+    """Seeds that search. `seed` does not, so runs that differ in it share one plan."""
+    plan_file: str | None = None
+    """A stored plan to use, if it is for this reference and these settings. A run sets its own."""
+    disturbance: float = Field(default=0.0, ge=0, le=1.5)
+    """How far evaluation's worlds differ. At 1: mass ×0.5–2, friction ×0.6–1.2, ±2 cm and ±10°."""
+    practice_disturbance: float = Field(default=1.0, ge=0, le=1.5)
+    """The same for training's worlds, with `plan` on."""
+    wrist: Literal["tracking", "published"] = "tracking"
+    """Stiff with the reference's velocity fed forward, or soft and lagging as published."""
+    start_in_grasp: bool = True
+    """Whether a hand that touches the object in its start frame starts with closed fingers."""
+    start_moving: bool = False
+    """Whether episodes that start past the first frame take the reference's velocities."""
+    hard_start_share: float = Field(default=0.0, ge=0, le=1)
+    """The share of episodes that start up to a second before a frame where worlds have failed."""
+    grip: float = Field(default=1.0, ge=0)
+    """The scale of the grip feed-forward; 0 turns it off."""
+    practice_grip: float = Field(default=0.0, ge=0)
+    """If above `grip`, each training episode draws its grip's scale from between the two."""
+    settle_steps: int = Field(default=0, ge=0)
+    """Control steps at an episode's start for which the object is held and the frame frozen."""
+    stages: tuple[Stage, ...] = (Stage(),)
+    assist_inertia_cap: float | None = Field(default=2.5, gt=0)
+    """The virtual controller takes no axis's inertia as more than this many times the true one."""
+    hinge_limit: float | None = Field(default=0.3, gt=0)
+    """An articulated object's angle may be off by this many radians before the episode fails."""
+    reward_weights: RewardWeights = RewardWeights()
+    eval_jitter: float = Field(default=0.003, ge=0)
+    """In evaluation the object's start moves by up to this along each axis, in metres."""
+
+    @model_validator(mode="after")
+    def _stages_in_order(self) -> Self:
+        starts = [stage.start for stage in self.stages]
+        if starts[:1] != [0] or any(a >= b for a, b in pairwise(starts)):
+            raise ValueError(f"the stages' starts must rise from 0, and are {starts}.")
+        return self
