@@ -3,6 +3,7 @@
 from unilab_core.contracts.backend import Backend, BackendSpec, SimControl, SimParameters, SimState
 from unilab_core.contracts.rendering import Renderer
 from unilab_core.sim.app import RenderCfg, SimApp
+from unilab_core.sim.model.addresses import resolve_address
 from unilab_core.sim.entity import Entity
 from unilab_core.sim.model.assets import copy_model
 from unilab_core.sim.model.cfg import (
@@ -51,5 +52,6 @@ __all__ = [
     "drive_of",
     "geom_mesh",
     "load_model",
+    "resolve_address",
     "within_run",
 ]

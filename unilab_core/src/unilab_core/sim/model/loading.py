@@ -7,7 +7,8 @@ import mujoco
 
 from unilab_core.errors import UserError
 from unilab_core.paths import user_path
-from unilab_core.sim.model.confinement import check_references, within_run
+from unilab_core.sim.model.addresses import resolve_address
+from unilab_core.sim.model.confinement import check_references
 from unilab_core.sim.model.notices import announce
 
 Source: TypeAlias = Path | str | mujoco.MjSpec
@@ -66,23 +67,12 @@ def _strip_paths(spec: mujoco.MjSpec) -> None:
 
 
 def _locate_ros_meshes(spec: mujoco.MjSpec, owner: Path | None) -> None:
-    folder = Path(spec.modelfiledir, spec.meshdir).absolute()
     for mesh in spec.meshes:
         if mesh.file:
             mesh.name = mesh.name or Path(mesh.file).stem
-        if mesh.file not in spec.assets and (path := _address_path(folder, mesh.file)):
-            mesh.file = str(within_run(path, owner) if owner else path)
-
-
-def _address_path(folder: Path, written: str) -> Path | None:
-    """`package://NAME/` means the nearest folder that has the rest of the path."""
-    if written.startswith("file:/"):
-        return folder / written.removeprefix("file:").removeprefix("//")
-    if not written.startswith("package:/"):
-        return None
-    inside = written.removeprefix("package:").lstrip("/").partition("/")[2]
-    candidates = (home / inside for home in (folder, *folder.parents))
-    return next(filter(Path.is_file, candidates), folder / inside)
+        if mesh.file not in spec.assets:
+            path = resolve_address(mesh.file, Path(spec.modelfiledir), spec.meshdir, owner)
+            mesh.file = str(path) if path else mesh.file
 
 
 def _scale_to_total_mass(spec: mujoco.MjSpec) -> None:
