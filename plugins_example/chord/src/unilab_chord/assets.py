@@ -4,27 +4,30 @@ from pathlib import Path, PureWindowsPath
 from urllib.parse import unquote
 
 from unilab_core import UserError
+from unilab_core.sim import resolve_address
 
 
 def find_asset(stored: str, owner: Path, meshdir: str = "") -> Path:
     """The file that `owner` calls `stored`.
 
-    Tries the path in the owner's `meshdir` and as it is, then what follows its last `assets` under
-    the owner's nearest `assets` folder, then ever shorter tails of it under the owner's data set.
-    A ROS package is the nearest folder that has the rest of the path.
+    An address means what it does to any model. A stale path or address is tried in the owner's
+    `meshdir` and as it is, then what follows its last `assets` under the owner's nearest `assets`
+    folder, then ever shorter tails of it under the owner's data set.
     """
-    written = PureWindowsPath(stored.removeprefix("package://").removeprefix("file://"))
+    addressed = resolve_address(stored, owner.parent, meshdir, named_in=owner)
+    if addressed and addressed.is_file():
+        return addressed
+    written = PureWindowsPath(stored.split("://")[-1] if addressed else stored)
     parts = written.parts[1:] if written.anchor else written.parts
     in_meshdir = (written.as_posix(), written.name) if meshdir else ()
     candidates = [owner.parent / meshdir / name for name in in_meshdir]
     candidates.append(owner.parent / written.as_posix())
     roots = [folder for folder in owner.parents if folder.name == "assets"]
     if roots and "assets" in parts:
-        candidates.append(roots[0].joinpath(*parts[len(parts) - parts[::-1].index("assets") :]))
+        after_last_assets = len(parts) - parts[::-1].index("assets")
+        candidates.append(roots[0].joinpath(*parts[after_last_assets:]))
     for start in range(len(parts)):
         candidates += [folder.joinpath(*parts[start:]) for folder in _homes(owner)]
-    if stored.startswith("package://"):
-        candidates += [folder.joinpath(*parts[1:]) for folder in owner.parents]
     found = next((candidate for candidate in candidates if candidate.is_file()), None)
     if found is None:
         raise UserError(f"cannot find {stored}. Put {written.name} in {owner.parent}.")
