@@ -11,6 +11,9 @@ from unilab_core.spatial import cross
 
 _DIRECTIONS, _FRICTION, _CONE_RAYS = 512, 0.1, 8
 _PRESENT = 1e-3
+_TOLERANCE = 0.1
+"""A support within this share of the demanded one is a perfect match."""
+_LOSS_SCALE = 0.1
 
 
 def tangents(normal: Tensor) -> tuple[Tensor, Tensor]:
@@ -44,13 +47,17 @@ class WrenchSupport:
         # Most slots are empty. Skipping them is free on a CPU, but would stall a GPU.
         rows = used.nonzero()[:, 0] if used.is_cpu else torch.arange(len(used), device=used.device)
         normals = normals[rows]
-        frames = torch.stack([normals, *tangents(normals)], 1) * used[rows, None, None]
-        forces = self._rays @ frames
-        wrenches = torch.cat([forces, cross(points[rows, None] / self._radius, forces)], -1)
-        reach = (wrenches @ self.basis).amax(1)
+        frames = torch.stack([normals, *tangents(normals)], 1)  # (rows, 3 axes, 3)
+        forces = self._rays @ (frames * used[rows, None, None])  # (rows, rays, 3)
+        torques = cross(points[rows, None] / self._radius, forces)
+        wrenches = torch.cat([forces, torques], -1)  # (rows, rays, 6)
+        reach = (wrenches @ self.basis).amax(1)  # (rows, 512)
+
+        # A group reaches as far as the farthest of its slots, and at least to zero.
         support = reach.new_zeros(len(used) // slots, _DIRECTIONS)
-        owners = (rows // slots).unsqueeze(1).expand_as(reach)
-        return support.scatter_reduce_(0, owners, reach, "amax").view(*groups, _DIRECTIONS)
+        group_of_row = (rows // slots).unsqueeze(1).expand_as(reach)
+        support.scatter_reduce_(0, group_of_row, reach, "amax")
+        return support.view(*groups, _DIRECTIONS)
 
 
 class WrenchScores(NamedTuple):
@@ -66,19 +73,31 @@ class WrenchScores(NamedTuple):
 
 def compare(demanded: Tensor, actual: Tensor) -> WrenchScores:
     """Both are support functions, (num_envs, hands, bodies, 512)."""
-    wanted, present = (demanded > _PRESENT).float(), (actual > _PRESENT).float()
-    count, met = wanted.sum(-1), wanted * present
-    excess = ((actual - demanded).abs() - 0.1 * demanded).clamp_min(0)
-    busy = count > 0
-    busy_bodies = busy.sum(2, keepdim=True)
-    busy_hands = (busy_bodies > 0).sum(1, keepdim=True)
-    share = busy / (count * busy_bodies * busy_hands).clamp_min(1)
-    bodies = busy.shape[2]
-    stray = present.amax(-1) / bodies + (actual * actual).mean(-1) / (
-        bodies - busy_bodies
-    ).clamp_min(1)
+    wanted = (demanded > _PRESENT).float()
+    present = (actual > _PRESENT).float()
+    met = wanted * present
+    excess = ((actual - demanded).abs() - _TOLERANCE * demanded).clamp_min(0)
+    closeness = torch.exp(excess * excess / -_LOSS_SCALE)
+
+    # From here on, one value for each pair of a hand and a body: (num_envs, hands, bodies).
+    wanted_count = wanted.sum(-1)
+    matched = (met * closeness).sum(-1)
+    unmet_count = wanted_count - met.sum(-1)
+    should_touch = wanted_count > 0
+
+    # These weights average over a pair's wanted directions, then over the bodies that its hand
+    # should touch, then over the hands that should touch any.
+    busy_bodies = should_touch.sum(2, keepdim=True)  # (num_envs, hands, 1)
+    busy_hands = (busy_bodies > 0).sum(1, keepdim=True)  # (num_envs, 1, 1)
+    weights = should_touch / (wanted_count * busy_bodies * busy_hands).clamp_min(1)
+
+    bodies = should_touch.shape[2]
+    idle_bodies = (bodies - busy_bodies).clamp_min(1)
+    touches = present.amax(-1)
+    mean_square = (actual * actual).mean(-1)
+    stray = touches / bodies + mean_square / idle_bodies
     return WrenchScores(
-        support=(share * (met * torch.exp(excess * excess / -0.1)).sum(-1)).sum((1, 2)),
-        missed=(share * (count - met.sum(-1))).sum((1, 2)),
-        unintended=(stray * ~busy).sum((1, 2)),
+        support=(weights * matched).sum((1, 2)),
+        missed=(weights * unmet_count).sum((1, 2)),
+        unintended=(stray * ~should_touch).sum((1, 2)),
     )
