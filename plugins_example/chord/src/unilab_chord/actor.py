@@ -17,9 +17,9 @@ class ResidualOptions(Config):
     """`algo.actor.options`."""
 
     residual_lr_multiplier: float = Field(default=0.1, ge=0)
-    """For the mean's gain and bias, which set how fast the policy leaves the reference."""
+    """Scales the learning rate of the mean's gain and bias, which move it off the reference."""
     initial_std: float = Field(default=0.1, ge=1e-3)
-    """Of the exploration, which can grow to 1.5 times this."""
+    """The exploration's first standard deviation, before the tanh. It can grow to 1.5 times it."""
 
 
 class GatedHead(nn.Module):

@@ -10,27 +10,37 @@ from unilab_core.errors import unknown
 
 
 class RewardWeights(Config):
-    """Per second."""
+    """Per second: a step earns 0.05 s times the weighted sum of the terms."""
 
     object_keypoints: float = 20.0
+    """Per second, for the objects' poses, judged at points 1 m out. The term is 0 to 1."""
     object_position: float = 0.0
+    """Per second, for the objects' positions alone. The term is 0 to 1."""
     hand_keypoints: float = 0.25
+    """Per second, for the positions of the palms and the distal links. The term is 0 to 1."""
     finger_joints: float = 0.25
+    """Per second, for the fingers' angles. The term is 0 to 1."""
     wrench_support: float = 10.0
+    """Per second, for contacts that could exert the reference's wrenches. The term is 0 to 1."""
     missed_contact: float = -1.0
+    """Per second, on the share of the reference's wrench directions that no contact supports."""
     unintended_contact: float = -10.0
+    """Per second, on contact between a hand and a body that it does not touch in the reference."""
     termination: float = -100.0
+    """Per second, in the one step in which an episode fails, so −100 costs 5."""
     action_rate: float = -0.005
+    """Per second, on the squared change of the stretched action from one step to the next."""
     action_size: float = -0.002
+    """Per second, on the squared norm of the stretched action."""
 
 
 class Stage(Config):
     """One stage of the curriculum."""
 
     start: int = Field(default=0, ge=0)
-    """The environment step at which it begins."""
+    """The environment step at which it begins, summed over worlds."""
     assist: float = Field(default=0.0, ge=0, le=1)
-    """The virtual object controller's strength, λ."""
+    """The virtual object controller's strength, λ: 0 is off, and 1 carries the objects unaided."""
     first_frame_share: float = Field(default=0.1, ge=0, le=1)
     """p₀: the share of episodes that start at the first frame, once `assist` is below 0.1."""
     reward_weights: dict[str, float] = Field(default_factory=dict)
@@ -64,7 +74,7 @@ class ChordSettings(TaskCfg):
     end_frame: int | None = Field(default=None, ge=1)
     """The last frame used, inclusive. None is the recording's last."""
     speed: float = Field(default=0.5, ge=0.05, le=10)
-    """How fast the recording is played."""
+    """How fast the recording is played, as a multiple of its own speed."""
     plan: bool = False
     """Whether to search for a feed-forward that carries the objects, and learn on top of it.
 
@@ -90,17 +100,19 @@ class ChordSettings(TaskCfg):
     hard_start_share: float = Field(default=0.0, ge=0, le=1)
     """The share of episodes that start up to a second before a frame where worlds have failed."""
     grip: float = Field(default=1.0, ge=0)
-    """The scale of the grip feed-forward; 0 turns it off."""
+    """The scale of the grip feed-forward. 1 would just carry the object, and 0 turns it off."""
     practice_grip: float = Field(default=0.0, ge=0)
     """If above `grip`, each training episode draws its grip's scale from between the two."""
     settle_steps: int = Field(default=0, ge=0)
     """Control steps at an episode's start for which the object is held and the frame frozen."""
     stages: tuple[Stage, ...] = (Stage(),)
+    """The curriculum, as a list of stages whose starts rise from 0. Only training follows it."""
     assist_inertia_cap: float | None = Field(default=2.5, gt=0)
     """The virtual controller takes no axis's inertia as more than this many times the true one."""
     hinge_limit: float | None = Field(default=0.3, gt=0)
     """An articulated object's angle may be off by this many radians before the episode fails."""
     reward_weights: RewardWeights = RewardWeights()
+    """Each reward term's weight, per second."""
     eval_jitter: float = Field(default=0.003, ge=0)
     """In evaluation the object's start moves by up to this along each axis, in metres."""
 

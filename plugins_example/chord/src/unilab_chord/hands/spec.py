@@ -12,9 +12,11 @@ class HandSpec(Config):
     """`hand.yaml`. In the models, each name may carry the prefix `right_` or `left_`."""
 
     version: Literal[1] = 1
+    """The version of this file's format."""
     right: str
     """The right hand's MJCF or URDF file, relative to this one."""
     left: str
+    """The left hand's MJCF or URDF file, relative to this one."""
     palm: str
     """The body whose frame a reference's wrist poses give."""
     joints: tuple[str, ...] = Field(min_length=1)
@@ -26,9 +28,11 @@ class HandSpec(Config):
     never_colliding: tuple[tuple[str, str], ...] = ()
     """Pairs of links that `task.self_collision` leaves out."""
     finger_kp: float = Field(default=1.7, gt=0)
-    """N·m/rad."""
+    """The stiffness of each finger joint's servo, in N·m/rad."""
     finger_kd: float = Field(default=0.1, ge=0)
+    """The damping of each finger joint's servo, in N·m·s/rad."""
     finger_effort: float = Field(default=10.0, gt=0)
+    """The most torque that a finger joint's servo exerts, in N·m."""
 
     @model_validator(mode="after")
     def _no_repeats(self) -> Self:
