@@ -11,9 +11,9 @@ from support import NEWTON, close, curves
 from unilab_chord.actor import ResidualActor, param_groups
 from unilab_chord.hands.spec import SHARPA
 from unilab_chord.mdp import metrics, rewards, tracking
-from unilab_chord.mdp.parts import parts
-from unilab_chord.mdp.playback import playback
-from unilab_chord.mdp.residual import residual
+from unilab_chord.mdp.parts import Parts
+from unilab_chord.mdp.playback import Playback
+from unilab_chord.mdp.residual import ResidualAction
 from unilab_chord.recordings.loading import load_reference
 from unilab_chord.recordings.stored import store_reference
 from unilab_chord.reference import rotations
@@ -42,6 +42,18 @@ def started(preset="default", worlds=2, mode="train", backend="mujoco", **task):
     env = make("chord_bimanual", {"env": settings, "task": {"plan": False, **task}}, preset=preset)
     env.reset()
     return env
+
+
+def parts(runtime):
+    return runtime.command("parts", Parts)
+
+
+def playback(runtime):
+    return runtime.command("playback", Playback)
+
+
+def residual(runtime):
+    return runtime.action("residual", ResidualAction)
 
 
 def idle(env):
@@ -160,19 +172,21 @@ def test_rewards_and_metrics_of_a_known_displacement():
     parts(runtime).roots[1].write_pose_w(
         now.object_pos[:, 1] + torch.tensor([0.045, 0, 0]), now.object_quat[:, 1]
     )
-    close(rewards.object_keypoints(runtime), (1 + math.exp(-0.45)) / 2)
-    close(rewards.hand_keypoints(runtime), 1, 1e-4)
-    close(metrics.point_error_cm(runtime), 4.5, 1e-4)
-    close(metrics.AddAuc(runtime)(), (1 + 4.5 / 8) / 2)
-    assert metrics.MeanErrorsWithin(runtime, 0.03, 0.5, each_body=False)().all()
-    assert not metrics.MeanErrorsWithin(runtime, 0.03, 0.5, each_body=True)().any()
+    handles = runtime, parts(runtime), playback(runtime)
+    close(rewards.object_keypoints(*handles), (1 + math.exp(-0.45)) / 2)
+    close(rewards.hand_keypoints(*handles), 1, 1e-4)
+    close(metrics.point_error_cm(*handles), 4.5, 1e-4)
+    close(metrics.AddAuc(*handles)(), (1 + 4.5 / 8) / 2)
+    assert metrics.MeanErrorsWithin(*handles, 0.03, 0.5, each_body=False)().all()
+    assert not metrics.MeanErrorsWithin(*handles, 0.03, 0.5, each_body=True)().any()
 
 
 @pytest.mark.parametrize(("angle", "on_track"), [(0.29, True), (0.31, False)])
 def test_success_needs_the_lids_angle(angle, on_track):
     runtime = started(mode="eval", reference="open_lid").runtime
     parts(runtime).hinge.write_pos(torch.tensor(angle))
-    assert metrics.on_track(runtime, tracking.failures(0.3)).tolist() == [on_track] * 2
+    handles = runtime, parts(runtime), playback(runtime)
+    assert metrics.on_track(*handles, tracking.failures(0.3)).tolist() == [on_track] * 2
 
 
 @pytest.mark.parametrize("reference", ["open_lid", "two_objects"])

@@ -46,4 +46,7 @@ def unilab_replay_rewards() -> dict[str, Callable[..., Any]]:
 
 @hookimpl
 def unilab_curriculum_publishers() -> dict[str, Callable[..., Any]]:
-    return {"chord_stage": _deferred("mdp.curriculum", "publish")}
+    # Not deferred, since its annotations must be seen for it to get its handle.
+    from unilab_chord.mdp.curriculum import publish
+
+    return {"chord_stage": publish}

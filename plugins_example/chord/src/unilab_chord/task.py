@@ -1,6 +1,5 @@
 """`chord_bimanual`: two hands repeat a recorded manipulation."""
 
-from functools import partial
 from pathlib import Path
 
 from unilab_chord.config import ChordCfg
@@ -44,7 +43,7 @@ def chord_bimanual(setup: Setup[ChordCfg]) -> ManagerRLEnv:
     terminations = {"reference_ended": TerminationTerm(tracking.reference_ended, time_out=True)}
     if mode != "eval":
         terminations |= {
-            name: TerminationTerm(tracking.beyond, failures[name]) for name in failures
+            name: TerminationTerm(tracking.failed, {"way": way}) for name, way in failures.items()
         }
 
     actor, context = (
@@ -60,7 +59,7 @@ def chord_bimanual(setup: Setup[ChordCfg]) -> ManagerRLEnv:
             "playback": Term(
                 Playback, {"track": track, "plan": plan, "cfg": cfg, "training": training}
             ),
-            "grasp": Term(Grasp, {"radii": [body.radius for body in reference.bodies]}),
+            "grasp": Term(Grasp),
         },
         actions=actions,
         observations={
@@ -79,7 +78,7 @@ def chord_bimanual(setup: Setup[ChordCfg]) -> ManagerRLEnv:
         logs=[
             rewards.log_contributions
             if training
-            else partial(metrics.log_tracking, failures=failures)
+            else Term(metrics.log_tracking, {"failures": failures})
         ],
     )
     return ManagerRLEnv(env, setup.env, setup.seed)

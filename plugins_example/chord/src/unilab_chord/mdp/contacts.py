@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from unilab_chord.mdp.parts import parts
-from unilab_chord.mdp.playback import playback
+from unilab_chord.mdp.parts import Parts
+from unilab_chord.mdp.playback import Playback
 from unilab_chord.physics.wrench import WrenchScores, WrenchSupport, compare
 from unilab_core import ManagerRuntime
 from unilab_core.managers import Command
@@ -13,45 +13,54 @@ from unilab_core.spatial import rotate_inv
 _LEAST_FORCE = 1e-8
 
 
-def contacts_in(runtime: ManagerRuntime, origin: Tensor, quat: Tensor) -> tuple[Tensor, Tensor]:
+def contacts_in(parts: Parts, origin: Tensor, quat: Tensor) -> tuple[Tensor, Tensor]:
     """Each link's contact point with each body, and the direction of its force on that body.
 
     The frames to give them in broadcast to (num_envs, hands, bodies, 3 and 4). Each result is
     (num_envs, hands, bodies, links, 3), and zero for a link that does not touch.
     """
-    sensor = runtime.scene.sensor("grasp")
-    force, points = (
-        values.unflatten(1, (parts(runtime).hands, -1)).transpose(2, 3)
-        for values in (sensor.force_w, sensor.pos_w)
-    )
-    size = torch.linalg.vector_norm(force, dim=-1, keepdim=True)
-    axes = rotate_inv(quat.unsqueeze(3), torch.eye(3, device=runtime.device))
+    force_on_link_w = _by_hand_and_body(parts.contacts.force_w, parts.hands)
+    points_w = _by_hand_and_body(parts.contacts.pos_w, parts.hands)
+    size = torch.linalg.vector_norm(force_on_link_w, dim=-1, keepdim=True)
     touching = size > _LEAST_FORCE
-    points = (points - origin.unsqueeze(3)) * touching
-    return points @ axes, (force * (touching / -size.clamp_min(_LEAST_FORCE))) @ axes
+    # The body feels the opposite of what the link does.
+    directions_w = force_on_link_w * (touching / -size.clamp_min(_LEAST_FORCE))
+    levers_w = (points_w - origin.unsqueeze(3)) * touching
+    # Row i is the world's axis i in the given frame, so `vectors_w @ to_frame` is in that frame.
+    to_frame = rotate_inv(quat.unsqueeze(3), torch.eye(3, device=quat.device))
+    return levers_w @ to_frame, directions_w @ to_frame
+
+
+def _by_hand_and_body(readings: Tensor, hands: int) -> Tensor:
+    """(num_envs, hands × links, bodies, 3) to (num_envs, hands, bodies, links, 3)."""
+    return readings.unflatten(1, (hands, -1)).transpose(2, 3)
 
 
 class Grasp(Command):
     """Three reward terms read one comparison, which is made once per step."""
 
-    def __init__(self, runtime: ManagerRuntime, radii: list[float]) -> None:
-        self._runtime = runtime
+    def __init__(self, runtime: ManagerRuntime, parts: Parts, playback: Playback) -> None:
+        self._parts, self._playback = parts, playback
         self._supports = [
-            WrenchSupport(i, radius, runtime.device) for i, radius in enumerate(radii)
+            WrenchSupport(index, body.radius, runtime.device)
+            for index, body in enumerate(parts.reference.bodies)
         ]
         self._scores: WrenchScores | None = None
 
     @property
     def scores(self) -> WrenchScores:
+        """How the contacts of the last physics step compare with the current frame's."""
         if self._scores is None:
-            objects = parts(self._runtime).objects
-            points, normals = contacts_in(
-                self._runtime, objects.pos_w[:, None], objects.quat_w[:, None]
+            objects = self._parts.objects
+            points_b, directions_b = contacts_in(
+                self._parts, objects.pos_w[:, None], objects.quat_w[:, None]
             )
-            actual = [
-                each(points[:, :, i], normals[:, :, i]) for i, each in enumerate(self._supports)
+            by_body = [
+                support(points_b[:, :, body], directions_b[:, :, body])
+                for body, support in enumerate(self._supports)
             ]
-            self._scores = compare(playback(self._runtime).now.support, torch.stack(actual, 2))
+            actual = torch.stack(by_body, 2)  # (num_envs, hands, bodies, 512)
+            self._scores = compare(self._playback.now.support, actual)
         return self._scores
 
     def advance(self) -> None:

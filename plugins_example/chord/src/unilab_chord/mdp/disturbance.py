@@ -5,7 +5,7 @@ from torch import Tensor
 
 from unilab_chord.fitting.alone import ObjectsAlone
 from unilab_chord.limits import FRICTION_FACTORS, MASS_FACTORS, MOST_SHIFT, MOST_YAW
-from unilab_chord.mdp.parts import parts
+from unilab_chord.mdp.parts import Parts
 from unilab_chord.physics.surfaces import FRICTION
 from unilab_core import ManagerRuntime
 from unilab_core.spatial import quat_from_euler, quat_mul, rotate
@@ -14,14 +14,14 @@ from unilab_core.spatial import quat_from_euler, quat_mul, rotate
 class Disturbance:
     """`strength` scales every range about the recording's own value."""
 
-    def __init__(self, runtime: ManagerRuntime, strength: float) -> None:
+    def __init__(self, runtime: ManagerRuntime, parts: Parts, strength: float) -> None:
         self._runtime, self._strength = runtime, strength
-        self._parts = scene = parts(runtime)
-        reference = scene.reference
-        lying = ObjectsAlone(reference, scene.rig.collisions).supported(0)
+        self._parts = parts
+        reference = parts.reference
+        lying = ObjectsAlone(reference, parts.rig.collisions).supported(0)
         self._lying = [
             (root, torch.tensor(body.com, dtype=torch.float32, device=runtime.device))
-            for root, body, at_rest in zip(scene.roots, reference.bodies, lying, strict=False)
+            for root, body, at_rest in zip(parts.roots, reference.bodies, lying, strict=False)
             if at_rest
         ]
         # A contact takes the larger of its two frictions, so every surface has to change.
@@ -35,12 +35,14 @@ class Disturbance:
         for geoms in self._surfaces:
             geoms.set_friction(friction, mask)
         for root, com_b in self._lying:
-            draws = self._strength * self._runtime.uniform(-1, 1, 3)
+            draws = self._strength * self._runtime.uniform(-1, 1, 3)  # along x and y, about z
             turn = quat_from_euler(MOST_YAW * draws * (1 - self._along_table))
-            lever = rotate(root.quat_w, com_b)
-            shift = MOST_SHIFT * draws * self._along_table + lever - rotate(turn, lever)
+            com_shift = MOST_SHIFT * draws * self._along_table
+            # The turn is about the centre of mass, so it moves the origin too.
+            lever_w = rotate(root.quat_w, com_b)
+            origin_shift = com_shift + lever_w - rotate(turn, lever_w)
             root.write_pose_w(
-                root.pos_w + shift, quat_mul(turn, root.quat_w), mask & at_first_frame
+                root.pos_w + origin_shift, quat_mul(turn, root.quat_w), mask & at_first_frame
             )
 
     def _factor(self, bounds: tuple[float, float]) -> Tensor:

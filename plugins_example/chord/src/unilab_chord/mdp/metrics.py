@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import torch
@@ -10,9 +9,9 @@ from torch import Tensor
 
 from unilab_chord.limits import MPPE_LEVER
 from unilab_chord.mdp import tracking
-from unilab_chord.mdp.parts import parts
-from unilab_chord.mdp.playback import playback
-from unilab_chord.mdp.rewards import missed_contact, wrench_support
+from unilab_chord.mdp.contacts import Grasp
+from unilab_chord.mdp.parts import Parts
+from unilab_chord.mdp.playback import Playback
 from unilab_chord.planning.poses import still_mppe_cm
 from unilab_chord.reference import Motion
 from unilab_core import ManagerRuntime, mdp
@@ -20,20 +19,24 @@ from unilab_core.managers import MetricTerm, Stateful
 from unilab_core.masks import select
 from unilab_core.spatial import rotate
 
-Failures = Mapping[str, Mapping[str, Any]]
+Failures = Mapping[str, tracking.Failure]
 _ADD_VERTICES = 500
 _LOST_CM = 100.0
 """The error of an episode that diverges, beyond that of leaving the objects where they start."""
 
 
-def on_track(runtime: ManagerRuntime, failures: Failures) -> Tensor:
-    return ~torch.stack([tracking.beyond(runtime, **way) for way in failures.values()]).any(0)
+def on_track(
+    runtime: ManagerRuntime, parts: Parts, playback: Playback, failures: Failures
+) -> Tensor:
+    failed = [tracking.failed(runtime, parts, playback, way) for way in failures.values()]
+    return ~torch.stack(failed).any(0)
 
 
-def point_error_cm(runtime: ManagerRuntime) -> Tensor:
-    return 100 * tracking.point_errors(runtime, tracking.axis_points(runtime, MPPE_LEVER)).mean(
-        2
-    ).amax(1)
+def point_error_cm(runtime: ManagerRuntime, parts: Parts, playback: Playback) -> Tensor:
+    """The mean error of six points about the origin of the worst body."""
+    points_b = tracking.axis_points(MPPE_LEVER, runtime.device)
+    by_body = tracking.point_errors(parts, playback, points_b).mean(2)  # (num_envs, bodies)
+    return 100 * by_body.amax(1)
 
 
 def constant(runtime: ManagerRuntime, value: float) -> Tensor:
@@ -43,54 +46,66 @@ def constant(runtime: ManagerRuntime, value: float) -> Tensor:
 class HandErrorCm(Stateful):
     """The mean distance of the wrists and the fingertips from the recording's."""
 
-    def __init__(self, runtime: ManagerRuntime) -> None:
-        self._runtime, rig = runtime, parts(runtime).rig
-        self._links = runtime.scene["hands"].bodies(rig.named(*rig.spec.fingertips))
-        tips = [*rig.spec.fingertips.values()] * len(rig.sides)
+    def __init__(self, runtime: ManagerRuntime, parts: Parts, playback: Playback) -> None:
+        self._parts, self._playback = parts, playback
+        tips = [*parts.rig.spec.fingertips.values()] * parts.hands
         self._tips_b = torch.tensor(tips, device=runtime.device)
 
     def __call__(self) -> Tensor:
-        tips = self._links.pos_w + rotate(self._links.quat_w, self._tips_b)
-        apart = tips - playback(self._runtime).now.recorded_tips.flatten(1, 2)
-        distances = [tracking.wrist_errors(self._runtime), torch.linalg.vector_norm(apart, dim=-1)]
-        return 100 * torch.cat(distances, 1).mean(1)
+        links = self._parts.distal_links
+        tips_w = links.pos_w + rotate(links.quat_w, self._tips_b)  # (num_envs, hands × digits, 3)
+        recorded_tips_w = self._playback.now.recorded_tips.flatten(1, 2)
+        tip_errors = torch.linalg.vector_norm(tips_w - recorded_tips_w, dim=-1)
+        wrist_errors = tracking.wrist_errors(self._parts, self._playback)
+        return 100 * torch.cat([wrist_errors, tip_errors], 1).mean(1)
 
 
 class AddAuc(Stateful):
     """The area under the accuracy of the mean vertex error, for thresholds of 1 to 9 cm."""
 
-    def __init__(self, runtime: ManagerRuntime) -> None:
-        self._runtime, self._vertices = runtime, []
-        for body in parts(runtime).reference.bodies:
+    def __init__(self, runtime: ManagerRuntime, parts: Parts, playback: Playback) -> None:
+        self._parts, self._playback = parts, playback
+        self._vertices = []
+        for body in parts.reference.bodies:
             count = min(len(body.vertices), _ADD_VERTICES)
             chosen = np.random.default_rng(0).choice(body.vertices, count, replace=False)
             self._vertices.append(torch.tensor(chosen, dtype=torch.float32, device=runtime.device))
         self._thresholds = torch.arange(1, 10, device=runtime.device) / 100
 
     def __call__(self) -> Tensor:
-        errors = [
-            tracking.point_errors(self._runtime, vertices)[:, index].mean(1, keepdim=True)
-            for index, vertices in enumerate(self._vertices)
-        ]
-        return torch.trapezoid((torch.stack(errors) < self._thresholds).float(), dx=1 / 8).mean(0)
+        mean_errors = []
+        for body, vertices in enumerate(self._vertices):
+            errors = tracking.point_errors(self._parts, self._playback, vertices)[:, body]
+            mean_errors.append(errors.mean(1, keepdim=True))
+        accurate = torch.stack(mean_errors) < self._thresholds  # (bodies, num_envs, 9)
+        areas = torch.trapezoid(accurate.float(), dx=1 / 8)  # the thresholds spread over [0, 1]
+        return areas.mean(0)
 
 
 class MeanErrorsWithin(Stateful):
     """Whether the objects' errors, averaged over the episode so far, are within limits."""
 
     def __init__(
-        self, runtime: ManagerRuntime, metres: float, radians: float, each_body: bool
+        self,
+        runtime: ManagerRuntime,
+        parts: Parts,
+        playback: Playback,
+        metres: float,
+        radians: float,
+        each_body: bool,
     ) -> None:
-        self._runtime, self._limits, self._each_body = runtime, (metres, radians), each_body
-        self._margins = torch.zeros(
-            runtime.num_envs, 2, len(parts(runtime).objects.names), device=runtime.device
-        )
+        self._parts, self._playback = parts, playback
+        self._metres, self._radians, self._each_body = metres, radians, each_body
+        bodies = len(parts.objects.names)
+        self._margins = torch.zeros(runtime.num_envs, 2, bodies, device=runtime.device)
+        """The limits less the errors, summed over the episode: of position, then of angle."""
 
     def __call__(self) -> Tensor:
-        errors = tracking.position_errors(self._runtime), tracking.angle_errors(self._runtime)
-        margins = [limit - error for limit, error in zip(self._limits, errors, strict=True)]
-        self._margins = self._margins + torch.stack(margins, 1)
-        return ((self._margins.amin(2) if self._each_body else self._margins.mean(2)) >= 0).all(1)
+        position = self._metres - tracking.position_errors(self._parts, self._playback)
+        angle = self._radians - tracking.angle_errors(self._parts, self._playback)
+        self._margins = self._margins + torch.stack([position, angle], 1)
+        over_bodies = self._margins.amin(2) if self._each_body else self._margins.mean(2)
+        return (over_bodies >= 0).all(1)
 
     def reset(self, mask: Tensor) -> None:
         self._margins = select(mask, 0, self._margins)
@@ -118,19 +133,21 @@ def metric_terms(motion: Motion, failures: Failures, training: bool) -> dict[str
     }
 
 
-def log_tracking(runtime: ManagerRuntime, failures: Failures) -> dict[str, Tensor]:
+def log_tracking(
+    runtime: ManagerRuntime, parts: Parts, playback: Playback, grasp: Grasp, failures: Failures
+) -> dict[str, Tensor]:
     """What `unilab-eval --plot` draws. Errors are the worst body's or hand's."""
     log = {
-        "Axis/frame of the recording": playback(runtime).now.recorded_frame,
-        "Plot/object error (cm)": 100 * tracking.position_errors(runtime).amax(1),
-        "Plot/object angle error (rad)": tracking.angle_errors(runtime).amax(1),
-        "Plot/wrist error (cm)": 100 * tracking.wrist_errors(runtime).amax(1),
-        "Plot/links in contact": mdp.contact_count(runtime, "grasp", threshold=0).float(),
-        "Plot/wrench support": wrench_support(runtime),
-        "Plot/missed contact": missed_contact(runtime),
+        "Axis/frame of the recording": playback.now.recorded_frame,
+        "Plot/object error (cm)": 100 * tracking.position_errors(parts, playback).amax(1),
+        "Plot/object angle error (rad)": tracking.angle_errors(parts, playback).amax(1),
+        "Plot/wrist error (cm)": 100 * tracking.wrist_errors(parts, playback).amax(1),
+        "Plot/links in contact": mdp.contact_count(runtime, parts.contacts, threshold=0).float(),
+        "Plot/wrench support": grasp.scores.support,
+        "Plot/missed contact": grasp.scores.missed,
     }
-    if parts(runtime).reference.hinge:
-        log["Plot/hinge error (rad)"] = tracking.hinge_errors(runtime)[:, 0]
-    return log | {
-        f"Failure/{name}": tracking.beyond(runtime, **failures[name]) for name in failures
-    }
+    if parts.reference.hinge:
+        log["Plot/hinge error (rad)"] = tracking.hinge_errors(parts, playback)[:, 0]
+    for name, way in failures.items():
+        log[f"Failure/{name}"] = tracking.failed(runtime, parts, playback, way)
+    return log

@@ -1,97 +1,105 @@
-"""Observation terms. Hands are ordered right, left, except in `contacts`."""
+"""Observation terms. Hands are ordered right, left, except in `contacts_b`."""
 
 import torch
 from torch import Tensor
 
 from unilab_chord.mdp.contacts import contacts_in
-from unilab_chord.mdp.parts import parts
-from unilab_chord.mdp.playback import playback
-from unilab_chord.mdp.residual import residual
+from unilab_chord.mdp.parts import Parts
+from unilab_chord.mdp.playback import Playback
+from unilab_chord.mdp.residual import ResidualAction
 from unilab_core import ManagerRuntime
 from unilab_core.spatial import quat_canonical, quat_inv, quat_mul, rotate_inv
 
 _YOUNG_STEPS = 20
 
 
-def wrist_pos(runtime: ManagerRuntime) -> Tensor:
-    return parts(runtime).palms.pos_w
+def wrist_pos(runtime: ManagerRuntime, parts: Parts) -> Tensor:
+    return parts.palms.pos_w
 
 
-def wrist_quat(runtime: ManagerRuntime) -> Tensor:
-    return quat_canonical(parts(runtime).palms.quat_w)
+def wrist_quat(runtime: ManagerRuntime, parts: Parts) -> Tensor:
+    return quat_canonical(parts.palms.quat_w)
 
 
-def wrist_vel_b(runtime: ManagerRuntime) -> Tensor:
+def wrist_vel_b(runtime: ManagerRuntime, parts: Parts) -> Tensor:
     """Per hand, the linear velocity of the palm's centre of mass, then its angular velocity."""
-    palms = parts(runtime).palms
-    return rotate_inv(palms.quat_w.unsqueeze(2), palms.com_vel_w.unflatten(2, (2, 3)))
+    velocities_w = parts.palms.com_vel_w.unflatten(2, (2, 3))  # (num_envs, hands, 2, 3)
+    return rotate_inv(parts.palms.quat_w.unsqueeze(2), velocities_w)
 
 
-def finger_pos(runtime: ManagerRuntime) -> Tensor:
+def finger_pos(runtime: ManagerRuntime, parts: Parts) -> Tensor:
     """Each joint's range mapped to [-1, 1]."""
-    fingers = parts(runtime).fingers
+    fingers = parts.fingers
     lower, upper = fingers.limits.T
     return (fingers.pos - lower) * (2 / (upper - lower)) - 1
 
 
-def finger_vel(runtime: ManagerRuntime) -> Tensor:
-    return parts(runtime).fingers.vel
+def finger_vel(runtime: ManagerRuntime, parts: Parts) -> Tensor:
+    return parts.fingers.vel
 
 
-def object_pos(runtime: ManagerRuntime) -> Tensor:
-    return parts(runtime).objects.pos_w
+def object_pos(runtime: ManagerRuntime, parts: Parts) -> Tensor:
+    return parts.objects.pos_w
 
 
-def object_quat(runtime: ManagerRuntime) -> Tensor:
-    return parts(runtime).objects.quat_w
+def object_quat(runtime: ManagerRuntime, parts: Parts) -> Tensor:
+    return parts.objects.quat_w
 
 
-def wrist_goal_b(runtime: ManagerRuntime) -> Tensor:
-    now, quat = playback(runtime).now, wrist_quat(runtime)
-    return torch.cat(_goal_b(wrist_pos(runtime), quat, now.wrist_pos, now.wrist_quat), -1)
+def wrist_goal_b(runtime: ManagerRuntime, parts: Parts, playback: Playback) -> Tensor:
+    """Per hand, the offset and then the turn to the reference's wrist."""
+    palms, now = parts.palms, playback.now
+    offset, turn = _goal_b(palms.pos_w, quat_canonical(palms.quat_w), now.wrist_pos, now.wrist_quat)
+    return torch.cat([offset, turn], -1)
 
 
-def finger_goal(runtime: ManagerRuntime) -> Tensor:
-    return playback(runtime).now.finger_pos.flatten(1) - parts(runtime).fingers.pos
+def finger_goal(runtime: ManagerRuntime, parts: Parts, playback: Playback) -> Tensor:
+    return playback.now.finger_pos.flatten(1) - parts.fingers.pos
 
 
-def object_goal_b(runtime: ManagerRuntime) -> Tensor:
+def object_goal_b(runtime: ManagerRuntime, parts: Parts, playback: Playback) -> Tensor:
     """Every body's offset, then every body's turn."""
-    now = playback(runtime).now
-    goals = _goal_b(object_pos(runtime), object_quat(runtime), now.object_pos, now.object_quat)
-    return torch.cat([goal.flatten(1) for goal in goals], 1)
+    objects, now = parts.objects, playback.now
+    offset, turn = _goal_b(objects.pos_w, objects.quat_w, now.object_pos, now.object_quat)
+    return torch.cat([offset.flatten(1), turn.flatten(1)], 1)
 
 
-def last_action(runtime: ManagerRuntime) -> Tensor:
-    return residual(runtime).stretched
+def last_action(runtime: ManagerRuntime, residual: ResidualAction) -> Tensor:
+    return residual.stretched
 
 
-def last_targets(runtime: ManagerRuntime) -> Tensor:
-    return residual(runtime).targets
+def last_targets(runtime: ManagerRuntime, residual: ResidualAction) -> Tensor:
+    return residual.targets
 
 
-def contacts_b(runtime: ManagerRuntime) -> Tensor:
+def contacts_b(runtime: ManagerRuntime, parts: Parts) -> Tensor:
     """Left points, left directions, right points, right directions, each in its palm's frame."""
-    palms = parts(runtime).palms
-    contacts = contacts_in(runtime, palms.pos_w.unsqueeze(2), palms.quat_w.unsqueeze(2))
-    return torch.stack(contacts, 2).flip(1)
+    palms = parts.palms
+    points, directions = contacts_in(parts, palms.pos_w.unsqueeze(2), palms.quat_w.unsqueeze(2))
+    right_first = torch.stack([points, directions], 2)  # (num_envs, hands, 2, bodies, links, 3)
+    return right_first.flip(1)
 
 
-def progress(runtime: ManagerRuntime) -> Tensor:
+def progress(runtime: ManagerRuntime, playback: Playback) -> Tensor:
     """The applied and the curriculum's assistance, the episode's age, and the reference's phase."""
-    state = playback(runtime)
-    applied, age = state.assist, (state.age / _YOUNG_STEPS).clamp_max(1)
-    scheduled = torch.full_like(applied, state.stage.assist)
-    return torch.stack([applied, scheduled, age, state.frame / state.last_frame], 1)
+    applied = playback.assist
+    scheduled = torch.full_like(applied, playback.stage.assist)
+    age = (playback.age / _YOUNG_STEPS).clamp_max(1)
+    phase = playback.frame / playback.last_frame
+    return torch.stack([applied, scheduled, age, phase], 1)
 
 
-def object_vel_w(runtime: ManagerRuntime) -> Tensor:
-    return parts(runtime).objects.com_vel_w
+def object_vel_w(runtime: ManagerRuntime, parts: Parts) -> Tensor:
+    return parts.objects.com_vel_w
 
 
-def _goal_b(pos: Tensor, quat: Tensor, goal_pos: Tensor, goal_quat: Tensor) -> list[Tensor]:
+def _goal_b(
+    pos: Tensor, quat: Tensor, goal_pos: Tensor, goal_quat: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The offset, (..., 3), and the turn, (..., 4), from a pose to its goal, in its own frame."""
+    offset = rotate_inv(quat, goal_pos - pos)
     turn = quat_mul(quat_inv(quat), quat_canonical(goal_quat))
-    return [rotate_inv(quat, goal_pos - pos), turn]
+    return offset, turn
 
 
 ACTOR = (

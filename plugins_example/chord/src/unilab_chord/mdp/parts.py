@@ -11,6 +11,8 @@ from unilab_core.spatial import rotate
 
 
 class Parts(Command):
+    """Views of the hands and the objects, which are found by name here and nowhere else."""
+
     def __init__(self, runtime: ManagerRuntime, rig: Rig, reference: Reference) -> None:
         self.rig, self.reference, self.hands = rig, reference, len(rig.sides)
         hands, objects = runtime.scene["hands"], runtime.scene["objects"]
@@ -20,6 +22,10 @@ class Parts(Command):
         self.objects, self.hinge = objects.bodies(), objects.joints()
         """`hinge` has no joint unless the object is articulated."""
         self.roots = [objects.free_joint(body_name(index)) for index in range(reference.roots)]
+        self.root_bodies = objects.bodies(self.objects.names[: reference.roots])
+        self.distal_links = hands.bodies(rig.named(*rig.spec.fingertips))
+        self.contacts = runtime.scene.sensor("grasp")
+        """Between each of the hands' contact links and each of the objects' bodies."""
 
     def write_velocities(self, velocities: list[Tensor], mask: Tensor) -> None:
         """Rows of `Start.velocities`. Write the poses first."""
@@ -30,7 +36,3 @@ class Parts(Command):
         self.hinge.write_vel(hinge, mask)
         for index, root in enumerate(self.roots):
             root.write_vel_w(linear_w[:, index], rotate(root.quat_w, angular_b[:, index]), mask)
-
-
-def parts(runtime: ManagerRuntime) -> Parts:
-    return runtime.commands["parts"]

@@ -1,14 +1,13 @@
 """Each world's place in the reference, and how its episodes start."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from unilab_chord.mdp.disturbance import Disturbance
-from unilab_chord.mdp.parts import parts
+from unilab_chord.mdp.parts import Parts
 from unilab_chord.mdp.placing import Start
 from unilab_chord.mdp.starts import StartFrames
 from unilab_chord.mdp.track import Track
@@ -29,12 +28,14 @@ class Playback(Command):
     def __init__(
         self,
         runtime: ManagerRuntime,
+        parts: Parts,
         track: Track,
         plan: Plan | None,
         cfg: ChordSettings,
         training: bool,
     ) -> None:
         self._runtime, self._cfg, self._training = runtime, cfg, training
+        self._parts = parts
         self.track = Track._make(values.to(runtime.device) for values in track)
         self.last_frame = len(track.object_pos) - 1
         self.settle_steps = cfg.settle_steps if training else 0
@@ -53,18 +54,13 @@ class Playback(Command):
         )
         """How each free body lay as the episode began, as `anchoring.displacement` gives it."""
         practice = cfg.practice_disturbance if plan else 0.0
-        self._strength = practice if training else cfg.disturbance
+        strength = practice if training else cfg.disturbance
+        self._disturbance = Disturbance(runtime, parts, strength) if strength else None
+        if plan:
+            self._start = Start.planned(plan, runtime.device)
+        else:
+            self._start = Start.recorded(parts.reference.motion, runtime.device)
         self._look_up()
-
-    @cached_property
-    def _start(self) -> Start:
-        if self.plan:
-            return Start.planned(self.plan, self._runtime.device)
-        return Start.recorded(parts(self._runtime).reference.motion, self._runtime.device)
-
-    @cached_property
-    def _disturbance(self) -> Disturbance:
-        return Disturbance(self._runtime, self._strength)
 
     @property
     def stage(self) -> Stage:
@@ -87,25 +83,24 @@ class Playback(Command):
         self._look_up()
 
     def reset(self, mask: Tensor) -> None:
-        stage = self.stage
-        first_share = stage.first_frame_share * (stage.assist < _FIRST_FRAME_BELOW_ASSIST)
-        self.frame = select(
-            mask, self._starts.draw(first_share) if self._training else 0, self.frame
-        )
-        self.age, self.played = select(mask, 0, self.age), select(mask, self.frame, self.played)
-        if (most := self._cfg.practice_grip - self._cfg.grip) > 0 and self._training:
-            drawn = self._runtime.uniform(-most / 3, most, 1, 1).clamp_min(0)  # a quarter get none
+        self.frame = select(mask, self._draw_start_frames(), self.frame)
+        self.age = select(mask, 0, self.age)
+        self.played = select(mask, self.frame, self.played)
+        most_lent = self._cfg.practice_grip - self._cfg.grip
+        if self._training and most_lent > 0:
+            # A quarter of the draws are negative, and those episodes get none.
+            drawn = self._runtime.uniform(-most_lent / 3, most_lent, 1, 1).clamp_min(0)
             self.lent_grip = select(mask, drawn, self.lent_grip)
         self._look_up()
         self._place_hands(mask)
         self._place_objects(mask)
-        if self._strength:
+        if self._disturbance:
             self._disturbance.draw(mask, self.frame == 0)
         if self.plan:
             self.displaced = select(mask, self._measure_displacement(), self.displaced)
         if self._training and (self._cfg.start_moving or self.plan):
             velocities = [values[self.frame] for values in self._start.velocities]
-            parts(self._runtime).write_velocities(velocities, mask & (self.frame > 0))
+            self._parts.write_velocities(velocities, mask & (self.frame > 0))
 
     def state_dict(self) -> dict[str, Any]:
         return {"failures": self._starts.failures}
@@ -113,29 +108,36 @@ class Playback(Command):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._starts.failures = state["failures"].to(self.frame.device)
 
+    def _draw_start_frames(self) -> Tensor | int:
+        if not self._training:
+            return 0
+        barely_assisted = self.stage.assist < _FIRST_FRAME_BELOW_ASSIST
+        return self._starts.draw(self.stage.first_frame_share if barely_assisted else 0.0)
+
     def _place_hands(self, mask: Tensor) -> None:
-        scene, now = parts(self._runtime), self.now
-        scene.slides.write_pos(now.wrist_pos.flatten(1), mask)
-        scene.balls.write_quat(now.wrist_quat, mask)
+        parts, now = self._parts, self.now
+        parts.slides.write_pos(now.wrist_pos.flatten(1), mask)
+        parts.balls.write_quat(now.wrist_quat, mask)
         fingers = now.finger_pos
         if self._training and not self.plan:
-            lower, upper = scene.fingers.limits.T.unflatten(1, (scene.hands, -1))
-            opened = (self._runtime.uniform(0, _MOST_CLOSED, 1, 1) * fingers).clamp(lower, upper)
+            lower, upper = parts.fingers.limits.T.unflatten(1, (parts.hands, -1))
+            closure = self._runtime.uniform(0, _MOST_CLOSED, 1, 1)  # one for both hands
+            opened = (closure * fingers).clamp(lower, upper)  # (num_envs, hands, joints)
             holding = now.touching.unsqueeze(-1) & self._cfg.start_in_grasp
             fingers = torch.where(holding, fingers, opened)
-        scene.fingers.write_pos(fingers.flatten(1), mask)
+        parts.fingers.write_pos(fingers.flatten(1), mask)
 
     def _place_objects(self, mask: Tensor) -> None:
-        scene, start, frame = parts(self._runtime), self._start, self.frame
-        for index, root in enumerate(scene.roots):
+        parts, start, frame = self._parts, self._start, self.frame
+        for index, root in enumerate(parts.roots):
             position = start.object_pos[frame, index]
             if not self._training:
                 position = position + self._runtime.uniform(-1, 1, 3) * self._cfg.eval_jitter
             root.write_pose_w(position, start.object_quat[frame, index], mask)
-        scene.hinge.write_pos(start.hinge_pos[frame], mask)
+        parts.hinge.write_pos(start.hinge_pos[frame], mask)
 
     def _measure_displacement(self) -> Tensor:
-        roots, start = parts(self._runtime).roots, self._start
+        roots, start = self._parts.roots, self._start
         poses = torch.stack([torch.cat([root.pos_w, root.quat_w], 1) for root in roots], 1)
         expected = torch.cat([start.object_pos[self.frame], start.object_quat[self.frame]], -1)
         return displacement(poses, expected[:, : len(roots)])
@@ -143,7 +145,3 @@ class Playback(Command):
     def _look_up(self) -> None:
         self.now = Track._make(values.index_select(0, self.frame) for values in self.track)
         """Each world's current frame."""
-
-
-def playback(runtime: ManagerRuntime) -> Playback:
-    return runtime.commands["playback"]

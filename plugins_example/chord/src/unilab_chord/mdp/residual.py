@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from unilab_chord.hands.rig import WRIST_EFFORT
-from unilab_chord.mdp.parts import parts
-from unilab_chord.mdp.playback import playback
+from unilab_chord.mdp.parts import Parts
+from unilab_chord.mdp.playback import Playback
 from unilab_chord.planning.anchoring import anchored
 from unilab_core import ManagerRuntime
 from unilab_core.managers import FeedbackAction
@@ -23,53 +23,63 @@ class ResidualAction(FeedbackAction):
     """Right hand, then left. A constant ±1 gives an offset of ± the block's clip."""
 
     def __init__(self, runtime: ManagerRuntime) -> None:
-        scene = parts(runtime)
-        self._playback, self._rig, self._gains = playback(runtime), scene.rig, scene.rig.gains
-        self._slides, self._balls, self._fingers = scene.slides, scene.balls, scene.fingers
-        self._pivots = self._playback.track.object_pos[0, : len(scene.roots)]
-        self._blocks = [3, 3, len(scene.rig.spec.joints)]
-        shape = runtime.num_envs, scene.hands, sum(self._blocks)
-        self.size = shape[1] * shape[2]
-        per_block = torch.tensor([SCALES, CLIPS]).repeat_interleave(torch.tensor(self._blocks), 1)
-        self._scale, self._clip = per_block.to(runtime.device)
+        parts = runtime.command(None, Parts)
+        self._playback = runtime.command(None, Playback)
+        self._rig, self._gains = parts.rig, parts.rig.gains
+        self._slides, self._balls, self._fingers = parts.slides, parts.balls, parts.fingers
+        self._pivots = self._playback.track.object_pos[0, : len(parts.roots)]
+        self._blocks = [3, 3, len(parts.rig.spec.joints)]
+        per_hand = sum(self._blocks)
+        shape = runtime.num_envs, parts.hands, per_hand
+        self.size = parts.hands * per_hand
+        per_value = torch.tensor([SCALES, CLIPS]).repeat_interleave(torch.tensor(self._blocks), 1)
+        self._scale, self._clip = per_value.to(runtime.device)  # (6 + joints,) each
         self._stretch = 1 - FILTER_GAIN * self._scale / self._clip
         self.stretched = torch.zeros(shape, device=runtime.device)
         """The action after its nonlinearity, (num_envs, hands, 6 + joints)."""
         self.previous = self._offset = self.stretched
-        self._blank_targets = torch.zeros(shape[2] + 1, device=runtime.device)
-        self._blank_targets[3] = 1
+        self._blank_targets = torch.zeros(per_hand + 1, device=runtime.device)
+        self._blank_targets[3] = 1  # the identity quaternion
         self.targets = self._blank_targets.expand(*shape[:2], -1)
         """The last position, quaternion and finger targets, (num_envs, hands, 7 + joints)."""
         self._torque_ahead: Tensor | float = 0.0
 
     def apply(self, action: Tensor) -> None:
-        action = action.view_as(self.stretched)
-        self.previous, self.stretched = self.stretched, action / (1 - self._stretch * action.abs())
-        offset = torch.lerp(self._offset, self._scale * self.stretched, FILTER_GAIN)
-        self._offset = offset.clamp(-self._clip, self._clip)
+        self._filter(action.view_as(self.stretched))
         now, gains = self._playback.now, self._gains
-        helped = torch.addcmul(self._offset, self._playback.lent_grip, now.unit_grip)
-        shift, turn, curl = helped.split(self._blocks, -1)
+        with_lent_grip = torch.addcmul(self._offset, self._playback.lent_grip, now.unit_grip)
+        shift, turn, curl = with_lent_grip.split(self._blocks, -1)
         position, quat = now.drive_pos, now.drive_quat
         if self._playback.plan:
             position, quat = anchored(
                 position, quat, now.anchor, self._playback.displaced, self._pivots
             )
-        position, fingers = position + shift, now.drive_fingers + curl
+        position = position + shift
         quat = quat_mul(quat, quat_from_euler(turn))
+        fingers = now.drive_fingers + curl
         self.targets = torch.cat([position, quat, fingers], -1)
         if gains.feed_velocity:
             # Cancels the dampers' drag at the reference's velocity.
             moving = ~self._playback.settling[:, None, None]
-            position = position + moving * now.wrist_lin_vel_w * (gains.linear_kd / gains.linear_kp)
+            lag_seconds = gains.linear_kd / gains.linear_kp
+            position = position + moving * now.wrist_lin_vel_w * lag_seconds
             self._torque_ahead = moving * now.wrist_ang_vel_b * gains.angular_kd
         self._slides.set_ctrl(position.flatten(1))
         self._fingers.set_ctrl(fingers.flatten(1))
 
+    def _filter(self, action: Tensor) -> None:
+        """Move the offset towards what `action`, (num_envs, hands, 6 + joints), asks for."""
+        self.previous = self.stretched
+        # Small actions stay as they are, and ±1 grows to what reaches the clip in one step.
+        self.stretched = action / (1 - self._stretch * action.abs())
+        offset = torch.lerp(self._offset, self._scale * self.stretched, FILTER_GAIN)
+        self._offset = offset.clamp(-self._clip, self._clip)
+
     def substep(self) -> None:
-        error = quat_to_rotvec(quat_mul(quat_inv(self._balls.quat), self.targets[..., 3:7]))
-        torque = self._gains.angular_kp * error + self._torque_ahead
-        self._balls.set_torque_b(torque.clamp(-WRIST_EFFORT, WRIST_EFFORT))
+        target_quat = self.targets[..., 3:7]
+        error_b = quat_to_rotvec(quat_mul(quat_inv(self._balls.quat), target_quat))
+        torque_b = self._gains.angular_kp * error_b + self._torque_ahead  # (num_envs, hands, 3)
+        self._balls.set_torque_b(torque_b.clamp(-WRIST_EFFORT, WRIST_EFFORT))
 
     def describe(self) -> dict[str, Any]:
         """Tables are (frames, hands, ...). The manual gives the formulas that join all this."""
@@ -94,7 +104,3 @@ class ResidualAction(FeedbackAction):
         self.stretched = select(mask, 0, self.stretched)
         self._offset = select(mask, 0, self._offset)
         self.targets = select(mask, self._blank_targets, self.targets)
-
-
-def residual(runtime: ManagerRuntime) -> ResidualAction:
-    return runtime.actions.terms["residual"]

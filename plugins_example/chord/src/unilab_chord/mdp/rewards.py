@@ -3,55 +3,56 @@
 from torch import Tensor
 from torch.linalg import vector_norm
 
+from unilab_chord.mdp.contacts import Grasp
 from unilab_chord.mdp.observations import finger_goal
-from unilab_chord.mdp.parts import parts
-from unilab_chord.mdp.playback import playback
-from unilab_chord.mdp.residual import residual
+from unilab_chord.mdp.parts import Parts
+from unilab_chord.mdp.playback import Playback
+from unilab_chord.mdp.residual import ResidualAction
 from unilab_chord.mdp.tracking import axis_points, point_errors, position_errors
 from unilab_core import ManagerRuntime, mdp
 
 _KEYPOINT_SCALE, _POSITION_SCALE = 0.1, 0.04
 
 
-def object_keypoints(runtime: ManagerRuntime) -> Tensor:
+def object_keypoints(runtime: ManagerRuntime, parts: Parts, playback: Playback) -> Tensor:
     """The points are a metre out, so 0.1 rad costs about as much as 8 cm."""
-    errors = point_errors(runtime, axis_points(runtime, 1.0))
+    errors = point_errors(parts, playback, axis_points(1.0, runtime.device))
     return (errors / -_KEYPOINT_SCALE).exp().mean((1, 2))
 
 
-def object_position(runtime: ManagerRuntime) -> Tensor:
+def object_position(runtime: ManagerRuntime, parts: Parts, playback: Playback) -> Tensor:
     """Not in the published task, whose keypoints let a few centimetres go for a better angle."""
-    return (position_errors(runtime) / -_POSITION_SCALE).exp().mean(1)
+    return (position_errors(parts, playback) / -_POSITION_SCALE).exp().mean(1)
 
 
-def hand_keypoints(runtime: ManagerRuntime) -> Tensor:
-    error = parts(runtime).keypoints.pos_w - playback(runtime).now.hand_keypoints
+def hand_keypoints(runtime: ManagerRuntime, parts: Parts, playback: Playback) -> Tensor:
+    error = parts.keypoints.pos_w - playback.now.hand_keypoints
     return (vector_norm(error, dim=-1) / -_KEYPOINT_SCALE).exp().mean(1)
 
 
-def finger_joints(runtime: ManagerRuntime) -> Tensor:
-    errors = finger_goal(runtime).unflatten(1, (parts(runtime).hands, -1))
+def finger_joints(runtime: ManagerRuntime, parts: Parts, playback: Playback) -> Tensor:
+    errors = finger_goal(runtime, parts, playback).unflatten(1, (parts.hands, -1))
     return (-vector_norm(errors, dim=-1)).exp().mean(1)
 
 
-def wrench_support(runtime: ManagerRuntime) -> Tensor:
-    return runtime.commands["grasp"].scores.support
+def wrench_support(runtime: ManagerRuntime, grasp: Grasp) -> Tensor:
+    return grasp.scores.support
 
 
-def missed_contact(runtime: ManagerRuntime) -> Tensor:
-    return runtime.commands["grasp"].scores.missed
+def missed_contact(runtime: ManagerRuntime, grasp: Grasp) -> Tensor:
+    return grasp.scores.missed
 
 
-def unintended_contact(runtime: ManagerRuntime) -> Tensor:
-    return runtime.commands["grasp"].scores.unintended
+def unintended_contact(runtime: ManagerRuntime, grasp: Grasp) -> Tensor:
+    return grasp.scores.unintended
 
 
-def action_rate(runtime: ManagerRuntime) -> Tensor:
-    return (residual(runtime).stretched - residual(runtime).previous).square().sum((1, 2))
+def action_rate(runtime: ManagerRuntime, residual: ResidualAction) -> Tensor:
+    return (residual.stretched - residual.previous).square().sum((1, 2))
 
 
-def action_size(runtime: ManagerRuntime) -> Tensor:
-    return residual(runtime).stretched.square().sum((1, 2))
+def action_size(runtime: ManagerRuntime, residual: ResidualAction) -> Tensor:
+    return residual.stretched.square().sum((1, 2))
 
 
 def log_contributions(runtime: ManagerRuntime) -> dict[str, Tensor]:

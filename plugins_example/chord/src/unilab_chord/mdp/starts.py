@@ -26,8 +26,9 @@ class StartFrames:
         runtime = self._runtime
         frames = runtime.uniform(0, self._last_frame).long()
         if self._hard_share:
-            totals = self.failures.cumsum(0)
+            totals = self.failures.cumsum(0)  # so a frame is drawn in proportion to its failures
             failed_at = torch.searchsorted(totals, runtime.uniform(0, totals[-1]))
             before = failed_at - runtime.uniform(1, _RUN_UP_FRAMES + 1).long()
             frames = torch.where(runtime.uniform(0, 1) < self._hard_share, before, frames)
-        return frames.clamp(0, self._last_frame - 1) * (runtime.uniform(0, 1) >= first_frame_share)
+        starts_later = runtime.uniform(0, 1) >= first_frame_share
+        return frames.clamp(0, self._last_frame - 1) * starts_later

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unilab_chord.mdp.parts import parts
-from unilab_chord.mdp.playback import playback
+from unilab_chord.mdp.parts import Parts
+from unilab_chord.mdp.playback import Playback
 from unilab_chord.physics.grip import GRAVITY
 from unilab_core import ManagerRuntime
 from unilab_core.managers import FeedbackAction
@@ -22,14 +22,13 @@ class VirtualObjectController(FeedbackAction):
     size = 0
 
     def __init__(self, runtime: ManagerRuntime, inertia_cap: float | None) -> None:
-        scene, device = parts(runtime), runtime.device
-        reference, self._count = scene.reference, scene.reference.roots
-        self._playback, self._hinge = playback(runtime), scene.hinge
-        self._roots = runtime.scene["objects"].bodies(scene.objects.names[: self._count])
+        parts, device = runtime.command(None, Parts), runtime.device
+        self._playback = runtime.command(None, Playback)
+        self._roots, self._hinge = parts.root_bodies, parts.hinge
+        reference, self._count = parts.reference, parts.reference.roots
         masses = [body.mass for body in reference.bodies]
-        self._mass = torch.tensor([sum(masses)] if reference.hinge else masses, device=device)[
-            :, None
-        ]
+        carried = [sum(masses)] if reference.hinge else masses
+        self._mass = torch.tensor(carried, device=device).unsqueeze(1)  # (roots, 1)
         inertias = [
             _felt_inertia(body.inertia, inertia_cap) for body in reference.bodies[: self._count]
         ]
@@ -47,18 +46,24 @@ class VirtualObjectController(FeedbackAction):
 
     def substep(self) -> None:
         roots, now = self._roots, self._playback.now
-        quat, offset = roots.quat_w, now.object_pos[:, : self._count] - roots.pos_w
-        linear = _KP * offset - _KD * roots.lin_vel_w + self._lift
-        error_b = quat_to_rotvec(quat_mul(quat_inv(quat), now.object_quat[:, : self._count]))
-        angular_b = _KP * error_b - _KD * rotate_inv(quat, roots.ang_vel_w)
-        torque = rotate(quat, (angular_b.unsqueeze(2) * self._inertia_b).sum(3))
+        goal_pos, goal_quat = now.object_pos[:, : self._count], now.object_quat[:, : self._count]
+        quat = roots.quat_w
+
+        # Each vector is (num_envs, roots, 3).
+        lin_acc_w = _KP * (goal_pos - roots.pos_w) - _KD * roots.lin_vel_w + self._lift
+        force_w = self._assist * self._mass * lin_acc_w
+
+        error_b = quat_to_rotvec(quat_mul(quat_inv(quat), goal_quat))
+        ang_acc_b = _KP * error_b - _KD * rotate_inv(quat, roots.ang_vel_w)
+        torque_b = (ang_acc_b.unsqueeze(2) * self._inertia_b).sum(3)
+        torque_w = self._assist * rotate(quat, torque_b)
         roots.set_wrench_w(
-            (self._assist * self._mass * linear).clamp(-_MAX_FORCE, _MAX_FORCE),
-            (self._assist * torque).clamp(-_MAX_TORQUE, _MAX_TORQUE),
+            force_w.clamp(-_MAX_FORCE, _MAX_FORCE), torque_w.clamp(-_MAX_TORQUE, _MAX_TORQUE)
         )
 
 
 def _felt_inertia(inertia: np.ndarray, cap: float | None) -> np.ndarray:
     """The mean inertia alone would overdrive a slender object about its long axis."""
     moments, axes = np.linalg.eigh(inertia)
-    return axes * np.minimum(moments.mean(), (cap or np.inf) * moments) @ axes.T
+    felt_moments = np.minimum(moments.mean(), (cap or np.inf) * moments)
+    return (axes * felt_moments) @ axes.T
