@@ -3,6 +3,7 @@ import math
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import torch
 from scipy.spatial.transform import Rotation
@@ -100,7 +101,16 @@ def test_the_zero_action_fails_the_built_ins(reference, grip):
 def test_only_the_grip_lifts_the_recorded_box(box_lift):
     held, left = (untrained(reference=str(box_lift), grip=grip) for grip in (1, 0))
     assert (held["success_rate"], left["success_rate"]) == (1, 0)
-    assert left["mppe_cm"] == pytest.approx(7.8, abs=0.2)
+    # A box that stays where it began is off by the recording's own travel, give or take the 3 mm
+    # by which its start is moved.
+    (file,) = box_lift.rglob("*.parquet")
+    (row,) = pq.ParquetFile(file).read(["object_body_position", "object_body_wxyz"]).to_pylist()
+    origins = np.array(row["object_body_position"])  # (frames, 1, 3)
+    turns = Rotation.from_quat(np.array(row["object_body_wxyz"])[:, 0], scalar_first=True)
+    points = origins + 0.05 * np.vstack([np.eye(3), -np.eye(3)]) @ turns.inv().as_matrix()
+    travel_cm = 100 * np.linalg.norm(points - points[0], axis=-1).mean()
+    assert left["still_mppe_cm"] == pytest.approx(travel_cm, abs=0.1)
+    assert left["mppe_cm"] == pytest.approx(travel_cm, abs=0.2)
 
 
 def test_a_held_action_of_one_reaches_each_blocks_clip():
@@ -199,13 +209,20 @@ def test_the_virtual_controller_carries_the_objects_until_its_stage_ends(referen
     assert env.state.info["log"]["Curriculum/assist"] == 0
 
 
-def test_settling_freezes_the_frame_under_full_assistance():
-    env = started("assisted")
-    env.update_curriculum(10**6)
+@pytest.mark.parametrize("settle_steps", [3, 8])
+def test_settling_freezes_the_frame_under_full_assistance(settle_steps):
+    stages = [{"assist": 0.25, "first_frame_share": 0}]
+    env = started("assisted", settle_steps=settle_steps, stages=stages)
     start = playback(env.runtime).frame
-    assists = [idle(env).obs["critic"][0, 504].item() for _ in range(9)]
-    assert assists == [1] * 7 + [0] * 2
-    assert torch.equal(playback(env.runtime).frame, start + 1)
+    # The published critic's context follows 286 + 218 values. The reference's 3 s last 120 frames.
+    context, last_frame = slice(286 + 218, 286 + 218 + 4), 119
+    for steps_taken in range(1, settle_steps + 3):
+        seen = idle(env).obs["critic"][:, context]
+        next_step_settles = steps_taken < settle_steps
+        frames = start + max(steps_taken - settle_steps, 0)
+        close(seen[:, :3], [[1 if next_step_settles else 0.25, 0.25, steps_taken / 20]] * 2)
+        close(seen[:, 3], frames / last_frame)
+        assert torch.equal(playback(env.runtime).frame, frames)
 
 
 def test_a_stages_weights_replace_the_tasks():
@@ -312,8 +329,13 @@ class TestOnNewton:
             "algo.critic.width": 16,
             "task.reference": reference,
         }
-        assert (
-            train("chord_bimanual", SHORT | small, preset="published", run_dir="run")["updates"]
-            == 72
-        )
+        # The published recipe has 3-step returns, and 8 updates to a step of all worlds.
+        n_step, updates_per_step, worlds = 3, 8, SHORT["env.num_envs"]
+        transitions_stored = [
+            worlds * (step - n_step + 1)
+            for step in range(1, SHORT["train.total_steps"] // worlds + 1)
+        ]
+        warm_steps = sum(stored >= SHORT["train.warmup_steps"] for stored in transitions_stored)
+        result = train("chord_bimanual", SHORT | small, preset="published", run_dir="run")
+        assert result["updates"] == updates_per_step * warm_steps
         assert evaluate("run")["diverged_rate"] == 0
