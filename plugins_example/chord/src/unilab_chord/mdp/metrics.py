@@ -14,7 +14,7 @@ from unilab_chord.mdp.parts import Parts
 from unilab_chord.mdp.playback import Playback
 from unilab_chord.planning.poses import still_mppe_cm
 from unilab_chord.reference import Motion
-from unilab_core import ManagerRuntime, mdp
+from unilab_core import ManagerRuntime
 from unilab_core.managers import MetricTerm, Stateful
 from unilab_core.masks import select
 from unilab_core.spatial import rotate
@@ -137,12 +137,14 @@ def log_tracking(
     runtime: ManagerRuntime, parts: Parts, playback: Playback, grasp: Grasp, failures: Failures
 ) -> dict[str, Tensor]:
     """What `unilab-eval --plot` draws. Errors are the worst body's or hand's."""
+    forces = torch.linalg.vector_norm(parts.contacts.force_w, dim=-1)
+    touching = forces > 0  # (num_envs, links, bodies)
     log = {
         "Axis/frame of the recording": playback.now.recorded_frame,
         "Plot/object error (cm)": 100 * tracking.position_errors(parts, playback).amax(1),
         "Plot/object angle error (rad)": tracking.angle_errors(parts, playback).amax(1),
         "Plot/wrist error (cm)": 100 * tracking.wrist_errors(parts, playback).amax(1),
-        "Plot/links in contact": mdp.contact_count(runtime, parts.contacts, threshold=0).float(),
+        "Plot/links in contact": touching.any(2).sum(1).float(),
         "Plot/wrench support": grasp.scores.support,
         "Plot/missed contact": grasp.scores.missed,
     }

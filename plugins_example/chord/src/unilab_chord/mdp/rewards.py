@@ -1,5 +1,7 @@
 """Reward terms, each (num_envs,)."""
 
+from collections.abc import Callable
+
 from torch import Tensor
 from torch.linalg import vector_norm
 
@@ -65,7 +67,7 @@ def log_contributions(runtime: ManagerRuntime) -> dict[str, Tensor]:
     return {f"ChordReward/{name}": value for name, value in shares.items()}
 
 
-TERMS = {
+TERMS: dict[str, Callable[..., Tensor]] = {
     "object_keypoints": object_keypoints,
     "object_position": object_position,
     "hand_keypoints": hand_keypoints,
