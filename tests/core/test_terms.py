@@ -55,7 +55,7 @@ class Spring(FeedbackAction):
     def apply(self, action):
         self.target = action
 
-    def substep(self):
+    def before_substep(self):
         self.joints.set_effort(300 * (self.target - self.joints.pos) - 5 * self.joints.vel)
 
 
@@ -93,7 +93,7 @@ class TouchesOnce(FeedbackAction):
     def apply(self, action):
         self.heights = iter([1, 0.098, 1, 1])
 
-    def substep(self):
+    def before_substep(self):
         self.root.write_pose_w(torch.tensor([0, 0, next(self.heights)]), UPRIGHT)
 
 

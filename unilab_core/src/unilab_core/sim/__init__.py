@@ -3,8 +3,8 @@
 from unilab_core.contracts.backend import Backend, BackendSpec, SimControl, SimParameters, SimState
 from unilab_core.contracts.rendering import Renderer
 from unilab_core.sim.app import RenderCfg, SimApp
-from unilab_core.sim.model.addresses import resolve_address
 from unilab_core.sim.entity import Entity
+from unilab_core.sim.model.addresses import resolve_address
 from unilab_core.sim.model.assets import copy_model
 from unilab_core.sim.model.cfg import (
     ContactSensorCfg,

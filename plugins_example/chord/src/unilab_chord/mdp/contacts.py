@@ -6,7 +6,7 @@ from torch import Tensor
 from unilab_chord.mdp.parts import Parts
 from unilab_chord.mdp.playback import Playback
 from unilab_chord.physics.wrench import WrenchScores, WrenchSupport, compare
-from unilab_core import ManagerRuntime
+from unilab_core import TermContext
 from unilab_core.managers import Command
 from unilab_core.spatial import rotate_inv
 
@@ -39,7 +39,7 @@ def _by_hand_and_body(readings: Tensor, hands: int) -> Tensor:
 class Grasp(Command):
     """Three reward terms read one comparison, which is made once per step."""
 
-    def __init__(self, runtime: ManagerRuntime, parts: Parts, playback: Playback) -> None:
+    def __init__(self, runtime: TermContext, parts: Parts, playback: Playback) -> None:
         self._parts, self._playback = parts, playback
         self._supports = [
             WrenchSupport(index, body.radius, runtime.device)

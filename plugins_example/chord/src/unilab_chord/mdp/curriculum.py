@@ -4,11 +4,11 @@ from bisect import bisect_right
 
 from unilab_chord.mdp.playback import Playback
 from unilab_chord.settings import ChordSettings
-from unilab_core import ManagerRuntime
+from unilab_core import TermContext
 
 
 def follow_stages(
-    runtime: ManagerRuntime, environment_steps: int, playback: Playback, cfg: ChordSettings
+    runtime: TermContext, environment_steps: int, playback: Playback, cfg: ChordSettings
 ) -> int:
     """Enter the stage that `environment_steps` falls in, and return its index."""
     index = bisect_right(cfg.stages, environment_steps, key=lambda stage: stage.start) - 1
@@ -20,7 +20,7 @@ def follow_stages(
     return index
 
 
-def publish(runtime: ManagerRuntime, playback: Playback) -> dict[str, float]:
+def publish(runtime: TermContext, playback: Playback) -> dict[str, float]:
     return {
         "stage": playback.stage_index,
         "assist": playback.stage.assist,

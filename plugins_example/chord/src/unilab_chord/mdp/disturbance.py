@@ -7,14 +7,14 @@ from unilab_chord.fitting.alone import ObjectsAlone
 from unilab_chord.limits import FRICTION_FACTORS, MASS_FACTORS, MOST_SHIFT, MOST_YAW
 from unilab_chord.mdp.parts import Parts
 from unilab_chord.physics.surfaces import FRICTION
-from unilab_core import ManagerRuntime
+from unilab_core import TermContext
 from unilab_core.spatial import quat_from_euler, quat_mul, rotate
 
 
 class Disturbance:
     """`strength` scales every range about the recording's own value."""
 
-    def __init__(self, runtime: ManagerRuntime, parts: Parts, strength: float) -> None:
+    def __init__(self, runtime: TermContext, parts: Parts, strength: float) -> None:
         self._runtime, self._strength = runtime, strength
         self._parts = parts
         reference = parts.reference

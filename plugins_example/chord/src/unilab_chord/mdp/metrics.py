@@ -14,7 +14,7 @@ from unilab_chord.mdp.parts import Parts
 from unilab_chord.mdp.playback import Playback
 from unilab_chord.planning.poses import still_mppe_cm
 from unilab_chord.reference import Motion
-from unilab_core import ManagerRuntime
+from unilab_core import TermContext
 from unilab_core.managers import MetricTerm, Stateful
 from unilab_core.masks import select
 from unilab_core.spatial import rotate
@@ -25,28 +25,26 @@ _LOST_CM = 100.0
 """The error of an episode that diverges, beyond that of leaving the objects where they start."""
 
 
-def on_track(
-    runtime: ManagerRuntime, parts: Parts, playback: Playback, failures: Failures
-) -> Tensor:
+def on_track(runtime: TermContext, parts: Parts, playback: Playback, failures: Failures) -> Tensor:
     failed = [tracking.failed(runtime, parts, playback, way) for way in failures.values()]
     return ~torch.stack(failed).any(0)
 
 
-def point_error_cm(runtime: ManagerRuntime, parts: Parts, playback: Playback) -> Tensor:
+def point_error_cm(runtime: TermContext, parts: Parts, playback: Playback) -> Tensor:
     """The mean error of six points about the origin of the worst body."""
     points_b = tracking.axis_points(MPPE_LEVER, runtime.device)
     by_body = tracking.point_errors(parts, playback, points_b).mean(2)  # (num_envs, bodies)
     return 100 * by_body.amax(1)
 
 
-def constant(runtime: ManagerRuntime, value: float) -> Tensor:
+def constant(runtime: TermContext, value: float) -> Tensor:
     return torch.full((runtime.num_envs,), value, device=runtime.device)
 
 
 class HandErrorCm(Stateful):
     """The mean distance of the wrists and the fingertips from the recording's."""
 
-    def __init__(self, runtime: ManagerRuntime, parts: Parts, playback: Playback) -> None:
+    def __init__(self, runtime: TermContext, parts: Parts, playback: Playback) -> None:
         self._parts, self._playback = parts, playback
         tips = [*parts.rig.spec.fingertips.values()] * parts.hands
         self._tips_b = torch.tensor(tips, device=runtime.device)
@@ -63,7 +61,7 @@ class HandErrorCm(Stateful):
 class AddAuc(Stateful):
     """The area under the accuracy of the mean vertex error, for thresholds of 1 to 9 cm."""
 
-    def __init__(self, runtime: ManagerRuntime, parts: Parts, playback: Playback) -> None:
+    def __init__(self, runtime: TermContext, parts: Parts, playback: Playback) -> None:
         self._parts, self._playback = parts, playback
         self._vertices = []
         for body in parts.reference.bodies:
@@ -87,7 +85,7 @@ class MeanErrorsWithin(Stateful):
 
     def __init__(
         self,
-        runtime: ManagerRuntime,
+        runtime: TermContext,
         parts: Parts,
         playback: Playback,
         metres: float,
@@ -134,7 +132,7 @@ def metric_terms(motion: Motion, failures: Failures, training: bool) -> dict[str
 
 
 def log_tracking(
-    runtime: ManagerRuntime, parts: Parts, playback: Playback, grasp: Grasp, failures: Failures
+    runtime: TermContext, parts: Parts, playback: Playback, grasp: Grasp, failures: Failures
 ) -> dict[str, Tensor]:
     """What `unilab-eval --plot` draws. Errors are the worst body's or hand's."""
     forces = torch.linalg.vector_norm(parts.contacts.force_w, dim=-1)

@@ -7,72 +7,72 @@ from unilab_chord.mdp.contacts import contacts_in
 from unilab_chord.mdp.parts import Parts
 from unilab_chord.mdp.playback import Playback
 from unilab_chord.mdp.residual import ResidualAction
-from unilab_core import ManagerRuntime
+from unilab_core import TermContext
 from unilab_core.spatial import quat_canonical, quat_inv, quat_mul, rotate_inv
 
 _YOUNG_STEPS = 20
 
 
-def wrist_pos(runtime: ManagerRuntime, parts: Parts) -> Tensor:
+def wrist_pos(runtime: TermContext, parts: Parts) -> Tensor:
     return parts.palms.pos_w
 
 
-def wrist_quat(runtime: ManagerRuntime, parts: Parts) -> Tensor:
+def wrist_quat(runtime: TermContext, parts: Parts) -> Tensor:
     return quat_canonical(parts.palms.quat_w)
 
 
-def wrist_vel_b(runtime: ManagerRuntime, parts: Parts) -> Tensor:
+def wrist_vel_b(runtime: TermContext, parts: Parts) -> Tensor:
     """Per hand, the linear velocity of the palm's centre of mass, then its angular velocity."""
     velocities_w = parts.palms.com_vel_w.unflatten(2, (2, 3))  # (num_envs, hands, 2, 3)
     return rotate_inv(parts.palms.quat_w.unsqueeze(2), velocities_w)
 
 
-def finger_pos(runtime: ManagerRuntime, parts: Parts) -> Tensor:
+def finger_pos(runtime: TermContext, parts: Parts) -> Tensor:
     """Each joint's range mapped to [-1, 1]."""
     fingers = parts.fingers
     lower, upper = fingers.limits.T
     return (fingers.pos - lower) * (2 / (upper - lower)) - 1
 
 
-def finger_vel(runtime: ManagerRuntime, parts: Parts) -> Tensor:
+def finger_vel(runtime: TermContext, parts: Parts) -> Tensor:
     return parts.fingers.vel
 
 
-def object_pos(runtime: ManagerRuntime, parts: Parts) -> Tensor:
+def object_pos(runtime: TermContext, parts: Parts) -> Tensor:
     return parts.objects.pos_w
 
 
-def object_quat(runtime: ManagerRuntime, parts: Parts) -> Tensor:
+def object_quat(runtime: TermContext, parts: Parts) -> Tensor:
     return parts.objects.quat_w
 
 
-def wrist_goal_b(runtime: ManagerRuntime, parts: Parts, playback: Playback) -> Tensor:
+def wrist_goal_b(runtime: TermContext, parts: Parts, playback: Playback) -> Tensor:
     """Per hand, the offset and then the turn to the reference's wrist."""
     palms, now = parts.palms, playback.now
     offset, turn = _goal_b(palms.pos_w, quat_canonical(palms.quat_w), now.wrist_pos, now.wrist_quat)
     return torch.cat([offset, turn], -1)
 
 
-def finger_goal(runtime: ManagerRuntime, parts: Parts, playback: Playback) -> Tensor:
+def finger_goal(runtime: TermContext, parts: Parts, playback: Playback) -> Tensor:
     return playback.now.finger_pos.flatten(1) - parts.fingers.pos
 
 
-def object_goal_b(runtime: ManagerRuntime, parts: Parts, playback: Playback) -> Tensor:
+def object_goal_b(runtime: TermContext, parts: Parts, playback: Playback) -> Tensor:
     """Every body's offset, then every body's turn."""
     objects, now = parts.objects, playback.now
     offset, turn = _goal_b(objects.pos_w, objects.quat_w, now.object_pos, now.object_quat)
     return torch.cat([offset.flatten(1), turn.flatten(1)], 1)
 
 
-def last_action(runtime: ManagerRuntime, residual: ResidualAction) -> Tensor:
+def last_action(runtime: TermContext, residual: ResidualAction) -> Tensor:
     return residual.stretched
 
 
-def last_targets(runtime: ManagerRuntime, residual: ResidualAction) -> Tensor:
+def last_targets(runtime: TermContext, residual: ResidualAction) -> Tensor:
     return residual.targets
 
 
-def contacts_b(runtime: ManagerRuntime, parts: Parts) -> Tensor:
+def contacts_b(runtime: TermContext, parts: Parts) -> Tensor:
     """Left points, left directions, right points, right directions, each in its palm's frame."""
     palms = parts.palms
     points, directions = contacts_in(parts, palms.pos_w.unsqueeze(2), palms.quat_w.unsqueeze(2))
@@ -80,7 +80,7 @@ def contacts_b(runtime: ManagerRuntime, parts: Parts) -> Tensor:
     return right_first.flip(1)
 
 
-def progress(runtime: ManagerRuntime, playback: Playback) -> Tensor:
+def progress(runtime: TermContext, playback: Playback) -> Tensor:
     """The applied and the curriculum's assistance, the episode's age, and the reference's phase."""
     applied = playback.assist
     scheduled = torch.full_like(applied, playback.stage.assist)
@@ -89,7 +89,7 @@ def progress(runtime: ManagerRuntime, playback: Playback) -> Tensor:
     return torch.stack([applied, scheduled, age, phase], 1)
 
 
-def object_vel_w(runtime: ManagerRuntime, parts: Parts) -> Tensor:
+def object_vel_w(runtime: TermContext, parts: Parts) -> Tensor:
     return parts.objects.com_vel_w
 
 

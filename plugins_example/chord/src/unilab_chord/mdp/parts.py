@@ -5,7 +5,7 @@ from torch import Tensor
 from unilab_chord.hands.rig import Rig
 from unilab_chord.reference import Reference
 from unilab_chord.scene import body_name
-from unilab_core import ManagerRuntime
+from unilab_core import TermContext
 from unilab_core.managers import Command
 from unilab_core.spatial import rotate
 
@@ -13,7 +13,7 @@ from unilab_core.spatial import rotate
 class Parts(Command):
     """Views of the hands and the objects, which are found by name here and nowhere else."""
 
-    def __init__(self, runtime: ManagerRuntime, rig: Rig, reference: Reference) -> None:
+    def __init__(self, runtime: TermContext, rig: Rig, reference: Reference) -> None:
         self.rig, self.reference, self.hands = rig, reference, len(rig.sides)
         hands, objects = runtime.scene["hands"], runtime.scene["objects"]
         self.slides, self.balls = hands.joints(rig.slides), hands.ball_joints(rig.balls)

@@ -14,7 +14,7 @@ from unilab_chord.mdp.track import Track
 from unilab_chord.planning.anchoring import displacement
 from unilab_chord.planning.plan import Plan
 from unilab_chord.settings import ChordSettings, Stage
-from unilab_core import ManagerRuntime
+from unilab_core import TermContext
 from unilab_core.managers import Command
 from unilab_core.masks import select
 
@@ -27,7 +27,7 @@ class Playback(Command):
 
     def __init__(
         self,
-        runtime: ManagerRuntime,
+        runtime: TermContext,
         parts: Parts,
         track: Track,
         plan: Plan | None,

@@ -9,7 +9,7 @@ from unilab_chord.hands.rig import WRIST_EFFORT
 from unilab_chord.mdp.parts import Parts
 from unilab_chord.mdp.playback import Playback
 from unilab_chord.planning.anchoring import anchored
-from unilab_core import ManagerRuntime
+from unilab_core import TermContext
 from unilab_core.managers import FeedbackAction
 from unilab_core.masks import select
 from unilab_core.spatial import quat_from_euler, quat_inv, quat_mul, quat_to_rotvec
@@ -22,7 +22,7 @@ FILTER_GAIN = 0.7
 class ResidualAction(FeedbackAction):
     """Right hand, then left. A constant ±1 gives an offset of ± the block's clip."""
 
-    def __init__(self, runtime: ManagerRuntime) -> None:
+    def __init__(self, runtime: TermContext) -> None:
         parts = runtime.command(None, Parts)
         self._playback = runtime.command(None, Playback)
         self._rig, self._gains = parts.rig, parts.rig.gains
@@ -75,7 +75,7 @@ class ResidualAction(FeedbackAction):
         offset = torch.lerp(self._offset, self._scale * self.stretched, FILTER_GAIN)
         self._offset = offset.clamp(-self._clip, self._clip)
 
-    def substep(self) -> None:
+    def before_substep(self) -> None:
         target_quat = self.targets[..., 3:7]
         error_b = quat_to_rotvec(quat_mul(quat_inv(self._balls.quat), target_quat))
         torque_b = self._gains.angular_kp * error_b + self._torque_ahead  # (num_envs, hands, 3)

@@ -11,53 +11,53 @@ from unilab_chord.mdp.parts import Parts
 from unilab_chord.mdp.playback import Playback
 from unilab_chord.mdp.residual import ResidualAction
 from unilab_chord.mdp.tracking import axis_points, point_errors, position_errors
-from unilab_core import ManagerRuntime, mdp
+from unilab_core import TermContext, mdp
 
 _KEYPOINT_SCALE, _POSITION_SCALE = 0.1, 0.04
 
 
-def object_keypoints(runtime: ManagerRuntime, parts: Parts, playback: Playback) -> Tensor:
+def object_keypoints(runtime: TermContext, parts: Parts, playback: Playback) -> Tensor:
     """The points are a metre out, so 0.1 rad costs about as much as 8 cm."""
     errors = point_errors(parts, playback, axis_points(1.0, runtime.device))
     return (errors / -_KEYPOINT_SCALE).exp().mean((1, 2))
 
 
-def object_position(runtime: ManagerRuntime, parts: Parts, playback: Playback) -> Tensor:
+def object_position(runtime: TermContext, parts: Parts, playback: Playback) -> Tensor:
     """Not in the published task, whose keypoints let a few centimetres go for a better angle."""
     return (position_errors(parts, playback) / -_POSITION_SCALE).exp().mean(1)
 
 
-def hand_keypoints(runtime: ManagerRuntime, parts: Parts, playback: Playback) -> Tensor:
+def hand_keypoints(runtime: TermContext, parts: Parts, playback: Playback) -> Tensor:
     error = parts.keypoints.pos_w - playback.now.hand_keypoints
     return (vector_norm(error, dim=-1) / -_KEYPOINT_SCALE).exp().mean(1)
 
 
-def finger_joints(runtime: ManagerRuntime, parts: Parts, playback: Playback) -> Tensor:
+def finger_joints(runtime: TermContext, parts: Parts, playback: Playback) -> Tensor:
     errors = finger_goal(runtime, parts, playback).unflatten(1, (parts.hands, -1))
     return (-vector_norm(errors, dim=-1)).exp().mean(1)
 
 
-def wrench_support(runtime: ManagerRuntime, grasp: Grasp) -> Tensor:
+def wrench_support(runtime: TermContext, grasp: Grasp) -> Tensor:
     return grasp.scores.support
 
 
-def missed_contact(runtime: ManagerRuntime, grasp: Grasp) -> Tensor:
+def missed_contact(runtime: TermContext, grasp: Grasp) -> Tensor:
     return grasp.scores.missed
 
 
-def unintended_contact(runtime: ManagerRuntime, grasp: Grasp) -> Tensor:
+def unintended_contact(runtime: TermContext, grasp: Grasp) -> Tensor:
     return grasp.scores.unintended
 
 
-def action_rate(runtime: ManagerRuntime, residual: ResidualAction) -> Tensor:
+def action_rate(runtime: TermContext, residual: ResidualAction) -> Tensor:
     return (residual.stretched - residual.previous).square().sum((1, 2))
 
 
-def action_size(runtime: ManagerRuntime, residual: ResidualAction) -> Tensor:
+def action_size(runtime: TermContext, residual: ResidualAction) -> Tensor:
     return residual.stretched.square().sum((1, 2))
 
 
-def log_contributions(runtime: ManagerRuntime) -> dict[str, Tensor]:
+def log_contributions(runtime: TermContext) -> dict[str, Tensor]:
     """Each term as it enters the reward, and their sum with and without the termination's."""
     rewards = runtime.rewards
     weighted = runtime.step_dt * rewards.weights.unsqueeze(1) * rewards.values

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from unilab_core import ManagerRuntime
+from unilab_core import TermContext
 
 _RUN_UP_FRAMES = 20
 _REMEMBERED_FAILURES = 200
@@ -12,7 +12,7 @@ _REMEMBERED_FAILURES = 200
 class StartFrames:
     """Uniform, except for a share at the first frame and a share shortly before recent failures."""
 
-    def __init__(self, runtime: ManagerRuntime, last_frame: int, hard_share: float) -> None:
+    def __init__(self, runtime: TermContext, last_frame: int, hard_share: float) -> None:
         self._runtime, self._last_frame, self._hard_share = runtime, last_frame, hard_share
         self.failures = torch.full((last_frame + 1,), 1 / last_frame, device=runtime.device)
         """A fading count of the failures at each frame."""

@@ -10,7 +10,7 @@ from torch.linalg import vector_norm
 from unilab_chord.limits import OBJECT_ANGLE_LIMIT, OBJECT_LIMIT, WRIST_LIMIT
 from unilab_chord.mdp.parts import Parts
 from unilab_chord.mdp.playback import Playback
-from unilab_core import ManagerRuntime
+from unilab_core import TermContext
 from unilab_core.spatial import quat_angle, rotate
 
 
@@ -71,9 +71,9 @@ def failures(hinge_limit: float | None) -> dict[str, Failure]:
     return ways
 
 
-def failed(runtime: ManagerRuntime, parts: Parts, playback: Playback, way: Failure) -> Tensor:
+def failed(runtime: TermContext, parts: Parts, playback: Playback, way: Failure) -> Tensor:
     return (way.errors(parts, playback) > way.limit).any(1)
 
 
-def reference_ended(runtime: ManagerRuntime, playback: Playback) -> Tensor:
+def reference_ended(runtime: TermContext, playback: Playback) -> Tensor:
     return playback.frame == playback.last_frame

@@ -7,7 +7,7 @@ from torch import Tensor
 from unilab_chord.mdp.parts import Parts
 from unilab_chord.mdp.playback import Playback
 from unilab_chord.physics.grip import GRAVITY
-from unilab_core import ManagerRuntime
+from unilab_core import TermContext
 from unilab_core.managers import FeedbackAction
 from unilab_core.masks import maybe_any
 from unilab_core.spatial import quat_inv, quat_mul, quat_to_rotvec, rotate, rotate_inv
@@ -21,7 +21,7 @@ class VirtualObjectController(FeedbackAction):
 
     size = 0
 
-    def __init__(self, runtime: ManagerRuntime, inertia_cap: float | None) -> None:
+    def __init__(self, runtime: TermContext, inertia_cap: float | None) -> None:
         parts, device = runtime.command(None, Parts), runtime.device
         self._playback = runtime.command(None, Playback)
         self._roots, self._hinge = parts.root_bodies, parts.hinge
@@ -44,7 +44,7 @@ class VirtualObjectController(FeedbackAction):
             if maybe_any(changed := (before != self._assist).view(-1)):
                 self._hinge.scale_gains(self._assist[:, 0], self._assist[:, 0], changed)
 
-    def substep(self) -> None:
+    def before_substep(self) -> None:
         roots, now = self._roots, self._playback.now
         goal_pos, goal_quat = now.object_pos[:, : self._count], now.object_quat[:, : self._count]
         quat = roots.quat_w
