@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, Protocol, Self, runtime_checkable
 
 from unilab_core import plugins
-from unilab_core.runs import task_files
 from unilab_core.config import Overrides, Setup, read_yaml
 from unilab_core.errors import UserError
-from unilab_core.runs.folders import Folder
 from unilab_core.hookspecs import Policy
 from unilab_core.paths import user_path
+from unilab_core.runs import task_files
+from unilab_core.runs.folders import Folder
 from unilab_core.tasks import SetupT, validate
 
 _CONFIG, CHECKPOINTS = "config.yaml", "checkpoints"

@@ -9,8 +9,7 @@ from typing import Any
 import torch
 
 from unilab_core import UserError
-from unilab_core.runs import Folder
-from unilab_core.runs import CHECKPOINTS, Run
+from unilab_core.runs import CHECKPOINTS, Folder, Run
 from unilab_rl.runs.migrations import from_version_2
 
 VERSION = 3

@@ -9,8 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from unilab_core import UserError
-from unilab_core.runs import Folder
-from unilab_core.runs import Run, in_the_way
+from unilab_core.runs import Folder, Run, in_the_way
 
 _LOCK = ".lock"
 

@@ -8,9 +8,7 @@ from typing import Any, Self
 
 from unilab_core import ArrayRLEnv, UserError
 from unilab_core.errors import located
-from unilab_core.runs import Folder
-from unilab_core.runs import Run
-from unilab_core.runs import TASK_FILES
+from unilab_core.runs import TASK_FILES, Run
 from unilab_core.tasks import validate
 from unilab_core.terminal import notify
 from unilab_rl.config import TrainSetup
