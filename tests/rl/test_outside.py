@@ -1,6 +1,7 @@
 """What another package's algorithm, logger or policy gets through the hooks alone."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,12 +9,15 @@ import pytest
 import torch
 import yaml
 
+import toy_tasks
+from outside_learner import RewardWeighted
 from support import close, curves
-from unilab_core import UserError, hookimpl, plugins
+from unilab_core import UserError, hookimpl, plugins, tasks
 from unilab_core.runs import Run
 from unilab_core.tasks import configure
 from unilab_rl import AlgoCfg, Algorithm, Logger, evaluate, export, resume, train
 from unilab_rl.config import TrainSetup
+from unilab_rl.runs.policies import NetworkPolicy
 
 OUTSIDE = {"algo.name": "reward_weighted", "train.loggers": ["json_lines"]}
 
@@ -111,6 +115,38 @@ def test_an_unfinished_algorithm_is_told_what_it_lacks():
 
     with plugins.registered(Plugin()), pytest.raises(UserError, match="define __init__, act,"):
         train("toy", ["algo.name=unfinished"])
+
+
+def test_a_preset_may_choose_the_algorithm_and_a_typed_name_may_choose_back(monkeypatch):
+    Path("default.yaml").write_text("algo: {batch_size: 7}")
+    Path("other.yaml").write_text("algo: {name: reward_weighted, noise: 0.9}")
+    monkeypatch.setattr(tasks, "load_task", lambda name: replace(toy_tasks.toy, presets=Path()))
+    assert configure(TrainSetup, "toy", "other").algo.noise == 0.9
+    assert configure(TrainSetup, "toy", "other", None, ["algo.name=flash_sac"]).algo.batch_size == 7
+
+
+@pytest.mark.parametrize(
+    ("method", "mistake", "message"),
+    [
+        (
+            "state_dict",
+            lambda self: {"best": [np.float64(1)]},
+            r"'best'..0. is of type float64",
+        ),
+        ("update", lambda self, clocks: None, "must `yield`"),
+    ],
+)
+def test_a_mistake_in_an_algorithm_is_named_before_training(method, mistake, message, monkeypatch):
+    monkeypatch.setattr(RewardWeighted, method, mistake)
+    with pytest.raises(UserError, match=message):
+        train("toy", OUTSIDE, run_dir="run")
+    assert not Path("run").exists()
+
+
+def test_evaluating_turns_dropout_off_and_leaves_each_layer_in_its_mode():
+    network = torch.nn.Sequential(torch.nn.Dropout(1.0), torch.nn.Identity().eval())
+    assert NetworkPolicy(network, 1)({"actor": torch.ones(1, 1)}) == 1
+    assert [layer.training for layer in network] == [True, False]
 
 
 def test_a_logger_that_fails_warns_once_and_the_run_goes_on(capsys):

@@ -71,7 +71,7 @@ def validate(
     known = {key: value for key, value in stored.items() if key in schema.model_fields}
     values = without_passed_over(schema, merge([known, {"task.name": name}, *typed]), stored)
     model: type[SetupT] = schema[load_task(name).config]  # type: ignore[index]
-    setup = model.specialised(values).parse(values)
+    setup = model.parse(values)
     if setup.task.name != name:
         raise UserError(f"task.name is {setup.task.name!r}, but the task chosen is {name!r}.")
     return setup
@@ -93,7 +93,8 @@ def configure(
         layers = chosen.preset_layers(*presets)
         filled = [without_empty_sections(general, layer) for layer in (*layers, in_file)]
         model = general.specialised(merge([*filled, overrides]))
-        stored = model.applicable(merge(without_empty_sections(model, each) for each in layers))
+        applying = model.applicable([merge([layer]) for layer in filled[:-1]])
+        stored = merge(without_empty_sections(model, layer) for layer in applying)
         own = without_empty_sections(model, in_file)
         written = for_this_model(model, user_path(file), own) if file else {}
         left_out = {section_of(key): None for key in own if key not in written}

@@ -1,13 +1,14 @@
 """The sections that the trainer adds to a config."""
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, ClassVar, Generic, Literal, Self
 
 from pydantic import ConfigDict, Field, create_model
 
 from unilab_core import UserError, plugins
-from unilab_core.config import Config, Setup, TaskCfgT
+from unilab_core.config import Config, Setup, TaskCfgT, merge
 from unilab_core.contracts.learning import Algorithm
 
 DEFAULT_ALGORITHM = "flash_sac"
@@ -108,11 +109,13 @@ class TrainSetup(Setup[TaskCfgT], Generic[TaskCfgT]):
         return _with_algo(cls, name, section)
 
     @classmethod
-    def applicable(cls, values: Mapping[str, Any]) -> Mapping[str, Any]:
-        """A preset's `algo` section is for the algorithm that it names, or else the default one."""
-        if _algorithm_in(values) == cls.algorithm:
-            return values
-        return {section: keys for section, keys in values.items() if section != "algo"}
+    def applicable(cls, presets: Sequence[Mapping[str, Any]]) -> Sequence[Mapping[str, Any]]:
+        """An `algo` section is for the algorithm last named by a preset, or else the default."""
+        kept = []
+        for count, preset in enumerate(presets, start=1):
+            is_for_it = _algorithm_in(merge(presets[:count])) == cls.algorithm
+            kept.append({key: preset[key] for key in preset if is_for_it or key != "algo"})
+        return kept
 
 
 def algorithm_named(name: str) -> type[Algorithm]:
@@ -126,6 +129,8 @@ def algorithm_named(name: str) -> type[Algorithm]:
         )
     if missing := ", ".join(sorted(algorithm.__abstractmethods__)):
         raise UserError(f"The algorithm {name!r} does not define {missing}.")
+    if not inspect.isgeneratorfunction(algorithm.update):
+        raise UserError(f"The algorithm {name!r} must `yield` each update's losses from `update`.")
     return algorithm
 
 

@@ -143,9 +143,14 @@ class Setup(Config, Generic[TaskCfgT]):
         return cls
 
     @classmethod
-    def applicable(cls, values: Mapping[str, Any]) -> Mapping[str, Any]:
-        """What applies, of the merged presets, to a model that `specialised` gave."""
-        return values
+    def applicable(cls, presets: Sequence[Mapping[str, Any]]) -> Sequence[Mapping[str, Any]]:
+        """What applies of each preset, in order, to a model that `specialised` gave."""
+        return presets
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], prefix: str = "") -> Self:
+        """Validate `values` with the model that fits them."""
+        return super(Setup, cls.specialised(values)).parse(values, prefix)
 
 
 def without_empty_sections(model: type[BaseModel], values: Mapping[str, Any]) -> dict[str, Any]:

@@ -130,7 +130,7 @@ class Algorithm(ABC):
     """
 
     config: ClassVar[type[Any]]
-    """The model of the `algo` section: a subclass of `unilab_rl.AlgoCfg`."""
+    """The model of the `algo` section: a subclass of the trainer's `AlgoCfg`."""
     policy: nn.Module
     """What is evaluated, played and exported, as `new_policy` builds it."""
     explorer: Explorer | None = None
@@ -164,7 +164,7 @@ class Algorithm(ABC):
         """Take in what followed from the last action."""
 
     @abstractmethod
-    def update(self, clocks: Clocks) -> Iterator[Mapping[str, Tensor]]:
+    def update(self, clocks: Clocks) -> Iterator[Mapping[str, Tensor | float]]:
         """Make the updates that are due, if any, and yield each one's losses by name.
 
         The latest are logged as `Loss/NAME`. A run that is stopping may not ask for the rest.

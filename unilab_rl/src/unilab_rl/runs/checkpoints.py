@@ -1,9 +1,11 @@
 """Checkpoint and replay files: tensors and plain values, never code."""
 
 import zipfile
+from collections import Counter, OrderedDict
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from types import NoneType
 from typing import Any
 
 import torch
@@ -13,6 +15,22 @@ from unilab_core.runs import CHECKPOINTS, Folder, Run
 from unilab_rl.runs.migrations import from_version_2
 
 VERSION = 3
+_SINGLE_VALUES = (NoneType, bool, int, float, str, bytes, torch.Size, torch.dtype, torch.device)
+
+
+def require_storable(value: object, where: str) -> None:
+    """Anything else could be saved, but not loaded again without running code."""
+    if isinstance(value, dict) and type(value) in (dict, OrderedDict, Counter):
+        for key, inner in value.items():
+            require_storable(inner, f"{where}[{key!r}]")
+    elif isinstance(value, list | tuple) and type(value) in (list, tuple):
+        for index, inner in enumerate(value):
+            require_storable(inner, f"{where}[{index}]")
+    elif not isinstance(value, torch.Tensor) and type(value) not in _SINGLE_VALUES:
+        raise UserError(
+            f"{where} is of type {type(value).__name__}. A checkpoint holds only tensors, and "
+            "Python's own numbers, strings, lists, tuples and dicts."
+        )
 
 
 def write_archive(run: Folder, name: str, contents: Mapping[str, Any]) -> None:

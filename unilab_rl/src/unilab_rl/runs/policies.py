@@ -30,12 +30,14 @@ class NetworkPolicy:
     def __call__(self, obs: Mapping[str, Tensor]) -> Tensor:
         inputs = torch.as_tensor(obs["actor"], dtype=torch.float32)
         _require_size("observations", self._observation_size, inputs.shape[-1])
-        was_training = self.network.training
-        if was_training:
-            self.network.eval()
-        action = self.network(inputs.to(self._device))
-        if was_training:
-            self.network.train()
+        in_training = [module for module in self.network.modules() if module.training]
+        for module in in_training:
+            module.training = False
+        try:
+            action = self.network(inputs.to(self._device))
+        finally:
+            for module in in_training:
+                module.training = True
         return action.to(inputs.device)
 
 

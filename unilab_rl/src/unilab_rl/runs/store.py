@@ -37,7 +37,7 @@ class RunStore:
         self._checkpoint_id = ""
 
     def continue_from(self, environment_steps: int) -> None:
-        """Keep, but stop counting, any later checkpoint, and clear what a kill left half written."""
+        """Set later checkpoints aside, and clear what a kill left half written."""
         now = self._run.checkpoint_path(environment_steps)
         for path in self._run.checkpoints():
             if path > now:

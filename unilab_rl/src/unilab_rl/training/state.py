@@ -14,6 +14,7 @@ from unilab_rl.collection.remote import RemoteCollector
 from unilab_rl.config import TrainSetup, algorithm_named
 from unilab_rl.machine.hardware import find_device, restore_generator, use_threads
 from unilab_rl.machine.ranks import ALONE, TorchRanks
+from unilab_rl.runs.checkpoints import require_storable
 from unilab_rl.training.episodes import EpisodeLog
 
 
@@ -38,9 +39,10 @@ class TrainingState:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(setup.seed)
             self.algorithm = build(AlgorithmSpec(setup, shape, device, self._rng, ranks))
+        self._algorithm_state()  # now, rather than at the first checkpoint
         self.clocks = Clocks()
         self.episodes = EpisodeLog()
-        self.losses: dict[str, Tensor] = {}
+        self.losses: dict[str, Tensor | float] = {}
         """The latest of each, since they were last logged."""
 
     def flush_log(self) -> dict[str, float]:
@@ -48,7 +50,7 @@ class TrainingState:
         losses, self.losses = self.losses, {}
         return {
             **self.episodes.flush(),
-            **{f"Loss/{name}": loss.item() for name, loss in losses.items()},
+            **{f"Loss/{name}": _as_number(loss) for name, loss in losses.items()},
             **self.algorithm.scalars(),
             "Learner/updates": self.clocks.updates,
         }
@@ -66,7 +68,7 @@ class TrainingState:
         own = {"collector": self.collector.state_dict(), "rng": self._rng.get_state()}
         return {
             "clocks": asdict(self.clocks),
-            "algorithm": self.algorithm.state_dict(),
+            "algorithm": self._algorithm_state(),
             "ranks": self.ranks.gather(own),
         }
 
@@ -80,3 +82,12 @@ class TrainingState:
         self.algorithm.load_state_dict(state["algorithm"])
         restore_generator(self._rng, own["rng"])
         self.collector.load_state_dict(own["collector"])
+
+    def _algorithm_state(self) -> dict[str, Any]:
+        state = self.algorithm.state_dict()
+        require_storable(state, "The algorithm's state_dict()")
+        return state
+
+
+def _as_number(loss: Tensor | float) -> float:
+    return loss.item() if isinstance(loss, Tensor) else float(loss)

@@ -59,6 +59,8 @@ class Supervisor:
             Meaning.in_checkpoint(checkpoint).require_layout_to_resume(self._judge.env)
         try:
             self._state.load_state_dict(checkpoint)
+            if checkpoint["kept_at"] is None:  # the policy is the latest, whatever else was saved
+                self._state.algorithm.policy.load_state_dict(checkpoint["policy"]["weights"])
             self._history = History(**checkpoint["history"])
             if self._judge:
                 self._judge.restore(checkpoint)
