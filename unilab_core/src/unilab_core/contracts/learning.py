@@ -172,7 +172,10 @@ class Algorithm(ABC):
 
     @abstractmethod
     def state_dict(self) -> dict[str, Any]:
-        """What resuming needs, as tensors and plain values. The first rank's serves them all."""
+        """What resuming needs, as tensors and plain values. The first rank's serves them all.
+
+        Include the weights of `policy`: the trainer does not restore them.
+        """
 
     @abstractmethod
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

@@ -8,7 +8,10 @@ from torch import Tensor
 
 
 class Stateful:
-    """A term with state. Its manager calls the instance where it would call a function.
+    """A term with state, built as `cls(runtime, **params)`.
+
+    Its `__call__` takes neither of those: only `mask` for an event, `environment_steps` for a
+    curriculum, and otherwise nothing.
 
     An observation is called once a step, and again after a reset, for the new episodes' first
     values. What that call does to its attributes is undone in the other worlds, so keep state

@@ -43,7 +43,10 @@ class ManagerEnvCfg:
     metrics: Mapping[str, MetricTerm] = field(default_factory=dict)
     """Figures that judge an episode and take no part in learning."""
     curricula: Mapping[str, Term] = field(default_factory=dict)
-    """Called as `func(runtime, environment_steps, **params)`. Each returns its stage or None."""
+    """Called as `func(runtime, environment_steps, **params)`. Each returns its stage or None.
+
+    A stage is an integer that changes when the task jumps. It is not logged.
+    """
     curriculum_publishers: Sequence[str] = ()
     """Names from the `unilab_curriculum_publishers` hook."""
     overlays: Mapping[str, Callable[..., Overlay] | Term] = field(default_factory=dict)
