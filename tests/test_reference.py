@@ -50,9 +50,11 @@ def test_a_name_is_described_under_its_first_path_with_types_and_defaults(page):
 def test_a_class_shows_what_a_subclass_needs_and_what_it_has_from_internal_bases(page):
     described = entry(page, "unilab_core.ArrayRLEnv")
     assert re.search(r"`_step_worlds\(action: Tensor\) -> StepOutcome` \(abstract\)", described)
-    for member in ("episode_steps", "step_dt", "state", "close"):
+    for member in ("episode_steps", "state"):
         assert re.search(rf"^- `{member}\b", described, re.M)
     assert "`_restart" not in described
+    assert "extends [`BatchedEnv`]" in described
+    assert re.search(r"^- `scale\b", entry(page, "unilab_core.mdp.JointEffortAction"), re.M)
 
 
 def test_the_surface_has_inherited_members_and_the_attributes_of_instances():

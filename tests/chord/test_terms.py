@@ -13,6 +13,7 @@ from support import ROOT, close
 from unilab_chord.hands.spec import SHARPA
 from unilab_chord.mdp.playback import Playback
 from unilab_core import Setup, make
+from unilab_core.contracts.context import Context
 from unilab_core.managers.commands import CommandManager
 from unilab_core.sim import Scene
 from unilab_core.tasks import configure
@@ -208,8 +209,8 @@ def test_nothing_is_looked_up_by_name_while_stepping(preset, mode, monkeypatch):
         (Scene, "sensor"),
     ):
         monkeypatch.setattr(owner, method, refusing(getattr(owner, method)))
-    monkeypatch.delattr(type(env.runtime), "command")
-    monkeypatch.delattr(type(env.runtime), "action")
+    monkeypatch.delattr(Context, "command")
+    monkeypatch.delattr(Context, "action")
     env.update_curriculum(0)
     env.reset()
     assert hold(env, 0.1).reward.isfinite().all()

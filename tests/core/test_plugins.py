@@ -33,7 +33,7 @@ def look_up(name):
 
 def test_a_plugin_that_fails_to_import_breaks_only_what_needs_it(install):
     install("shaky", "import not_installed")
-    assert "<function" in look_up("flash_sac")
+    assert "GaussianActor" in look_up("flash_sac")
     assert "Plugin 'shaky' is broken: ModuleNotFoundError" in look_up("mine")
     assert "mine" in succeed("unilab-tasks")
     assert (

@@ -101,7 +101,7 @@ def test_core_alone_reads_a_file_written_for_every_part():
     code = "print(configure(Setup, 'toy', file=Path('all.yaml')).seed)"
     result = without(["unilab_rl", "unilab_viz"], code)
     assert result.stdout == "5\n", result.stderr
-    of_the_file, of_the_preset = result.stderr.splitlines()
+    of_the_preset, of_the_file = result.stderr.splitlines()
     assert "left out 'train', 'algo', 'replay', 'eval', 'viser'," in of_the_file
     assert "left out 'train', 'algo', 'replay', 'eval', which" in of_the_preset
 
