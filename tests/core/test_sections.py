@@ -96,7 +96,8 @@ def test_only_the_viewer_passes_over_typed_sections_and_only_declared_ones(capsy
             configure(schema, "toy", overrides=["camera.fps=1"])
 
 
-def test_core_alone_reads_a_file_written_for_every_part():
+def test_core_alone_reads_a_file_written_for_every_part(monkeypatch):
+    monkeypatch.setenv("UNILAB_PLUGINS", "toy_tasks")  # the outside learner imports the trainer
     Path("all.yaml").write_text(EVERY_PART)
     code = "print(configure(Setup, 'toy', file=Path('all.yaml')).seed)"
     result = without(["unilab_rl", "unilab_viz"], code)
