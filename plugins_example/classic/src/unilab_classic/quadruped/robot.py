@@ -25,7 +25,7 @@ def _leg(name: str, front: int, left: int) -> str:
     </body></body></body></body>"""
 
 
-_ROBOT = f"""
+MODEL = f"""
 <mujoco>
   <compiler angle="radian"/>
   <default>
@@ -47,7 +47,7 @@ SCENE = SceneCfg(
             '<mujoco><worldbody><geom type="plane" size="0 0 1"/></worldbody></mujoco>'
         ),
         "robot": EntityCfg(
-            _ROBOT,
+            MODEL,
             joint_pos={"*_thigh": 0.78, "*_calf": -1.5},
             servos={"*": Servo(kp=40, kd=1.2, effort_limit=23.7)},
         ),

@@ -1,0 +1,1 @@
+"""Any legged robot, following velocity commands on flat or rough ground."""
