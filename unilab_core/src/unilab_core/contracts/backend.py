@@ -15,6 +15,11 @@ import mujoco
 import torch
 from torch import Tensor
 
+from unilab_core.errors import UserError
+
+GeomPair = tuple[tuple[int, ...], tuple[int, ...] | None]
+"""The IDs of geoms that are sensed as one, and of those they touch. None means anything."""
+
 
 class SimSettings(Protocol):
     """The part of a `SimCfg` that a backend may need beside `model.opt`. It is described there."""
@@ -66,6 +71,8 @@ class BackendSpec:
     """How many worlds to simulate."""
     threads: int = 0
     """CPU threads for physics; 0 uses every core."""
+    geom_pairs: Sequence[GeomPair] = ()
+    """Sets of geoms whose contacts are sensed. In `SimState` they follow `contact_pairs`."""
 
 
 @dataclass(frozen=True)
@@ -123,6 +130,8 @@ class Backend(ABC):
 
     capacity_settings = "its buffers' sizes"
     """What a user should raise when `state.overflows` counts."""
+    senses_geoms = False
+    """Whether it senses `BackendSpec.geom_pairs`. If not, a scene that has any is refused."""
     num_envs: int
     """How many worlds there are."""
     dt: float
@@ -139,6 +148,11 @@ class Backend(ABC):
     """What it reads in `apply_parameters`."""
 
     def __init__(self, spec: BackendSpec, device: torch.device, body_rows: dict[int, int]) -> None:
+        if spec.geom_pairs and not self.senses_geoms:
+            raise UserError(
+                f"{type(self).__name__} senses contacts only between bodies. A contact sensor "
+                "cannot have `geoms`, `other_geoms`, `merged` or an `other` that has no body."
+            )
         self.num_envs = spec.num_envs
         self.dt = spec.sim.dt
         self.device = device
@@ -152,6 +166,7 @@ class Backend(ABC):
             return zeros(*nominal.shape) + nominal
 
         model, rows, pairs = spec.model, len(body_rows), len(spec.contact_pairs)
+        pairs += len(spec.geom_pairs)
         self.state = SimState(
             qpos=zeros(model.nq),
             qvel=zeros(model.nv),

@@ -9,13 +9,14 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 from unilab_core.contracts.terms import Action, Command
 from unilab_core.errors import UserError, located
 from unilab_core.managers.context import TermContext
-from unilab_core.sim import BallJoints, Bodies, ContactSensor, Entity, Geoms, Joints
+from unilab_core.sim import BallJoints, Bodies, ContactSensor, Entity, Geoms, Joints, Sites
 
 _VIEWS: dict[type, Callable[[Entity, Any], object]] = {
     BallJoints: Entity.ball_joints,
     Bodies: Entity.bodies,
     Geoms: Entity.geoms,
     Joints: Entity.joints,
+    Sites: Entity.sites,
 }
 _NAMED = (Entity, ContactSensor, Command, Action)
 _LEFT_OUT = inspect.Parameter.empty

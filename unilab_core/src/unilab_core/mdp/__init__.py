@@ -15,6 +15,7 @@ from unilab_core.mdp.events import (
     randomize_mass,
     reset_joints,
     reset_root,
+    reset_to_keyframe,
 )
 from unilab_core.mdp.gaits import Gait, feet_height_error, feet_in_step
 from unilab_core.mdp.observations import (
@@ -75,6 +76,7 @@ __all__ = [
     "randomize_mass",
     "reset_joints",
     "reset_root",
+    "reset_to_keyframe",
     "root_ang_vel_b",
     "root_height",
     "root_lin_vel_b",

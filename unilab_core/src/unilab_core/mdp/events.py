@@ -47,6 +47,13 @@ def reset_root(
     root.write_pose_w(root.default_pos_w + shift, turned, mask)
 
 
+def reset_to_keyframe(
+    runtime: TermContext, mask: Tensor, entity: Entity | str, keyframe: str
+) -> None:
+    """Give the entity the positions, velocities and actuator inputs of its model's `<key>`."""
+    runtime.scene[entity].keyframe(keyframe).write(mask)
+
+
 def push(
     runtime: TermContext,
     mask: Tensor,

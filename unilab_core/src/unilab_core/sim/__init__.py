@@ -4,6 +4,8 @@ from unilab_core.contracts.backend import Backend, BackendSpec, SimControl, SimP
 from unilab_core.contracts.rendering import Renderer
 from unilab_core.sim.app import RenderCfg, SimApp
 from unilab_core.sim.entity import Entity
+from unilab_core.sim.frames import Sites
+from unilab_core.sim.keyframes import Keyframe
 from unilab_core.sim.model.addresses import resolve_address
 from unilab_core.sim.model.assets import copy_model
 from unilab_core.sim.model.cfg import (
@@ -36,6 +38,7 @@ __all__ = [
     "FreeRoot",
     "Geoms",
     "Joints",
+    "Keyframe",
     "ModelWarning",
     "Names",
     "RenderCfg",
@@ -48,6 +51,7 @@ __all__ = [
     "SimControl",
     "SimParameters",
     "SimState",
+    "Sites",
     "copy_model",
     "drive_of",
     "geom_mesh",

@@ -8,7 +8,10 @@ from typing import Any, TypeVar
 import mujoco
 
 from unilab_core.errors import UserError, located
+from unilab_core.sim.frames import Sites
+from unilab_core.sim.keyframes import Keyframe
 from unilab_core.sim.model.cfg import EntityCfg, Names
+from unilab_core.sim.model.keys import Key
 from unilab_core.sim.model.naming import match, parts_of
 from unilab_core.sim.physics import Physics
 from unilab_core.sim.views import BallJoints, Bodies, FreeRoot, Geoms, Joints
@@ -40,9 +43,14 @@ class Entity:
         self._views: dict[tuple[str, Names], Any] = {}
         model = physics.model
         self._parts: dict[str, dict[str, int]] = {kind: {} for kind in _JOINT_KINDS.values()}
-        self._parts |= {kind: parts_of(model, name, kind) for kind in ("body", "geom")}
+        self._parts |= {kind: parts_of(model, name, kind) for kind in ("body", "geom", "site")}
         for joint, index in parts_of(model, name, "joint").items():
             self._parts[_JOINT_KINDS[model.jnt_type[index]]][joint] = index
+        self._cfg = cfg
+        self._keyframes: dict[str, Keyframe] = {}
+        if cfg.keyframe is not None:
+            key = self._key(cfg.keyframe)
+            physics.default_qpos[key.positions] = physics.floats(key.qpos)
         self._set_default_pose(cfg.joint_pos)
 
     def bodies(self, names: Names | Bodies = None) -> Bodies:
@@ -52,6 +60,16 @@ class Entity:
     def geoms(self, names: Names | Geoms = None) -> Geoms:
         """The named geoms that `names` chooses, or all of them."""
         return names if isinstance(names, Geoms) else self._view(Geoms, "geom", names)
+
+    def sites(self, names: Names | Sites = None) -> Sites:
+        """The sites that `names` chooses, or all."""
+        return names if isinstance(names, Sites) else self._view(Sites, "site", names)
+
+    def keyframe(self, name: str) -> Keyframe:
+        """The model's `<key>` of that name."""
+        if name not in self._keyframes:
+            self._keyframes[name] = Keyframe(self._physics, self._key(name))
+        return self._keyframes[name]
 
     def joints(self, names: Names | Joints = None) -> Joints:
         """The hinges and slides that `names` chooses, or all."""
@@ -87,6 +105,10 @@ class Entity:
                     f"range of {low:g} to {high:g}. Positions are in radians or metres."
                 )
             self._physics.default_qpos[joint.qposadr[0]] = position
+
+    def _key(self, name: str) -> Key:
+        with located(f"entity {self.name!r}"):
+            return Key.of(self._physics.model, self.name, self._cfg, name)
 
     def _match(self, kind: str, names: Names) -> dict[str, int]:
         with located(f"entity {self.name!r}"):

@@ -15,8 +15,10 @@ from unilab_core.sim.entity import Entity
 from unilab_core.sim.model.cfg import SceneCfg, SimCfg
 from unilab_core.sim.model.compose import compose
 from unilab_core.sim.model.drives import holding_ctrl
+from unilab_core.sim.model.keys import Key
 from unilab_core.sim.physics import Physics
-from unilab_core.sim.sensors.contact import AccumulatingSensor, ContactSensor, SensedPairs
+from unilab_core.sim.sensors.contact import AccumulatingSensor, ContactSensor
+from unilab_core.sim.sensors.pairs import SensedPairs
 
 Part = TypeVar("Part")
 
@@ -51,8 +53,11 @@ class Scene:
         for name, sensor in cfg.sensors.items():
             with located(f"sensor {name!r}"):
                 sensed[name] = SensedPairs.of(sensor, self.model, cfg.entities)
-        pairs = list(dict.fromkeys(pair for group in sensed.values() for pair in group.ids))
-        self.backend = build_backend(BackendSpec(mjspec, self.model, pairs, sim, num_envs, threads))
+        pairs = list(dict.fromkeys(pair for group in sensed.values() for pair in group.of_bodies))
+        sets = list(dict.fromkeys(pair for group in sensed.values() for pair in group.of_geoms))
+        self.backend = build_backend(
+            BackendSpec(mjspec, self.model, pairs, sim, num_envs, threads, geom_pairs=sets)
+        )
         self.num_envs, self.device = num_envs, self.backend.device
         self._physics = Physics(self.backend, self.model)
         self.entities = {
@@ -62,8 +67,9 @@ class Scene:
         self._sensors: dict[str, ContactSensor] = {}
         for name, group in sensed.items():
             kind = AccumulatingSensor if cfg.sensors[name].accumulate else ContactSensor
-            columns = [pairs.index(pair) for pair in group.ids]
-            self._sensors[name] = kind(self._physics, group.body_names, columns)
+            columns = [pairs.index(pair) for pair in group.of_bodies]
+            columns += [len(pairs) + sets.index(pair) for pair in group.of_geoms]
+            self._sensors[name] = kind(self._physics, group.names, columns)
         self._accumulating = [
             s for s in self._sensors.values() if isinstance(s, AccumulatingSensor)
         ]
@@ -144,7 +150,11 @@ class Scene:
             for joint in self[name].joints(list(entity.servos)).ids
         ]
         pose = self._physics.default_qpos.cpu().numpy()
-        self._physics.default_ctrl = self._physics.floats(holding_ctrl(self.model, pose, servoed))
+        ctrl = holding_ctrl(self.model, pose, servoed)
+        for name, entity in cfg.entities.items():
+            if entity.keyframe is not None:
+                Key.of(self.model, name, entity, entity.keyframe).put_inputs(self.model, pose, ctrl)
+        self._physics.default_ctrl = self._physics.floats(ctrl)
 
 
 def _look_up(kind: str, name: str, parts: Mapping[str, Part]) -> Part:

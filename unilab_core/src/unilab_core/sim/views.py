@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from unilab_core.errors import UserError
+from unilab_core.sim.frames import Frames
 from unilab_core.sim.model.drives import Drive, Quantity, actuators_on, drive_of
 from unilab_core.sim.model.notices import announce
 from unilab_core.sim.physics import Physics
@@ -85,6 +86,25 @@ class Geoms:
         model = physics.model
         paired = {*model.pair_geom1, *model.pair_geom2}
         self._paired = [name for name, geom in ids.items() if geom in paired]
+        geoms = list(ids.values())
+        self._frames = Frames(
+            physics, model.geom_bodyid[geoms], model.geom_pos[geoms], model.geom_quat[geoms]
+        )
+
+    @property
+    def pos_w(self) -> Tensor:
+        """Each geom's centre in metres, (num_envs, geoms, 3)."""
+        return self._frames.pos_w
+
+    @property
+    def quat_w(self) -> Tensor:
+        """Orientations, wxyz, (num_envs, geoms, 4)."""
+        return self._frames.quat_w
+
+    @property
+    def lin_vel_w(self) -> Tensor:
+        """Velocity of each geom's centre in m/s, (num_envs, geoms, 3)."""
+        return self._frames.lin_vel_w
 
     def set_friction(self, friction: Tensor, mask: Tensor | None = None) -> None:
         """A contact takes the larger of its geoms' values, unless one has a higher `priority`."""

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from unilab_core.contracts.backend import Backend, BackendSpec
 from unilab_core.errors import UserError
+from unilab_core.sim.backends.mujoco_contacts import GeomContacts, Part
 
 _VELOCITY_STAGE = mujoco.mjtStage.mjSTAGE_VEL.value
 _FAULTS = [
@@ -30,21 +31,25 @@ _NET_FORCE = 3
 _MOST_DENSE_DOFS = 80
 
 
-def _with_contact_sensors(spec: BackendSpec) -> mujoco.MjModel:
+def _with_contact_sensors(spec: BackendSpec, of_geoms: GeomContacts) -> mujoco.MjModel:
     """The model with one sensor per contact pair, after any that it has already."""
-    if not spec.contact_pairs:
+
+    def body(index: int) -> Part:
+        return mujoco.mjtObj.mjOBJ_BODY, spec.model.body(index).name
+
+    pairs = [(body(a), None if b is None else body(b)) for a, b in spec.contact_pairs]
+    pairs += of_geoms.sensors
+    if not pairs:
         return copy.copy(spec.model)
     mjspec = spec.mjspec.copy()
-    for body, other in spec.contact_pairs:
-        # MuJoCo reports the force on the reference, so the sensed body goes there.
+    for sensed, other in pairs:
         sensor = mjspec.add_sensor(
-            type=mujoco.mjtSensor.mjSENS_CONTACT,
-            reftype=mujoco.mjtObj.mjOBJ_BODY,
-            refname=spec.model.body(body).name,
-            intprm=[_FORCE_AND_POSITION, _NET_FORCE, 1],
+            type=mujoco.mjtSensor.mjSENS_CONTACT, intprm=[_FORCE_AND_POSITION, _NET_FORCE, 1]
         )
+        # MuJoCo reports the force on the reference, so the sensed part goes there.
+        sensor.reftype, sensor.refname = sensed
         if other is not None:
-            sensor.objtype, sensor.objname = mujoco.mjtObj.mjOBJ_BODY, spec.model.body(other).name
+            sensor.objtype, sensor.objname = other
     return mjspec.compile()
 
 
@@ -52,9 +57,11 @@ class MujocoBackend(Backend):
     """Physics runs in float64; `state` is its float32 copy."""
 
     capacity_settings = "env.sim.memory_kb"
+    senses_geoms = True
 
     def __init__(self, spec: BackendSpec) -> None:
-        model = _with_contact_sensors(spec)
+        self._geom_contacts = GeomContacts(spec.model, spec.geom_pairs)
+        model = _with_contact_sensors(spec, self._geom_contacts)
         if spec.sim.jacobian == "auto" and model.nv <= _MOST_DENSE_DOFS:
             model.opt.jacobian = mujoco.mjtJacobian.mjJAC_DENSE
         rows = {body: body - 1 for body in range(1, model.nbody)}
@@ -71,10 +78,14 @@ class MujocoBackend(Backend):
             (batch.xfrc_applied[:, 1:], control.body_wrench_w.numpy()),
         ]
         self._coordinates = [(state.qpos.numpy(), batch.qpos), (state.qvel.numpy(), batch.qvel)]
+        force, pos = state.contact_force_w.numpy(), state.contact_pos_w.numpy()
+        of_bodies, of_geoms = slice(len(spec.contact_pairs)), slice(len(spec.contact_pairs), None)
         self._contacts = [
-            (state.contact_force_w.numpy(), contacts[..., :3]),
-            (state.contact_pos_w.numpy(), contacts[..., 3:]),
+            (force[:, of_bodies], contacts[:, of_bodies, :3]),
+            (pos[:, of_bodies], contacts[:, of_bodies, 3:]),
         ]
+        self._geom_readings = contacts[:, of_geoms]
+        self._geom_force, self._geom_pos = force[:, of_geoms], pos[:, of_geoms]
         self._poses = [
             (state.body_pos_w.numpy(), batch.xpos[:, 1:]),
             (state.body_quat_w.numpy(), batch.xquat[:, 1:]),
@@ -88,6 +99,9 @@ class MujocoBackend(Backend):
         self._run(self._batch.step, nstep=substeps)
         for destination, source in self._coordinates + self._contacts:
             destination[...] = source
+        if self._geom_readings.size:
+            combined = self._geom_contacts.combine(self._geom_readings)
+            self._geom_force[...], self._geom_pos[...] = combined
         self._publish_bodies()
         # MuJoCo silently restarts a world that blows up, and leaves only a warning count.
         diverged = self.state.diverged.numpy()

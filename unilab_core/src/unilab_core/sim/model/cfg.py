@@ -112,6 +112,11 @@ class SimCfg(Config):
         known = {name: value for name, value in settings.items() if name in cls.model_fields}
         return cls.parse(known | changes, "SimCfg's " if changes else "The model's ")
 
+    @classmethod
+    def from_model(cls, model: Path | str | mujoco.MjSpec, **changes: Any) -> Self:
+        """The same as `of`."""
+        return cls.of(model, **changes)
+
     def overridden(self, changes: Mapping[str, Any]) -> Self:
         """With the `env.sim` section of a config applied."""
         if "dt" in changes:
@@ -147,18 +152,23 @@ class EntityCfg:
     """Add a free joint to the model's first body, as a URDF's base usually needs."""
     servos: Mapping[str, Servo] = field(default_factory=dict)
     """By joint name or pattern, in place of the joint's own actuators. A URDF has none."""
+    keyframe: str | None = None
+    """The model's `<key>` that gives the pose and inputs after a reset, with `joint_pos` on top."""
 
 
 @dataclass(frozen=True)
 class ContactSensorCfg:
-    """Senses the net contact force on each of an entity's `bodies`."""
+    """Senses the net contact force on each of an entity's `bodies` or `geoms`."""
 
     entity: str
     """The name of the entity whose bodies are sensed."""
     bodies: Names = None
     """Names or patterns. None senses all."""
     other: str | None = None
-    """Count only contacts with this entity's `other_bodies`, each separately. None counts all."""
+    """Count only contacts with this entity's `other_bodies`, each separately. None counts all.
+
+    An entity that has no body, such as a ground plane or a terrain, counts as one.
+    """
     other_bodies: Names = None
     """Names or patterns among the bodies of `other`. None means all."""
     accumulate: bool = False
@@ -166,6 +176,12 @@ class ContactSensorCfg:
 
     Otherwise the sensor reads the last substep.
     """
+    geoms: Names = None
+    """Names or patterns of geoms to sense, in place of `bodies`."""
+    other_geoms: Names = None
+    """Names or patterns among the geoms of `other`, in place of `other_bodies`."""
+    merged: bool = False
+    """Give one reading: the net force on all the chosen parts, from all the chosen others."""
 
 
 @dataclass(frozen=True)

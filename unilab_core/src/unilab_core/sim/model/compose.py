@@ -61,6 +61,7 @@ def _prepared(entity: EntityCfg) -> mujoco.MjSpec:
     # Parts are told apart by their entity's prefix, which only named ones receive. Unnamed
     # keyframes would all get the prefix alone as their name.
     kinds = {"body": spec.bodies, "joint": spec.joints, "geom": spec.geoms, "key": spec.keys}
+    kinds |= {"site": spec.sites, "sensor": spec.sensors}
     for kind, parts in kinds.items():
         for index, part in enumerate(parts):
             part.name = part.name or f"unnamed_{kind}_{index}"

@@ -10,8 +10,8 @@ from unilab_core.sim.model.cfg import Names
 
 
 def parts_of(model: mujoco.MjModel, entity: str, kind: str) -> dict[str, int]:
-    """Name to ID for an entity's parts of one kind: "body", "joint" or "geom"."""
-    count = {"body": model.nbody, "joint": model.njnt, "geom": model.ngeom}[kind]
+    """Name to ID for an entity's parts of one kind, such as "body" or "geom"."""
+    count = model.njnt if kind == "joint" else getattr(model, f"n{kind}")
     names = (getattr(model, kind)(index).name for index in range(count))
     prefix = f"{entity}/"
     return {

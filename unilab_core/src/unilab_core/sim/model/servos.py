@@ -12,6 +12,7 @@ from unilab_core.sim.model.notices import announce
 
 _ON_A_JOINT = (mujoco.mjtTrn.mjTRN_JOINT, mujoco.mjtTrn.mjTRN_JOINTINPARENT)
 _SCALAR = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
+_ONE_INPUT = (mujoco.mjtGain.mjGAIN_FIXED, mujoco.mjtGain.mjGAIN_AFFINE)
 _IDENTITY = ("classname", "compiler", "id", "info", "name", "plugin", "signature", "userdata")
 """The attributes of an actuator that do not say how it acts."""
 
@@ -52,11 +53,10 @@ def _blank_actuator(spec: mujoco.MjSpec, joint: mujoco.MjsJoint) -> mujoco.MjsAc
         joint.damping += replaced.damping * gear**2
     # Reusing the first keeps its name, which sensors may refer to, and its place among the rest.
     actuator = present[0] if present else spec.add_actuator()
+    if present:
+        _drop_from_keys(spec, present)
     for surplus in present[1:]:
         spec.delete(surplus)
-    if present:
-        for key in spec.keys:
-            key.ctrl, key.act = [], []
     elsewhere = mujoco.MjSpec()
     blank = elsewhere.add_actuator(target=joint.name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
     for attribute in dir(blank):
@@ -65,6 +65,18 @@ def _blank_actuator(spec: mujoco.MjSpec, joint: mujoco.MjsJoint) -> mujoco.MjsAc
             setattr(actuator, attribute, value)
     actuator.plugin.active = False
     return actuator
+
+
+def _drop_from_keys(spec: mujoco.MjSpec, replaced: list[mujoco.MjsActuator]) -> None:
+    """The first keeps its place, with an input of 0. Other actuators keep their inputs."""
+    actuators = list(spec.actuators)
+    first, *surplus = (actuators.index(actuator) for actuator in replaced)
+    # Where an actuator has several inputs, only compiling would tell which they are.
+    one_each = all(actuator.gaintype in _ONE_INPUT for actuator in actuators)
+    for key in spec.keys:
+        inputs = enumerate(key.ctrl if one_each else [])
+        key.ctrl = [0 if at == first else value for at, value in inputs if at not in surplus]
+        key.act = []
 
 
 def _announce_shared_joints(spec: mujoco.MjSpec, servoed: Mapping[str, Servo]) -> None:

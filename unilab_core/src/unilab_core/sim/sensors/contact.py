@@ -1,40 +1,10 @@
 """Contact sensors."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
-from typing import Self
-
-import mujoco
 import torch
 from torch import Tensor
 
-from unilab_core.errors import UserError, unknown
 from unilab_core.masks import assign
-from unilab_core.sim.model.cfg import ContactSensorCfg, Names
-from unilab_core.sim.model.naming import match, parts_of
 from unilab_core.sim.physics import Physics
-
-
-@dataclass(frozen=True)
-class SensedPairs:
-    """Every sensed body against every other body, body-major."""
-
-    body_names: tuple[str, ...]
-    ids: list[tuple[int, int | None]]
-
-    @classmethod
-    def of(cls, cfg: ContactSensorCfg, model: mujoco.MjModel, entities: Collection[str]) -> Self:
-        def bodies(entity: str, names: Names) -> dict[str, int]:
-            if entity not in entities:
-                raise UserError(unknown("entity", entity, entities))
-            found = match("body", parts_of(model, entity, "body"), names)
-            if not found:
-                raise UserError(f"Entity {entity!r} has no body; put its geoms in one.")
-            return found
-
-        sensed = bodies(cfg.entity, cfg.bodies)
-        others = [None] if cfg.other is None else bodies(cfg.other, cfg.other_bodies).values()
-        return cls(tuple(sensed), [(body, other) for body in sensed.values() for other in others])
 
 
 class ContactSensor:
@@ -44,7 +14,7 @@ class ContactSensor:
     """
 
     body_names: tuple[str, ...]
-    """The sensed bodies, in the order of the tensors' second axis."""
+    """The sensed bodies or geoms, along the second axis. If `merged`, their entity's name."""
 
     def __init__(self, physics: Physics, body_names: tuple[str, ...], columns: list[int]) -> None:
         self.body_names = body_names
@@ -52,7 +22,7 @@ class ContactSensor:
 
     @property
     def force_w(self) -> Tensor:
-        """Net force on the sensed body, friction included, in N."""
+        """Net force on the sensed part, friction included, in N."""
         return self._read(self._state.contact_force_w)
 
     @property
