@@ -20,7 +20,7 @@ GO = {"go": Term(mdp.VelocityCommand)}
 WIDEN = {"command": "go", "start": 0.5}
 MISTAKES = [
     ("observations", ObservationTerm(mdp.last_action, scale={"x": 2}), "scale must be one finite"),
-    ("observations", ObservationTerm(mdp.last_action, delay=(0, 2)), "delay must be one whole"),
+    ("observations", ObservationTerm(mdp.last_action, delay=(2, 0)), "delay must be one whole"),
     ("observations", ObservationTerm(mdp.last_action, history=0), "history must be .* 1 or more"),
     ("observations", ObservationTerm(mdp.last_action, noise=(-1, 1)), "noise must be one finite"),
     ("observations", ObservationTerm(mdp.joint_pos), "missing 1 required .* 'entity'"),

@@ -7,7 +7,7 @@ torques are in the child body's frame.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -132,6 +132,12 @@ class Backend(ABC):
     """What a user should raise when `state.overflows` counts."""
     senses_geoms = False
     """Whether it senses `BackendSpec.geom_pairs`. If not, a scene that has any is refused."""
+    variable_fields: Sequence[str] = ()
+    """The `MjModel` fields that `apply_fields` takes, with an option as `opt.gravity`.
+
+    If there are any, they include the five that `parameters` bears on: `body_mass`,
+    `body_inertia`, `geom_friction`, `actuator_gainprm` and `actuator_biasprm`.
+    """
     num_envs: int
     """How many worlds there are."""
     dt: float
@@ -204,6 +210,14 @@ class Backend(ABC):
     @abstractmethod
     def apply_parameters(self, mask: Tensor) -> None:
         """Adopt `parameters`, which changed in the masked worlds. A `commit` follows."""
+
+    def apply_fields(self, mask: Tensor, fields: Mapping[str, Tensor]) -> None:
+        """Adopt these fields, which changed in the masked worlds. A `commit` follows.
+
+        Each is (num_envs, rows, columns), with the rows that it has in the `MjModel`. Once this has
+        been called, changes of `parameters` arrive here too, and `apply_parameters` is not called.
+        """
+        raise UserError(f"{type(self).__name__} cannot vary {', '.join(fields)} between worlds.")
 
     def close(self) -> None:  # noqa: B027
         """Release threads and device memory. Calling it again does nothing."""

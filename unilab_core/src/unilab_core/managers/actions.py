@@ -14,6 +14,7 @@ from unilab_core.contracts.terms import Action, FeedbackAction
 from unilab_core.errors import UserError, located
 from unilab_core.managers.checks import blaming
 from unilab_core.managers.context import TermContext
+from unilab_core.managers.delays import DelayLine, Lags, delay_range, describe_delay
 from unilab_core.managers.terms import Term, bind
 from unilab_core.masks import select
 
@@ -26,12 +27,21 @@ class ActionTerm:
     """An `Action` class, or the name of a plugin's state-feedback action."""
     params: Mapping[str, Any] = field(default_factory=dict)
     """Plain values and names, as for a `Term`."""
+    delay: int | tuple[int, int] = 0
+    """Control steps before an action takes effect. Until an episode's first does, 0 is applied.
+
+    A range, with both ends included, is drawn for each world at each reset. Terms that have the
+    same range share the draw.
+    """
 
 
 class ActionManager(Actions):
     def __init__(self, runtime: TermContext) -> None:
         self._runtime = runtime
         self.terms = {}
+        self._lags = Lags(runtime)
+        self._delay_lines: dict[str, DelayLine] = {}
+        self._delays: dict[str, dict[str, Any]] = {}
 
     def build(self, cfg: Mapping[str, ActionTerm]) -> None:
         runtime = self._runtime
@@ -45,6 +55,11 @@ class ActionManager(Actions):
                 action = built if isinstance(built, Action) else built()
                 if not isinstance(getattr(action, "size", None), Integral) or action.size < 0:
                     raise UserError("must be an Action whose `size` is a whole number.")
+                shortest, longest = delay_range(term.delay)
+            if longest:
+                lags = self._lags.within(shortest, longest)
+                self._delay_lines[name] = DelayLine(lags, longest, action.size)
+                self._delays[name] = {"delay": describe_delay(term.delay)}
             self.terms[name] = runtime.stateful[path] = action
         self._sizes = [term.size for term in self.terms.values()]
         self._feedback = [term for term in self.terms.values() if isinstance(term, FeedbackAction)]
@@ -55,17 +70,25 @@ class ActionManager(Actions):
     def act(self, action: Tensor, substeps: int) -> None:
         """Apply `action` and advance physics by one control step."""
         self.previous, self.current = self.current, action
-        for term, part in zip(self.terms.values(), action.split(self._sizes, 1), strict=True):
-            term.apply(part)
+        for (name, term), part in zip(
+            self.terms.items(), action.split(self._sizes, 1), strict=True
+        ):
+            line = self._delay_lines.get(name)
+            term.apply(part if line is None else line.pass_on(part))
         self._runtime.scene.step(substeps, self._before_substep if self._feedback else None)
 
     def reset(self, mask: Tensor) -> None:
         self.current = select(mask, 0, self.current)
         self.previous = select(mask, 0, self.previous)
+        self._lags.redraw(mask)
+        for line in self._delay_lines.values():
+            line.reset(mask)
 
     def describe(self) -> list[dict[str, Any]]:
-        terms = self.terms.items()
-        return [{"name": name, "size": term.size, **term.describe()} for name, term in terms]
+        return [
+            {"name": name, "size": term.size, **term.describe(), **self._delays.get(name, {})}
+            for name, term in self.terms.items()
+        ]
 
     def _before_substep(self) -> None:
         for term in self._feedback:

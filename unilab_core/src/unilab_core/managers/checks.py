@@ -70,7 +70,8 @@ def check_parameters(func: Callable[..., Any], params: Mapping[str, Any]) -> Non
 
 
 def _check_annotated(name: str, value: Any, annotation: Any) -> None:
-    if annotation == tuple[float, float]:
+    is_optional_range = annotation == tuple[float, float] | None
+    if annotation == tuple[float, float] or (is_optional_range and value is not None):
         require_range(name, value)
     elif annotation in (float, Divisor) and not getattr(value, "shape", None):
         if not is_number(value):

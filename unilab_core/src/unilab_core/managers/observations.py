@@ -13,6 +13,7 @@ from unilab_core.errors import UserError, unknown
 from unilab_core.isolation import advancing_only
 from unilab_core.managers.checks import blaming, is_stock, require_finite
 from unilab_core.managers.context import TermContext
+from unilab_core.managers.delays import Lags, delay_range, describe_delay, lagged
 from unilab_core.managers.terms import Term, bind
 from unilab_core.masks import select
 
@@ -25,8 +26,12 @@ class ObservationTerm(Term):
     """The half-width of uniform noise, in the term's own units."""
     scale: float = 1.0
     """Multiplies the value, after the noise is added."""
-    delay: int = 0
-    """Control steps by which the value lags."""
+    delay: int | tuple[int, int] = 0
+    """Control steps by which the value lags.
+
+    A range, with both ends included, is drawn for each world at each reset. A group's terms that
+    have the same range share the draw.
+    """
     history: int = 1
     """How many samples are given, oldest first. An episode starts with its first repeated."""
 
@@ -44,9 +49,8 @@ class ObservationGroup:
 def _check_shaping(term: ObservationTerm) -> None:
     require_finite("noise", term.noise or 0)
     require_finite("scale", term.scale)
-    for name, steps, least in (("delay", term.delay, 0), ("history", term.history, 1)):
-        if not isinstance(steps, Integral) or steps < least:
-            raise UserError(f"{name} must be one whole number, {least} or more, not {steps!r}.")
+    if not isinstance(term.history, Integral) or term.history < 1:
+        raise UserError(f"history must be one whole number, 1 or more, not {term.history!r}.")
 
 
 def _is_plain(value: object) -> bool:
@@ -58,24 +62,30 @@ def _is_plain(value: object) -> bool:
 class _Channel:
     """One term's samples."""
 
-    def __init__(self, runtime: TermContext, path: str, term: ObservationTerm) -> None:
+    def __init__(self, runtime: TermContext, path: str, term: ObservationTerm, lags: Lags) -> None:
         self._compute = bind(runtime, path, term)
         self._runtime, self._term = runtime, term
         with blaming(path):
             _check_shaping(term)
+            shortest, longest = delay_range(term.delay)
+            self._lags = lags.within(shortest, longest) if shortest < longest else None
             value = self._compute()
             if not isinstance(value, Tensor):
                 raise UserError(f"must return a tensor, not {type(value).__name__}.")
             if value.shape[:1] != (runtime.num_envs,):
                 raise UserError(f"must return ({runtime.num_envs}, ...), not {tuple(value.shape)}.")
             self.size = term.history * value[0].numel()
-            depth = term.delay + term.history
+            depth = longest + term.history
             self._past = torch.zeros(len(value), depth, value[0].numel(), device=runtime.device)
 
     def describe(self) -> dict[str, Any]:
         term = self._term
         names = {key: term.params[key] for key in ("entity", "joints") if key in term.params}
-        shaping = {"scale": term.scale, "delay": term.delay, "history": term.history}
+        shaping = {
+            "scale": term.scale,
+            "delay": describe_delay(term.delay),
+            "history": term.history,
+        }
         params = {k: v for k, v in term.params.items() if k not in names and _is_plain(v)}
         # Only a stock term's name says what it computes. A task may rename its own.
         function = getattr(term.func, "__name__", None) if is_stock(term.func) else None
@@ -94,6 +104,8 @@ class _Channel:
             self._past = torch.cat([self._past[:, 1:], value.unsqueeze(1)], 1)
         else:
             self._past = select(restarted, value.unsqueeze(1), self._past)
+        if self._lags is not None:
+            return lagged(self._past, self._lags, term.history).flatten(1)
         return self._past[:, : term.history].flatten(1)
 
     def _read(self, restarted: Tensor | None) -> Tensor:
@@ -107,6 +119,7 @@ class ObservationManager(Observations):
     def __init__(self, runtime: TermContext, cfg: Mapping[str, ObservationGroup]) -> None:
         self._cfg = cfg
         self._channels: dict[str, dict[str, _Channel]] = {}
+        self._lags = {name: Lags(runtime) for name in cfg}
         for name, group in cfg.items():
             if group.extends is not None and group.extends not in self._channels:
                 problem = unknown("earlier group", group.extends, self._channels)
@@ -114,7 +127,7 @@ class ObservationManager(Observations):
             if group.extends is None and not group.terms:
                 raise UserError(f"observations.{name} has no terms.")
             self._channels[name] = {
-                key: _Channel(runtime, f"observations.{name}.{key}", term)
+                key: _Channel(runtime, f"observations.{name}.{key}", term, self._lags[name])
                 for key, term in group.terms.items()
             }
         layout = self.describe()
@@ -136,6 +149,8 @@ class ObservationManager(Observations):
         """Take one sample: in every world after a step, or only in those just `restarted`."""
         groups: dict[str, Tensor] = {}
         for name, group in self._cfg.items():
+            if restarted is not None:
+                self._lags[name].redraw(restarted)
             inherited = [groups[group.extends]] if group.extends else []
             samples = [channel.sample(restarted) for channel in self._channels[name].values()]
             groups[name] = torch.cat(inherited + samples, 1)

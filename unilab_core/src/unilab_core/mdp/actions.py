@@ -87,7 +87,7 @@ class JointPositionAction(_JointAction):
     _kind = "position"
 
     def apply(self, action: Tensor) -> None:
-        self._set_target(self.joints.default_pos + self.scale * action)
+        self._set_target(self.joints.from_encoder(self.joints.default_pos + self.scale * action))
 
 
 class JointVelocityAction(_JointAction):

@@ -7,10 +7,15 @@ from unilab_core.managers import Command, TermContext
 from unilab_core.sim import Entity, Joints, Names
 
 
-def joint_pos(runtime: TermContext, entity: Entity | str, joints: Joints | Names = None) -> Tensor:
-    """Distance from the default position in rad or m, (num_envs, joints)."""
+def joint_pos(
+    runtime: TermContext, entity: Entity | str, joints: Joints | Names = None, biased: bool = True
+) -> Tensor:
+    """Distance from the default position in rad or m, (num_envs, joints).
+
+    It includes the encoders' bias. With `biased=False`, as for a critic, it is the true distance.
+    """
     chosen = runtime.scene[entity].joints(joints)
-    return chosen.pos - chosen.default_pos
+    return (chosen.to_encoder(chosen.pos) if biased else chosen.pos) - chosen.default_pos
 
 
 def joint_vel(runtime: TermContext, entity: Entity | str, joints: Joints | Names = None) -> Tensor:

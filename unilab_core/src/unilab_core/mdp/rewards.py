@@ -32,7 +32,7 @@ def joint_deviation(
     runtime: TermContext, entity: Entity | str, joints: Joints | Names = None
 ) -> Tensor:
     """The summed squares of the distances from the default positions."""
-    return joint_pos(runtime, entity, joints).square().sum(1)
+    return joint_pos(runtime, entity, joints, biased=False).square().sum(1)
 
 
 def joint_speed(

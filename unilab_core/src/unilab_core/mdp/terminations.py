@@ -23,4 +23,4 @@ def joint_beyond(
     runtime: TermContext, entity: Entity | str, limit: float, joints: Joints | Names = None
 ) -> Tensor:
     """Some joint is more than `limit` from its default position."""
-    return (joint_pos(runtime, entity, joints).abs() > limit).any(1)
+    return (joint_pos(runtime, entity, joints, biased=False).abs() > limit).any(1)

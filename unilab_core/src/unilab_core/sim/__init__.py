@@ -4,6 +4,7 @@ from unilab_core.contracts.backend import Backend, BackendSpec, SimControl, SimP
 from unilab_core.contracts.rendering import Renderer
 from unilab_core.sim.app import RenderCfg, SimApp
 from unilab_core.sim.entity import Entity
+from unilab_core.sim.fields import ModelField
 from unilab_core.sim.frames import Sites
 from unilab_core.sim.keyframes import Keyframe
 from unilab_core.sim.model.addresses import resolve_address
@@ -39,6 +40,7 @@ __all__ = [
     "Geoms",
     "Joints",
     "Keyframe",
+    "ModelField",
     "ModelWarning",
     "Names",
     "RenderCfg",

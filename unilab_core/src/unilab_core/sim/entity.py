@@ -1,16 +1,18 @@
 """One model's part of a scene."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
 import mujoco
 
 from unilab_core.errors import UserError, located
+from unilab_core.sim.fields import ModelField
 from unilab_core.sim.frames import Sites
 from unilab_core.sim.keyframes import Keyframe
 from unilab_core.sim.model.cfg import EntityCfg, Names
+from unilab_core.sim.model.fields import rows_of
 from unilab_core.sim.model.keys import Key
 from unilab_core.sim.model.naming import match, parts_of
 from unilab_core.sim.physics import Physics
@@ -41,6 +43,7 @@ class Entity:
         self.name = name
         self._physics = physics
         self._views: dict[tuple[str, Names], Any] = {}
+        self._fields: dict[str, ModelField] = {}
         model = physics.model
         self._parts: dict[str, dict[str, int]] = {kind: {} for kind in _JOINT_KINDS.values()}
         self._parts |= {kind: parts_of(model, name, kind) for kind in ("body", "geom", "site")}
@@ -80,6 +83,22 @@ class Entity:
         return (
             names if isinstance(names, BallJoints) else self._view(BallJoints, "ball joint", names)
         )
+
+    def field(
+        self, field: str, names: Names = None, columns: int | Sequence[int] | None = None
+    ) -> ModelField:
+        """An `MjModel` field such as `geom_solref`, for the parts that `names` chooses, or all.
+
+        A `dof_` field takes the names of joints. An actuator without a name has its joint's.
+        """
+        key = repr((field, names, columns))
+        if key not in self._fields:
+            self._physics.variation.require(field)
+            with located(f"entity {self.name!r}"):
+                rows = rows_of(self._physics.model, self.name, field, names)
+            columns = [columns] if isinstance(columns, int) else columns
+            self._fields[key] = ModelField(self._physics, field, rows, columns)
+        return self._fields[key]
 
     def free_joint(self, name: str) -> FreeRoot:
         """One of several free bodies, by its joint's name."""

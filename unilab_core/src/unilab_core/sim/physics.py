@@ -6,6 +6,7 @@ from torch import Tensor
 
 from unilab_core.contracts.backend import Backend, SimState
 from unilab_core.masks import EnvIds, as_mask, assign, select
+from unilab_core.sim.variation import Variation
 
 
 class Physics:
@@ -17,7 +18,9 @@ class Physics:
         self.default_qpos = self.floats(model.qpos0.copy())
         self.default_ctrl = self.floats([0.0] * model.nu)
         self._written: Tensor | None = None
-        self._parameters_written = False
+        self.variation = Variation(backend, model)
+        self.encoder_bias: Tensor | None = None
+        """What each coordinate's encoder adds, (num_envs, nq), once any has a bias."""
 
     def floats(self, values: object) -> Tensor:
         return torch.as_tensor(values, dtype=torch.float32, device=self.backend.device)
@@ -43,14 +46,14 @@ class Physics:
         """Set `columns` of `coordinates.qpos` or `.qvel` in the masked worlds."""
         mask = self.worlds(mask)
         buffer[:, columns] = select(mask, self.floats(value), buffer[:, columns])
-        self._mark(mask)
+        self.mark(mask)
 
     def write_parameter(
         self, buffer: Tensor, columns: Tensor, value: Tensor, mask: Tensor | None
     ) -> None:
         """As `write`, for one of `parameters`."""
         self.write(buffer, columns, value, mask)
-        self._parameters_written = True
+        self.variation.note_parameter(buffer)
 
     def worlds(self, mask: EnvIds) -> Tensor:
         if isinstance(mask, Tensor) and mask.dtype == torch.bool:
@@ -65,14 +68,13 @@ class Physics:
         sensed = (state.qvel, state.contact_force_w, state.contact_pos_w, state.diverged)
         for buffer in (*sensed, control.joint_effort, control.body_wrench_w):
             assign(buffer, mask, 0)
-        self._mark(mask)
+        self.mark(mask)
 
-    def _mark(self, mask: Tensor) -> None:
+    def mark(self, mask: Tensor) -> None:
         self._written = mask.clone() if self._written is None else self._written | mask
 
     def _commit(self) -> None:
         if self._written is not None:
-            if self._parameters_written:
-                self.backend.apply_parameters(self._written)
+            self.variation.apply(self._written)
             self.backend.commit(self._written)
-            self._written, self._parameters_written = None, False
+            self._written = None

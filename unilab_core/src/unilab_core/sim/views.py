@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from unilab_core.errors import UserError
+from unilab_core.masks import select
 from unilab_core.sim.frames import Frames
-from unilab_core.sim.model.drives import Drive, Quantity, actuators_on, drive_of
+from unilab_core.sim.model.drives import Drive, Quantity, actuators_on, drive_of, has_linear_force
 from unilab_core.sim.model.notices import announce
 from unilab_core.sim.physics import Physics
 from unilab_core.spatial import cross, rotate, rotate_inv
@@ -35,6 +36,7 @@ class Bodies:
         self.ids = list(ids.values())
         self.rows = physics.indices([physics.backend.body_rows[body] for body in self.ids])
         self._com_b = physics.floats(physics.model.body_ipos[self.ids])
+        self._ids = physics.indices(self.ids)
 
     @property
     def pos_w(self) -> Tensor:
@@ -59,8 +61,9 @@ class Bodies:
     @property
     def lin_vel_w(self) -> Tensor:
         """Velocity of each body's origin in m/s, (num_envs, bodies, 3)."""
-        velocity = self.com_vel_w
-        return velocity[..., :3] - cross(velocity[..., 3:], rotate(self.quat_w, self._com_b))
+        velocity, moved = self.com_vel_w, self._physics.variation.written("body_ipos")
+        com_b = self._com_b if moved is None else moved.index_select(1, self._ids)
+        return velocity[..., :3] - cross(velocity[..., 3:], rotate(self.quat_w, com_b))
 
     def set_wrench_w(self, force: Tensor, torque: Tensor) -> None:
         """Apply N and N·m, each (num_envs, bodies, 3), at the centres of mass until overwritten."""
@@ -231,6 +234,47 @@ class Joints:
         model = self._physics.model
         gains = np.column_stack([model.actuator_gainprm[:, 0], model.actuator_biasprm[:, 1:3]])
         return self._physics.floats(gains)[self.actuators].T
+
+    def scale_strength(self, scale: Tensor, mask: Tensor | None = None) -> None:
+        """Multiply the actuators' forces and limits, whatever their gains. It does not compound."""
+        for field, rows in self._strength_rows.items():
+            self._physics.write(self._physics.variation.strength(field), rows, scale, mask)
+
+    @cached_property
+    def _strength_rows(self) -> dict[str, Tensor]:
+        model = self._physics.model
+        for name, actuator in zip(self.names, self._actuator_ids, strict=True):
+            if not has_linear_force(model, actuator):
+                raise UserError(
+                    f"The strength of the actuator on {name!r} cannot be scaled: it is no motor or "
+                    "servo with plain gains. Replace it with a Servo."
+                )
+        rows = dict.fromkeys(("actuator_gainprm", "actuator_biasprm"), self.actuators)
+        if model.actuator_forcelimited[self._actuator_ids].any():
+            rows["actuator_forcerange"] = self.actuators
+        if model.jnt_actfrclimited[self.ids].any():
+            rows["jnt_actfrcrange"] = self._physics.indices(self.ids)
+        return rows
+
+    def set_encoder_bias(self, bias: Tensor, mask: Tensor | None = None) -> None:
+        """Make the encoders read this much above `pos`, in the masked worlds or in all."""
+        physics = self._physics
+        if physics.encoder_bias is None:
+            physics.encoder_bias = torch.zeros_like(physics.coordinates.qpos)
+        before = physics.encoder_bias[:, self._qpos]
+        physics.encoder_bias[:, self._qpos] = select(
+            physics.worlds(mask), physics.floats(bias), before
+        )
+
+    def to_encoder(self, pos: Tensor) -> Tensor:
+        """What the encoders read at the true positions `pos`."""
+        bias = self._physics.encoder_bias
+        return pos if bias is None else pos + bias.index_select(1, self._qpos)
+
+    def from_encoder(self, reading: Tensor) -> Tensor:
+        """The true positions at which the encoders give `reading`, such as a servo's target."""
+        bias = self._physics.encoder_bias
+        return reading if bias is None else reading - bias.index_select(1, self._qpos)
 
     def write_pos(self, pos: Tensor, mask: Tensor | None = None) -> None:
         """Set `pos` in the masked worlds, or in all."""

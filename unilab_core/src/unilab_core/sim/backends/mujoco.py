@@ -1,7 +1,8 @@
 """Native MuJoCo, stepped across worlds by its own thread pool."""
 
 import copy
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Mapping
 
 import mujoco
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor
 from unilab_core.contracts.backend import Backend, BackendSpec
 from unilab_core.errors import UserError
 from unilab_core.sim.backends.mujoco_contacts import GeomContacts, Part
+from unilab_core.sim.model.fields import FIELDS
 
 _VELOCITY_STAGE = mujoco.mjtStage.mjSTAGE_VEL.value
 _FAULTS = [
@@ -29,6 +31,7 @@ _FORCE_AND_POSITION = sum(
 _NET_FORCE = 3
 # MuJoCo turns sparse at 60, but with two hands and an object dense is still a sixth faster.
 _MOST_DENSE_DOFS = 80
+_FIXED_IN_SIMPLE_BODIES = {"body_ipos", "jnt_pos"}
 
 
 def _with_contact_sensors(spec: BackendSpec, of_geoms: GeomContacts) -> mujoco.MjModel:
@@ -58,14 +61,19 @@ class MujocoBackend(Backend):
 
     capacity_settings = "env.sim.memory_kb"
     senses_geoms = True
+    variable_fields = FIELDS
 
     def __init__(self, spec: BackendSpec) -> None:
+        rows = {body: body - 1 for body in range(1, spec.model.nbody)}
+        super().__init__(spec, torch.device("cpu"), rows)
+        self._spec = spec
         self._geom_contacts = GeomContacts(spec.model, spec.geom_pairs)
+        self._open_batch(spec)
+
+    def _open_batch(self, spec: BackendSpec) -> None:
         model = _with_contact_sensors(spec, self._geom_contacts)
         if spec.sim.jacobian == "auto" and model.nv <= _MOST_DENSE_DOFS:
             model.opt.jacobian = mujoco.mjtJacobian.mjJAC_DENSE
-        rows = {body: body - 1 for body in range(1, model.nbody)}
-        super().__init__(spec, torch.device("cpu"), rows)
         # A persistent batch resumes each step from the kinematics that ended the last one, so
         # current poses cost no second collision pass.
         self._batch = batch = Batch(model, spec.num_envs, spec.threads, persistent=True)
@@ -128,6 +136,28 @@ class MujocoBackend(Backend):
             batch.expand("actuator_gainprm")[..., 0] = parameters.actuator_gain.numpy()
             batch.expand("actuator_biasprm")[..., 1:3] = parameters.actuator_bias.numpy()
         batch.set_const(mask.numpy())
+
+    def apply_fields(self, mask: Tensor, fields: Mapping[str, Tensor]) -> None:
+        if _FIXED_IN_SIMPLE_BODIES & fields.keys() and self._batch.model.dof_simplenum.any():
+            self._reopen_without_simple_bodies()
+        worlds = mask.numpy()
+        for name, values in fields.items():
+            expanded = self._batch.expand(name)
+            expanded[worlds] = values.numpy()[worlds].reshape(-1, *expanded.shape[1:])
+        self._batch.set_const(worlds)
+
+    def _reopen_without_simple_bodies(self) -> None:
+        """MuJoCo compiles a diagonal mass matrix for a lone body that turns about its centre."""
+        mjspec, old = self._spec.mjspec.copy(), self._batch
+        for body in mjspec.bodies[1:]:
+            body.simple = False
+        self._open_batch(dataclasses.replace(self._spec, mjspec=mjspec, model=mjspec.compile()))
+        for name in FIELDS:
+            if (values := old.expanded(name)) is not None:
+                self._batch.expand(name)[...] = values
+        self._batch.state[...] = old.state
+        self._batch.set_const()
+        self._run(self._batch.forward)
 
     def _run(self, call: Callable[..., None], **arguments: object) -> None:
         try:

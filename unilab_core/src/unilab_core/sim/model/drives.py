@@ -56,6 +56,16 @@ def drive_of(model: mujoco.MjModel, actuator: int) -> Drive | None:
     return Drive("position" if stiffness else "velocity", stiffness or damping, constant)
 
 
+def has_linear_force(model: mujoco.MjModel, actuator: int) -> bool:
+    """Whether scaling its `gainprm` and `biasprm` scales its force."""
+    gains = int(_Gain.mjGAIN_FIXED), int(_Gain.mjGAIN_AFFINE)
+    biases = int(mujoco.mjtBias.mjBIAS_NONE), int(mujoco.mjtBias.mjBIAS_AFFINE)
+    plain = (
+        model.actuator_gaintype[actuator] in gains and model.actuator_biastype[actuator] in biases
+    )
+    return bool(plain and model.actuator_plugin[actuator] < 0)
+
+
 def holding_ctrl(model: mujoco.MjModel, qpos: np.ndarray, servoed: Collection[int]) -> np.ndarray:
     """(nu,) inputs with which position servos hold `qpos`.
 
