@@ -1,5 +1,8 @@
 """The context that terms are written against."""
 
+from collections.abc import Callable, Mapping
+from typing import Any
+
 from unilab_core.contracts.context import Context
 from unilab_core.contracts.terms import Stateful
 from unilab_core.sim import Scene
@@ -19,3 +22,5 @@ class TermContext(Context[Scene]):
 
     stateful: dict[str, Stateful]
     """Every term with state, by its path in the config, in the order of resetting."""
+    logs: list[Callable[[], Mapping[str, Any]]]
+    """What each step logs: the config's logs, and any that a term's constructor appends."""

@@ -9,7 +9,16 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 from unilab_core.contracts.terms import Action, Command
 from unilab_core.errors import UserError, located
 from unilab_core.managers.context import TermContext
-from unilab_core.sim import BallJoints, Bodies, ContactSensor, Entity, Geoms, Joints, Sites
+from unilab_core.sim import (
+    BallJoints,
+    Bodies,
+    ContactSensor,
+    Entity,
+    Geoms,
+    HeightScanner,
+    Joints,
+    Sites,
+)
 
 _VIEWS: dict[type, Callable[[Entity, Any], object]] = {
     BallJoints: Entity.ball_joints,
@@ -18,7 +27,7 @@ _VIEWS: dict[type, Callable[[Entity, Any], object]] = {
     Joints: Entity.joints,
     Sites: Entity.sites,
 }
-_NAMED = (Entity, ContactSensor, Command, Action)
+_NAMED = (Entity, ContactSensor, HeightScanner, Command, Action)
 _LEFT_OUT = inspect.Parameter.empty
 
 
@@ -62,7 +71,7 @@ def _look_up(runtime: TermContext, kind: type, name: Any) -> Any:
         return runtime.command(name, kind)
     if issubclass(kind, Action):
         return runtime.action(name, kind)
-    return runtime.scene[name] if issubclass(kind, Entity) else runtime.scene.sensor(name)
+    return runtime.scene[name] if issubclass(kind, Entity) else runtime.scene.sensor(name, kind)
 
 
 def _must_be_a_name(value: Any, kind: type, allowed: tuple[Any, ...]) -> bool:

@@ -57,6 +57,7 @@ class ManagerRuntime(TermContext):
         self.step_dt = cfg.sim.dt * cfg.substeps
         self.rng = torch.Generator(self.device).manual_seed(seed)
         self.stateful = {}
+        self.logs = []
 
         # These two exist before their terms do, so that a term may take an earlier one of its kind.
         self.commands, self.actions = CommandManager(self), ActionManager(self)
@@ -71,7 +72,7 @@ class ManagerRuntime(TermContext):
         self.overlays = {
             name: bind_reader(self, f"overlays.{name}", draw) for name, draw in cfg.overlays.items()
         }
-        self.logs = [bind_reader(self, f"logs.{index}", log) for index, log in enumerate(cfg.logs)]
+        self.logs += [bind_reader(self, f"logs.{index}", log) for index, log in enumerate(cfg.logs)]
 
     def uniform(self, low: float | Tensor, high: float | Tensor, *shape: int) -> Tensor:
         return draw_uniform(self.rng, low, high, self.num_envs, *shape)

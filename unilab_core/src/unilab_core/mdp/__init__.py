@@ -38,6 +38,7 @@ from unilab_core.mdp.randomization import (
     randomize_inertia,
     randomize_motor_strength,
 )
+from unilab_core.mdp.rays import height_above_terrain, height_scan, scan_points
 from unilab_core.mdp.rewards import (
     action_rate,
     action_size,
@@ -53,6 +54,7 @@ from unilab_core.mdp.rewards import (
     yaw_rate_error,
 )
 from unilab_core.mdp.terminations import below_height, joint_beyond, tipped_over
+from unilab_core.mdp.terrain_levels import TerrainLevels
 
 __all__ = [
     "AirTime",
@@ -60,6 +62,7 @@ __all__ = [
     "JointEffortAction",
     "JointPositionAction",
     "JointVelocityAction",
+    "TerrainLevels",
     "VelocityCommand",
     "action_rate",
     "action_size",
@@ -71,7 +74,9 @@ __all__ = [
     "feet_height_error",
     "feet_in_step",
     "gravity_b",
+    "height_above_terrain",
     "height_error",
+    "height_scan",
     "in_contact",
     "joint_beyond",
     "joint_deviation",
@@ -98,6 +103,7 @@ __all__ = [
     "root_ang_vel_b",
     "root_height",
     "root_lin_vel_b",
+    "scan_points",
     "terminated",
     "tilt",
     "tipped_over",

@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import Any, TypeVar, overload
 
 import mujoco
 import torch
@@ -12,13 +13,17 @@ from unilab_core.contracts.backend import Backend, BackendSpec, SimState
 from unilab_core.errors import UserError, located, unknown
 from unilab_core.masks import EnvIds
 from unilab_core.sim.entity import Entity
-from unilab_core.sim.model.cfg import SceneCfg, SimCfg
+from unilab_core.sim.model.cfg import ContactSensorCfg, EntityCfg, SceneCfg, SimCfg
 from unilab_core.sim.model.compose import compose
 from unilab_core.sim.model.drives import holding_ctrl
 from unilab_core.sim.model.keys import Key
+from unilab_core.sim.model.ray_cfg import HeightScannerCfg
+from unilab_core.sim.model.terrain.ground import ENTITY, Ground
 from unilab_core.sim.physics import Physics
 from unilab_core.sim.sensors.contact import AccumulatingSensor, ContactSensor
+from unilab_core.sim.sensors.height import HeightScanner
 from unilab_core.sim.sensors.pairs import SensedPairs
+from unilab_core.sim.terrain import Terrain
 
 Part = TypeVar("Part")
 
@@ -46,11 +51,14 @@ class Scene:
         threads: int = 0,
     ) -> None:
         build_backend = plugins.resolve("unilab_backends", backend)
+        ground = None if cfg.terrain is None else Ground(cfg.terrain)
+        cfg = cfg if ground is None else _standing_on(ground, cfg)
         mjspec, self.model = compose(cfg, sim)
-        if cfg.sensors and "sensor" in sim.disable:
+        contacts = {n: s for n, s in cfg.sensors.items() if isinstance(s, ContactSensorCfg)}
+        if contacts and "sensor" in sim.disable:
             raise UserError("Contact sensors need the flag `sensor`, which SimCfg disables.")
         sensed = {}
-        for name, sensor in cfg.sensors.items():
+        for name, sensor in contacts.items():
             with located(f"sensor {name!r}"):
                 sensed[name] = SensedPairs.of(sensor, self.model, cfg.entities)
         pairs = list(dict.fromkeys(pair for group in sensed.values() for pair in group.of_bodies))
@@ -64,12 +72,14 @@ class Scene:
             name: Entity(name, entity, self._physics) for name, entity in cfg.entities.items()
         }
         self._hold_default_pose(cfg)
-        self._sensors: dict[str, ContactSensor] = {}
+        self._sensors: dict[str, object] = {}
         for name, group in sensed.items():
-            kind = AccumulatingSensor if cfg.sensors[name].accumulate else ContactSensor
+            kind = AccumulatingSensor if contacts[name].accumulate else ContactSensor
             columns = [pairs.index(pair) for pair in group.of_bodies]
             columns += [len(pairs) + sets.index(pair) for pair in group.of_geoms]
             self._sensors[name] = kind(self._physics, group.names, columns)
+        self._terrain = None if ground is None else Terrain(ground, self.device)
+        self._add_ray_sensors(cfg)
         self._accumulating = [
             s for s in self._sensors.values() if isinstance(s, AccumulatingSensor)
         ]
@@ -81,9 +91,27 @@ class Scene:
         """The entity of that name. An entity is returned as it is."""
         return name if isinstance(name, Entity) else _look_up("entity", name, self.entities)
 
-    def sensor(self, name: str | ContactSensor) -> ContactSensor:
-        """The sensor of that name. A sensor is returned as it is."""
-        return name if isinstance(name, ContactSensor) else _look_up("sensor", name, self._sensors)
+    @overload
+    def sensor(self, name: str | ContactSensor) -> ContactSensor: ...
+    @overload
+    def sensor(self, name: str | Part, kind: type[Part]) -> Part: ...
+    def sensor(self, name: Any, kind: type = object) -> Any:
+        """The sensor of that name, checked to be a `kind`. A sensor is returned as it is."""
+        sensor = _look_up("sensor", name, self._sensors) if isinstance(name, str) else name
+        if not isinstance(sensor, kind):
+            fitting = [key for key, other in self._sensors.items() if isinstance(other, kind)]
+            raise UserError(
+                f"The sensor {name!r} is of class {type(sensor).__name__}, not {kind.__name__}. "
+                f"Choices: {', '.join(fitting) or 'none'}."
+            )
+        return sensor
+
+    @property
+    def terrain(self) -> Terrain:
+        """The generated ground. It is an error to ask a scene that has none."""
+        if self._terrain is None:
+            raise UserError("The scene has no terrain. Give it SceneCfg(terrain=TerrainCfg()).")
+        return self._terrain
 
     @property
     def state(self) -> SimState:
@@ -143,6 +171,14 @@ class Scene:
         self.warn_of_overflow()
         self.backend.close()
 
+    def _add_ray_sensors(self, cfg: SceneCfg) -> None:
+        for name, sensor in cfg.sensors.items():
+            with located(f"sensor {name!r}"):
+                if isinstance(sensor, HeightScannerCfg):
+                    _look_up("entity", sensor.entity, self.entities)
+                    height_at = self.terrain.height_at
+                    self._sensors[name] = HeightScanner(sensor, self._physics, height_at)
+
     def _hold_default_pose(self, cfg: SceneCfg) -> None:
         servoed = [
             joint
@@ -155,6 +191,12 @@ class Scene:
             if entity.keyframe is not None:
                 Key.of(self.model, name, entity, entity.keyframe).put_inputs(self.model, pose, ctrl)
         self._physics.default_ctrl = self._physics.floats(ctrl)
+
+
+def _standing_on(ground: Ground, cfg: SceneCfg) -> SceneCfg:
+    if ENTITY in cfg.entities:
+        raise UserError(f"The entity {ENTITY!r} needs another name: the generated ground has it.")
+    return replace(cfg, entities={**cfg.entities, ENTITY: EntityCfg(ground.spec())})
 
 
 def _look_up(kind: str, name: str, parts: Mapping[str, Part]) -> Part:

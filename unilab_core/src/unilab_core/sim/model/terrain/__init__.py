@@ -1,0 +1,1 @@
+"""Generated ground: its description, its tiles and its model."""
