@@ -88,9 +88,31 @@ def chosen_policy(args: argparse.Namespace, schema: type[SetupT]) -> tuple[Setup
     return run.setup(schema, args.overrides), None if args.policy else run
 
 
+def _list_terms(args: argparse.Namespace) -> None:
+    from unilab_core.sections import TolerantSetup
+    from unilab_core.tasks import configure
+    from unilab_core.term_listing import term_lines
+
+    with reporting_errors():
+        setup = configure(TolerantSetup, args.task, args.preset, args.config, args.overrides)
+        lines = term_lines(setup)
+    print("\n".join(lines))
+
+
 def list_tasks() -> None:
-    description = "List the installed tasks and the packages that provide them."
-    argparse.ArgumentParser(prog="unilab-tasks", description=description).parse_args()
+    description = "List the installed tasks and the packages that provide them, or a task's terms."
+    parser = argparse.ArgumentParser(prog="unilab-tasks", description=description)
+    parser.add_argument("task", nargs="?", metavar="NAME", help="a task, for --terms")
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as env.mode=eval")
+    parser.add_argument("--terms", action="store_true", help="list its weights and parameters")
+    parser.add_argument("--preset", metavar="NAME", default="default", help="one of its presets")
+    parser.add_argument("--config", metavar="FILE", type=user_path, help="YAML on top of it")
+    args = parse_arguments(parser, None)
+    if bool(args.task) != args.terms:
+        parser.error("NAME and --terms go together, as in `unilab-tasks NAME --terms`")
+    if args.terms:
+        _list_terms(args)
+        return
     entries = installed_tasks()
     if not entries:
         print("No tasks are installed. Add a task's package with `pip install PATH_TO_PACKAGE`.")

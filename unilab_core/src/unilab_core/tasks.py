@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from unilab_core.config import Overrides, Setup, TaskCfg, merge, read_yaml, without_empty_sections
+from unilab_core.config.models import term_changes, without_terms
+from unilab_core.config.term_changes import UnknownTerms, not_a_manager_task
 from unilab_core.errors import UserError, unknown
 from unilab_core.paths import user_path
 from unilab_core.plugins.installed_tasks import find_task, package_of
 from unilab_core.sections import check_sections, for_this_model, section_of, without_passed_over
+from unilab_core.terminal import notify_once
 
 __all__ = ["build", "configure", "load_task", "make", "task"]
 
@@ -107,7 +110,35 @@ def configure(
 
 def build(setup: Setup[Any]) -> Any:
     """The environment that `setup` describes."""
-    return load_task(setup.task.name).factory(setup)
+    factory = load_task(setup.task.name).factory
+    try:
+        env = factory(setup)
+    except UnknownTerms as error:
+        absent = error.missing
+        _require_in_another_mode(factory, setup, error)
+        env = factory(setup.model_copy(update={"env": without_terms(setup.env, absent)}))
+    if (changes := term_changes(setup.env)) and not hasattr(env, "runtime"):
+        env.close()
+        raise not_a_manager_task(list(changes))
+    return env
+
+
+def _require_in_another_mode(factory: Factory, setup: Setup[Any], absent: UnknownTerms) -> None:
+    """Tell a misspelt term from one that the task has only in training, or only outside it."""
+    missing, known = absent.missing, absent.known
+    for mode in (mode for mode in ("train", "eval", "play") if mode != setup.env.mode):
+        env = setup.env.model_copy(update={"mode": mode, "num_envs": 1})
+        try:
+            factory(setup.model_copy(update={"env": env})).close()
+            missing = []
+        except UnknownTerms as error:
+            missing = [path for path in missing if path in error.missing]
+            known = [*known, *error.known]
+        if not missing:
+            keys = ", ".join(f"env.{'.'.join(path)}" for path in absent.missing)
+            notify_once(f"{keys}: not used in {setup.env.mode} mode, which has no such term.")
+            return
+    raise UnknownTerms(missing, known) from None
 
 
 def make(task: str, overrides: Overrides = (), *, preset: str = "default") -> Any:

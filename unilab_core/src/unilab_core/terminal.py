@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from functools import cache
 from typing import Any, TextIO
 
 __all__ = ["notify", "printable"]
@@ -57,3 +58,9 @@ class _Forgiving:
         # For the whole process, since Python flushes the stream once more as it exits.
         with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
             os.dup2(nowhere.fileno(), self._stream.fileno())
+
+
+@cache
+def notify_once(message: str) -> None:
+    """For what would be said again by each environment that a command builds."""
+    notify(message)

@@ -11,12 +11,15 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 
 from pydantic import BaseModel
 
+from unilab_core.config.term_changes import Changes, as_stored
 from unilab_core.config.yaml_text import Unquoted
 from unilab_core.errors import UserError
 
 
 def as_typed(annotation: Any, value: Any, key: str = "") -> Any:
     """`value` with no `Unquoted` left in it, ready to be validated. Errors name `key`."""
+    if annotation is Changes:
+        return as_stored(value)
     choices = _choices(annotation)
     if isinstance(value, Unquoted | int | float):
         value = _meant(choices, value, key)

@@ -1,7 +1,7 @@
 """Config models, and the messages for values that do not fit them."""
 
 import reprlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Literal, Self, TypeVar, get_args, get_origin
@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from unilab_core.config.field_types import as_typed
+from unilab_core.config.term_changes import TERM_SECTIONS, Changes, TermPath
 from unilab_core.config.yaml_text import write_yaml
 from unilab_core.errors import UserError, unknown
 
@@ -57,6 +58,44 @@ class EnvCfg(Config):
     """CPU threads for physics; 0 uses every core."""
     sim: dict[str, Any] = {}
     """Solver settings that replace the task's own, such as `max_contacts`."""
+    commands: dict[str, Changes] = {}
+    """Changes to a manager task's commands, as in `NAME.params.KEY`."""
+    actions: dict[str, Changes] = {}
+    """Changes to its actions, as in `NAME.params.scale`."""
+    observations: dict[str, dict[str, Changes]] = {}
+    """Changes to its observations, as in `GROUP.NAME.noise`."""
+    events: dict[str, Changes] = {}
+    """Changes to its events, as in `NAME.when`."""
+    terminations: dict[str, Changes] = {}
+    """Changes to its terminations, as in `NAME.params.KEY`."""
+    rewards: dict[str, Changes] = {}
+    """Changes to its rewards, as in `NAME.weight`."""
+    metrics: dict[str, Changes] = {}
+    """Changes to its metrics, as in `NAME.reduce`."""
+    curricula: dict[str, Changes] = {}
+    """Changes to its curricula, as in `NAME.params.KEY`."""
+
+
+def term_changes(env: EnvCfg) -> dict[TermPath, Any]:
+    """What `env` changes in each term."""
+    changes: dict[TermPath, Any] = {}
+    for section in TERM_SECTIONS:
+        for name, entry in getattr(env, section).items():
+            if section == "observations":
+                changes |= {(section, name, term): entry[term] for term in entry}
+            else:
+                changes[section, name] = entry
+    return changes
+
+
+def without_terms(env: EnvCfg, paths: Collection[TermPath]) -> EnvCfg:
+    """`env`, less its changes to these terms."""
+    sections: dict[str, Any] = {section: {} for section in TERM_SECTIONS}
+    for path, changes in term_changes(env).items():
+        if path not in paths:
+            section = sections[path[0]]
+            (section.setdefault(path[1], {}) if path[2:] else section)[path[-1]] = changes
+    return env.model_copy(update=sections)
 
 
 _ByCondition = Mapping[str, Mapping[str, float]]

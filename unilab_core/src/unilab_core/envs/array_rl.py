@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 from unilab_core.config import EnvCfg
+from unilab_core.config.models import term_changes
+from unilab_core.config.term_changes import not_a_manager_task
 from unilab_core.contracts.environment import ArrayEnvState, StepOutcome
 from unilab_core.envs.base import BatchedEnv
 from unilab_core.envs.divergence import Forfeit, non_finite, terms_summing_to
@@ -42,6 +44,8 @@ class ArrayRLEnv(BatchedEnv, ABC):
         action_size: int,
         episode_seconds: float | None = None,
     ) -> None:
+        if changes := term_changes(env):
+            raise not_a_manager_task(list(changes))
         super().__init__(env.num_envs, rng.device, step_dt, observation_sizes, action_size)
         self.auto_reset = env.auto_reset
         self.rng = rng

@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from unilab_core.config import EnvCfg
+from unilab_core.config.models import term_changes, without_terms
 from unilab_core.contracts.environment import StepOutcome
 from unilab_core.contracts.overlays import Overlay
 from unilab_core.envs.array_rl import ArrayRLEnv
@@ -26,7 +27,7 @@ class ManagerRLEnv(ArrayRLEnv):
         self.runtime = runtime = ManagerRuntime(cfg, env, seed)
         self.scene = runtime.scene
         super().__init__(
-            env,
+            without_terms(env, term_changes(env)),
             rng=runtime.rng,
             step_dt=runtime.step_dt,
             observation_sizes=runtime.observations.sizes,

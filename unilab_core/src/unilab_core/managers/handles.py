@@ -17,6 +17,7 @@ from unilab_core.sim import (
     Geoms,
     HeightScanner,
     Joints,
+    Names,
     Sites,
 )
 
@@ -64,6 +65,21 @@ def with_handles(
                 f"Entity, and its name in params. It has {len(entities)}."
             )
     return arguments
+
+
+def written_parameters(func: Callable[..., Any]) -> dict[str, tuple[tuple[Any, ...], Any]]:
+    """The types that `params` may give each parameter, with names for handles, and its default."""
+    found = {}
+    for parameter in _keyword_parameters(func):
+        kinds: list[Any] = []
+        for kind in _allowed_types(func, parameter):
+            if not _is_handle_type(kind):
+                kinds.append(kind)
+            else:
+                kinds.append(Names if kind in _VIEWS else str)
+        is_annotated = parameter.annotation is not _LEFT_OUT
+        found[parameter.name] = (tuple(kinds) if is_annotated else (), parameter.default)
+    return found
 
 
 def _look_up(runtime: TermContext, kind: type, name: Any) -> Any:

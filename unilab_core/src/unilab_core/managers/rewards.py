@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from unilab_core.isolation import drawing_apart
 from unilab_core.managers.checks import require_finite
 from unilab_core.managers.context import TermContext
 from unilab_core.managers.terms import Term, bind_per_world
+from unilab_core.terminal import notify_once
 
 
 @dataclass(frozen=True)
@@ -23,13 +25,16 @@ class RewardTerm(Term):
 
 
 class RewardManager(Rewards):
-    def __init__(self, runtime: TermContext, cfg: Mapping[str, RewardTerm]) -> None:
+    def __init__(
+        self, runtime: TermContext, cfg: Mapping[str, RewardTerm], changes: Mapping[str, Any]
+    ) -> None:
         for name, term in cfg.items():
             with located(f"rewards.{name}"):
                 require_finite("weight", term.weight)
         self._runtime = runtime
         self._terms = [bind_per_world(runtime, f"rewards.{name}", cfg[name]) for name in cfg]
         self.names = tuple(cfg)
+        self._held = {name: cfg[name].weight for name in changes if "weight" in changes[name]}
         self.weights = torch.tensor([term.weight for term in cfg.values()], dtype=torch.float32)
         self.weights = self.weights.to(runtime.device)
         self.values = torch.zeros(len(cfg), runtime.num_envs, device=runtime.device)
@@ -38,6 +43,13 @@ class RewardManager(Rewards):
     def set_weight(self, name: str, weight: float) -> None:
         if name not in self.names:
             raise UserError(unknown("reward term", name, self.names))
+        if name in self._held:
+            if weight != self._held[name]:
+                notify_once(
+                    f"env.rewards.{name}.weight={self._held[name]:g} holds throughout, in place "
+                    "of the weights that the task's curriculum or stages give this term."
+                )
+            return
         self.weights = self.weights.clone()  # earlier steps' `info` keeps the old ones
         self.weights[self.names.index(name)] = weight
 

@@ -20,6 +20,7 @@ from unilab_core.managers.observations import ObservationManager
 from unilab_core.managers.rewards import RewardManager
 from unilab_core.managers.terminations import TerminationManager
 from unilab_core.managers.terms import bind_reader
+from unilab_core.managers.tuning import tuned
 from unilab_core.masks import draw_uniform
 from unilab_core.sim import Scene
 
@@ -28,7 +29,7 @@ class ManagerRuntime(TermContext):
     """A task's scene and managers. The environment that holds it steps and resets it."""
 
     cfg: ManagerEnvCfg
-    """What the task was built from."""
+    """What the task was built from, with the config's changes to its terms."""
     commands: CommandManager
     actions: ActionManager
     terminations: TerminationManager
@@ -49,7 +50,7 @@ class ManagerRuntime(TermContext):
         if cfg.substeps < 1:
             raise UserError(f"substeps must be at least 1, not {cfg.substeps}.")
         check_kinds(cfg)
-        self.cfg = cfg
+        self.cfg = cfg = tuned(cfg, env)
         self.scene = Scene(
             cfg.scene, cfg.sim.overridden(env.sim), env.num_envs, env.backend, env.threads
         )
@@ -65,7 +66,7 @@ class ManagerRuntime(TermContext):
         self.actions.build(cfg.actions)
         self.events = EventManager(self, cfg.events)
         self.terminations = TerminationManager(self, cfg.terminations)
-        self.rewards = RewardManager(self, cfg.rewards)
+        self.rewards = RewardManager(self, cfg.rewards, env.rewards)
         self.metrics = MetricManager(self, cfg.metrics)
         self.observations = ObservationManager(self, cfg.observations)
         self.curricula = CurriculumManager(self, cfg.curricula, cfg.curriculum_publishers)

@@ -63,7 +63,9 @@ class Anatomy:
         base = parts.bodies(robot.base).ids[0]
         if model.body_parentid[base] != 0:
             root = model.body(model.body_rootid[base]).name.removeprefix("robot/")
-            raise UserError(f"The robot's base must be its free body, {root!r}, not {robot.base!r}.")
+            raise UserError(
+                f"The robot's base must be its free body, {root!r}, not {robot.base!r}."
+            )
         geoms = {name: model.geom(f"robot/{name}") for name in parts.geoms().names}
         feet = list(parts.geoms(robot.feet).names)
         legs = [

@@ -1,0 +1,187 @@
+"""`legged_velocity`: follow velocity commands with what a real robot senses."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from unilab_classic.legged import terms
+from unilab_classic.legged.anatomy import Anatomy
+from unilab_classic.legged.config import LeggedCfg
+from unilab_core import ManagerEnvCfg, ManagerRLEnv, Setup, mdp, task
+from unilab_core.managers import (
+    ActionTerm,
+    EventTerm,
+    MetricTerm,
+    ObservationGroup,
+    ObservationTerm,
+    RewardTerm,
+    Term,
+    TerminationTerm,
+)
+from unilab_core.sim import ContactSensorCfg, HeightScannerCfg, SceneCfg, TerrainCfg
+
+ROBOT = {"entity": "robot"}
+TRACKING = {**ROBOT, "command": "velocity"}
+RANGES = {"forward": (-1, 1), "sideways": (-0.5, 0.5), "yaw": (-1, 1), "hold_seconds": (4, 8)}
+# In control steps of 20 ms, drawn for each episode.
+LATENCY = (0, 1)
+
+
+@task(LeggedCfg, presets=Path(__file__).with_name("presets"))
+def legged_velocity(setup: Setup[LeggedCfg]) -> ManagerRLEnv:
+    robot = Anatomy.of(*setup.task.load_robot())
+    training = setup.env.mode == "train"
+    cfg = on_flat_ground(robot)
+    if setup.task.terrain == "rough":
+        cfg = on_rough_ground(cfg, robot, rough_terrain(setup), training)
+    if training:
+        # Recovery is learned only from stumbles that replay holds, so pushes are harder here.
+        shoves = EventTerm(mdp.push, {**ROBOT, "x": (-0.8, 0.8), "y": (-0.8, 0.8)}, (3, 7))
+        cfg = replace(cfg, events={**cfg.events, "push": shoves})
+    return ManagerRLEnv(cfg, setup.env, setup.seed)
+
+
+def on_flat_ground(robot: Anatomy) -> ManagerEnvCfg:
+    return ManagerEnvCfg(
+        scene=SceneCfg(
+            entities={"robot": robot.entity},
+            terrain=TerrainCfg(kinds=("flat",), levels=1),
+            sensors={
+                "feet": ContactSensorCfg("robot", geoms=robot.feet),
+                "legs": ContactSensorCfg("robot", geoms=robot.legs, merged=True),
+                "base": ContactSensorCfg("robot", robot.base, other="terrain"),
+            },
+        ),
+        sim=robot.sim,
+        substeps=4,
+        episode_seconds=20,
+        commands={
+            "velocity": Term(mdp.VelocityCommand, RANGES),
+            "gait": Term(
+                mdp.Gait, {"period": robot.stride_seconds, "offsets": robot.swing_offsets}
+            ),
+        },
+        actions={
+            "joints": ActionTerm(
+                mdp.JointPositionAction, {**ROBOT, "scale": robot.action_scale}, delay=LATENCY
+            )
+        },
+        observations={
+            "actor": ObservationGroup(sensed()),
+            "critic": ObservationGroup(privileged(robot), extends="actor"),
+        },
+        events=events(robot),
+        terminations={
+            "fell": TerminationTerm(mdp.any_contact, {"sensor": "base"}),
+            "tipped": TerminationTerm(mdp.tipped_over, {**ROBOT, "angle": 1.0}),
+        },
+        rewards=rewards(robot),
+        metrics={
+            "success_rate": MetricTerm(mdp.alive, reduce="min", if_diverged=0),
+            "lin_vel_error": MetricTerm(mdp.lin_vel_error, TRACKING),
+            "yaw_rate_error": MetricTerm(mdp.yaw_rate_error, TRACKING),
+        },
+    )
+
+
+def rough_terrain(setup: Setup[LeggedCfg]) -> TerrainCfg:
+    """An evaluation has its own seed, and one level: the hardest, in tiles too large to leave."""
+    height = setup.task.step_height
+    size = (
+        {"levels": 4, "tile_size": 8}
+        if setup.env.mode == "train"
+        else {"levels": 1, "tile_size": 16}
+    )
+    return TerrainCfg(seed=setup.seed, step_height=height, roughness=height, spawn_size=1.2, **size)
+
+
+def on_rough_ground(
+    flat: ManagerEnvCfg, robot: Anatomy, terrain: TerrainCfg, training: bool
+) -> ManagerEnvCfg:
+    scanner = HeightScannerCfg("robot", robot.base, size=(0.9, 0.45), spacing=0.15)
+    scan = ObservationTerm(
+        mdp.height_scan, {"sensor": "scanner", "offset": robot.height}, noise=0.02
+    )
+    levels = {**ROBOT, "velocity": "velocity", "levels": None if training else -1}
+    swing = flat.rewards["swing"]
+    return replace(
+        flat,
+        scene=replace(
+            flat.scene, terrain=terrain, sensors={**flat.scene.sensors, "scanner": scanner}
+        ),
+        commands={**flat.commands, "terrain": Term(mdp.TerrainLevels, levels)},
+        observations={
+            **flat.observations,
+            "actor": ObservationGroup({**sensed(), "height_scan": scan}),
+        },
+        rewards={
+            **flat.rewards,
+            "swing": replace(swing, params={**swing.params, "clearance": 0.12}),
+            "tilt": replace(flat.rewards["tilt"], weight=-10),
+        },
+        overlays={"Height scan": Term(mdp.scan_points, {"sensor": "scanner"})},
+    )
+
+
+def sensed() -> dict[str, ObservationTerm]:
+    """An IMU and encoders, and what the controller knows of itself."""
+    return {
+        "ang_vel": ObservationTerm(mdp.root_ang_vel_b, ROBOT, noise=0.1),
+        "gravity": ObservationTerm(mdp.gravity_b, ROBOT, noise=0.03),
+        "joint_pos": ObservationTerm(mdp.joint_pos, ROBOT, noise=0.01),
+        "joint_vel": ObservationTerm(mdp.joint_vel, ROBOT, noise=0.5),
+        "last_action": ObservationTerm(mdp.last_action),
+        "command": ObservationTerm(mdp.command, {"name": "velocity"}),
+        "phase": ObservationTerm(mdp.command, {"name": "gait"}),
+    }
+
+
+def privileged(robot: Anatomy) -> dict[str, ObservationTerm]:
+    feet = {**ROBOT, "feet": robot.feet, "radius": robot.foot_radius}
+    return {
+        "lin_vel": ObservationTerm(mdp.root_lin_vel_b, ROBOT),
+        "height": ObservationTerm(mdp.height_above_terrain, ROBOT),
+        "contacts": ObservationTerm(mdp.in_contact, {"sensor": "feet"}),
+        "feet_heights": ObservationTerm(terms.feet_heights, feet),
+    }
+
+
+def events(robot: Anatomy) -> dict[str, EventTerm]:
+    def at_start_up(randomize: object, **params: object) -> EventTerm:
+        return EventTerm(randomize, {**ROBOT, **params}, "startup")
+
+    drop, shift = (robot.lift_to_stand + 0.01, robot.lift_to_stand + 0.03), (-0.02, 0.02)
+    return {
+        "place": EventTerm(mdp.reset_root, {**ROBOT, "z": drop, "yaw": (-3.14, 3.14)}),
+        "pose": EventTerm(mdp.reset_joints, {**ROBOT, "pos": (-0.1, 0.1)}),
+        "friction": at_start_up(mdp.randomize_friction, friction=(0.5, 1.25), geoms=robot.feet),
+        "mass": at_start_up(mdp.randomize_mass, scale=(0.85, 1.15)),
+        "com": at_start_up(mdp.randomize_com, x=shift, y=shift, z=shift, bodies=robot.base),
+        "armature": at_start_up(mdp.randomize_armature, scale=(0.8, 1.2)),
+        "damping": at_start_up(mdp.randomize_damping, scale=(0.8, 1.2)),
+        "friction_loss": at_start_up(mdp.randomize_friction_loss, scale=(0.5, 1.5)),
+        "strength": at_start_up(mdp.randomize_motor_strength, scale=(0.9, 1.1)),
+        "encoders": at_start_up(mdp.randomize_encoder_bias, bias=(-0.015, 0.015)),
+        "push": EventTerm(mdp.push, {**ROBOT, "x": (-0.5, 0.5), "y": (-0.5, 0.5)}, (5, 10)),
+    }
+
+
+def rewards(robot: Anatomy) -> dict[str, RewardTerm]:
+    swing = {**ROBOT, "feet": robot.feet, "radius": robot.foot_radius, "clearance": 0.07}
+    return {
+        "alive": RewardTerm(mdp.alive, weight=8),
+        # Or else a fall is the cheapest way out of a stumble's penalties.
+        "fall": RewardTerm(mdp.terminated, weight=-300),
+        "knees": RewardTerm(mdp.contact_count, {"sensor": "legs"}, weight=-2),
+        "lin_vel": RewardTerm(mdp.track_lin_vel, {**TRACKING, "std": 0.3}, weight=3),
+        "yaw_rate": RewardTerm(mdp.track_yaw_rate, TRACKING, weight=1.5),
+        "lin_vel_error": RewardTerm(mdp.lin_vel_error, TRACKING, weight=-10),
+        "yaw_rate_error": RewardTerm(mdp.yaw_rate_error, TRACKING, weight=-3),
+        "in_step": RewardTerm(mdp.feet_in_step, {"sensor": "feet", "gait": "gait"}, weight=4),
+        "swing": RewardTerm(terms.swing_error, swing, weight=-6),
+        "height": RewardTerm(terms.height_error, {**ROBOT, "height": robot.height}, weight=-15),
+        "tilt": RewardTerm(mdp.tilt, ROBOT, weight=-30),
+        "posture": RewardTerm(
+            mdp.joint_deviation, {**ROBOT, "joints": robot.sideways_joints}, weight=-1
+        ),
+        "action_rate": RewardTerm(mdp.action_rate, weight=-0.1),
+    }

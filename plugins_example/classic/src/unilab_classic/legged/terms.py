@@ -1,0 +1,31 @@
+"""The terms that measure from the ground under the robot, wherever that is."""
+
+from torch import Tensor
+
+from unilab_core import mdp
+from unilab_core.managers import TermContext
+from unilab_core.sim import Entity, Geoms
+
+
+def height_error(runtime: TermContext, entity: Entity, height: float) -> Tensor:
+    """How far the base is from `height` above the ground, in metres."""
+    return (mdp.height_above_terrain(runtime, entity) - height).abs()
+
+
+def feet_heights(runtime: TermContext, entity: Entity, feet: Geoms, radius: float) -> Tensor:
+    """Of the soles above the ground, in metres, (num_envs, feet)."""
+    pos = feet.pos_w
+    return pos[..., 2] - radius - runtime.scene.terrain.height_at(pos[..., :2])
+
+
+def swing_error(
+    runtime: TermContext,
+    entity: Entity,
+    feet: Geoms,
+    radius: float,
+    gait: mdp.Gait,
+    clearance: float,
+) -> Tensor:
+    """The feet's mean distance from the gait's heights, as a share of `clearance` and up to 1."""
+    lift = feet_heights(runtime, entity, feet, radius) / clearance
+    return (lift - gait.lift).abs().clamp_max(1).mean(1)
