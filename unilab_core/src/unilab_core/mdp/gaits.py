@@ -15,8 +15,12 @@ from unilab_core.sim import Bodies, ContactSensor, Entity, Names
 class Gait(Command):
     """Each foot swings for half of a `period` in seconds, starting at its share in `offsets`."""
 
+    period: float
+    """Seconds per stride."""
+
     def __init__(self, runtime: TermContext, period: Divisor, offsets: Sequence[float]) -> None:
         self._runtime, self._rate = runtime, runtime.step_dt / period
+        self.period = period
         self._offsets = torch.tensor(offsets, device=runtime.device)
         self._phase = torch.zeros(runtime.num_envs, 1, device=runtime.device)
 
@@ -25,6 +29,11 @@ class Gait(Command):
         """The phase's sine and cosine, (num_envs, 2)."""
         angle = 2 * torch.pi * self._phase
         return torch.cat([angle.sin(), angle.cos()], 1)
+
+    @property
+    def phases(self) -> Tensor:
+        """Each foot's share of its stride, of which the first half is swing, (num_envs, feet)."""
+        return (self._phase - self._offsets) % 1
 
     @property
     def lift(self) -> Tensor:

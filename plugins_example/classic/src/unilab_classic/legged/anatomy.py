@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self
 
 import mujoco
+import numpy as np
 
 from unilab_classic.legged.description import LeggedRobot
 from unilab_core import UserError
@@ -25,8 +26,10 @@ class Anatomy:
     feet: list[str]
     legs: list[str]
     """The geoms that collide, other than the feet and the base's."""
-    sideways_joints: list[str]
-    """Those whose axes do not run from left to right, which a straight walk hardly needs."""
+    feet_from_base: np.ndarray
+    """In metres, (feet, 3)."""
+    joints_per_metre: np.ndarray
+    """From small moves of the feet under a still base to those of the joints, (joints, feet × 3)."""
     action_scale: list[float]
     foot_radius: float
     """How far a standing foot's centre is above the ground, in metres."""
@@ -59,6 +62,7 @@ class Anatomy:
         data = mujoco.MjData(model)
         data.qpos = scene.state.qpos[0].numpy()
         mujoco.mj_kinematics(model, data)
+        mujoco.mj_comPos(model, data)
 
         base = parts.bodies(robot.base).ids[0]
         if model.body_parentid[base] != 0:
@@ -84,14 +88,15 @@ class Anatomy:
         scales = dict.fromkeys(joints.names, _ACTION_SCALE)
         for pattern, scale in robot.action_scale.items():
             scales |= dict.fromkeys(parts.joints(pattern).names, scale)
-        axes = zip(joints.names, data.xaxis[joints.ids], strict=True)
+        jacobians = [_jacobian(model, data, geoms[foot].id, joints.ids) for foot in feet]
         return cls(
             entity=entity,
             sim=sim,
             base=robot.base,
             feet=feet,
             legs=legs,
-            sideways_joints=[name for name, axis in axes if abs(axis[1]) < 0.5],
+            feet_from_base=from_base,
+            joints_per_metre=np.linalg.pinv(np.concatenate(jacobians), rcond=0.02),
             action_scale=list(scales.values()),
             foot_radius=foot_radius,
             height=robot.height or standing,
@@ -99,6 +104,14 @@ class Anatomy:
             stride_seconds=robot.stride_seconds,
             swing_offsets=[0.0 if first else 0.5 for first in swings_first],
         )
+
+
+def _jacobian(
+    model: mujoco.MjModel, data: mujoco.MjData, geom: int, joints: list[int]
+) -> np.ndarray:
+    of_all_joints = np.zeros((3, model.nv))
+    mujoco.mj_jacGeom(model, data, of_all_joints, None, geom)
+    return of_all_joints[:, model.jnt_dofadr[joints]]
 
 
 def _reach_below(model: mujoco.MjModel, data: mujoco.MjData, geom: int) -> float:

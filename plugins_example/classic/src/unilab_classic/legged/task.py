@@ -6,6 +6,7 @@ from pathlib import Path
 from unilab_classic.legged import terms
 from unilab_classic.legged.anatomy import Anatomy
 from unilab_classic.legged.config import LeggedCfg
+from unilab_classic.legged.stride import StrideDeviation
 from unilab_core import ManagerEnvCfg, ManagerRLEnv, Setup, mdp, task
 from unilab_core.managers import (
     ActionTerm,
@@ -102,7 +103,7 @@ def on_rough_ground(
         mdp.height_scan, {"sensor": "scanner", "offset": robot.height}, noise=0.02
     )
     levels = {**ROBOT, "velocity": "velocity", "levels": None if training else -1}
-    swing = flat.rewards["swing"]
+    swing, stride = flat.rewards["swing"], flat.rewards["stride"]
     return replace(
         flat,
         scene=replace(
@@ -116,6 +117,7 @@ def on_rough_ground(
         rewards={
             **flat.rewards,
             "swing": replace(swing, params={**swing.params, "clearance": 0.12}),
+            "stride": replace(stride, params={**stride.params, "clearance": 0.13}, weight=-3),
             "tilt": replace(flat.rewards["tilt"], weight=-10),
         },
         overlays={"Height scan": Term(mdp.scan_points, {"sensor": "scanner"})},
@@ -167,6 +169,11 @@ def events(robot: Anatomy) -> dict[str, EventTerm]:
 
 def rewards(robot: Anatomy) -> dict[str, RewardTerm]:
     swing = {**ROBOT, "feet": robot.feet, "radius": robot.foot_radius, "clearance": 0.07}
+    stride = {
+        "feet_from_base": robot.feet_from_base,
+        "joints_per_metre": robot.joints_per_metre,
+        "clearance": 0.08,
+    }
     return {
         "alive": RewardTerm(mdp.alive, weight=8),
         # Or else a fall is the cheapest way out of a stumble's penalties.
@@ -180,8 +187,6 @@ def rewards(robot: Anatomy) -> dict[str, RewardTerm]:
         "swing": RewardTerm(terms.swing_error, swing, weight=-6),
         "height": RewardTerm(terms.height_error, {**ROBOT, "height": robot.height}, weight=-15),
         "tilt": RewardTerm(mdp.tilt, ROBOT, weight=-30),
-        "posture": RewardTerm(
-            mdp.joint_deviation, {**ROBOT, "joints": robot.sideways_joints}, weight=-1
-        ),
+        "stride": RewardTerm(StrideDeviation, stride, weight=-6),
         "action_rate": RewardTerm(mdp.action_rate, weight=-0.1),
     }

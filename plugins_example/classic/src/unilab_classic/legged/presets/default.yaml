@@ -20,7 +20,7 @@ algo:
   initial_temperature: 0.003
   mean_penalty: 0.003
   policy_tau: 0.02
-  target_std: 0.12
+  target_std: 0.07
   max_noise_hold: 4
 replay:
   capacity: 400_000

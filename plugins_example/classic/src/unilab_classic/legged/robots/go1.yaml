@@ -6,5 +6,5 @@ keyframe: home
 gains: # the model's own, whose joints have the damping
   "*": {kp: 100, effort_limit: 23.7}
   "*_calf_joint": {kp: 100, effort_limit: 35.55}
-action_scale: {"*": 0.6, "*_hip_joint": 0.3}
-height: 0.29
+action_scale: {"*": 0.9, "*_hip_joint": 0.45}
+height: 0.28
