@@ -1,10 +1,12 @@
+import mujoco
 import pytest
 import torch
 
 from core.scenes import ROBOT, STIFF, TOY, config, observing, started
 from unilab_core import UserError, mdp
 from unilab_core.managers import ActionTerm, EventTerm, ObservationTerm, RewardTerm
-from unilab_core.sim import Servo
+from unilab_core.sim import Backend, EntityCfg, ModelWarning, Scene, SceneCfg, Servo, SimCfg
+from unilab_core.sim.backends.mujoco import MujocoBackend
 
 X = {**ROBOT, "joints": "x"}
 SERVOED = {"move": ActionTerm(mdp.JointPositionAction, {**ROBOT, "scale": 0.1})}
@@ -121,6 +123,8 @@ def test_each_world_may_have_its_own_gravity():
         ({"field": "geom_size", "add": 1}, "add must be a range"),
         ({"field": "geom_size", "add": (0, 1), "columns": 3}, "columns 0 to 2"),
         ({"field": "geom_size", "add": (0, 1), "names": "bal"}, "Choices: ball"),
+        ({"field": "body_mass", "add": (-1.5, 1)}, "cannot be negative"),
+        ({"field": "geom_friction", "value": (-1, 1)}, "cannot be negative"),
         ({"field": "site_pos", "add": (0, 1)}, "needs a named site"),
         ({"field": "body_pos", "add": (0, 1)}, "it is free"),
         ({"field": "opt.wind", "add": (0, 1), "names": "ball"}, "takes no names"),
@@ -129,3 +133,65 @@ def test_each_world_may_have_its_own_gravity():
 def test_a_mistaken_field_is_refused_when_the_environment_is_built(params, message):
     with pytest.raises(UserError, match=f"events.e0: .*{message}"):
         after_resets([(mdp.randomize_field, TOY | params)])
+
+
+def test_scaling_a_zero_is_announced():
+    with pytest.warns(ModelWarning, match="dof_damping is 0 in the model"):
+        after_resets([(mdp.randomize_damping, {**ROBOT, "scale": (0.5, 2)})])
+
+
+def test_a_backend_without_fields_refuses_them_by_name_and_still_scales_mass(monkeypatch):
+    for name in ("variable_fields", "apply_fields"):
+        monkeypatch.setattr(MujocoBackend, name, getattr(Backend, name))
+    with pytest.raises(UserError, match=r"MujocoBackend cannot vary.*'body_ipos'"):
+        after_resets([(mdp.randomize_com, TOY)])
+    env = after_resets([(mdp.randomize_mass, {**ROBOT, "scale": (2, 2)})])
+    env.step(torch.ones(3, 2))
+    close(env.scene["gantry"].joints().vel, [0.05, 0.1])
+
+
+STACK = """
+<mujoco><worldbody>
+  <body name="table"><geom size=".05" pos="-.3 0 0"/><geom size=".05" pos=".3 0 0"/></body>
+  <body name="bar" pos="0 0 .3"><joint type="slide" axis="0 0 1"/>
+    <geom name="left" size=".05" pos="-.3 0 0"/><geom name="right" size=".05" pos=".3 0 0"/>
+</body></worldbody></mujoco>"""
+
+
+@pytest.mark.parametrize(
+    ("field", "part", "column", "value", "height"),
+    [
+        ("geom_size", "left", 0, 0.2, 0.25),
+        ("geom_pos", "left", 2, -0.15, 0.25),
+        ("body_ipos", "bar", 1, 0.4, 0.1),
+    ],
+)
+def test_collision_bounds_follow_a_field(field, part, column, value, height):
+    scene = Scene(SceneCfg({"it": EntityCfg(STACK)}), num_envs=2, threads=1)
+    scene["it"].field(field, part, column).write(torch.tensor(value), torch.tensor([False, True]))
+    scene.step(150)
+    close(scene["it"].bodies("bar").pos_w[:, 0, 2], [0.1, height], 1e-3)
+
+
+EVERYTHING = """
+<mujoco><worldbody><geom name="floor" type="plane" size="0 0 1"/>
+  <body name="a" pos="0 0 .09"><joint name="a" range="-9 9" actuatorfrcrange="-1 1"/>
+    <geom name="a" size=".1" pos=".1 0 0"/><site name="a"/>
+    <body name="b" pos=".3 0 .1"><joint name="b" range="-9 9" actuatorfrcrange="-1 1"/>
+      <geom size=".1"/></body></body></worldbody>
+  <tendon><fixed name="t"><joint joint="a" coef="1"/></fixed></tendon>
+  <equality><joint name="e" joint1="a" joint2="b"/></equality>
+  <contact><pair name="p" geom1="floor" geom2="a"/></contact>
+  <actuator><position joint="a" forcerange="-1 1"/></actuator>
+</mujoco>"""
+
+
+def test_every_listed_field_can_be_written():
+    scene = Scene(SceneCfg({"it": EntityCfg(EVERYTHING)}), SimCfg(), threads=1)
+    for name in scene.backend.variable_fields:
+        field = scene["it"].field(name)
+        field.write(field.nominal)
+    scene.step(10)
+    data = mujoco.MjData(scene.model)
+    mujoco.mj_step(scene.model, data, 10)
+    close(scene.state.qvel[0], data.qvel)

@@ -125,6 +125,22 @@ class SimParameters:
     """MuJoCo's `biasprm[1:3]`, which are −kp and −kd for a servo, (num_envs, actuators, 2)."""
 
 
+@dataclass(frozen=True)
+class SpeedLimit:
+    """A motor's torque-speed curve.
+
+    With r = `qvel[dof]` / `speed`, the lower end of the actuator's force range is multiplied by
+    1 + r and the upper end by 1 − r, with both factors kept within 0 to 1.
+    """
+
+    actuator: int
+    """The ID of an actuator whose force is limited."""
+    dof: int
+    """The index in `qvel` of the joint that it drives."""
+    speed: float
+    """The joint's velocity at which no positive force is left. It has the sign of the gear."""
+
+
 class Backend(ABC):
     """Many worlds of one model. No method copies between host and device."""
 
@@ -218,6 +234,10 @@ class Backend(ABC):
         been called, changes of `parameters` arrive here too, and `apply_parameters` is not called.
         """
         raise UserError(f"{type(self).__name__} cannot vary {', '.join(fields)} between worlds.")
+
+    def limit_speeds(self, limits: Sequence[SpeedLimit]) -> None:
+        """Apply these curves before every substep. It is called at most once, before any step."""
+        raise UserError(f"{type(self).__name__} cannot simulate a motor's velocity limit.")
 
     def close(self) -> None:  # noqa: B027
         """Release threads and device memory. Calling it again does nothing."""

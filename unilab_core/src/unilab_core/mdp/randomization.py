@@ -14,6 +14,7 @@ from unilab_core.managers import TermContext
 from unilab_core.mdp.commands import Range
 from unilab_core.mdp.events import _NONE, _factors, _uniform
 from unilab_core.sim import Bodies, Entity, Joints, ModelField, Names
+from unilab_core.sim.model.fields import NEVER_NEGATIVE
 
 _SAME = (1.0, 1.0)
 
@@ -44,7 +45,7 @@ def randomize_inertia(
     """Scale each body's inertia and leave its mass. It multiplies with `randomize_mass`."""
     field = _of_bodies(runtime.scene[entity], "body_inertia", bodies)
     factors = _factors(runtime, "scale", scale, len(field.nominal))
-    field.write(field.nominal * factors[..., None], mask)
+    field.scale(factors[..., None], mask)
 
 
 def randomize_armature(
@@ -131,11 +132,19 @@ def randomize_field(
     if [scale, add, value].count(None) != 2:
         raise UserError("needs exactly one of scale, add and value.")
     if scale is not None:
-        chosen.write(nominal * _factors(runtime, "scale", scale, len(nominal))[..., None], mask)
+        chosen.scale(_factors(runtime, "scale", scale, len(nominal))[..., None], mask)
     elif add is not None:
+        _refuse_negative(field, "add", add, chosen.least)
         chosen.write(nominal + _uniform(runtime, "add", add, *nominal.shape), mask)
     elif value is not None:
+        _refuse_negative(field, "value", value, 0.0)
         chosen.write(_uniform(runtime, "value", value, *nominal.shape), mask)
+
+
+def _refuse_negative(field: str, name: str, bounds: Range, start: float) -> None:
+    below = any(isinstance(end, int | float) and start + end < 0 for end in bounds)
+    if below and field in NEVER_NEGATIVE:
+        raise UserError(f"{field} cannot be negative, and {name}={bounds!r} could make it so.")
 
 
 def _of_bodies(entity: Entity, field: str, bodies: Bodies | Names) -> ModelField:
@@ -154,5 +163,9 @@ def _vary_joints(
     """An `add` below zero stops where the value reaches zero."""
     field = entity.field(name, entity.joints(joints).names)
     count = len(field.nominal)
-    scaled = field.nominal[:, 0] * _factors(runtime, "scale", scale, count)
-    field.write((scaled + _uniform(runtime, "add", add, count)).clamp(min=0)[..., None], mask)
+    factors = _factors(runtime, "scale", scale, count)[..., None]
+    added = _uniform(runtime, "add", add, count)[..., None]
+    if add is _NONE:
+        field.scale(factors, mask)
+    else:
+        field.write((field.nominal * factors + added).clamp(min=0), mask)

@@ -1,6 +1,13 @@
 """The simulation layer: scenes, entities, sensors and the backend contract."""
 
-from unilab_core.contracts.backend import Backend, BackendSpec, SimControl, SimParameters, SimState
+from unilab_core.contracts.backend import (
+    Backend,
+    BackendSpec,
+    SimControl,
+    SimParameters,
+    SimState,
+    SpeedLimit,
+)
 from unilab_core.contracts.rendering import Renderer
 from unilab_core.sim.app import RenderCfg, SimApp
 from unilab_core.sim.entity import Entity
@@ -60,6 +67,7 @@ __all__ = [
     "SimParameters",
     "SimState",
     "Sites",
+    "SpeedLimit",
     "Terrain",
     "TerrainCfg",
     "copy_model",

@@ -7,6 +7,7 @@ from torch import Tensor
 from unilab_core.errors import UserError
 from unilab_core.masks import select
 from unilab_core.sim.model.fields import values_of
+from unilab_core.sim.model.notices import announce
 from unilab_core.sim.physics import Physics
 
 
@@ -15,6 +16,8 @@ class ModelField:
 
     nominal: Tensor
     """The model's own values, (rows, columns)."""
+    least: float
+    """The smallest of them, which can be read without waiting for a GPU."""
 
     def __init__(
         self, physics: Physics, field: str, rows: Sequence[int], columns: Sequence[int] | None
@@ -26,12 +29,24 @@ class ModelField:
         if not columns or not all(type(c) is int and 0 <= c < width for c in columns):
             raise UserError(f"{field} has the columns 0 to {width - 1}, not {list(columns)}.")
         self._rows, self._columns = physics.indices(rows)[:, None], physics.indices(columns)
-        self.nominal = physics.floats(values)[self._rows, self._columns]
+        nominal = values[list(rows)][:, list(columns)]
+        self.nominal = physics.floats(nominal)
+        self.least = float(nominal.min())
+        self._scaling_is_idle = not nominal.any()
 
     @property
     def values(self) -> Tensor:
         """Before any scaling of mass or of motor strength, (num_envs, rows, columns)."""
         return self._physics.variation.values(self._field)[:, self._rows, self._columns]
+
+    def scale(self, factors: Tensor, mask: Tensor | None = None) -> None:
+        """Write `nominal` × `factors`. It warns, once, if `nominal` is all zero."""
+        if self._scaling_is_idle:
+            self._scaling_is_idle = False
+            announce(
+                f"{self._field} is 0 in the model, so scaling does nothing. Add to it instead."
+            )
+        self.write(self.nominal * self._physics.floats(factors), mask)
 
     def write(self, values: Tensor, mask: Tensor | None = None) -> None:
         """Set `values` in the masked worlds, or in all. They survive resets."""

@@ -18,6 +18,7 @@ from unilab_core.sim.model.compose import compose
 from unilab_core.sim.model.drives import holding_ctrl
 from unilab_core.sim.model.keys import Key
 from unilab_core.sim.model.ray_cfg import HeightScannerCfg
+from unilab_core.sim.model.speed_limits import speed_limits
 from unilab_core.sim.model.terrain.ground import ENTITY, Ground
 from unilab_core.sim.physics import Physics
 from unilab_core.sim.sensors.contact import AccumulatingSensor, ContactSensor
@@ -66,6 +67,8 @@ class Scene:
         self.backend = build_backend(
             BackendSpec(mjspec, self.model, pairs, sim, num_envs, threads, geom_pairs=sets)
         )
+        if limits := speed_limits(self.model, cfg):
+            self.backend.limit_speeds(limits)
         self.num_envs, self.device = num_envs, self.backend.device
         self._physics = Physics(self.backend, self.model)
         self.entities = {

@@ -2,8 +2,11 @@
 
 import pytest
 
-pytest.register_assert_rewrite("unilab_core.testing.conformance")
+pytest.register_assert_rewrite(
+    "unilab_core.testing.conformance", "unilab_core.testing.randomization"
+)
 
 from unilab_core.testing.conformance import BackendConformance  # noqa: E402
+from unilab_core.testing.randomization import RandomizationConformance  # noqa: E402
 
-__all__ = ["BackendConformance"]
+__all__ = ["BackendConformance", "RandomizationConformance"]

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import mujoco
 import numpy as np
@@ -10,12 +10,14 @@ import torch
 from mujoco.batch import Batch, SimulationError
 from torch import Tensor
 
-from unilab_core.contracts.backend import Backend, BackendSpec
+from unilab_core.contracts.backend import Backend, BackendSpec, SpeedLimit
 from unilab_core.errors import UserError
 from unilab_core.sim.backends.mujoco_contacts import GeomContacts, Part
+from unilab_core.sim.backends.torque_speed import TorqueSpeedCurves
 from unilab_core.sim.model.fields import FIELDS
 
 _VELOCITY_STAGE = mujoco.mjtStage.mjSTAGE_VEL.value
+_NO_STAGE = mujoco.mjtStage.mjSTAGE_NONE.value
 _FAULTS = [
     getattr(mujoco.mjtWarning, f"mjWARN_BAD{field}").value
     for field in ("QPOS", "QVEL", "QACC", "CTRL")
@@ -68,6 +70,7 @@ class MujocoBackend(Backend):
         super().__init__(spec, torch.device("cpu"), rows)
         self._spec = spec
         self._geom_contacts = GeomContacts(spec.model, spec.geom_pairs)
+        self._curves: TorqueSpeedCurves | None = None
         self._open_batch(spec)
 
     def _open_batch(self, spec: BackendSpec) -> None:
@@ -104,7 +107,10 @@ class MujocoBackend(Backend):
     def step(self, substeps: int) -> None:
         for destination, source in self._inputs:
             destination[...] = source
-        self._run(self._batch.step, nstep=substeps)
+        if self._curves is None:
+            self._run(self._batch.step, nstep=substeps)
+        else:
+            self._step_along(self._curves, substeps)
         for destination, source in self._coordinates + self._contacts:
             destination[...] = source
         if self._geom_readings.size:
@@ -124,7 +130,7 @@ class MujocoBackend(Backend):
         self._publish_bodies()
 
     def clear(self, mask: Tensor) -> None:
-        self._batch.reset(mask.numpy(), stage=mujoco.mjtStage.mjSTAGE_NONE.value)
+        self._batch.reset(mask.numpy(), stage=_NO_STAGE)
 
     def apply_parameters(self, mask: Tensor) -> None:
         batch, model, parameters = self._batch, self._batch.model, self.parameters
@@ -144,7 +150,18 @@ class MujocoBackend(Backend):
         for name, values in fields.items():
             expanded = self._batch.expand(name)
             expanded[worlds] = values.numpy()[worlds].reshape(-1, *expanded.shape[1:])
+        if self._curves is not None and "actuator_forcerange" in fields:
+            self._curves.set_stall(fields["actuator_forcerange"].numpy())
         self._batch.set_const(worlds)
+
+    def limit_speeds(self, limits: Sequence[SpeedLimit]) -> None:
+        self._curves = TorqueSpeedCurves(limits, self._batch.expand("actuator_forcerange"))
+
+    def _step_along(self, curves: TorqueSpeedCurves, substeps: int) -> None:
+        batch = self._batch
+        for left in reversed(range(substeps)):
+            curves.narrow(batch.expand("actuator_forcerange"), batch.qvel)
+            self._run(batch.step, stage=_NO_STAGE if left else _VELOCITY_STAGE)
 
     def _reopen_without_simple_bodies(self) -> None:
         """MuJoCo compiles a diagonal mass matrix for a lone body that turns about its centre."""
@@ -159,9 +176,11 @@ class MujocoBackend(Backend):
         self._batch.set_const()
         self._run(self._batch.forward)
 
-    def _run(self, call: Callable[..., None], **arguments: object) -> None:
+    def _run(
+        self, call: Callable[..., None], stage: int = _VELOCITY_STAGE, **arguments: object
+    ) -> None:
         try:
-            call(stage=_VELOCITY_STAGE, **arguments)
+            call(stage=stage, **arguments)
         except SimulationError as error:
             hint = f"\nRaise {self.capacity_settings}." if "memory" in str(error) else ""
             raise UserError(f"{error}{hint}") from error

@@ -136,6 +136,11 @@ class Servo:
     """Damping, in N·m·s/rad or N·s/m."""
     effort_limit: float | None = None
     """The most that it applies, in N·m or N. None sets no limit."""
+    velocity_limit: float | None = None
+    """The speed, in rad/s or m/s, at which it can drive no faster. None sets no limit.
+
+    What it can apply along its motion falls linearly from `effort_limit` at stall to zero there.
+    """
 
 
 @dataclass(frozen=True)
@@ -156,6 +161,8 @@ class EntityCfg:
     """By joint name or pattern, in place of the joint's own actuators. A URDF has none."""
     keyframe: str | None = None
     """The model's `<key>` that gives the pose and inputs after a reset, with `joint_pos` on top."""
+    velocity_limits: Mapping[str, float] = field(default_factory=dict)
+    """By joint name or pattern, a `Servo.velocity_limit` for whatever actuator the joint has."""
 
 
 @dataclass(frozen=True)

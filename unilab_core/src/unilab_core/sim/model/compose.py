@@ -10,6 +10,7 @@ from unilab_core.sim.model.loading import file_of, load_model
 from unilab_core.sim.model.notices import announce
 from unilab_core.sim.model.options import read_option, stated_options, write_option
 from unilab_core.sim.model.servos import add_servos
+from unilab_core.sim.model.speed_limits import state_stall_efforts
 
 _ASKS_TO_FUSE = mujoco.MjSpec.from_string(
     '<mujoco><compiler fusestatic="true"/></mujoco>'
@@ -68,6 +69,7 @@ def _prepared(entity: EntityCfg) -> mujoco.MjSpec:
     if entity.floating:
         _set_free(spec)
     add_servos(spec, entity.servos)
+    state_stall_efforts(spec, entity)
     return spec
 
 

@@ -23,9 +23,12 @@ _BY_PREFIX = {
 FIELDS = tuple(prefix + name for prefix, names in _BY_PREFIX.items() for name in names.split())
 """Real numbers that shape the motion. The rest are structure, appearance, or derived from these."""
 
+_AMOUNTS = "armature damping density friction frictionloss inertia mass size stiffness viscosity"
+NEVER_NEGATIVE = {field for field in FIELDS if field.endswith(tuple(_AMOUNTS.split()))}
+
 _KINDS = {"jnt": "joint", "dof": "joint", "eq": "equality"}
 _COUNTS = {"equality": "neq", "pair": "npair", "site": "nsite", "tendon": "ntendon"}
-_SIZED_BY_AN_ASSET = [
+SIZED_BY_AN_ASSET = [
     int(getattr(mujoco.mjtGeom, f"mjGEOM_{kind}")) for kind in ("MESH", "HFIELD", "SDF")
 ]
 
@@ -71,7 +74,7 @@ def _named_parts(model: mujoco.MjModel, entity: str, kind: str) -> dict[str, int
 
 
 def _why_fixed(model: mujoco.MjModel, field: str, part: int) -> str | None:
-    if field == "geom_size" and model.geom_type[part] in _SIZED_BY_AN_ASSET:
+    if field == "geom_size" and model.geom_type[part] in SIZED_BY_AN_ASSET:
         return "its shape comes from an asset"
     if field == "body_pos" and model.body_weldid[part] == 0:
         return "it is fixed to the world"

@@ -10,8 +10,8 @@ from unilab_core.sim.model.cfg import Servo
 from unilab_core.sim.model.naming import match
 from unilab_core.sim.model.notices import announce
 
-_ON_A_JOINT = (mujoco.mjtTrn.mjTRN_JOINT, mujoco.mjtTrn.mjTRN_JOINTINPARENT)
-_SCALAR = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
+ON_A_JOINT = (mujoco.mjtTrn.mjTRN_JOINT, mujoco.mjtTrn.mjTRN_JOINTINPARENT)
+SCALAR = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE)
 _ONE_INPUT = (mujoco.mjtGain.mjGAIN_FIXED, mujoco.mjtGain.mjGAIN_AFFINE)
 _IDENTITY = ("classname", "compiler", "id", "info", "name", "plugin", "signature", "userdata")
 """The attributes of an actuator that do not say how it acts."""
@@ -19,7 +19,7 @@ _IDENTITY = ("classname", "compiler", "id", "info", "name", "plugin", "signature
 
 def add_servos(spec: mujoco.MjSpec, servos: Mapping[str, Servo]) -> None:
     """Each takes the place of the actuators that the model has on its joint."""
-    joints = {joint.name: 0 for joint in spec.joints if joint.type in _SCALAR}
+    joints = {joint.name: 0 for joint in spec.joints if joint.type in SCALAR}
     chosen = {name: servos[key] for key in servos for name in match("joint", joints, key)}
     for name, servo in chosen.items():
         _check(name, servo)
@@ -45,7 +45,7 @@ def _check(joint: str, servo: Servo) -> None:
 
 def _blank_actuator(spec: mujoco.MjSpec, joint: mujoco.MjsJoint) -> mujoco.MjsActuator:
     """The joint's only actuator, with nothing left of the model's own or of its `<default>`."""
-    present = [a for a in spec.actuators if a.trntype in _ON_A_JOINT and a.target == joint.name]
+    present = [a for a in spec.actuators if a.trntype in ON_A_JOINT and a.target == joint.name]
     for replaced in present:
         # A rotor's inertia and friction are the machine's, however it is controlled.
         gear = replaced.gear[0]

@@ -1,8 +1,8 @@
 """The backend: each operation is one captured Warp graph over buffers that torch shares."""
 
 import sys
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 import mujoco
@@ -13,10 +13,11 @@ import warp as wp
 from newton.solvers import SolverMuJoCo
 from torch import Tensor
 
-from unilab_core.contracts.backend import Backend, BackendSpec
+from unilab_core.contracts.backend import Backend, BackendSpec, SpeedLimit
 from unilab_core.errors import UserError
 from unilab_core.sim.backends.newton import kernels
 from unilab_core.sim.backends.newton.fidelity import check_import
+from unilab_core.sim.backends.newton.fields import FIELDS, FieldWriter, flags_of
 from unilab_core.sim.backends.newton.importing import import_scene
 
 # Bits of the solver's overflow observable. The two that only mean an iteration limit are harmless.
@@ -59,6 +60,7 @@ def _build_solver(model: newton.Model, spec: BackendSpec) -> SolverMuJoCo:
 
 class NewtonBackend(Backend):
     capacity_settings = "env.sim.max_contacts and env.sim.max_constraints"
+    variable_fields = FIELDS
 
     def __init__(self, spec: BackendSpec) -> None:
         self._warp = _start_warp()
@@ -77,6 +79,11 @@ class NewtonBackend(Backend):
         self._geoms = torch.tensor(list(imported.geom_shapes), device=self.device).long()
         self._shapes = torch.tensor(list(imported.geom_shapes.values()), device=self.device).long()
         self._nominal = [self._view(a).clone() for a in (model.body_mass, model.body_inertia)]
+        (self._com,) = self._per_world(model.body_com)
+        self._writer = cache(partial(FieldWriter, spec.model, imported, spec.num_envs))
+        if "gravity" in spec.sim.disable:
+            self.variable_fields = tuple(field for field in FIELDS if field != "opt.gravity")
+        self._speed_limits: list[Any] = []
         self._graphs: dict[str, Any] = {}
         self._check_kinematics(spec.model)
 
@@ -102,12 +109,27 @@ class NewtonBackend(Backend):
             self._view(model.mujoco.actuator_biasprm)[..., 1:3] = parameters.actuator_bias
         self._launch(self._notify_solver)
 
+    def apply_fields(self, mask: Tensor, fields: Mapping[str, Tensor]) -> None:
+        for field, values in fields.items():
+            self._writer(field).write(values)
+        flags = flags_of(fields)
+        self._launch(partial(self._solver.notify_model_changed, flags), f"notify {flags}")
+
+    def limit_speeds(self, limits: Sequence[SpeedLimit]) -> None:
+        in_solver = self._solver.mjc_actuator_to_newton_actuator_idx.numpy().tolist()
+        addresses = [(each.dof, each.actuator, in_solver.index(each.actuator)) for each in limits]
+        self._speed_limits = [
+            wp.array(addresses, dtype=wp.int32, device=self._warp),
+            wp.array([limit.speed for limit in limits], dtype=wp.float32, device=self._warp),
+        ]
+
     def close(self) -> None:
         self._graphs.clear()
 
-    def _launch(self, record: Callable[[], None]) -> None:
+    def _launch(self, record: Callable[[], None], name: str | None = None) -> None:
         """Run `record` the first time, which compiles its kernels, and replay its graph after."""
-        graph = self._graphs.get(record.__name__)
+        name = name or record.__name__
+        graph = self._graphs.get(name)
         if graph is None:
             with wp.ScopedDevice(self._warp):
                 wp.synchronize_device()
@@ -115,7 +137,7 @@ class NewtonBackend(Backend):
                 wp.synchronize_device()
                 with wp.ScopedCapture() as capture:
                     record()
-            self._graphs[record.__name__] = capture.graph
+            self._graphs[name] = capture.graph
         else:
             stream = wp.stream_from_torch(self.device) if self._warp.is_cuda else None
             wp.capture_launch(graph, stream=stream)
@@ -123,21 +145,32 @@ class NewtonBackend(Backend):
     def _substep(self) -> None:
         now, state, control = self._now, self.state, self.control
         q, qd, joint_f = self._per_world(now.joint_q, now.joint_qd, self._inputs.joint_f)
-        self._each_joint(kernels.efforts_to_newton, self._joints, q, control.joint_effort, joint_f)
+        self._each_joint(
+            kernels.efforts_to_newton, self._joints, self._com, q, control.joint_effort, joint_f
+        )
         wp.copy(now.body_f, wp.from_torch(control.body_wrench_w.view(-1, 6), wp.spatial_vector))
         if control.ctrl.numel():
             wp.copy(self._inputs.mujoco.ctrl, wp.from_torch(control.ctrl.view(-1)))
+        if self._speed_limits:
+            self._narrow_force_ranges()
         self._solver.step(
             now, now, self._inputs, self._contacts, self.dt, observables=self._observed
         )
         if self._contact_weight.numel():
             self._sense_contacts()
         outputs = state.qpos, state.qvel, state.diverged
-        self._each_joint(kernels.from_newton, self._joints, q, qd, *outputs)
+        self._each_joint(kernels.from_newton, self._joints, self._com, q, qd, *outputs)
         bits = _BAD_ACCELERATION, ~(_BAD_ACCELERATION | _ITERATION_LIMITS)
         faults = self._observed.overflow, *bits, state.diverged, state.overflows
         _run(kernels.note_faults, self.num_envs, *faults)
         self._publish_bodies()
+
+    def _narrow_force_ranges(self) -> None:
+        """Only the solver's copy is narrowed, so the model keeps the ranges at stall."""
+        (at_stall,) = self._per_world(self._model.mujoco.actuator_forcerange)
+        arrays = self.state.qvel, at_stall, self._solver.mjw_model.actuator_forcerange
+        motors = self.num_envs, len(self._speed_limits[0])
+        _run(kernels.narrow_force_ranges, motors, *self._speed_limits, *arrays)
 
     def _sense_contacts(self) -> None:
         """Before `_publish_bodies`: contact points belong to the poses that began the substep."""
@@ -170,7 +203,7 @@ class NewtonBackend(Backend):
         now, state = self._now, self.state
         native = self._per_world(now.joint_q, now.joint_qd)
         self._each_joint(
-            kernels.to_newton, self._mask, self._joints, state.qpos, state.qvel, *native
+            kernels.to_newton, self._mask, self._joints, self._com, state.qpos, state.qvel, *native
         )
         newton.eval_fk(self._model, now.joint_q, now.joint_qd, now)
         self._publish_bodies()
@@ -202,7 +235,7 @@ class NewtonBackend(Backend):
             joint.kind, joint.dof = source.jnt_type[index], source.jnt_dofadr[index]
             joint.coordinate = source.jnt_qposadr[index]
             joint.q_start, joint.qd_start = starts[index]
-            joint.com = wp.vec3(*source.body_ipos[source.jnt_bodyid[index]])
+            joint.body = self.body_rows[source.jnt_bodyid[index]]
             joint.reference = source.qpos0[source.jnt_qposadr[index]]
         return wp.array(joints, dtype=kernels.Joint, device=self._warp)
 

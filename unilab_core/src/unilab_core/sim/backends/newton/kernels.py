@@ -22,8 +22,8 @@ class Joint:
     q_start: int
     qd_start: int
     """Newton orders joints differently, so it has addresses of its own."""
-    com: wp.vec3
-    """The child's centre of mass in its own frame."""
+    body: int
+    """The child's row, at which `com` has each world's centre of mass in the child's frame."""
     reference: float
     """A hinge's or slide's MuJoCo coordinate where Newton's is zero."""
 
@@ -48,6 +48,7 @@ def read_xyzw(values: wp.array2d[float], world: int, start: int):
 def to_newton(
     mask: wp.array[bool],
     joints: wp.array[Joint],
+    com: wp.array2d[wp.vec3],
     qpos: wp.array2d[float],
     qvel: wp.array2d[float],
     q: wp.array2d[float],
@@ -70,13 +71,14 @@ def to_newton(
     write3(qd, world, joint.qd_start + linear, spin)
     if joint.kind == FREE:
         write3(q, world, joint.q_start, read3(qpos, world, joint.coordinate))
-        swept = wp.cross(spin, wp.quat_rotate(turn, joint.com))
+        swept = wp.cross(spin, wp.quat_rotate(turn, com[world, joint.body]))
         write3(qd, world, joint.qd_start, read3(qvel, world, joint.dof) + swept)
 
 
 @wp.kernel
 def from_newton(
     joints: wp.array[Joint],
+    com: wp.array2d[wp.vec3],
     q: wp.array2d[float],
     qd: wp.array2d[float],
     qpos: wp.array2d[float],
@@ -100,13 +102,14 @@ def from_newton(
     write3(qvel, world, joint.dof + linear, wp.quat_rotate_inv(turn, spin))
     if joint.kind == FREE:
         write3(qpos, world, joint.coordinate, read3(q, world, joint.q_start))
-        swept = wp.cross(spin, wp.quat_rotate(turn, joint.com))
+        swept = wp.cross(spin, wp.quat_rotate(turn, com[world, joint.body]))
         write3(qvel, world, joint.dof, read3(qd, world, joint.qd_start) - swept)
 
 
 @wp.kernel
 def efforts_to_newton(
     joints: wp.array[Joint],
+    com: wp.array2d[wp.vec3],
     q: wp.array2d[float],
     effort: wp.array2d[float],
     joint_f: wp.array2d[float],
@@ -127,10 +130,26 @@ def efforts_to_newton(
             joint_f,
             world,
             joint.qd_start + 3,
-            torque - wp.cross(wp.quat_rotate(turn, joint.com), force),
+            torque - wp.cross(wp.quat_rotate(turn, com[world, joint.body]), force),
         )
     else:
         joint_f[world, joint.qd_start] = effort[world, joint.dof]
+
+
+@wp.kernel
+def narrow_force_ranges(
+    addresses: wp.array2d[int],
+    speeds: wp.array[float],
+    qvel: wp.array2d[float],
+    at_stall: wp.array2d[wp.vec2],
+    force_ranges: wp.array2d[wp.vec2],
+):
+    """A row of `addresses` is a motor's DOF, its actuator, and that actuator in the solver."""
+    world, motor = wp.tid()
+    ratio = qvel[world, addresses[motor, 0]] / speeds[motor]
+    available = wp.vec2(wp.clamp(1.0 + ratio, 0.0, 1.0), wp.clamp(1.0 - ratio, 0.0, 1.0))
+    stall = at_stall[world, addresses[motor, 1]]
+    force_ranges[world, addresses[motor, 2]] = wp.cw_mul(available, stall)
 
 
 @wp.kernel

@@ -1,0 +1,13 @@
+import pytest
+
+from unilab_core.testing import RandomizationConformance
+
+
+class TestMujoco(RandomizationConformance):
+    backend = "mujoco"
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("newton")
+class TestNewton(RandomizationConformance):
+    backend = "newton"

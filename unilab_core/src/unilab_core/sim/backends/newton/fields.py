@@ -1,0 +1,105 @@
+"""Writes each world's values of MuJoCo's fields into the arrays that Newton keeps them in."""
+
+from collections.abc import Iterable
+from functools import reduce
+from operator import attrgetter, or_
+
+import mujoco
+import numpy as np
+import torch
+import warp as wp
+from newton import ModelFlags
+from torch import Tensor
+
+from unilab_core.sim.backends.newton.importing import Imported
+from unilab_core.sim.model.fields import SIZED_BY_AN_ASSET, values_of
+
+_BODY, _SHAPE = ModelFlags.BODY_INERTIAL_PROPERTIES, ModelFlags.SHAPE_PROPERTIES
+_FORCE, _ACTUATOR = ModelFlags.JOINT_DOF_FORCE_PROPERTIES, ModelFlags.ACTUATOR_PROPERTIES
+_FRICTIONS = "shape_material_mu shape_material_mu_torsional shape_material_mu_rolling"
+_KEPT_IN = {
+    "actuator_biasprm": ("mujoco.actuator_biasprm", _ACTUATOR),
+    "actuator_forcerange": ("mujoco.actuator_forcerange", _ACTUATOR),
+    "actuator_gainprm": ("mujoco.actuator_gainprm", _ACTUATOR),
+    "body_gravcomp": ("mujoco.gravcomp", _BODY),
+    "body_inertia": ("body_inertia", _BODY),
+    "body_ipos": ("body_com", _BODY),
+    "body_mass": ("body_mass", _BODY),
+    "dof_armature": ("joint_armature", ModelFlags.JOINT_DOF_INERTIAL_PROPERTIES),
+    "dof_damping": ("joint_damping", _FORCE),
+    "dof_frictionloss": ("joint_friction", _FORCE),
+    "geom_friction": (_FRICTIONS, _SHAPE),
+    "geom_size": ("shape_scale", _SHAPE),
+    "geom_solimp": ("mujoco.geom_solimp", _SHAPE),
+    "jnt_actfrcrange": ("joint_effort_limit", _FORCE),
+    "jnt_stiffness": ("joint_stiffness", _FORCE),
+    "opt.gravity": ("gravity", ModelFlags.MODEL_PROPERTIES),
+}
+"""The arrays of Newton's model that share a field's columns, and what tells its solver of them."""
+FIELDS = tuple(_KEPT_IN)
+
+
+def flags_of(fields: Iterable[str]) -> int:
+    return reduce(or_, (int(_KEPT_IN[field][1]) for field in fields))
+
+
+class FieldWriter:
+    """One field's way from MuJoCo's rows and columns to Newton's."""
+
+    def __init__(
+        self, source: mujoco.MjModel, imported: Imported, num_envs: int, field: str
+    ) -> None:
+        self._field = field
+        arrays = [wp.to_torch(attrgetter(a)(imported.model)) for a in _KEPT_IN[field][0].split()]
+        if field == "opt.gravity":
+            arrays = [arrays[0][:num_envs]]
+        self._arrays = [array.view(num_envs, len(array) // num_envs, -1) for array in arrays]
+        device = arrays[0].device
+        pairs = torch.tensor(_row_pairs(field, source, imported), dtype=torch.long, device=device)
+        self._from, self._to = pairs.view(-1, 2).T
+        if field == "body_inertia":
+            axes = np.zeros((source.nbody, 9))
+            for body, quat in enumerate(source.body_iquat):
+                mujoco.mju_quat2Mat(axes[body], quat)
+            self._axes = torch.tensor(axes, dtype=torch.float32, device=device)[self._from]
+            # Newton raises inertias that are too small for float32, and they stay that large.
+            nominal = values_of(source, field)
+            self._least = torch.tensor(np.where(nominal < 1e-10, 1e-6, 0)).to(self._axes)[
+                self._from
+            ]
+
+    def write(self, values: Tensor) -> None:
+        """`values` is (num_envs, rows, columns), as in the `MjModel`."""
+        values = values[:, self._from]
+        if self._field == "body_inertia":
+            axes, moments = self._axes.view(-1, 3, 3), values.maximum(self._least)
+            values = ((axes * moments[..., None, :]) @ axes.mT).flatten(2)
+        elif self._field == "jnt_actfrcrange":
+            values = values.abs().amax(2, keepdim=True)
+        for array, columns in zip(self._arrays, values.chunk(len(self._arrays), 2), strict=True):
+            array[:, self._to] = columns
+
+
+def _row_pairs(field: str, source: mujoco.MjModel, imported: Imported) -> list[tuple[int, int]]:
+    """Each row of the field that Newton keeps, with its row in one world of Newton's arrays."""
+    if field.startswith("body_"):
+        return list(imported.body_rows.items())
+    if field.startswith("geom_"):
+        fixed = [*SIZED_BY_AN_ASSET, int(mujoco.mjtGeom.mjGEOM_PLANE)] * (field == "geom_size")
+        return [
+            pair for pair in imported.geom_shapes.items() if source.geom_type[pair[0]] not in fixed
+        ]
+    if field.startswith("actuator_"):
+        return [(actuator, actuator) for actuator in range(source.nactuator)]
+    if field.startswith("opt."):
+        return [(0, 0)]
+    dofs = [
+        (dof, int(joint), imported.joint_starts[joint][1] + dof - int(source.jnt_dofadr[joint]))
+        for dof, joint in enumerate(source.dof_jntid)
+    ]
+    if field.startswith("dof_"):
+        return [(dof, row) for dof, _, row in dofs]
+    is_limit = field == "jnt_actfrcrange"
+    return [
+        (joint, row) for _, joint, row in dofs if source.jnt_actfrclimited[joint] or not is_limit
+    ]
