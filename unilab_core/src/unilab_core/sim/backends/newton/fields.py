@@ -12,7 +12,7 @@ from newton import ModelFlags
 from torch import Tensor
 
 from unilab_core.sim.backends.newton.importing import Imported
-from unilab_core.sim.model.fields import SIZED_BY_AN_ASSET, values_of
+from unilab_core.sim.model.fields import SIZED_BY_AN_ASSET
 
 _BODY, _SHAPE = ModelFlags.BODY_INERTIAL_PROPERTIES, ModelFlags.SHAPE_PROPERTIES
 _FORCE, _ACTUATOR = ModelFlags.JOINT_DOF_FORCE_PROPERTIES, ModelFlags.ACTUATOR_PROPERTIES
@@ -63,10 +63,8 @@ class FieldWriter:
                 mujoco.mju_quat2Mat(axes[body], quat)
             self._axes = torch.tensor(axes, dtype=torch.float32, device=device)[self._from]
             # Newton raises inertias that are too small for float32, and they stay that large.
-            nominal = values_of(source, field)
-            self._least = torch.tensor(np.where(nominal < 1e-10, 1e-6, 0)).to(self._axes)[
-                self._from
-            ]
+            is_tiny = (source.body_inertia < 1e-10) & (source.body_mass[:, None] > 0)
+            self._least = torch.tensor(1e-6 * is_tiny).to(self._axes)[self._from]
 
     def write(self, values: Tensor) -> None:
         """`values` is (num_envs, rows, columns), as in the `MjModel`."""
