@@ -7,7 +7,7 @@ torques are in the child body's frame.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -19,6 +19,7 @@ from unilab_core.errors import UserError
 
 GeomPair = tuple[tuple[int, ...], tuple[int, ...] | None]
 """The IDs of geoms that are sensed as one, and of those they touch. None means anything."""
+RayCaster = Callable[[Tensor, Tensor], Tensor]
 
 
 class SimSettings(Protocol):
@@ -238,6 +239,14 @@ class Backend(ABC):
     def limit_speeds(self, limits: Sequence[SpeedLimit]) -> None:
         """Apply these curves before every substep. It is called at most once, before any step."""
         raise UserError(f"{type(self).__name__} cannot simulate a motor's velocity limit.")
+
+    def ray_caster(self, model: mujoco.MjModel) -> RayCaster:
+        """A function that does `mj_ray` in every world, on the geoms in group 0 of `model`.
+
+        `model` is a copy of the scene's, to be posed by `state.qpos` at each call. The function
+        takes origins and directions, (num_envs, rays, 3), and gives (num_envs, rays), −1 for a miss.
+        """
+        raise UserError(f"{type(self).__name__} casts no rays. Use the mujoco or newton backend.")
 
     def close(self) -> None:  # noqa: B027
         """Release threads and device memory. Calling it again does nothing."""

@@ -13,7 +13,7 @@ class TermContext(Context[Scene]):
 
     Any other parameter of a term becomes a handle, once, if its annotation asks for one:
 
-    - `Entity` or `ContactSensor`: the one that `params` names;
+    - `Entity` or a sensor's class: the one that `params` names;
     - `Joints`, `BallJoints`, `Bodies` or `Geoms`: the parts that `params` names of the term's one
       `Entity` parameter, or else all of them;
     - a subclass of `Command` or `Action`: the one that `params` names. With no name and no

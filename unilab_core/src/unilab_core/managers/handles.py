@@ -13,6 +13,7 @@ from unilab_core.sim import (
     BallJoints,
     Bodies,
     ContactSensor,
+    DepthCamera,
     Entity,
     Geoms,
     HeightScanner,
@@ -28,7 +29,7 @@ _VIEWS: dict[type, Callable[[Entity, Any], object]] = {
     Joints: Entity.joints,
     Sites: Entity.sites,
 }
-_NAMED = (Entity, ContactSensor, HeightScanner, Command, Action)
+_NAMED = (Entity, ContactSensor, DepthCamera, HeightScanner, Command, Action)
 _LEFT_OUT = inspect.Parameter.empty
 
 

@@ -38,7 +38,7 @@ from unilab_core.mdp.randomization import (
     randomize_inertia,
     randomize_motor_strength,
 )
-from unilab_core.mdp.rays import height_above_terrain, height_scan, scan_points
+from unilab_core.mdp.rays import depth, depth_points, height_above_terrain, height_scan, scan_points
 from unilab_core.mdp.rewards import (
     action_rate,
     action_size,
@@ -71,6 +71,8 @@ __all__ = [
     "below_height",
     "command",
     "contact_count",
+    "depth",
+    "depth_points",
     "feet_height_error",
     "feet_in_step",
     "gravity_b",

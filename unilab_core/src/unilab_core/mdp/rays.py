@@ -5,7 +5,7 @@ from torch import Tensor
 from unilab_core.contracts.overlays import Points
 from unilab_core.managers import TermContext
 from unilab_core.mdp.commands import Range
-from unilab_core.sim import Entity, HeightScanner
+from unilab_core.sim import DepthCamera, Entity, HeightScanner
 
 
 def height_scan(
@@ -29,6 +29,18 @@ def height_above_terrain(runtime: TermContext, entity: Entity | str) -> Tensor:
     return pos[:, 2] - runtime.scene.terrain.height_at(pos[:, :2])
 
 
+def depth(runtime: TermContext, sensor: DepthCamera | str) -> Tensor:
+    """A depth camera's image, in metres along its axis, (num_envs, height, width)."""
+    return runtime.scene.sensor(sensor, DepthCamera).depth
+
+
 def scan_points(runtime: TermContext, sensor: HeightScanner | str) -> Points:
     """An overlay: where a height scanner meets the ground."""
     return Points(runtime.scene.sensor(sensor, HeightScanner).hits_w, radius=0.012)
+
+
+def depth_points(runtime: TermContext, sensor: DepthCamera | str) -> Points:
+    """An overlay: what a depth camera sees within its range."""
+    camera = runtime.scene.sensor(sensor, DepthCamera)
+    in_range = camera.depth.flatten(1) < camera.max_distance
+    return Points(camera.hits_w.flatten(1, 2), in_range, colour=(60, 200, 255), radius=0.012)

@@ -28,11 +28,12 @@ from unilab_core.sim.model.confinement import within_run
 from unilab_core.sim.model.drives import Drive, drive_of
 from unilab_core.sim.model.loading import load_model
 from unilab_core.sim.model.notices import ModelWarning
-from unilab_core.sim.model.ray_cfg import HeightScannerCfg
+from unilab_core.sim.model.ray_cfg import DepthCameraCfg, HeightScannerCfg
 from unilab_core.sim.model.shapes import geom_mesh
 from unilab_core.sim.model.terrain.cfg import TerrainCfg
 from unilab_core.sim.scene import Scene
 from unilab_core.sim.sensors.contact import ContactSensor
+from unilab_core.sim.sensors.depth import DepthCamera
 from unilab_core.sim.sensors.height import HeightScanner
 from unilab_core.sim.terrain import Terrain
 from unilab_core.sim.views import BallJoints, Bodies, FreeRoot, Geoms, Joints
@@ -44,6 +45,8 @@ __all__ = [
     "Bodies",
     "ContactSensor",
     "ContactSensorCfg",
+    "DepthCamera",
+    "DepthCameraCfg",
     "Drive",
     "Entity",
     "EntityCfg",

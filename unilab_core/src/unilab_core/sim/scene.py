@@ -17,11 +17,12 @@ from unilab_core.sim.model.cfg import ContactSensorCfg, EntityCfg, SceneCfg, Sim
 from unilab_core.sim.model.compose import compose
 from unilab_core.sim.model.drives import holding_ctrl
 from unilab_core.sim.model.keys import Key
-from unilab_core.sim.model.ray_cfg import HeightScannerCfg
+from unilab_core.sim.model.ray_cfg import HeightScannerCfg, RaySensorCfg
 from unilab_core.sim.model.speed_limits import speed_limits
 from unilab_core.sim.model.terrain.ground import ENTITY, Ground
 from unilab_core.sim.physics import Physics
 from unilab_core.sim.sensors.contact import AccumulatingSensor, ContactSensor
+from unilab_core.sim.sensors.depth import DepthCamera
 from unilab_core.sim.sensors.height import HeightScanner
 from unilab_core.sim.sensors.pairs import SensedPairs
 from unilab_core.sim.terrain import Terrain
@@ -82,7 +83,10 @@ class Scene:
             columns += [len(pairs) + sets.index(pair) for pair in group.of_geoms]
             self._sensors[name] = kind(self._physics, group.names, columns)
         self._terrain = None if ground is None else Terrain(ground, self.device)
-        self._add_ray_sensors(cfg)
+        self._ray_cfgs = {n: s for n, s in cfg.sensors.items() if isinstance(s, RaySensorCfg)}
+        for name, ray_cfg in self._ray_cfgs.items():
+            with located(f"sensor {name!r}"):
+                self._sensors[name] = self._ray_sensor(ray_cfg)
         self._accumulating = [
             s for s in self._sensors.values() if isinstance(s, AccumulatingSensor)
         ]
@@ -174,13 +178,11 @@ class Scene:
         self.warn_of_overflow()
         self.backend.close()
 
-    def _add_ray_sensors(self, cfg: SceneCfg) -> None:
-        for name, sensor in cfg.sensors.items():
-            with located(f"sensor {name!r}"):
-                if isinstance(sensor, HeightScannerCfg):
-                    _look_up("entity", sensor.entity, self.entities)
-                    height_at = self.terrain.height_at
-                    self._sensors[name] = HeightScanner(sensor, self._physics, height_at)
+    def _ray_sensor(self, cfg: RaySensorCfg) -> HeightScanner | DepthCamera:
+        _look_up("entity", cfg.entity, self.entities)
+        if isinstance(cfg, HeightScannerCfg):
+            return HeightScanner(cfg, self._physics, self._terrain)
+        return DepthCamera(cfg, self._physics)
 
     def _hold_default_pose(self, cfg: SceneCfg) -> None:
         servoed = [

@@ -10,9 +10,10 @@ import torch
 from mujoco.batch import Batch, SimulationError
 from torch import Tensor
 
-from unilab_core.contracts.backend import Backend, BackendSpec, SpeedLimit
+from unilab_core.contracts.backend import Backend, BackendSpec, RayCaster, SpeedLimit
 from unilab_core.errors import UserError
 from unilab_core.sim.backends.mujoco_contacts import GeomContacts, Part
+from unilab_core.sim.backends.mujoco_rays import MujocoRays
 from unilab_core.sim.backends.torque_speed import TorqueSpeedCurves
 from unilab_core.sim.model.fields import FIELDS
 
@@ -142,6 +143,9 @@ class MujocoBackend(Backend):
             batch.expand("actuator_gainprm")[..., 0] = parameters.actuator_gain.numpy()
             batch.expand("actuator_biasprm")[..., 1:3] = parameters.actuator_bias.numpy()
         batch.set_const(mask.numpy())
+
+    def ray_caster(self, model: mujoco.MjModel) -> RayCaster:
+        return MujocoRays(model, self.state.qpos, self._batch.nthread)
 
     def apply_fields(self, mask: Tensor, fields: Mapping[str, Tensor]) -> None:
         if _FIXED_IN_SIMPLE_BODIES & fields.keys() and self._batch.model.dof_simplenum.any():

@@ -12,7 +12,7 @@ from unilab_core.config import Config
 from unilab_core.errors import UserError, unknown
 from unilab_core.sim.model.loading import load_model
 from unilab_core.sim.model.options import BITS, read_option
-from unilab_core.sim.model.ray_cfg import HeightScannerCfg
+from unilab_core.sim.model.ray_cfg import RaySensorCfg
 from unilab_core.sim.model.terrain.cfg import TerrainCfg
 
 Names = str | Sequence[str] | None
@@ -199,7 +199,7 @@ class SceneCfg:
 
     entities: Mapping[str, EntityCfg]
     """The models, by the names that terms know them by."""
-    sensors: Mapping[str, ContactSensorCfg | HeightScannerCfg] = field(default_factory=dict)
+    sensors: Mapping[str, ContactSensorCfg | RaySensorCfg] = field(default_factory=dict)
     """The sensors, by name."""
     terrain: TerrainCfg | None = None
     """Generated ground, which becomes the entity `terrain`."""

@@ -12,7 +12,9 @@ from unilab_core.sim.physics import Physics
 class Mount:
     def __init__(self, physics: Physics, body: int) -> None:
         self.body = body
-        self._physics, self._row = physics, physics.backend.body_rows[body]
+        self._physics, self._row = physics, physics.backend.body_rows.get(body)
+        # The world body has no row.
+        self._world = physics.floats([[0, 0, 0, 1, 0, 0, 0]]).repeat(physics.backend.num_envs, 1)
 
     @classmethod
     def named(cls, physics: Physics, entity: str, body: str) -> Self:
@@ -23,8 +25,12 @@ class Mount:
 
     @property
     def pos_w(self) -> Tensor:
+        if self._row is None:
+            return self._world[:, :3]
         return self._physics.state.body_pos_w[:, self._row].clone()
 
     @property
     def quat_w(self) -> Tensor:
+        if self._row is None:
+            return self._world[:, 3:]
         return self._physics.state.body_quat_w[:, self._row].clone()

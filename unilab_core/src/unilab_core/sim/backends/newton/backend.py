@@ -13,12 +13,13 @@ import warp as wp
 from newton.solvers import SolverMuJoCo
 from torch import Tensor
 
-from unilab_core.contracts.backend import Backend, BackendSpec, SpeedLimit
+from unilab_core.contracts.backend import Backend, BackendSpec, RayCaster, SpeedLimit
 from unilab_core.errors import UserError
 from unilab_core.sim.backends.newton import kernels
 from unilab_core.sim.backends.newton.fidelity import check_import
 from unilab_core.sim.backends.newton.fields import FIELDS, FieldWriter, flags_of
 from unilab_core.sim.backends.newton.importing import import_scene
+from unilab_core.sim.backends.newton.rays import WarpRays
 
 # Bits of the solver's overflow observable. The two that only mean an iteration limit are harmless.
 _BAD_ACCELERATION, _ITERATION_LIMITS = 4096, 512 | 1024
@@ -122,6 +123,9 @@ class NewtonBackend(Backend):
             wp.array(addresses, dtype=wp.int32, device=self._warp),
             wp.array([limit.speed for limit in limits], dtype=wp.float32, device=self._warp),
         ]
+
+    def ray_caster(self, model: mujoco.MjModel) -> RayCaster:
+        return WarpRays(model, self.state.qpos, self._warp)
 
     def close(self) -> None:
         self._graphs.clear()

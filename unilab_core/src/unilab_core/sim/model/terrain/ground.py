@@ -64,8 +64,8 @@ class Ground:
 
     def _box(self, block: Block, origin: np.ndarray) -> dict[str, Any]:
         corner = origin - [self.cfg.tile_size / 2, self.cfg.tile_size / 2, 0]
-        low = corner + [block.x.start * CELL, block.y.start * CELL, -_BURIED]
-        high = corner + [block.x.stop * CELL, block.y.stop * CELL, block.top]
+        low = corner + np.array([block.x.start * CELL, block.y.start * CELL, -_BURIED])
+        high = corner + np.array([block.x.stop * CELL, block.y.stop * CELL, block.top])
         return {
             "type": mujoco.mjtGeom.mjGEOM_BOX,
             "pos": (low + high) / 2,
