@@ -125,7 +125,7 @@ def test_each_pixel_is_a_ray(on_terrain, name):
 
 
 def test_a_ball_rests_on_every_kind_of_tile(on_terrain):
-    """Dropped on level places, and pressed a moment against sloping ones."""
+    """It lies still on the two boxes, and has begun to roll on the two height fields."""
     xy = np.array([[0.93, 0.47], [3.2 + 0.7, 0.1], [6.4 + 0.95, 0.1], [9.6 + 0.8, 0.4]])
     ground = on_terrain.terrain.height_at(torch.tensor(xy).float()).numpy()
     assert (ground > 0.01).all()
@@ -186,11 +186,12 @@ def test_terms_and_overlays_over_a_plane():
     with ManagerBasedEnv(cfg) as env:
         # The lower pixel's ray falls by half of what it advances, from 0.6 m.
         close(env.reset()["actor"][0], [0.1] * 20 + [0.2] * 20 + [0.6, 3, 1.2])
+        assert env.describe()["ray_sensors"]["scan"]["spacing"] == 0.3
         scan, depth = env.overlays().values()
         close(scan.pos_w[0, 0], [-0.4, -0.35, 0])
         close(depth.pos_w[0, 1], [1.2, 0, 0])
         assert depth.visible[0].tolist() == [False, True]
-        with pytest.raises(UserError, match="HeightScanner, not DepthCamera. Choices: eye"):
+        with pytest.raises(UserError, match=r"HeightScanner, not DepthCamera\. Choices: eye"):
             mdp.depth(SimpleNamespace(scene=env.scene), "scan")
 
 

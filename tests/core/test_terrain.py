@@ -37,7 +37,7 @@ def test_heights_are_those_of_downward_rays(cfg):
     xy = np.random.default_rng(0).uniform(-1, 5, (1500, 2)) * cfg.tile_size
     heights = scene.terrain.height_at(torch.tensor(xy).float().view(3, 500, 2))
     np.testing.assert_allclose(heights.flatten(), ray_heights(scene.model, xy), atol=1e-5)
-    assert scene["terrain"].bodies().names == ("ground",)
+    assert len(scene["terrain"].geoms().names) == scene.model.ngeom - 1
 
 
 def test_patches_edges_and_surroundings_are_at_zero():

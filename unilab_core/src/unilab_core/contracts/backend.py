@@ -243,8 +243,9 @@ class Backend(ABC):
     def ray_caster(self, model: mujoco.MjModel) -> RayCaster:
         """A function that does `mj_ray` in every world, on the geoms in group 0 of `model`.
 
-        `model` is a copy of the scene's, to be posed by `state.qpos` at each call. The function
-        takes origins and directions, (num_envs, rays, 3), and gives (num_envs, rays), −1 for a miss.
+        `model` is a copy of the scene's, to be posed by `state.qpos` at each call.
+        The function takes origins and directions, (num_envs, rays, 3), and gives (num_envs, rays).
+        A miss is −1.
         """
         raise UserError(f"{type(self).__name__} casts no rays. Use the mujoco or newton backend.")
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any, TypeVar, overload
 
 import mujoco
@@ -163,9 +163,11 @@ class Scene:
             )
 
     def describe(self) -> dict[str, Any]:
-        """The physics step, and each entity's hinges and slides in the model's order."""
+        """The physics step, each entity's hinges and slides in the model's order, and any rays."""
         joints = {name: entity.joints() for name, entity in self.entities.items()}
+        rays = {name: asdict(cfg) for name, cfg in self._ray_cfgs.items()}
         return {
+            **({"ray_sensors": rays} if rays else {}),
             "physics_dt": self.backend.dt,
             "joints": {
                 name: {"names": list(view.names), "default_pos": view.default_pos.tolist()}

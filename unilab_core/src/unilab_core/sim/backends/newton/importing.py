@@ -1,5 +1,6 @@
 """Builds Newton's model from the composed scene, and maps MuJoCo's IDs onto it."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -40,7 +41,10 @@ def import_scene(spec: BackendSpec, device: wp.Device) -> Imported:
     if found != (source.nq, source.nv, source.nbody - 1):
         raise UserError("Newton imports this scene with other joints or bodies than MuJoCo does.")
     worlds.replicate(world, spec.num_envs)
-    model = worlds.finalize(device=device)
+    with warnings.catch_warnings():
+        # Height fields are fixed, so MuJoCo never collides two of them either.
+        warnings.filterwarnings("ignore", "Heightfield-vs-heightfield")
+        model = worlds.finalize(device=device)
     model.set_gravity((0.0, 0.0, 0.0) if "gravity" in spec.sim.disable else spec.sim.gravity)
     shapes = _by_id(world.shape_label, source, "geom", range(source.ngeom))
     return Imported(model, rows, shapes, _joint_starts(world, source, rows))

@@ -29,8 +29,9 @@ class Ground:
 
     def spec(self) -> mujoco.MjSpec:
         spec = mujoco.MjSpec()
-        # One body, whose tree of bounding boxes is cheaper than a body a tile in the broad phase.
-        body = spec.worldbody.add_body(name="ground")
+        # The world's tree of bounding boxes is cheaper than a body a tile in the broad phase, and
+        # Newton takes planes nowhere else.
+        body = spec.worldbody
         plane = {"type": mujoco.mjtGeom.mjGEOM_PLANE, "size": (0, 0, 1), "rgba": _PLANE_COLOUR}
         body.add_geom(name="plane", **plane)
         origins = self.origins()
