@@ -34,6 +34,8 @@ ROBOT = """<mujoco><worldbody>
     <body pos=".3 0 -.1"><joint axis="0 0 1" pos="-.3 0 0"/>
       <geom type="box" size=".04 .07 .04" group="1" contype="0" conaffinity="0"/></body>
   </body></worldbody></mujoco>"""
+BALL = """<mujoco><worldbody><body name="ball" pos="-9 0 .05"><freejoint/>
+  <geom size=".05" condim="6" friction="1 .1 .1"/></body></worldbody></mujoco>"""
 YARD = """<mujoco><asset>
     <mesh name="wedge" vertex="0 0 0  1 0 0  0 1 0  1 1 0  1 0 .3  1 1 .3"/>
     <hfield name="bumps" nrow="2" ncol="3" size=".5 .5 .2 .1" elevation="0 1 .3 .6 .2 .9"/>
@@ -99,7 +101,8 @@ def camera(name=None, **settings):
 @pytest.fixture(scope="module", params=BACKENDS)
 def on_terrain(request):
     sensors = {"scan": SCAN, "eye": camera("eye"), "tower": camera("tower")}
-    scene = Scene(SceneCfg(ENTITIES, sensors, TERRAIN), num_envs=4, backend=request.param)
+    entities = {**ENTITIES, "ball": EntityCfg(BALL)}
+    scene = Scene(SceneCfg(entities, sensors, TERRAIN), num_envs=4, backend=request.param)
     yield scene
     scene.close()
 
@@ -124,19 +127,20 @@ def test_each_pixel_is_a_ray(on_terrain, name):
     assert name == "tower" or 0.2 < depths[0].min() < 0.35 < depths[3].min()
 
 
-def test_a_ball_rests_on_every_kind_of_tile(on_terrain):
-    """It lies still on the two boxes, and has begun to roll on the two height fields."""
+def test_a_ball_rests_at_mujocos_height_on_every_kind_of_tile(on_terrain):
     xy = np.array([[0.93, 0.47], [3.2 + 0.7, 0.1], [6.4 + 0.95, 0.1], [9.6 + 0.8, 0.4]])
     ground = on_terrain.terrain.height_at(torch.tensor(xy).float()).numpy()
     assert (ground > 0.01).all()
     on_terrain.reset()
-    root = on_terrain["robot"].root
-    root.write_pose_w(np.column_stack([xy, ground + 0.055]), root.quat_w)
+    ball = on_terrain["ball"].root
+    ball.write_pose_w(np.column_stack([xy, ground + 0.055]), ball.quat_w)
     references = [posed(on_terrain, world) for world in range(4)]
     for data in references:
-        mujoco.mj_step(on_terrain.model, data, 30)
-    on_terrain.step(30)
-    close(root.pos_w, [data.qpos[:3] for data in references], 1e-3)
+        mujoco.mj_step(on_terrain.model, data, 60)
+    on_terrain.step(60)
+    close(ball.pos_w[:, 2], [data.body("ball/ball").xpos[2] for data in references], 1e-3)
+    close(ball.pos_w[:, 2], ground + 0.05, 4e-3)
+    close(ball.lin_vel_w[:, 2], 0, 0.01)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

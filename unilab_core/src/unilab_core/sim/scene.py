@@ -13,7 +13,7 @@ from unilab_core.contracts.backend import Backend, BackendSpec, SimState
 from unilab_core.errors import UserError, located, unknown
 from unilab_core.masks import EnvIds
 from unilab_core.sim.entity import Entity
-from unilab_core.sim.model.cfg import ContactSensorCfg, EntityCfg, SceneCfg, SimCfg
+from unilab_core.sim.model.cfg import EntityCfg, SceneCfg, SimCfg
 from unilab_core.sim.model.compose import compose
 from unilab_core.sim.model.drives import holding_ctrl
 from unilab_core.sim.model.keys import Key
@@ -56,7 +56,7 @@ class Scene:
         ground = None if cfg.terrain is None else Ground(cfg.terrain)
         cfg = cfg if ground is None else _standing_on(ground, cfg)
         mjspec, self.model = compose(cfg, sim)
-        contacts = {n: s for n, s in cfg.sensors.items() if isinstance(s, ContactSensorCfg)}
+        contacts = {n: s for n, s in cfg.sensors.items() if not isinstance(s, RaySensorCfg)}
         if contacts and "sensor" in sim.disable:
             raise UserError("Contact sensors need the flag `sensor`, which SimCfg disables.")
         sensed = {}
