@@ -42,7 +42,7 @@ class DepthCamera:
         self._shape = cfg.height, cfg.width
         self._pos_b = physics.floats(np.array(pos))
         pixels = physics.floats(_through_pixels(cfg.width, cfg.height, cfg.fovy or fovy))
-        self._directions_b = rotate(physics.floats(quat / np.linalg.norm(quat)), pixels)
+        self._directions_b = rotate(physics.floats(np.divide(quat, math.hypot(*quat))), pixels)
         seen = (model.geom_bodyid != self._mount.body) | (model.geom_bodyid == 0)
         if cfg.groups is not None:
             seen &= np.isin(model.geom_group.clip(0, mujoco.mjNGROUP - 1), cfg.groups)
