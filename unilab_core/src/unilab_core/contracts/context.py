@@ -66,7 +66,10 @@ class Rewards(ABC):
 
     @abstractmethod
     def set_weight(self, name: str, weight: float) -> None:
-        """Change one term's weight from the next step on, as a curriculum may."""
+        """Change one term's weight from the next step on, as a curriculum may.
+
+        A weight that the config's `env.rewards` sets stays as it is, with a notice.
+        """
 
 
 class Observations:

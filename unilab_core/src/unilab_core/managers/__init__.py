@@ -5,6 +5,7 @@ from unilab_core.managers.actions import ActionTerm
 from unilab_core.managers.cfg import ManagerEnvCfg
 from unilab_core.managers.context import TermContext
 from unilab_core.managers.events import EventTerm
+from unilab_core.managers.measures import measured
 from unilab_core.managers.metrics import MetricTerm
 from unilab_core.managers.observations import ObservationGroup, ObservationTerm
 from unilab_core.managers.rewards import RewardTerm
@@ -28,4 +29,5 @@ __all__ = [
     "Term",
     "TermContext",
     "TerminationTerm",
+    "measured",
 ]

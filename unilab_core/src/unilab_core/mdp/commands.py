@@ -3,13 +3,14 @@
 import torch
 from torch import Tensor
 
-from unilab_core.managers import Command, TermContext
+from unilab_core.managers import Command, TermContext, measured
 from unilab_core.managers.checks import Divisor
 from unilab_core.masks import select
 
 Range = tuple[float, float]
 
 
+@measured("root", "m/s, m/s, rad/s")
 class VelocityCommand(Command):
     """`value` is forward and sideways m/s and yaw rad/s in the root's frame, (num_envs, 3)."""
 

@@ -3,10 +3,11 @@
 import torch
 from torch import Tensor
 
-from unilab_core.managers import Command, TermContext
+from unilab_core.managers import Command, TermContext, measured
 from unilab_core.sim import Entity, Joints, Names
 
 
+@measured("joint", "rad or m", from_default=True)
 def joint_pos(
     runtime: TermContext, entity: Entity | str, joints: Joints | Names = None, biased: bool = True
 ) -> Tensor:
@@ -18,26 +19,31 @@ def joint_pos(
     return (chosen.to_encoder(chosen.pos) if biased else chosen.pos) - chosen.default_pos
 
 
+@measured("joint", "rad/s or m/s")
 def joint_vel(runtime: TermContext, entity: Entity | str, joints: Joints | Names = None) -> Tensor:
     """rad/s or m/s, (num_envs, joints)."""
     return runtime.scene[entity].joints(joints).vel
 
 
+@measured("world", "m")
 def root_height(runtime: TermContext, entity: Entity | str) -> Tensor:
     """Metres above z = 0, (num_envs,)."""
     return runtime.scene[entity].root.pos_w[:, 2]
 
 
+@measured("root", "m/s")
 def root_lin_vel_b(runtime: TermContext, entity: Entity | str) -> Tensor:
     """m/s, (num_envs, 3)."""
     return runtime.scene[entity].root.lin_vel_b
 
 
+@measured("root", "rad/s")
 def root_ang_vel_b(runtime: TermContext, entity: Entity | str) -> Tensor:
     """rad/s, (num_envs, 3)."""
     return runtime.scene[entity].root.ang_vel_b
 
 
+@measured("root", "1")
 def gravity_b(runtime: TermContext, entity: Entity | str) -> Tensor:
     """The unit vector that points down, (num_envs, 3)."""
     w, x, y, z = runtime.scene[entity].root.quat_w.unbind(1)
@@ -48,6 +54,7 @@ def gravity_b(runtime: TermContext, entity: Entity | str) -> Tensor:
     return torch.stack([forward, left, up], 1)
 
 
+@measured(units="1")
 def last_action(runtime: TermContext) -> Tensor:
     """The action just applied, or zero after a reset, (num_envs, action_size)."""
     return runtime.actions.current

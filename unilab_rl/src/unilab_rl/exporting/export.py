@@ -13,7 +13,7 @@ import mujoco
 import numpy as np
 from torch import Tensor
 
-from unilab_core import ArrayRLEnv, UserError
+from unilab_core import ArrayRLEnv, UserError, deployment
 from unilab_core.hookspecs import Policy
 from unilab_core.paths import user_path
 from unilab_core.runs import Folder, Run
@@ -35,16 +35,16 @@ def export(run: Path | str, output: Path | str | None = None) -> Path:
     with build_env(setup, mode="eval", num_envs=1) as env:
         _require_fit(policy, opened, setup, env)
         files = {_POLICY: as_onnx(policy, env.observation_sizes["actor"])}
-        description = env.describe()
+        description = env.describe() | {"observations": deployment.actor_observations(env)}
         if hasattr(env, "scene"):
             files[_SCENE] = _as_mjb(env.scene.model)
+            description.setdefault("entities", deployment.entities(env.scene))
     metadata = {
         "version": VERSION,
         "task": setup.task.name,
         "checkpoint": checkpoint.name,
         "mujoco_version": mujoco.mj_versionString(),
         **description,
-        "observations": description["observations"]["actor"],
     }
     tables: dict[str, Any] = {}
 
