@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from unilab_core.contracts.playing import Playback
 from unilab_core.sim import RenderCfg, Scene
 from unilab_viz.config import ViserCfg
-from unilab_viz.drawing import Meshes, grid_offsets
+from unilab_viz.drawing import Meshes
 from unilab_viz.geometry import body_poses, visible_shapes
 from unilab_viz.server import open_server
 from unilab_viz.studio import Studio
@@ -20,12 +20,13 @@ class ViserRenderer:
     """Shows every world. Closing the tab leaves it open; its Quit button closes it."""
 
     def __init__(self, scene: Scene, config: RenderCfg, spacing: float) -> None:
-        self._scene, self._offsets = scene, grid_offsets(scene.num_envs, spacing)
+        self._scene = scene
         self.server = open_server(config.host, config.port)
         """For adding controls of one's own."""
         self.is_closed = self._stopped = False
         poses = body_poses(scene)
         self._studio = Studio(self.server, scene.model, poses[0])
+        self._offsets = self._studio.offsets(scene.num_envs, spacing)
         self._studio.frame(poses, self._offsets)
         self._meshes = Meshes(self.server, "/scene", visible_shapes(scene.model))
         self._quit = self.server.gui.add_button("Quit")

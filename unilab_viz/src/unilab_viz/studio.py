@@ -6,7 +6,9 @@ import mujoco
 import numpy as np
 import viser
 
+from unilab_viz.drawing import grid_offsets
 from unilab_viz.geometry import moving_bounds
+from unilab_viz.ground import UNDER_TERRAIN, at_rest, drawn_planes, has_terrain, is_endless
 
 _BACK = np.array([0.72, -0.5, 0.48]) / np.linalg.norm([0.72, -0.5, 0.48])
 _RIGHT = np.cross([0, 0, 1], _BACK) / np.linalg.norm(_BACK[:2])
@@ -22,10 +24,53 @@ class Studio:
         self._server, self._model = server, model
         centre, self.radius = moving_bounds(model, poses[:, :3])
         self._framed, self._followed = centre[None], centre
+        self.on_terrain = has_terrain(model)
+        """Then the worlds stand where they really are, and cameras keep to the chosen one."""
+        if not any(is_endless(model, plane) for plane in drawn_planes(model)):
+            self._add_grid(centre)
+        server.scene.configure_environment_map("city", environment_intensity=0.2)
+        self._aimed_from: dict[int, np.ndarray] = {}
+        """Where each page's camera was last put."""
+        self.aiming = True
+        """Cleared to leave the cameras to another studio."""
+        server.on_client_connect(self._welcome)
+
+    def offsets(self, worlds: int, spacing: float) -> np.ndarray:
+        """Where each of so many worlds stands, (worlds, 3)."""
+        return grid_offsets(worlds, 0.0 if self.on_terrain else spacing)
+
+    def centres(self, poses: np.ndarray) -> np.ndarray:
+        """The middle of what moves in each world, (worlds, 3)."""
+        return np.nan_to_num([moving_bounds(self._model, world[:, :3])[0] for world in poses])
+
+    def frame(self, poses: np.ndarray, offsets: np.ndarray, followed: int = 0) -> None:
+        """Bring these worlds into every camera's view. `follow` goes on from the `followed`."""
+        centres = self.centres(poses)
+        self._framed, self._followed = centres + offsets, centres[followed]
+        if self.on_terrain:
+            self._framed = self._framed[[followed]]
+        self._aim(self._server.initial_camera, aspect=1)
+        for client in self._server.get_clients().values():
+            self._fit(client.camera)
+
+    def follow(self, poses: np.ndarray) -> None:
+        """Move every camera as far, along the ground, as one world's bodies have moved."""
+        shift = self.centres(poses[None])[0] - self._followed
+        # A camera climbs a hill with a robot, but does not bob with its gait.
+        slack = self.radius / 2 if self.on_terrain else math.inf
+        shift[2] -= np.clip(shift[2], -slack, slack)
+        self._framed, self._followed = self._framed + shift, self._followed + shift
+        for client in self._server.get_clients().values():
+            client.camera.position = client.camera.position + shift
+
+    def _add_grid(self, centre: np.ndarray) -> None:
+        model, rest = self._model, at_rest(self._model)
         planes = np.flatnonzero(model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE)
-        floor = model.geom_pos[planes[0], 2] if len(planes) else min(centre[2] - self.radius, 0)
+        floor = rest.geom_xpos[planes[0], 2] if len(planes) else min(centre[2] - self.radius, 0)
+        if self.on_terrain or drawn_planes(model):
+            floor -= 2 * UNDER_TERRAIN
         cell = 10 ** math.floor(math.log10(2 * self.radius))
-        server.scene.add_grid(
+        self._server.scene.add_grid(
             "/ground",
             infinite_grid=True,
             cell_size=cell,
@@ -36,31 +81,6 @@ class Studio:
             shadow_opacity=0.15,
             position=(0, 0, floor),
         )
-        server.scene.configure_environment_map("city", environment_intensity=0.2)
-        self._aimed_from: dict[int, np.ndarray] = {}
-        """Where each page's camera was last put."""
-        self.aiming = True
-        """Cleared to leave the cameras to another studio."""
-        server.on_client_connect(self._welcome)
-
-    def centres(self, poses: np.ndarray) -> np.ndarray:
-        """The middle of what moves in each world, (worlds, 3)."""
-        return np.nan_to_num([moving_bounds(self._model, world[:, :3])[0] for world in poses])
-
-    def frame(self, poses: np.ndarray, offsets: np.ndarray, followed: int = 0) -> None:
-        """Bring these worlds into every camera's view. `follow` goes on from the `followed`."""
-        centres = self.centres(poses)
-        self._framed, self._followed = centres + offsets, centres[followed]
-        self._aim(self._server.initial_camera, aspect=1)
-        for client in self._server.get_clients().values():
-            self._fit(client.camera)
-
-    def follow(self, poses: np.ndarray) -> None:
-        """Move every camera as far, along the ground, as one world's bodies have moved."""
-        shift = (self.centres(poses[None])[0] - self._followed) * [1, 1, 0]
-        self._framed, self._followed = self._framed + shift, self._followed + shift
-        for client in self._server.get_clients().values():
-            client.camera.position = client.camera.position + shift
 
     async def _welcome(self, client: viser.ClientHandle) -> None:
         client.camera.on_update(self._refit)

@@ -6,7 +6,7 @@ import numpy as np
 import viser
 
 from unilab_viz.config import ViserCfg
-from unilab_viz.drawing import Meshes, WorldLabels, grid_offsets
+from unilab_viz.drawing import Meshes, WorldLabels
 from unilab_viz.geometry import RADII_BETWEEN_WORLDS, visible_shapes
 from unilab_viz.layers import ContactLayer, Layer, overlay_layer
 from unilab_viz.pace import Pace
@@ -45,6 +45,7 @@ class Viewer:
             self._layers.append((self.panel.checkbox("Contact forces", False), contacts))
         self._plots = Plots(server.gui, player.env.step_dt)
         self._framed: list[int] = []
+        self._world_drawn = self._step_drawn = 0
         self._drawn_at = self._plotted_at = self._polled_at = 0.0
         self.draw()
 
@@ -91,7 +92,7 @@ class Viewer:
         )
         poses, offsets = (
             frame.physics["poses"][worlds],
-            grid_offsets(len(worlds), RADII_BETWEEN_WORLDS * studio.radius),
+            studio.offsets(len(worlds), RADII_BETWEEN_WORLDS * studio.radius),
         )
         self._meshes.show(poses, offsets)
         for box, layer in self._layers:
@@ -100,8 +101,12 @@ class Viewer:
             self._labels.show(studio.centres(poses) + offsets + [0, 0, studio.radius])
         else:
             self._labels.hide()
+        # On terrain, another world or a new episode may be far out of view.
+        episode_began = frame.step(player.world) < self._step_drawn or not frame.step(player.world)
+        jumped = studio.on_terrain and (player.world != self._world_drawn or episode_began)
         if len(worlds) != len(self._framed):
             studio.frame(poses, offsets, followed=worlds.tolist().index(player.world))
-        elif self.panel.tracking.value or worlds.tolist() != self._framed:
+        elif self.panel.tracking.value or jumped or worlds.tolist() != self._framed:
             studio.follow(frame.physics["poses"][player.world])
         self._framed = worlds.tolist()
+        self._world_drawn, self._step_drawn = player.world, frame.step(player.world)
