@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import fields, is_dataclass
+from dataclasses import fields
 from typing import Any
 
 from unilab_core import tasks
 from unilab_core.config import Setup
 from unilab_core.errors import UserError
 from unilab_core.managers import ManagerRuntime
-from unilab_core.managers.tuned_values import is_plain
+from unilab_core.managers.tuned_values import is_plain, is_settings
 from unilab_core.managers.tuning import settings_of, terms_of
 
 _LONGEST_VALUE = 200
@@ -37,9 +37,13 @@ def term_lines(setup: Setup[Any]) -> list[str]:
 
 
 def _assignments(key: str, value: Any) -> Iterator[str]:
-    if is_dataclass(value) and not isinstance(value, type):
+    if is_settings(value):
         for field in fields(value):
             yield from _assignments(f"{key}.{field.name}", getattr(value, field.name))
     elif is_plain(value):
-        text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+        text = (
+            value
+            if isinstance(value, str)
+            else json.dumps(value, separators=(",", ":"), default=dict)
+        )
         yield f"  {key}={text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + '…'}"

@@ -23,7 +23,7 @@ _CONTAINERS = (tuple, list, dict, Sequence, Mapping)
 
 def changed_value(allowed: Sequence[Any], present: Any, given: Any, key: str) -> Any:
     """What replaces `present`. Only plain types among the `allowed` are ever built."""
-    if is_dataclass(present) and not isinstance(present, type):
+    if is_settings(present):
         if isinstance(given, Mapping) or not _plain_types(allowed):
             return _changed_fields(present, given, key)
         return _validated(_plain_types(allowed), given, key)
@@ -52,6 +52,16 @@ def field_types(instance: Any) -> dict[str, Any]:
     with suppress(NameError):
         return get_type_hints(type(instance))
     return {}
+
+
+def is_settings(value: Any) -> bool:
+    """A dataclass's instance. One with arrays in it is data, which others hold copies of."""
+    if not is_dataclass(value) or isinstance(value, type):
+        return False
+    parts = [getattr(value, field.name) for field in fields(value)]
+    if any(isinstance(part, torch.Tensor | np.ndarray) for part in parts):
+        return False
+    return all(is_settings(part) for part in parts if is_dataclass(part))
 
 
 def is_plain(value: Any) -> bool:
