@@ -132,3 +132,17 @@ def test_the_listed_terms_can_be_typed_back(monkeypatch, capsys):
     with quadruped(*keys) as env:
         assert env.runtime.cfg.rewards["action_rate"].weight == -0.1
         assert env.runtime.cfg.events["push"].when == (2, 5)
+
+
+@pytest.mark.slow
+def test_chords_stages_leave_a_weight_and_its_evaluation_leaves_the_terms_of_training(capsys):
+    keys = ["env.num_envs=1", "task.plan=false", "env.rewards.object_position.weight=0.5"]
+    keys.append("env.terminations.wrist_strayed.params.way.limit=0.3")
+    with make("chord_bimanual", keys) as env:
+        env.update_curriculum(10**9)
+        rewards = env.runtime.rewards
+        assert rewards.weights[rewards.names.index("object_position")] == 0.5
+        assert env.runtime.cfg.terminations["wrist_strayed"].params["way"].limit == 0.3
+    with make("chord_bimanual", [*keys, "env.mode=eval"]) as env:
+        assert "wrist_strayed" not in env.runtime.cfg.terminations
+    assert "env.rewards.object_position.weight=0.5 holds" in capsys.readouterr().err

@@ -2,6 +2,7 @@
 
 import io
 from contextlib import closing
+from types import SimpleNamespace
 from unittest.mock import MagicMock
 
 import mujoco
@@ -20,6 +21,7 @@ from unilab_viz.drawing import Meshes, as_glb
 from unilab_viz.geometry import visible_shapes
 from unilab_viz.ground import has_terrain
 from unilab_viz.player import Player
+from unilab_viz.server import open_server
 from unilab_viz.viewer import Viewer
 
 BALL = """<body pos="0 0 1"><freejoint/><geom size=".1"/>
@@ -90,7 +92,7 @@ def apart(runtime, mask):
     runtime.scene["ball"].root.write_pose_w(places, torch.tensor([1.0, 0, 0, 0]), mask)
 
 
-def test_on_terrain_worlds_are_where_they_are_and_the_camera_keeps_to_one():
+def test_on_terrain_worlds_are_where_they_are_and_the_camera_keeps_to_one(monkeypatch):
     ball = EntityCfg(mujoco.MjSpec.from_string(f"<mujoco><worldbody>{BALL}</worldbody></mujoco>"))
     cfg = ManagerEnvCfg(
         scene=SceneCfg({"ball": ball}, terrain=TerrainCfg(kinds=("stairs", "rough"), levels=3)),
@@ -99,11 +101,23 @@ def test_on_terrain_worlds_are_where_they_are_and_the_camera_keeps_to_one():
         events={"apart": EventTerm(apart)},
     )
     player = Player(ManagerRLEnv(cfg, EnvCfg(num_envs=2)), None, pause_on_done=False)
-    with closing(Viewer(player, ViserCfg(port=0, grid=True))) as viewer:
-        close(viewer._meshes._placed[0][1].batched_positions, [[0, 0, 1], [8, 16, 1]])
-        camera = viewer.server.initial_camera
-        close(np.array(camera.look_at), [0, 0, 1])
-        assert np.linalg.norm(np.subtract(camera.position, camera.look_at)) < 1
-        player.world = 1
+    server = open_server("127.0.0.1", 0)
+    add, handles = server.scene.add_batched_meshes_simple, []
+
+    def add_and_keep(*args, **options):
+        handles.append(add(*args, **options))
+        return handles[-1]
+
+    monkeypatch.setattr(server.scene, "add_batched_meshes_simple", add_and_keep)
+    with closing(Viewer(player, ViserCfg(grid=True), server)) as viewer:
+        places = sorted(handle.batched_positions.tolist() for handle in handles)
+        assert places == 2 * [[[0, 0, 0]]] + 2 * [[[0, 0, 1], [8, 16, 1]]]
+        start = server.initial_camera
+        close(np.array(start.look_at), [0, 0, 1])
+        assert np.linalg.norm(np.subtract(start.position, start.look_at)) < 1
+
+        camera = SimpleNamespace(position=np.zeros(3))
+        monkeypatch.setattr(server, "get_clients", lambda: {0: SimpleNamespace(camera=camera)})
+        player.history.choose(1)
         viewer.draw()
-        close(viewer._studio._framed, [[8, 16, 1]])
+        close(camera.position, [8, 16, 0])

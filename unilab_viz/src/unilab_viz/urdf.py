@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import mujoco
 
 from unilab_core import UserError
-from unilab_viz.geometry import FIRST_HIDDEN_GROUP
+from unilab_viz.ground import FIRST_HIDDEN_GROUP
 
 _MESH_FORMATS = (".stl", ".obj")
 
