@@ -11,7 +11,9 @@ from support import ROOT, curves, succeed, summary
 
 pytestmark = pytest.mark.slow
 TUTORIAL = ROOT / "docs/writing-a-task.md"
-PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if page != TUTORIAL]
+PACKAGES = (TUTORIAL, ROOT / "docs/your-own-robot.md")
+"""Pages whose blocks are the files of one package. Each has a test of its own."""
+PAGES = [p for p in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if p not in PACKAGES]
 # Short, yet past the warm-up, so that every example's learner runs.
 BRIEF = [
     "train.total_steps=64",
@@ -57,7 +59,7 @@ def test_a_pages_examples_run(page):
 
 
 def test_links_lead_somewhere():
-    for page in (*PAGES, TUTORIAL):
+    for page in (*PAGES, *PACKAGES):
         for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
 

@@ -10,6 +10,7 @@ __all__ = [
     "quat_angle",
     "quat_canonical",
     "quat_from_euler",
+    "quat_from_rotvec",
     "quat_inv",
     "quat_mul",
     "quat_to_rotvec",
@@ -75,6 +76,12 @@ def quat_to_rotvec(quat: Tensor) -> Tensor:
     sine = torch.linalg.vector_norm(axis, dim=-1, keepdim=True).clamp_min(1e-12)
     angle = 2 * torch.atan2(sine, w.abs())
     return axis * torch.copysign(angle / sine, w)
+
+
+def quat_from_rotvec(rotvec: Tensor) -> Tensor:
+    """The rotation about (..., 3) vectors, by their length in radians."""
+    half = torch.linalg.vector_norm(rotvec, dim=-1, keepdim=True) / 2
+    return torch.cat([half.cos(), rotvec * torch.sinc(half / torch.pi) / 2], -1)
 
 
 def quat_angle(a: Tensor, b: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from unilab_core.contracts.terms import Action, Command
 from unilab_core.errors import UserError, located
 from unilab_core.managers.context import TermContext
 from unilab_core.sim import (
+    Actuators,
     BallJoints,
     Bodies,
     ContactSensor,
@@ -23,6 +24,7 @@ from unilab_core.sim import (
 )
 
 _VIEWS: dict[type, Callable[[Entity, Any], object]] = {
+    Actuators: Entity.actuators,
     BallJoints: Entity.ball_joints,
     Bodies: Entity.bodies,
     Geoms: Entity.geoms,

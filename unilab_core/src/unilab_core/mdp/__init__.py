@@ -6,8 +6,10 @@ which the term reads.
 """
 
 from unilab_core.mdp.actions import JointEffortAction, JointPositionAction, JointVelocityAction
+from unilab_core.mdp.actuator_actions import ActuatorAction
 from unilab_core.mdp.commands import VelocityCommand, widen_command
 from unilab_core.mdp.contacts import AirTime, any_contact, contact_count, in_contact
+from unilab_core.mdp.end_effector import EndEffectorPoseAction
 from unilab_core.mdp.events import (
     push,
     randomize_friction,
@@ -39,6 +41,7 @@ from unilab_core.mdp.randomization import (
     randomize_motor_strength,
 )
 from unilab_core.mdp.rays import depth, depth_points, height_above_terrain, height_scan, scan_points
+from unilab_core.mdp.relative_actions import RelativeJointPositionAction
 from unilab_core.mdp.rewards import (
     action_rate,
     action_size,
@@ -57,11 +60,14 @@ from unilab_core.mdp.terminations import below_height, joint_beyond, tipped_over
 from unilab_core.mdp.terrain_levels import TerrainLevels
 
 __all__ = [
+    "ActuatorAction",
     "AirTime",
+    "EndEffectorPoseAction",
     "Gait",
     "JointEffortAction",
     "JointPositionAction",
     "JointVelocityAction",
+    "RelativeJointPositionAction",
     "TerrainLevels",
     "VelocityCommand",
     "action_rate",

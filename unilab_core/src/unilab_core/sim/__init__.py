@@ -9,10 +9,12 @@ from unilab_core.contracts.backend import (
     SpeedLimit,
 )
 from unilab_core.contracts.rendering import Renderer
+from unilab_core.sim.actuators import Actuators
 from unilab_core.sim.app import RenderCfg, SimApp
 from unilab_core.sim.entity import Entity
 from unilab_core.sim.fields import ModelField
 from unilab_core.sim.frames import Sites
+from unilab_core.sim.jacobians import Jacobian
 from unilab_core.sim.keyframes import Keyframe
 from unilab_core.sim.model.addresses import resolve_address
 from unilab_core.sim.model.assets import copy_model
@@ -39,6 +41,7 @@ from unilab_core.sim.terrain import Terrain
 from unilab_core.sim.views import BallJoints, Bodies, FreeRoot, Geoms, Joints
 
 __all__ = [
+    "Actuators",
     "Backend",
     "BackendSpec",
     "BallJoints",
@@ -54,6 +57,7 @@ __all__ = [
     "Geoms",
     "HeightScanner",
     "HeightScannerCfg",
+    "Jacobian",
     "Joints",
     "Keyframe",
     "ModelField",

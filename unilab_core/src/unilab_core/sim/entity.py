@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 import mujoco
 
 from unilab_core.errors import UserError, located
+from unilab_core.sim.actuators import Actuators
 from unilab_core.sim.fields import ModelField
 from unilab_core.sim.frames import Sites
+from unilab_core.sim.jacobians import Jacobian
 from unilab_core.sim.keyframes import Keyframe
 from unilab_core.sim.model.cfg import EntityCfg, Names
 from unilab_core.sim.model.fields import rows_of
@@ -47,6 +49,7 @@ class Entity:
         model = physics.model
         self._parts: dict[str, dict[str, int]] = {kind: {} for kind in _JOINT_KINDS.values()}
         self._parts |= {kind: parts_of(model, name, kind) for kind in ("body", "geom", "site")}
+        self._parts["actuator"] = parts_of(model, name, "actuator")
         for joint, index in parts_of(model, name, "joint").items():
             self._parts[_JOINT_KINDS[model.jnt_type[index]]][joint] = index
         self._cfg = cfg
@@ -99,6 +102,31 @@ class Entity:
             columns = [columns] if isinstance(columns, int) else columns
             self._fields[key] = ModelField(self._physics, field, rows, columns)
         return self._fields[key]
+
+    def actuators(self, names: Names | Actuators = None) -> Actuators:
+        """The actuators that `names` chooses, or all. An unnamed one has its target's name."""
+        return names if isinstance(names, Actuators) else self._view(Actuators, "actuator", names)
+
+    def jacobian(
+        self,
+        bodies: Names | Bodies = None,
+        *,
+        sites: Names | Sites = None,
+        joints: Names | Joints | BallJoints = None,
+        offset: Sequence[float] = (0.0, 0.0, 0.0),
+    ) -> Jacobian:
+        """Of `bodies` or of `sites`, at `offset` metres in each one's frame. Build it once.
+
+        `joints` may be of any kind, and None chooses all of the entity's, in the model's order.
+        """
+        if bodies is not None and sites is not None:
+            raise UserError("A Jacobian is of bodies or of sites, not both.")
+        kind, view = ("body", self.bodies(bodies)) if sites is None else ("site", self.sites(sites))
+        frames = {name: self._parts[kind][name] for name in view.names}
+        joint_names = joints.names if isinstance(joints, Joints | BallJoints) else joints
+        with located(f"entity {self.name!r}"):
+            chosen = match("joint", parts_of(self._physics.model, self.name, "joint"), joint_names)
+        return Jacobian(self._physics, kind, frames, chosen, offset)
 
     def free_joint(self, name: str) -> FreeRoot:
         """One of several free bodies, by its joint's name."""

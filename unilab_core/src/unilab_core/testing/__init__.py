@@ -3,10 +3,11 @@
 import pytest
 
 pytest.register_assert_rewrite(
-    "unilab_core.testing.conformance", "unilab_core.testing.randomization"
+    *(f"{__name__}.{suite}" for suite in ("conformance", "driving", "randomization"))
 )
 
 from unilab_core.testing.conformance import BackendConformance  # noqa: E402
+from unilab_core.testing.driving import DrivingConformance  # noqa: E402
 from unilab_core.testing.randomization import RandomizationConformance  # noqa: E402
 
-__all__ = ["BackendConformance", "RandomizationConformance"]
+__all__ = ["BackendConformance", "DrivingConformance", "RandomizationConformance"]

@@ -1,5 +1,7 @@
 """Joins entities' models into one MuJoCo model."""
 
+from collections import Counter
+
 import mujoco
 
 from unilab_core.errors import UserError, located
@@ -70,7 +72,17 @@ def _prepared(entity: EntityCfg) -> mujoco.MjSpec:
         _set_free(spec)
     add_servos(spec, entity.servos)
     state_stall_efforts(spec, entity)
+    _name_actuators(spec)
     return spec
+
+
+def _name_actuators(spec: mujoco.MjSpec) -> None:
+    """An unnamed one takes its target's name, unless that would not tell it from another."""
+    wanted = Counter(actuator.name or actuator.target for actuator in spec.actuators)
+    for index, actuator in enumerate(spec.actuators):
+        if not actuator.name:
+            is_distinct = actuator.target and wanted[actuator.target] == 1
+            actuator.name = actuator.target if is_distinct else f"unnamed_actuator_{index}"
 
 
 def _set_free(spec: mujoco.MjSpec) -> None:

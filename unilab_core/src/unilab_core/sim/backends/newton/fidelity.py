@@ -49,6 +49,20 @@ def check_import(source: mujoco.MjModel, imported: mujoco.MjModel) -> None:
         announce(f"Newton does not keep this scene's {', '.join(changed)} as MuJoCo does.")
 
 
+def check_tendons(source: mujoco.MjModel) -> None:
+    """Newton merges a body's joints into one, and then leaves them out of fixed tendons."""
+    for tendon in range(source.ntendon):
+        path = source.tendon_adr[tendon] + np.arange(source.tendon_num[tendon])
+        on_joints = path[source.wrap_type[path] == int(mujoco.mjtWrap.mjWRAP_JOINT)]
+        for joint in source.wrap_objid[on_joints]:
+            if source.body_jntnum[source.jnt_bodyid[joint]] > 1:
+                raise UserError(
+                    f"The newton backend cannot run the tendon {source.tendon(tendon).name!r} over "
+                    f"{source.joint(joint).name!r}, whose body has other joints. Give that joint "
+                    "a body of its own, or use the mujoco backend."
+                )
+
+
 def _ignored_options(source: mujoco.MjOption, imported: mujoco.MjOption) -> list[str]:
     used, ignored = read_option(imported), []
     for name, wanted in read_option(source).items():

@@ -12,6 +12,7 @@ from newton.solvers import SolverMuJoCo
 
 from unilab_core.contracts.backend import BackendSpec
 from unilab_core.errors import UserError
+from unilab_core.sim.backends.newton.fidelity import check_tendons
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ def import_scene(spec: BackendSpec, device: wp.Device) -> Imported:
         raise UserError("The newton backend needs a scene with at least one joint.")
     if spec.sim.solver == "pgs":
         raise UserError("The newton backend has no solver pgs. Set env.sim.solver to newton or cg.")
+    check_tendons(source)
     world, worlds = _builder(), _builder()
     try:
         # Newton would keep 64 vertices of a hull that states no limit, where MuJoCo keeps all.

@@ -1,0 +1,159 @@
+"""How the frames of bodies and sites move with an entity's joints.
+
+It needs only the published poses and the model's constants, so it is the same on every backend.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import mujoco
+import numpy as np
+import torch
+from torch import Tensor
+
+from unilab_core.errors import UserError
+from unilab_core.sim.physics import Physics
+from unilab_core.spatial import cross, quat_mul, rotate, rotate_inv
+
+_FREE, _BALL = int(mujoco.mjtJoint.mjJNT_FREE), int(mujoco.mjtJoint.mjJNT_BALL)
+_SLIDE = int(mujoco.mjtJoint.mjJNT_SLIDE)
+
+
+class Jacobian:
+    """Frames that are fixed to bodies, and how they move with chosen joints."""
+
+    names: tuple[str, ...]
+    """The bodies or sites, by their names in the entity's own model."""
+    body_ids: list[int]
+    """The ID of each frame's body in the scene's MuJoCo model."""
+    joint_names: tuple[str, ...]
+    """The joints, in the columns' order. A ball joint has three columns, and a free joint six."""
+    dofs: list[int]
+    """Each column's index in `scene.state.qvel`."""
+
+    def __init__(
+        self,
+        physics: Physics,
+        kind: str,
+        frames: Mapping[str, int],
+        joints: Mapping[str, int],
+        offset: Sequence[float],
+    ) -> None:
+        self._physics = physics
+        model, ids = physics.model, list(frames.values())
+        self.names, self.joint_names = tuple(frames), tuple(joints)
+        self.dofs = [int(d) for j in joints.values() for d in np.flatnonzero(model.dof_jntid == j)]
+        if kind == "site":
+            self.body_ids = model.site_bodyid[ids].tolist()
+            pos, quat = model.site_pos[ids], model.site_quat[ids]
+        else:
+            self.body_ids = ids
+            pos, quat = np.zeros((len(ids), 3)), np.tile([1.0, 0, 0, 0], (len(ids), 1))
+        self._quat_b = physics.floats(quat)
+        self._pos_b = physics.floats(pos) + rotate(self._quat_b, physics.floats(_point(offset)))
+        # The world has no row. Its sites read any, and `_in_world` sets the result aside.
+        self._rows = physics.indices([physics.backend.body_rows.get(b, 0) for b in self.body_ids])
+        self._in_world = physics.indices(self.body_ids)[:, None] == 0
+        self._axes = _DofAxes(physics, self.dofs)
+        moves = [np.isin(model.dof_bodyid[self.dofs], _lineage(model, b)) for b in self.body_ids]
+        self._moves = physics.floats(np.reshape(moves, (len(ids), 1, len(self.dofs))))
+
+    @property
+    def pos_w(self) -> Tensor:
+        """The points whose motion it gives, in metres, (num_envs, frames, 3)."""
+        state = self._physics.state
+        lever = rotate(state.body_quat_w[:, self._rows], self._pos_b)
+        return torch.where(self._in_world, self._pos_b, state.body_pos_w[:, self._rows] + lever)
+
+    @property
+    def quat_w(self) -> Tensor:
+        """The frames' orientations, wxyz, (num_envs, frames, 4)."""
+        carried = quat_mul(self._physics.state.body_quat_w[:, self._rows], self._quat_b)
+        return torch.where(self._in_world, self._quat_b, carried)
+
+    @property
+    def matrix_w(self) -> Tensor:
+        """(num_envs, frames, 6, dofs), as `mj_jacBody` and `mj_jacSite` give it.
+
+        Times `qvel[:, dofs]`, it is each point's linear and then angular velocity in the world.
+        """
+        shift, spin, anchor = (part.unsqueeze(1) for part in self._axes.in_world())
+        linear = shift + cross(spin, self.pos_w.unsqueeze(2) - anchor)
+        return torch.cat([linear, spin.expand_as(linear)], -1).mT * self._moves
+
+
+class _DofAxes:
+    """The line that each degree of freedom turns about or slides along."""
+
+    def __init__(self, physics: Physics, dofs: Sequence[int]) -> None:
+        self._physics = physics
+        model = physics.model
+        joints, bodies = model.dof_jntid[dofs], model.dof_bodyid[dofs]
+        kinds, within = model.jnt_type[joints], np.array(dofs, int) - model.jnt_dofadr[joints]
+        has_three_axes = np.isin(kinds, [_FREE, _BALL])[:, None]
+        axes = np.where(has_three_axes, np.eye(3)[within % 3], model.jnt_axis[joints])
+        along_world = (kinds == _FREE) & (within < 3)
+        self._rows = physics.indices([physics.backend.body_rows[body] for body in bodies])
+        self._axis, self._anchor = physics.floats(axes), physics.floats(model.jnt_pos[joints])
+        self._world_shift = physics.floats(axes * along_world[:, None])
+        self._slides = physics.floats((kinds == _SLIDE)[:, None])
+        self._turns = physics.floats(((kinds != _SLIDE) & ~along_world)[:, None])
+        self._later_joints = [
+            _LaterJoint(physics, joint, earlier)
+            for joint, body in enumerate(model.jnt_bodyid)
+            if (earlier := (bodies == body) & (joints < joint)).any()
+        ]
+
+    def in_world(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The shift and the spin at unit speed, and a point on the axis, (num_envs, dofs, 3)."""
+        state, axis, anchor = self._physics.state, self._axis[None], self._anchor[None]
+        for joint in self._later_joints:
+            axis, anchor = joint.seen_after(state.qpos, axis, anchor)
+        quat = state.body_quat_w[:, self._rows]
+        axis, anchor = rotate(quat, axis), state.body_pos_w[:, self._rows] + rotate(quat, anchor)
+        return self._world_shift + self._slides * axis, self._turns * axis, anchor
+
+
+class _LaterJoint:
+    """A joint that moves its body away from the axes of the same body's earlier joints."""
+
+    def __init__(self, physics: Physics, joint: int, earlier: np.ndarray) -> None:
+        model = physics.model
+        self._kind, self._address = int(model.jnt_type[joint]), int(model.jnt_qposadr[joint])
+        self._reference = float(model.qpos0[self._address])
+        self._axis = physics.floats(model.jnt_axis[joint])
+        self._pivot = physics.floats(model.jnt_pos[joint])
+        self._earlier = physics.floats(earlier[:, None]).bool()
+
+    def seen_after(self, qpos: Tensor, axis: Tensor, anchor: Tensor) -> tuple[Tensor, Tensor]:
+        """The earlier joints' axes and anchors, in the frame that this joint leaves the body in."""
+        travel = qpos[:, self._address, None, None] - self._reference
+        if self._kind == _SLIDE:
+            return axis, torch.where(self._earlier, anchor - travel * self._axis, anchor)
+        if self._kind == _BALL:
+            stored = qpos[:, None, self._address : self._address + 4]
+            turn = torch.nn.functional.normalize(stored, dim=-1)
+        else:
+            turn = torch.cat([(travel / 2).cos(), (travel / 2).sin() * self._axis], -1)
+        moved = self._pivot + rotate_inv(turn, anchor - self._pivot)
+        return (
+            torch.where(self._earlier, rotate_inv(turn, axis), axis),
+            torch.where(self._earlier, moved, anchor),
+        )
+
+
+def _point(offset: Sequence[float]) -> np.ndarray:
+    with suppress(TypeError, ValueError):
+        point = np.array(offset, dtype=float)
+        if point.shape == (3,) and np.isfinite(point).all():
+            return point
+    raise UserError(f"offset must be three finite numbers, in metres, not {offset!r}.")
+
+
+def _lineage(model: mujoco.MjModel, body: int) -> list[int]:
+    """The body and its ancestors, without the world."""
+    bodies = []
+    while body:
+        bodies.append(body)
+        body = model.body_parentid[body]
+    return bodies
