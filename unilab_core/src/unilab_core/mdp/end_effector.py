@@ -108,12 +108,14 @@ class EndEffectorPoseAction(Action):
         # The joints lag their goals, so only what the goals will not reach calls for a change.
         error = self._error_b() - times(jacobian, lead)
         low, high = self.joints.limits.T
-        step = joint_step(jacobian, error, low - self._goal, high - self._goal, self._damping)
+        sag = torch.zeros_like(lead) if self._sag is None else self._sag()
+        # Both the goal and the servo's target, which differs from it by the sag, keep the limits.
+        room = low + sag.clamp_min(0) - self._goal, high + sag.clamp_max(0) - self._goal
+        step = joint_step(jacobian, error, *room, self._damping)
         step = step * self._share_within_lead(step, lead)
         self._goal += step
         self._give_up(error - times(jacobian, step))
-        target = self._goal if self._sag is None else self._goal - self._sag()
-        target = target.clamp(low, high)
+        target = (self._goal - sag).clamp(low, high)
         self.joints.set_ctrl(torch.addcmul(self._ctrl_offset, self._ctrl_slope, target))
 
     def describe(self) -> dict[str, Any]:
