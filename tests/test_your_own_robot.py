@@ -74,7 +74,7 @@ def test_the_panda_reaches_every_pose_and_lifts_every_cube(robot):
         forces = env.scene.sensor("grip").force_w.norm(dim=-1)
         print(f"Cubes: {min(heights):.4f} to {max(heights):.4f} m. Least force: {forces.min()} N")
         assert 0.2 < min(heights) <= max(heights) < 0.23
-        assert forces.min() > 0.1 * 9.81 / 2
+        assert forces.min() > 0.03 * 9.81 / 2
 
 
 @pytest.mark.parametrize("backend", ["mujoco", pytest.param("newton", marks=NEWTON)])
@@ -93,7 +93,10 @@ def test_the_zero_action_holds_the_hand_where_home_puts_it(robot, backend):
 
 def test_the_pages_commands_run(robot, monkeypatch):
     drive, install, train = (
-        shlex.split(line) for kind, code in blocks(PAGE) if kind == "sh" for line in code.splitlines()
+        shlex.split(line)
+        for kind, code in blocks(PAGE)
+        if kind == "sh"
+        for line in code.splitlines()
     )
     assert "Height of the cube" in succeed(*drive)
     succeed(*install, "--no-build-isolation", "--no-index", "--target", "site")

@@ -30,4 +30,6 @@ class RelativeJointPositionAction(_JointAction):
 
 def listed_limits(joints: Joints) -> list[list[float | None]]:
     """Each joint's lower and upper limit, with None for none, since JSON has no infinity."""
-    return [[end if math.isfinite(end) else None for end in ends] for ends in joints.limits.tolist()]
+    return [
+        [end if math.isfinite(end) else None for end in ends] for ends in joints.limits.tolist()
+    ]
