@@ -25,8 +25,9 @@ def unilab_algorithms() -> dict[str, type[Algorithm]]:
 @hookimpl
 def unilab_actors() -> dict[str, Callable[[ActorSpec], nn.Module]]:
     from unilab_rl.algorithms.flash_sac.actor import GaussianActor
+    from unilab_rl.algorithms.flash_sac.calm_actor import CalmActor
 
-    return {"flash_sac": GaussianActor}
+    return {"flash_sac": GaussianActor, "calm": CalmActor}
 
 
 @hookimpl

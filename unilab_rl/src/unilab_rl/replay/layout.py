@@ -21,13 +21,16 @@ class ObservationLayout:
     critic_size: int
     critic_start: int
     """0 where the critic's observation begins with the actor's, which is then stored once."""
+    appended: tuple[str, ...] = ()
+    """Other groups, which are stored as the end of the critic's observation."""
 
     @classmethod
-    def of(cls, sizes: Mapping[str, int], compact: bool) -> Self:
+    def of(cls, sizes: Mapping[str, int], compact: bool, appended: tuple[str, ...] = ()) -> Self:
         actor, critic = sizes["actor"], sizes.get("critic", sizes["actor"])
         if compact and critic < actor:
             raise UserError(_NOT_A_PREFIX)
-        return cls(actor, critic, 0 if compact or "critic" not in sizes else actor)
+        critic += sum(sizes[group] for group in appended)
+        return cls(actor, critic, 0 if compact or "critic" not in sizes else actor, appended)
 
     @property
     def width(self) -> int:
@@ -40,7 +43,9 @@ class ObservationLayout:
 
     def pack(self, obs: Mapping[str, Tensor]) -> Tensor:
         critic = obs.get("critic", obs["actor"])
-        return torch.cat([obs["actor"], critic], 1) if self.critic_start else critic
+        before = [obs["actor"]] if self.critic_start else []
+        after = [obs[group] for group in self.appended]
+        return torch.cat([*before, critic, *after], 1) if before or after else critic
 
     def unpack(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Views of the actor's and the critic's observations."""

@@ -1,7 +1,7 @@
-"""A plain stride worked out from the robot's geometry, for a reward that shows where to begin.
+"""A plain stride worked out from the robot's geometry, to suggest where learning should begin.
 
-Velocity errors alone say little about what each joint should do. Distance from this stride does,
-and the policy departs from it as far as the other rewards pay for.
+Velocity errors alone say little about what each joint should do. The learner first imitates this
+stride, and is then weaned off it. The policy never sees it, so nothing of it is deployed.
 """
 
 import numpy as np
@@ -15,8 +15,8 @@ from unilab_core.managers import Stateful, TermContext
 _LEAD_SECONDS = 0.04
 
 
-class StrideDeviation(Stateful):
-    """The summed squares of the joint targets' distances from the stride's, in rad².
+class PlainStride(Stateful):
+    """An observation: the action that follows the gait and the commanded velocity open-loop.
 
     `feet_from_base` is (feet, 3) in metres. `joints_per_metre`, (joints, feet × 3), turns small
     moves of the feet into moves of the joints. `clearance` is the height of a swing in metres.
@@ -35,17 +35,13 @@ class StrideDeviation(Stateful):
         def floats(values: np.ndarray) -> Tensor:
             return torch.tensor(values, dtype=torch.float32, device=runtime.device)
 
-        self._actions, self._scale = runtime.actions, action.scale
+        self._scale = action.scale
         self._gait, self._velocity, self._clearance = gait, velocity, clearance
         x, y, _ = feet_from_base.T
         self._speed_per_yaw_rate = floats(np.stack([-y, x], 1))
         self._joints_per_metre = floats(joints_per_metre.T)
 
     def __call__(self) -> Tensor:
-        return (self._scale * self._actions.current - self.targets()).square().sum(1)
-
-    def targets(self) -> Tensor:
-        """Radians from the standing pose, (num_envs, joints)."""
         period, command = self._gait.period, self._velocity.value.unsqueeze(1)
         phase = (self._gait.phases + _LEAD_SECONDS / period) % 1
         angle = 2 * torch.pi * phase
@@ -55,4 +51,4 @@ class StrideDeviation(Stateful):
         sweep = ahead.unsqueeze(-1) * hip_velocity * period / 2
         lift = self._clearance * angle.sin().clamp_min(0)
         moves = torch.cat([sweep, lift.unsqueeze(-1)], -1)
-        return moves.flatten(1) @ self._joints_per_metre
+        return (moves.flatten(1) @ self._joints_per_metre / self._scale).clamp(-1, 1)

@@ -6,7 +6,7 @@ from pathlib import Path
 from unilab_classic.legged import terms
 from unilab_classic.legged.anatomy import Anatomy
 from unilab_classic.legged.config import LeggedCfg
-from unilab_classic.legged.stride import StrideDeviation
+from unilab_classic.legged.stride import PlainStride
 from unilab_core import ManagerEnvCfg, ManagerRLEnv, Setup, mdp, task
 from unilab_core.managers import (
     ActionTerm,
@@ -69,6 +69,7 @@ def on_flat_ground(robot: Anatomy) -> ManagerEnvCfg:
         observations={
             "actor": ObservationGroup(sensed()),
             "critic": ObservationGroup(privileged(robot), extends="actor"),
+            "suggestion": suggestion(robot, 0.07),
         },
         events=events(robot),
         terminations={
@@ -103,7 +104,7 @@ def on_rough_ground(
         mdp.height_scan, {"sensor": "scanner", "offset": robot.height}, noise=0.02
     )
     levels = {**ROBOT, "velocity": "velocity", "levels": None if training else -1}
-    swing, stride = flat.rewards["swing"], flat.rewards["stride"]
+    swing = flat.rewards["swing"]
     return replace(
         flat,
         scene=replace(
@@ -113,11 +114,11 @@ def on_rough_ground(
         observations={
             **flat.observations,
             "actor": ObservationGroup({**sensed(), "height_scan": scan}),
+            "suggestion": suggestion(robot, 0.12),
         },
         rewards={
             **flat.rewards,
             "swing": replace(swing, params={**swing.params, "clearance": 0.12}),
-            "stride": replace(stride, params={**stride.params, "clearance": 0.13}, weight=-3),
             "tilt": replace(flat.rewards["tilt"], weight=-10),
         },
         overlays={"Height scan": Term(mdp.scan_points, {"sensor": "scanner"})},
@@ -147,6 +148,12 @@ def privileged(robot: Anatomy) -> dict[str, ObservationTerm]:
     }
 
 
+def suggestion(robot: Anatomy, clearance: float) -> ObservationGroup:
+    geometry = {"feet_from_base": robot.feet_from_base, "joints_per_metre": robot.joints_per_metre}
+    stride = ObservationTerm(PlainStride, {**geometry, "clearance": clearance})
+    return ObservationGroup({"stride": stride})
+
+
 def events(robot: Anatomy) -> dict[str, EventTerm]:
     def at_start_up(randomize: object, **params: object) -> EventTerm:
         return EventTerm(randomize, {**ROBOT, **params}, "startup")
@@ -169,13 +176,8 @@ def events(robot: Anatomy) -> dict[str, EventTerm]:
 
 def rewards(robot: Anatomy) -> dict[str, RewardTerm]:
     swing = {**ROBOT, "feet": robot.feet, "radius": robot.foot_radius, "clearance": 0.07}
-    stride = {
-        "feet_from_base": robot.feet_from_base,
-        "joints_per_metre": robot.joints_per_metre,
-        "clearance": 0.08,
-    }
     return {
-        "alive": RewardTerm(mdp.alive, weight=8),
+        "alive": RewardTerm(mdp.alive, weight=12),
         # Or else a fall is the cheapest way out of a stumble's penalties.
         "fall": RewardTerm(mdp.terminated, weight=-300),
         "knees": RewardTerm(mdp.contact_count, {"sensor": "legs"}, weight=-2),
@@ -186,7 +188,6 @@ def rewards(robot: Anatomy) -> dict[str, RewardTerm]:
         "in_step": RewardTerm(mdp.feet_in_step, {"sensor": "feet", "gait": "gait"}, weight=4),
         "swing": RewardTerm(terms.swing_error, swing, weight=-6),
         "height": RewardTerm(terms.height_error, {**ROBOT, "height": robot.height}, weight=-15),
-        "tilt": RewardTerm(mdp.tilt, ROBOT, weight=-30),
-        "stride": RewardTerm(StrideDeviation, stride, weight=-6),
+        "tilt": RewardTerm(mdp.tilt, ROBOT, weight=-20),
         "action_rate": RewardTerm(mdp.action_rate, weight=-0.1),
     }

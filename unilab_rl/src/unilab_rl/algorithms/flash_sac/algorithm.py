@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from unilab_core import UserError
 from unilab_core.contracts.learning import Algorithm, AlgorithmSpec, Clocks, Experience, TaskShape
 from unilab_rl.algorithms.flash_sac.actor import MeanAction, new_actor
 from unilab_rl.algorithms.flash_sac.batching import Batcher
@@ -27,7 +28,7 @@ class FlashSac(Algorithm):
     def __init__(self, spec: AlgorithmSpec) -> None:
         setup, shape, device, ranks = spec.setup, spec.shape, spec.device, spec.ranks
         self._train, self._ranks = setup.train, ranks
-        layout = ObservationLayout.of(shape.observation_sizes, setup.replay.compact_critic)
+        layout = _layout(setup, shape)
         require_room_to_learn(setup, layout, shape.action_size, device)
         self.batcher = Batcher(spec, layout)
 
@@ -107,6 +108,17 @@ class FlashSac(Algorithm):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.learner.load_state_dict(state["learner"])
         self.batcher.load_state_dict(state["memory"])
+
+
+def _layout(setup: Any, shape: TaskShape) -> ObservationLayout:
+    sizes, guided = shape.observation_sizes, bool(setup.algo.guidance)
+    if guided and sizes.get("suggestion") != shape.action_size:
+        raise UserError(
+            f"algo.guidance needs an observation group named 'suggestion', with the action's "
+            f"{shape.action_size} values. Add one to the task, or set algo.guidance=0."
+        )
+    appended = ("suggestion",) if guided else ()
+    return ObservationLayout.of(sizes, setup.replay.compact_critic, appended)
 
 
 def _tell_of_compiling(device: torch.device) -> None:

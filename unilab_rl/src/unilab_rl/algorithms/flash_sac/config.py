@@ -51,6 +51,10 @@ class FlashSacCfg(AlgoCfg):
     """Critic updates per update of the actor and the temperature."""
     mean_penalty: float = Field(default=0.0, ge=0)
     """Adds this times the squared length of the Gaussian's mean to the actor's loss."""
+    guidance: float = Field(default=0.0, ge=0)
+    """Adds this times the squared distance from the task's `suggestion` to the actor's loss."""
+    guidance_half_life: int = Field(default=2_000, ge=1)
+    """The updates in which `guidance` halves."""
     policy_tau: float = Field(default=1.0, gt=0, le=1)
     """How far the policy that is evaluated and saved moves towards the actor after its update."""
     initial_temperature: float = Field(default=0.01, gt=0)

@@ -30,7 +30,7 @@ class Batch:
     actor_obs: Tensor
     """(2B, actor size)."""
     critic_obs: Tensor
-    """(2B, critic size)."""
+    """(2B, critic size). Under guidance it ends with the suggested action."""
     action: Tensor
     """(B, action size)."""
     reward: Tensor
@@ -72,6 +72,7 @@ class Learner:
         self.log_alpha = nn.Parameter(
             torch.tensor(math.log(cfg.initial_temperature), device=device)
         )
+        self._guidance = torch.zeros((), device=device)
         self.target_entropy = sizes.action / 2 * math.log(2 * math.pi * math.e * cfg.target_std**2)
         self.rng = rng or torch.Generator(device).manual_seed(seed)
 
@@ -114,6 +115,8 @@ class Learner:
             noise = torch.randn(2, *batch.action.shape, generator=self.rng, device=self.device)
         for name, optimizer in self.optimizers.items():
             optimizer.schedule(index if name == "critic" else index // self.cfg.actor_every)
+        if self.cfg.guidance:
+            self._guidance.fill_(self.cfg.guidance * 0.5 ** (index / self.cfg.guidance_half_life))
         is_actors_turn = index % self.cfg.actor_every == 0
         step = self._full_step if is_actors_turn else self._critic_step
         # A CUDA graph takes its inputs as bare tensors.
@@ -157,6 +160,10 @@ class Learner:
         loss = alpha * log_prob - value
         if self.cfg.mean_penalty:
             loss = loss + self.cfg.mean_penalty * mean[:size].float().square().sum(1)
+        if self.cfg.guidance:
+            suggestion = batch.critic_obs[:size, -action.shape[1] :]
+            departure = mean[:size].float().tanh() - suggestion
+            loss = loss + self._guidance * departure.square().sum(1)
         return loss.mean(), -log_prob.detach().mean()
 
     def critic_loss(self, batch: Batch, noise: Tensor) -> Tensor:

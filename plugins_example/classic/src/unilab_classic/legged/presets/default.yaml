@@ -2,7 +2,8 @@ env:
   num_envs: 256 # the learner is the slower half, so more worlds cost no time
 train:
   total_steps: 2_000_000
-  warmup_steps: 12_800
+  warmup_steps: 2_560
+  warmup_actions: policy
   updates_per_step: 4
   checkpoint_every: 200_000
   log_every: 12_800
@@ -10,17 +11,19 @@ train:
   collector: process
   precision: auto
 algo:
-  actor: {width: 64, blocks: 1}
+  actor: {name: calm, width: 128, blocks: 1}
   critic: {width: 64, blocks: 1}
   batch_size: 256
-  gamma: 0.97
+  gamma: 0.95
   tau: 0.05
   learning_rate: 1.5e-3
   final_lr_ratio: 0.1
   initial_temperature: 0.003
   mean_penalty: 0.003
   policy_tau: 0.02
-  target_std: 0.07
+  target_std: 0.09
+  guidance: 1.0
+  guidance_half_life: 1_000
   max_noise_hold: 4
 replay:
   capacity: 400_000
