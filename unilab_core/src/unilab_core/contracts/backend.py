@@ -249,5 +249,20 @@ class Backend(ABC):
         """
         raise UserError(f"{type(self).__name__} casts no rays. Use the mujoco or newton backend.")
 
+    def sensor_reader(self, ids: Sequence[int]) -> Callable[[], Tensor]:
+        """Start computing these sensors of the model. The result reads them, (num_envs, size).
+
+        Those of the acceleration stage describe the last substep, and are zero after `clear`.
+        The others describe the committed state.
+        """
+        raise UserError(f"{type(self).__name__} cannot read a model's own sensors.")
+
+    def applied_effort(self) -> Tensor:
+        """Actuators' forces plus `joint_effort` in the last substep, (num_envs, nv).
+
+        A reset world's is zero. Only the columns of hinges and slides are read.
+        """
+        raise UserError(f"{type(self).__name__} cannot read joints' efforts.")
+
     def close(self) -> None:  # noqa: B027
         """Release threads and device memory. Calling it again does nothing."""

@@ -20,6 +20,7 @@ from unilab_core.sim import (
     HeightScanner,
     Joints,
     Names,
+    Sensors,
     Sites,
 )
 
@@ -29,6 +30,7 @@ _VIEWS: dict[type, Callable[[Entity, Any], object]] = {
     Bodies: Entity.bodies,
     Geoms: Entity.geoms,
     Joints: Entity.joints,
+    Sensors: Entity.sensors,
     Sites: Entity.sites,
 }
 _NAMED = (Entity, ContactSensor, DepthCamera, HeightScanner, Command, Action)

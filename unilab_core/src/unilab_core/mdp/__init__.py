@@ -56,6 +56,7 @@ from unilab_core.mdp.rewards import (
     track_yaw_rate,
     yaw_rate_error,
 )
+from unilab_core.mdp.sensing import effort_size, joint_effort, sensor
 from unilab_core.mdp.terminations import below_height, joint_beyond, tipped_over
 from unilab_core.mdp.terrain_levels import TerrainLevels
 
@@ -79,6 +80,7 @@ __all__ = [
     "contact_count",
     "depth",
     "depth_points",
+    "effort_size",
     "feet_height_error",
     "feet_in_step",
     "gravity_b",
@@ -88,6 +90,7 @@ __all__ = [
     "in_contact",
     "joint_beyond",
     "joint_deviation",
+    "joint_effort",
     "joint_pos",
     "joint_speed",
     "joint_vel",
@@ -112,6 +115,7 @@ __all__ = [
     "root_height",
     "root_lin_vel_b",
     "scan_points",
+    "sensor",
     "terminated",
     "tilt",
     "tipped_over",

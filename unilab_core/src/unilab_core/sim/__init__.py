@@ -35,6 +35,7 @@ from unilab_core.sim.model.shapes import geom_mesh
 from unilab_core.sim.model.terrain.cfg import TerrainCfg
 from unilab_core.sim.scene import Scene
 from unilab_core.sim.sensors.contact import ContactSensor
+from unilab_core.sim.sensors.declared import Sensors
 from unilab_core.sim.sensors.depth import DepthCamera
 from unilab_core.sim.sensors.height import HeightScanner
 from unilab_core.sim.terrain import Terrain
@@ -67,6 +68,7 @@ __all__ = [
     "Renderer",
     "Scene",
     "SceneCfg",
+    "Sensors",
     "Servo",
     "SimApp",
     "SimCfg",

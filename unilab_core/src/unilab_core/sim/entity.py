@@ -18,6 +18,7 @@ from unilab_core.sim.model.fields import rows_of
 from unilab_core.sim.model.keys import Key
 from unilab_core.sim.model.naming import match, parts_of
 from unilab_core.sim.physics import Physics
+from unilab_core.sim.sensors.declared import Sensors
 from unilab_core.sim.views import BallJoints, Bodies, FreeRoot, Geoms, Joints
 
 View = TypeVar("View")
@@ -48,8 +49,8 @@ class Entity:
         self._fields: dict[str, ModelField] = {}
         model = physics.model
         self._parts: dict[str, dict[str, int]] = {kind: {} for kind in _JOINT_KINDS.values()}
-        self._parts |= {kind: parts_of(model, name, kind) for kind in ("body", "geom", "site")}
-        self._parts["actuator"] = parts_of(model, name, "actuator")
+        for kind in ("body", "geom", "site", "sensor", "actuator"):
+            self._parts[kind] = parts_of(model, name, kind)
         for joint, index in parts_of(model, name, "joint").items():
             self._parts[_JOINT_KINDS[model.jnt_type[index]]][joint] = index
         self._cfg = cfg
@@ -70,6 +71,10 @@ class Entity:
     def sites(self, names: Names | Sites = None) -> Sites:
         """The sites that `names` chooses, or all."""
         return names if isinstance(names, Sites) else self._view(Sites, "site", names)
+
+    def sensors(self, names: Names | Sensors = None) -> Sensors:
+        """The model's own sensors that `names` chooses, or all."""
+        return names if isinstance(names, Sensors) else self._view(Sensors, "sensor", names)
 
     def keyframe(self, name: str) -> Keyframe:
         """The model's `<key>` of that name."""

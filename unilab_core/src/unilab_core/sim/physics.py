@@ -70,6 +70,10 @@ class Physics:
             assign(buffer, mask, 0)
         self.mark(mask)
 
+    def commit(self) -> None:
+        """Pass every write so far on to the backend."""
+        self._commit()
+
     def mark(self, mask: Tensor) -> None:
         self._written = mask.clone() if self._written is None else self._written | mask
 

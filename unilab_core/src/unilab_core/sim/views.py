@@ -155,6 +155,15 @@ class Joints:
         """rad/s or m/s, (num_envs, joints)."""
         return self._physics.coordinates.qvel.index_select(1, self._dofs)
 
+    @property
+    def effort(self) -> Tensor:
+        """What actuators and `set_effort` applied in the last substep, in N·m or N.
+
+        It is zero after a reset. (num_envs, joints).
+        """
+        self._physics.commit()
+        return self._physics.backend.applied_effort().index_select(1, self._dofs)
+
     @cached_property
     def actuators(self) -> Tensor:
         """The ID of the one actuator that drives each joint."""

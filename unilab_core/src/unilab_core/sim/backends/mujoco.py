@@ -59,12 +59,22 @@ def _with_contact_sensors(spec: BackendSpec, of_geoms: GeomContacts) -> mujoco.M
     return mjspec.compile()
 
 
+def _skip_unread_sensors(model: mujoco.MjModel, declared: int, read: Sequence[int]) -> None:
+    """MuJoCo computes a sensor in its stage, so one without a stage costs nothing."""
+    for sensor in set(range(declared)) - set(read):
+        has_state = model.sensor_historyadr[sensor] >= 0 or model.sensor_plugin[sensor] >= 0
+        if not has_state:
+            model.sensor_needstage[sensor] = mujoco.mjtStage.mjSTAGE_NONE.value
+
+
 class MujocoBackend(Backend):
     """Physics runs in float64; `state` is its float32 copy."""
 
     capacity_settings = "env.sim.memory_kb"
     senses_geoms = True
     variable_fields = FIELDS
+    _read_sensors: tuple[int, ...] = ()
+    _binds_effort = False
 
     def __init__(self, spec: BackendSpec) -> None:
         rows = {body: body - 1 for body in range(1, spec.model.nbody)}
@@ -76,11 +86,13 @@ class MujocoBackend(Backend):
 
     def _open_batch(self, spec: BackendSpec) -> None:
         model = _with_contact_sensors(spec, self._geom_contacts)
+        _skip_unread_sensors(model, spec.model.nsensor, self._read_sensors)
         if spec.sim.jacobian == "auto" and model.nv <= _MOST_DENSE_DOFS:
             model.opt.jacobian = mujoco.mjtJacobian.mjJAC_DENSE
         # A persistent batch resumes each step from the kinematics that ended the last one, so
         # current poses cost no second collision pass.
         self._batch = batch = Batch(model, spec.num_envs, spec.threads, persistent=True)
+        self._sensor_stages = spec.model.sensor_needstage
         self._tree_roots = model.body_rootid[1:]
         contacts = batch.sensordata[:, spec.model.nsensordata :].reshape(spec.num_envs, -1, 6)
         state, control = self.state, self.control
@@ -143,6 +155,23 @@ class MujocoBackend(Backend):
             batch.expand("actuator_gainprm")[..., 0] = parameters.actuator_gain.numpy()
             batch.expand("actuator_biasprm")[..., 1:3] = parameters.actuator_bias.numpy()
         batch.set_const(mask.numpy())
+
+    def sensor_reader(self, ids: Sequence[int]) -> Callable[[], Tensor]:
+        ids, model = list(ids), self._batch.model
+        self._read_sensors += tuple(ids)
+        self._batch.expand("sensor_needstage")[:, ids] = self._sensor_stages[ids]
+        self._run(self._batch.forward)
+        spans = [model.sensor_adr[sensor] + np.arange(model.sensor_dim[sensor]) for sensor in ids]
+        columns = np.concatenate(spans)
+        return lambda: torch.from_numpy(self._batch.sensordata.take(columns, axis=1)).float()
+
+    def applied_effort(self) -> Tensor:
+        of_actuators = self._batch.qfrc_actuator
+        if not self._binds_effort:
+            # The batch copies a field out only in the calls that follow its first use.
+            self._binds_effort = True
+            self._run(self._batch.forward)
+        return torch.from_numpy(of_actuators + self._batch.qfrc_applied).float()
 
     def ray_caster(self, model: mujoco.MjModel) -> RayCaster:
         return MujocoRays(model, self.state.qpos, self._batch.nthread)

@@ -16,10 +16,13 @@ from torch import Tensor
 from unilab_core.contracts.backend import Backend, BackendSpec, RayCaster, SpeedLimit
 from unilab_core.errors import UserError
 from unilab_core.sim.backends.newton import kernels
+from unilab_core.sim.backends.newton.contacts import geom_sets, sum_geom_contacts
 from unilab_core.sim.backends.newton.fidelity import check_import
 from unilab_core.sim.backends.newton.fields import FIELDS, FieldWriter, flags_of
 from unilab_core.sim.backends.newton.importing import import_scene
 from unilab_core.sim.backends.newton.rays import WarpRays
+from unilab_core.sim.backends.newton.sensors import NewtonSensors
+from unilab_core.sim.backends.newton.solver_ids import solver_dofs, solver_ids
 
 # Bits of the solver's overflow observable. The two that only mean an iteration limit are harmless.
 _BAD_ACCELERATION, _ITERATION_LIMITS = 4096, 512 | 1024
@@ -62,6 +65,7 @@ def _build_solver(model: newton.Model, spec: BackendSpec) -> SolverMuJoCo:
 class NewtonBackend(Backend):
     capacity_settings = "env.sim.max_contacts and env.sim.max_constraints"
     variable_fields = FIELDS
+    senses_geoms = True
 
     def __init__(self, spec: BackendSpec) -> None:
         self._warp = _start_warp()
@@ -71,10 +75,19 @@ class NewtonBackend(Backend):
         self._solver = _build_solver(model, spec)
         self._now, self._inputs = model.state(), model.control()
         self._contacts = newton.Contacts(self._solver.get_max_contact_count(), 0, device=self._warp)
-        kinds = {_KINDS.OVERFLOW, *([_KINDS.CONTACT_F] if spec.contact_pairs else [])}
+        senses_contacts = spec.contact_pairs or spec.geom_pairs
+        kinds = {_KINDS.OVERFLOW, *([_KINDS.CONTACT_F] if senses_contacts else [])}
         self._observed = self._solver.observables(kinds=kinds, contacts=self._contacts)
         self._joints = self._joint_table(spec.model, imported.joint_starts)
         self._pair_of = self._pair_table(spec)
+        self._spec, self._imported = spec, imported
+        self._sensors: list[NewtonSensors] = []
+        shapes = model.shape_count // self.num_envs
+        self._geom_sets = geom_sets(
+            spec.geom_pairs, len(spec.contact_pairs), imported.geom_shapes, shapes, self._warp
+        )
+        dofs = solver_dofs(spec.model, imported, self._solver)
+        self._solver_dofs = torch.tensor(dofs, device=self.device)
         self._contact_weight = torch.zeros_like(self.state.contact_force_w[..., 0])
         self._mask = torch.zeros(self.num_envs + 1, dtype=torch.bool, device=self.device)
         self._geoms = torch.tensor(list(imported.geom_shapes), device=self.device).long()
@@ -91,6 +104,8 @@ class NewtonBackend(Backend):
     def step(self, substeps: int) -> None:
         for _ in range(substeps):
             self._launch(self._substep)
+        for sensors in self._sensors:
+            sensors.after_step()
 
     def commit(self, mask: Tensor) -> None:
         self._mask[:-1] = mask
@@ -99,6 +114,8 @@ class NewtonBackend(Backend):
     def clear(self, mask: Tensor) -> None:
         self._mask[:-1] = mask
         self._launch(self._clear_solver)
+        for sensors in self._sensors:
+            sensors.clear(mask)
 
     def apply_parameters(self, mask: Tensor) -> None:
         model, parameters, (mass, inertia) = self._model, self.parameters, self._nominal
@@ -126,6 +143,21 @@ class NewtonBackend(Backend):
 
     def ray_caster(self, model: mujoco.MjModel) -> RayCaster:
         return WarpRays(model, self.state.qpos, self._warp)
+
+    def sensor_reader(self, ids: Sequence[int]) -> Callable[[], Tensor]:
+        spec, solver = self._spec, self._solver
+        in_solver = solver_ids(spec.model, self._imported, solver)
+        with wp.ScopedDevice(self._warp):
+            sensors = NewtonSensors(spec, ids, solver, in_solver, self.state, self._launch)
+        self._sensors.append(sensors)
+        if sensors.reads_solver:
+            self._graphs.pop(self._substep.__name__, None)  # it may have more to compute
+        return sensors.read
+
+    def applied_effort(self) -> Tensor:
+        data = self._solver.mjw_data
+        effort = wp.to_torch(data.qfrc_actuator) + wp.to_torch(data.qfrc_applied)
+        return effort.index_select(1, self._solver_dofs)
 
     def close(self) -> None:
         self._graphs.clear()
@@ -184,9 +216,7 @@ class NewtonBackend(Backend):
         weight = wp.from_torch(self._contact_weight)
         for total in (force, moment, weight):
             total.zero_()
-        _run(
-            kernels.sum_contacts,
-            (contacts.rigid_contact_max, 2),
+        found = (
             contacts.rigid_contact_count,
             contacts.rigid_contact_shape0,
             contacts.rigid_contact_shape1,
@@ -196,11 +226,12 @@ class NewtonBackend(Backend):
             self._model.shape_body,
             state.body_pos_w.flatten(0, 1),
             state.body_quat_w.flatten(0, 1),
-            self._pair_of,
-            force,
-            moment,
-            weight,
         )
+        sides, totals = (contacts.rigid_contact_max, 2), (force, moment, weight)
+        if self._spec.contact_pairs:
+            _run(kernels.sum_contacts, sides, *found, self._pair_of, *totals)
+        if self._spec.geom_pairs:
+            _run(sum_geom_contacts, sides, *found, self._geom_sets, *totals)
         _run(kernels.normalise_contacts, weight.shape, weight, moment)
 
     def _adopt_coordinates(self) -> None:
@@ -214,6 +245,9 @@ class NewtonBackend(Backend):
 
     def _clear_solver(self) -> None:
         self._solver.reset(self._now, wp.from_torch(self._mask), flags=0)
+        data = self._solver.mjw_data
+        efforts = data.qfrc_actuator, data.qfrc_applied
+        _run(kernels.clear_efforts, data.qfrc_actuator.shape, self._mask, *efforts)
 
     def _notify_solver(self) -> None:
         self._solver.notify_model_changed(_RANDOMISED)

@@ -38,7 +38,7 @@ def import_scene(spec: BackendSpec, device: wp.Device) -> Imported:
         world.add_mjcf(_as_xml(spec), ctrl_direct=True, parse_cameras=False, mesh_maxhullvert=-1)
     except (ValueError, NotImplementedError, OSError) as error:
         raise UserError(f"Newton cannot import this scene: {error}") from error
-    rows = _by_id(world.body_label, source, "body", range(1, source.nbody))
+    rows = by_id(world.body_label, source, "body", range(1, source.nbody))
     found = world.joint_coord_count, world.joint_dof_count, len(rows)
     if found != (source.nq, source.nv, source.nbody - 1):
         raise UserError("Newton imports this scene with other joints or bodies than MuJoCo does.")
@@ -48,7 +48,7 @@ def import_scene(spec: BackendSpec, device: wp.Device) -> Imported:
         warnings.filterwarnings("ignore", "Heightfield-vs-heightfield")
         model = worlds.finalize(device=device)
     model.set_gravity((0.0, 0.0, 0.0) if "gravity" in spec.sim.disable else spec.sim.gravity)
-    shapes = _by_id(world.shape_label, source, "geom", range(source.ngeom))
+    shapes = by_id(world.shape_label, source, "geom", range(source.ngeom))
     return Imported(model, rows, shapes, _joint_starts(world, source, rows))
 
 
@@ -90,7 +90,7 @@ def _as_xml(spec: BackendSpec) -> str:
     return mjspec.to_xml()
 
 
-def _by_id(labels: Sequence[str], model: mujoco.MjModel, kind: str, ids: range) -> dict[int, int]:
+def by_id(labels: Sequence[str], model: mujoco.MjModel, kind: str, ids: range) -> dict[int, int]:
     """Newton's labels are paths that end in the part's name, with hyphens made underscores."""
     wanted = {getattr(model, kind)(i).name.replace("-", "_"): i for i in ids}
     found = {}

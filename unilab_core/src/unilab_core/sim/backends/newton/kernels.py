@@ -153,6 +153,14 @@ def narrow_force_ranges(
 
 
 @wp.kernel
+def clear_efforts(mask: wp.array[bool], actuated: wp.array2d[float], applied: wp.array2d[float]):
+    world, dof = wp.tid()
+    if mask[world]:
+        actuated[world, dof] = 0.0
+        applied[world, dof] = 0.0
+
+
+@wp.kernel
 def publish_bodies(
     body_q: wp.array[wp.transform],
     body_qd: wp.array[wp.spatial_vector],
