@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from unilab_core.sim import Scene
+from unilab_core.sim import Geoms, Scene, Sites
 from unilab_core.testing.rig import assert_close, only
 from unilab_core.testing.sensing_rig import (
     SCENE,
@@ -137,18 +137,21 @@ class SensingConformance:
     def test_sites_and_geoms_are_where_mujoco_has_them(self, sensing: Scene) -> None:
         set_moving(sensing)
         data, arm = twin(sensing, 1), sensing["arm"]
-        views = {mujoco.mjtObj.mjOBJ_SITE: arm.sites(), mujoco.mjtObj.mjOBJ_GEOM: arm.geoms()}
+        views: dict[mujoco.mjtObj, Sites | Geoms] = {
+            mujoco.mjtObj.mjOBJ_SITE: arm.sites(),
+            mujoco.mjtObj.mjOBJ_GEOM: arm.geoms(),
+        }
         for kind, view in views.items():
             for index, name in enumerate(view.names):
-                part = (data.site if view is arm.sites() else data.geom)(f"arm/{name}")
+                part = (data.site if isinstance(view, Sites) else data.geom)(f"arm/{name}")
                 velocity, matrix = np.zeros(6), np.zeros(9)
                 mujoco.mj_objectVelocity(sensing.model, data, kind, part.id, velocity, 0)
                 mujoco.mju_quat2Mat(matrix, view.quat_w[1, index].double().cpu().numpy())
                 assert_close(view.pos_w[1, index], part.xpos)
                 assert_close(torch.from_numpy(matrix), part.xmat)
                 assert_close(view.lin_vel_w[1, index], velocity[3:])
-                if view is arm.sites():
-                    assert_close(arm.sites().ang_vel_w[1, index], velocity[:3])
+                if isinstance(view, Sites):
+                    assert_close(view.ang_vel_w[1, index], velocity[:3])
 
 
 def _after(model: mujoco.MjModel, data: mujoco.MjData, substeps: int) -> np.ndarray:

@@ -92,6 +92,8 @@ class MujocoBackend(Backend):
         # A persistent batch resumes each step from the kinematics that ended the last one, so
         # current poses cost no second collision pass.
         self._batch = batch = Batch(model, spec.num_envs, spec.threads, persistent=True)
+        if self._binds_effort:
+            batch.bind("qfrc_actuator")
         self._sensor_stages = spec.model.sensor_needstage
         self._tree_roots = model.body_rootid[1:]
         contacts = batch.sensordata[:, spec.model.nsensordata :].reshape(spec.num_envs, -1, 6)

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import mujoco
@@ -86,8 +86,6 @@ class NewtonBackend(Backend):
         self._geom_sets = geom_sets(
             spec.geom_pairs, len(spec.contact_pairs), imported.geom_shapes, shapes, self._warp
         )
-        dofs = solver_dofs(spec.model, imported, self._solver)
-        self._solver_dofs = torch.tensor(dofs, device=self.device)
         self._contact_weight = torch.zeros_like(self.state.contact_force_w[..., 0])
         self._mask = torch.zeros(self.num_envs + 1, dtype=torch.bool, device=self.device)
         self._geoms = torch.tensor(list(imported.geom_shapes), device=self.device).long()
@@ -158,6 +156,11 @@ class NewtonBackend(Backend):
         data = self._solver.mjw_data
         effort = wp.to_torch(data.qfrc_actuator) + wp.to_torch(data.qfrc_applied)
         return effort.index_select(1, self._solver_dofs)
+
+    @cached_property
+    def _solver_dofs(self) -> Tensor:
+        dofs = solver_dofs(self._spec.model, self._imported, self._solver)
+        return torch.tensor(dofs, device=self.device)
 
     def close(self) -> None:
         self._graphs.clear()
