@@ -23,6 +23,8 @@ SECTIONS = {
         "algo.actor.options.": "ResidualOptions",
     },
     "`hand.yaml`": {"": "HandSpec"},
+    "`legged_velocity`": {"task.": "LeggedCfg"},
+    "A legged robot's YAML file": {"": "LeggedRobot", "gains.JOINTS.": "Gains"},
     "`gymnasium`": {"task.": "GymnasiumCfg"},
 }
 LONGEST_DEFAULT = 29

@@ -11,6 +11,7 @@ import numpy as np
 
 from unilab_core import mdp
 from unilab_core.managers import ManagerRuntime, ObservationTerm
+from unilab_core.managers.checks import is_plain, is_stock
 from unilab_core.managers.handles import with_handles
 from unilab_core.managers.measures import Measure, measure_of
 from unilab_core.sim import Entity, Joints, Scene
@@ -32,6 +33,19 @@ def actor_observations(env: Any) -> list[dict[str, Any]]:
         layout.append({**entry, "start": start, **meaning, **entry})
         start += entry.get("size", 0)
     return layout
+
+
+def commands(env: Any) -> dict[str, Any]:
+    """Each command's stock class and plain parameters, such as a gait's period."""
+    runtime = getattr(env, "runtime", None)
+    terms = runtime.cfg.commands if isinstance(runtime, ManagerRuntime) else {}
+    return {
+        name: {
+            "function": term.func.__name__ if is_stock(term.func) else None,
+            "params": {key: value for key, value in term.params.items() if is_plain(value)},
+        }
+        for name, term in terms.items()
+    }
 
 
 def entities(scene: Scene) -> dict[str, Any]:

@@ -33,6 +33,12 @@ def is_stock(func: object) -> bool:
     return str(getattr(func, "__module__", "")).startswith("unilab_core.")
 
 
+def is_plain(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(is_plain, value))
+    return value is None or type(value) in (bool, int, float, str)
+
+
 def is_number(value: Any) -> bool:
     """One number that is not NaN, bare or in an array."""
     if hasattr(value, "shape") and math.prod(value.shape) == 1:

@@ -11,7 +11,7 @@ from torch import Tensor
 from unilab_core.contracts.context import Observations
 from unilab_core.errors import UserError, unknown
 from unilab_core.isolation import advancing_only
-from unilab_core.managers.checks import blaming, is_stock, require_finite
+from unilab_core.managers.checks import blaming, is_plain, is_stock, require_finite
 from unilab_core.managers.context import TermContext
 from unilab_core.managers.delays import Lags, delay_range, describe_delay, lagged
 from unilab_core.managers.terms import Term, bind
@@ -53,12 +53,6 @@ def _check_shaping(term: ObservationTerm) -> None:
         raise UserError(f"history must be one whole number, 1 or more, not {term.history!r}.")
 
 
-def _is_plain(value: object) -> bool:
-    if isinstance(value, list | tuple):
-        return all(map(_is_plain, value))
-    return value is None or type(value) in (bool, int, float, str)
-
-
 class _Channel:
     """One term's samples."""
 
@@ -86,7 +80,7 @@ class _Channel:
             "delay": describe_delay(term.delay),
             "history": term.history,
         }
-        params = {k: v for k, v in term.params.items() if k not in names and _is_plain(v)}
+        params = {k: v for k, v in term.params.items() if k not in names and is_plain(v)}
         # Only a stock term's name says what it computes. A task may rename its own.
         function = getattr(term.func, "__name__", None) if is_stock(term.func) else None
         return {"size": self.size, **shaping, **names, "function": function, "params": params}

@@ -3,11 +3,12 @@
 from torch import Tensor
 
 from unilab_core.contracts.overlays import Points
-from unilab_core.managers import TermContext
+from unilab_core.managers import TermContext, measured
 from unilab_core.mdp.commands import Range
 from unilab_core.sim import DepthCamera, Entity, HeightScanner
 
 
+@measured(units="m")
 def height_scan(
     runtime: TermContext,
     sensor: HeightScanner | str,
@@ -23,12 +24,14 @@ def height_scan(
     return heights if clip is None else heights.clamp(*clip)
 
 
+@measured("world", "m")
 def height_above_terrain(runtime: TermContext, entity: Entity | str) -> Tensor:
     """The root's height over the terrain right below it, in metres, (num_envs,)."""
     pos = runtime.scene[entity].root.pos_w
     return pos[:, 2] - runtime.scene.terrain.height_at(pos[:, :2])
 
 
+@measured(units="m")
 def depth(runtime: TermContext, sensor: DepthCamera | str) -> Tensor:
     """A depth camera's image, in metres along its axis, (num_envs, height, width)."""
     return runtime.scene.sensor(sensor, DepthCamera).depth

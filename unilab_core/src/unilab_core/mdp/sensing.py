@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from unilab_core.managers import TermContext
+from unilab_core.managers import TermContext, measured
 from unilab_core.sim import Entity, Joints, Names, Sensors
 
 
@@ -11,6 +11,7 @@ def sensor(runtime: TermContext, entity: Entity | str, sensors: Sensors | Names 
     return runtime.scene[entity].sensors(sensors).values
 
 
+@measured("joint", "N·m or N")
 def joint_effort(
     runtime: TermContext, entity: Entity | str, joints: Joints | Names = None
 ) -> Tensor:

@@ -11,4 +11,9 @@ from unilab_core.testing.driving import DrivingConformance  # noqa: E402
 from unilab_core.testing.randomization import RandomizationConformance  # noqa: E402
 from unilab_core.testing.sensing import SensingConformance  # noqa: E402
 
-__all__ = ["BackendConformance", "DrivingConformance", "RandomizationConformance", "SensingConformance"]
+__all__ = [
+    "BackendConformance",
+    "DrivingConformance",
+    "RandomizationConformance",
+    "SensingConformance",
+]

@@ -36,6 +36,7 @@ def export(run: Path | str, output: Path | str | None = None) -> Path:
         _require_fit(policy, opened, setup, env)
         files = {_POLICY: as_onnx(policy, env.observation_sizes["actor"])}
         description = env.describe() | {"observations": deployment.actor_observations(env)}
+        description.setdefault("commands", deployment.commands(env))
         if hasattr(env, "scene"):
             files[_SCENE] = _as_mjb(env.scene.model)
             description.setdefault("entities", deployment.entities(env.scene))

@@ -98,7 +98,8 @@ def _is_interface(path: Sequence[str]) -> bool:
     if path[0] == "observations":
         return not {"delay", "params"} & set(path[3:4])
     if path[0] == "actions":
-        return len(path) <= 3  # What a term nests deeper is its controller's own.
+        # What a term nests deeper is its controller's own.
+        return len(path) <= 3 and tuple(path[2:]) != ("delay",)
     return path[0] in ("control_hz", "joints")
 
 

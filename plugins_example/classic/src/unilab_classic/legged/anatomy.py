@@ -29,7 +29,7 @@ class Anatomy:
     feet_from_base: np.ndarray
     """In metres, (feet, 3)."""
     joints_per_metre: np.ndarray
-    """From small moves of the feet under a still base to those of the joints, (joints, feet × 3)."""
+    """From small moves of the feet under a still base to the joints', (joints, feet × 3)."""
     action_scale: list[float]
     foot_radius: float
     """How far a standing foot's centre is above the ground, in metres."""
@@ -72,6 +72,10 @@ class Anatomy:
             )
         geoms = {name: model.geom(f"robot/{name}") for name in parts.geoms().names}
         feet = list(parts.geoms(robot.feet).names)
+        if len(feet) < 2:
+            raise UserError(
+                f"A robot needs at least two feet, and has: {', '.join(feet) or 'none'}."
+            )
         legs = [
             name
             for name, geom in geoms.items()

@@ -5,8 +5,8 @@ from typing import Literal, Self
 
 from pydantic import Field
 
-from unilab_core import Config, UserError
-from unilab_core.config import read_yaml
+from unilab_core import UserError
+from unilab_core.config import Config, read_yaml
 from unilab_core.errors import located
 from unilab_core.paths import user_path
 
@@ -33,15 +33,15 @@ class LeggedRobot(Config):
     """An MJCF or URDF file, relative to this one. `task.robot_model` takes its place."""
     base: str
     """The free body. An episode fails when it touches the ground."""
-    feet: tuple[str, ...] = Field(min_length=2)
-    """The geoms that stand on the ground."""
-    gains: dict[str, Gains] = {}
+    feet: tuple[str, ...]
+    """The geoms that stand on the ground, by name or pattern."""
+    gains: dict[str, Gains] = Field(default_factory=dict)
     """By joint. Joints that are left out keep the model's own position servos."""
     keyframe: str | None = None
     """The model's keyframe in which the robot stands."""
-    joint_pos: dict[str, float] = {}
+    joint_pos: dict[str, float] = Field(default_factory=dict)
     """The standing pose by joint, in radians, on top of any keyframe."""
-    action_scale: dict[str, float] = {}
+    action_scale: dict[str, float] = Field(default_factory=dict)
     """By joint, the radians from that pose that an action of 1 asks for. It is 0.5 if left out."""
     height: float | None = Field(default=None, gt=0)
     """The base's height in walking, in metres. By default it is that of the standing pose."""

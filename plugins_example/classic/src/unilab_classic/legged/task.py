@@ -1,5 +1,6 @@
 """`legged_velocity`: follow velocity commands with what a real robot senses."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -37,7 +38,8 @@ def legged_velocity(setup: Setup[LeggedCfg]) -> ManagerRLEnv:
     if training:
         # Recovery is learned only from stumbles that replay holds, so pushes are harder here.
         shoves = EventTerm(mdp.push, {**ROBOT, "x": (-0.8, 0.8), "y": (-0.8, 0.8)}, (3, 7))
-        cfg = replace(cfg, events={**cfg.events, "push": shoves})
+        # Short episodes also let the terrain's curriculum move sooner.
+        cfg = replace(cfg, events={**cfg.events, "push": shoves}, episode_seconds=10)
     return ManagerRLEnv(cfg, setup.env, setup.seed)
 
 
@@ -89,7 +91,7 @@ def rough_terrain(setup: Setup[LeggedCfg]) -> TerrainCfg:
     """An evaluation has its own seed, and one level: the hardest, in tiles too large to leave."""
     height = setup.task.step_height
     size = (
-        {"levels": 4, "tile_size": 8}
+        {"levels": 3, "tile_size": 6}
         if setup.env.mode == "train"
         else {"levels": 1, "tile_size": 16}
     )
@@ -155,7 +157,7 @@ def suggestion(robot: Anatomy, clearance: float) -> ObservationGroup:
 
 
 def events(robot: Anatomy) -> dict[str, EventTerm]:
-    def at_start_up(randomize: object, **params: object) -> EventTerm:
+    def at_start_up(randomize: Callable[..., None], **params: object) -> EventTerm:
         return EventTerm(randomize, {**ROBOT, **params}, "startup")
 
     drop, shift = (robot.lift_to_stand + 0.01, robot.lift_to_stand + 0.03), (-0.02, 0.02)
@@ -167,7 +169,7 @@ def events(robot: Anatomy) -> dict[str, EventTerm]:
         "com": at_start_up(mdp.randomize_com, x=shift, y=shift, z=shift, bodies=robot.base),
         "armature": at_start_up(mdp.randomize_armature, scale=(0.8, 1.2)),
         "damping": at_start_up(mdp.randomize_damping, scale=(0.8, 1.2)),
-        "friction_loss": at_start_up(mdp.randomize_friction_loss, scale=(0.5, 1.5)),
+        "friction_loss": at_start_up(mdp.randomize_friction_loss, add=(0, 0.1)),
         "strength": at_start_up(mdp.randomize_motor_strength, scale=(0.9, 1.1)),
         "encoders": at_start_up(mdp.randomize_encoder_bias, bias=(-0.015, 0.015)),
         "push": EventTerm(mdp.push, {**ROBOT, "x": (-0.5, 0.5), "y": (-0.5, 0.5)}, (5, 10)),
@@ -177,16 +179,17 @@ def events(robot: Anatomy) -> dict[str, EventTerm]:
 def rewards(robot: Anatomy) -> dict[str, RewardTerm]:
     swing = {**ROBOT, "feet": robot.feet, "radius": robot.foot_radius, "clearance": 0.07}
     return {
-        "alive": RewardTerm(mdp.alive, weight=12),
+        "alive": RewardTerm(mdp.alive, weight=14),
         # Or else a fall is the cheapest way out of a stumble's penalties.
         "fall": RewardTerm(mdp.terminated, weight=-300),
         "knees": RewardTerm(mdp.contact_count, {"sensor": "legs"}, weight=-2),
         "lin_vel": RewardTerm(mdp.track_lin_vel, {**TRACKING, "std": 0.3}, weight=3),
         "yaw_rate": RewardTerm(mdp.track_yaw_rate, TRACKING, weight=1.5),
         "lin_vel_error": RewardTerm(mdp.lin_vel_error, TRACKING, weight=-10),
-        "yaw_rate_error": RewardTerm(mdp.yaw_rate_error, TRACKING, weight=-3),
+        "yaw_rate_error": RewardTerm(mdp.yaw_rate_error, TRACKING, weight=-5),
         "in_step": RewardTerm(mdp.feet_in_step, {"sensor": "feet", "gait": "gait"}, weight=4),
-        "swing": RewardTerm(terms.swing_error, swing, weight=-6),
+        "swing": RewardTerm(terms.swing_error, swing, weight=-9),
+        "slip": RewardTerm(terms.slip, {**ROBOT, "feet": robot.feet, "sensor": "feet"}, weight=-1),
         "height": RewardTerm(terms.height_error, {**ROBOT, "height": robot.height}, weight=-15),
         "tilt": RewardTerm(mdp.tilt, ROBOT, weight=-20),
         "action_rate": RewardTerm(mdp.action_rate, weight=-0.1),

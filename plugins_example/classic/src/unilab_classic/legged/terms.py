@@ -4,7 +4,7 @@ from torch import Tensor
 
 from unilab_core import mdp
 from unilab_core.managers import TermContext
-from unilab_core.sim import Entity, Geoms
+from unilab_core.sim import ContactSensor, Entity, Geoms
 
 
 def height_error(runtime: TermContext, entity: Entity, height: float) -> Tensor:
@@ -29,3 +29,9 @@ def swing_error(
     """The feet's mean distance from the gait's heights, as a share of `clearance` and up to 1."""
     lift = feet_heights(runtime, entity, feet, radius) / clearance
     return (lift - gait.lift).abs().clamp_max(1).mean(1)
+
+
+def slip(runtime: TermContext, entity: Entity, feet: Geoms, sensor: ContactSensor) -> Tensor:
+    """The summed level speeds of the feet that touch, in m/s."""
+    speeds = feet.lin_vel_w[..., :2].norm(dim=-1)
+    return (speeds * mdp.in_contact(runtime, sensor)).sum(1)

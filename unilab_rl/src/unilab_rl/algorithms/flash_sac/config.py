@@ -10,7 +10,7 @@ from unilab_rl.config import AlgoCfg
 
 class ActorCfg(Config):
     name: str = "flash_sac"
-    """A name from the `unilab_actors` hook."""
+    """A name from the `unilab_actors` hook. The trainer has `flash_sac` and `calm`."""
     width: int = Field(default=128, ge=1, le=8192)
     """Features in the trunk."""
     blocks: int = Field(default=2, ge=0, le=64)

@@ -1,7 +1,7 @@
 env:
   num_envs: 256 # the learner is the slower half, so more worlds cost no time
 train:
-  total_steps: 2_000_000
+  total_steps: 1_600_000
   warmup_steps: 2_560
   warmup_actions: policy
   updates_per_step: 4
@@ -22,8 +22,8 @@ algo:
   mean_penalty: 0.003
   policy_tau: 0.02
   target_std: 0.09
-  guidance: 1.0
-  guidance_half_life: 1_000
+  guidance: 8.0
+  guidance_half_life: 700
   max_noise_hold: 4
 replay:
   capacity: 400_000
@@ -31,4 +31,4 @@ replay:
   compact_critic: true
 eval:
   episodes: 128
-  every: 500_000
+  every: 0 # an evaluation of 20 s takes as long as 250,000 steps

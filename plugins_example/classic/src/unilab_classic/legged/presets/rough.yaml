@@ -1,31 +1,7 @@
-env:
-  num_envs: 256 # the learner is the slower half, so more worlds cost no time
+# Applies over `default` when task.terrain=rough.
 train:
-  total_steps: 2_000_000
-  warmup_steps: 12_800
-  updates_per_step: 4
-  checkpoint_every: 200_000
-  log_every: 12_800
-  threads: 1
-  collector: process
-  precision: auto
+  total_steps: 3_000_000
+  updates_per_step: 5 # the physics is slower here, which leaves the learner more time
 algo:
-  actor: {width: 64, blocks: 1}
-  critic: {width: 64, blocks: 1}
-  batch_size: 256
   gamma: 0.97
-  tau: 0.05
-  learning_rate: 1.5e-3
-  final_lr_ratio: 0.1
-  initial_temperature: 0.003
-  mean_penalty: 0.003
-  policy_tau: 0.02
-  target_std: 0.12
-  max_noise_hold: 4
-replay:
-  capacity: 400_000
-  n_step: 3
-  compact_critic: true
-eval:
-  episodes: 128
-  every: 500_000
+  guidance_half_life: 1_000

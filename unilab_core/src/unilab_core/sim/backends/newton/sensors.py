@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import mujoco
-import mujoco_warp as mjw  # type: ignore[import-untyped]
+import mujoco_warp as mjw
 import numpy as np
 import torch
 import warp as wp

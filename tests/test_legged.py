@@ -1,0 +1,165 @@
+"""`legged_velocity`: a robot from a short YAML file, and a policy that leaves UniLab."""
+
+import json
+import math
+import shutil
+from pathlib import Path
+from runpy import run_path
+
+import mujoco
+import numpy as np
+import pytest
+import torch
+
+from support import ROOT, close
+from unilab_classic.quadruped.robot import MODEL
+from unilab_core import UserError, make
+from unilab_core.runs import Run
+from unilab_rl import evaluate, export, train
+
+BRIEFLY = {
+    "env.num_envs": 4,
+    "train.total_steps": 64,
+    "train.warmup_steps": 16,
+    "train.collector": "inline",
+    "train.precision": "fp32",
+    "algo.batch_size": 8,
+    "algo.policy_tau": 1,
+    "replay.capacity": 100,
+    "eval.episodes": 4,
+    "eval.max_steps": 5,
+}
+MINE = """
+model: mine.xml
+base: trunk
+feet: ["*_foot"]
+joint_pos: {"*_thigh": 0.7, "*_calf": -1.4}
+gains: {"*": {kp: 30, kd: 1}}
+"""
+
+
+def own_robot(description=MINE):
+    Path("robot").mkdir()
+    Path("robot/mine.xml").write_text(MODEL)
+    Path("robot/mine.yaml").write_text(description)
+    return {"task.robot": "robot/mine.yaml"}
+
+
+def go1(data):
+    return {"task.robot": "go1", "task.robot_model": str(data / "robots/unitree_go1/go1.xml")}
+
+
+@pytest.mark.parametrize(("terrain", "more"), [("flat", []), ("rough", ["height_scan"])])
+def test_the_actor_sees_only_what_a_robot_senses(terrain, more):
+    with make("legged_velocity", {"task.terrain": terrain, "env.num_envs": 1}) as env:
+        seen = [term["name"] for term in env.describe()["observations"]["actor"]]
+    sensed = ["ang_vel", "gravity", "joint_pos", "joint_vel"]
+    assert seen == [*sensed, "last_action", "command", "phase", *more]
+
+
+def test_a_robot_starts_just_above_the_ground_and_trots_on_its_diagonals():
+    with make("legged_velocity", own_robot() | {"env.num_envs": 32}) as env:
+        env.reset()
+        standing = 2 * 0.213 * math.cos(0.7) + 0.022
+        drops = env.scene["robot"].root.pos_w[:, 2] - standing
+        assert 0.01 <= drops.min() < drops.max() <= 0.03
+        front_left, front_right, rear_left, rear_right = env.runtime.commands["gait"].phases.T
+        close([front_left, front_right], [rear_right, rear_left])
+        close((front_left - front_right).abs(), 0.5)
+
+
+@pytest.mark.parametrize("command", [(0.2, 0, 0), (0, 0.2, 0), (0, 0, 0.8)])
+def test_the_suggested_stride_sweeps_a_standing_foot_against_the_command(command):
+    names = ("forward", "sideways", "yaw")
+    ranges = {name: [value] * 2 for name, value in zip(names, command, strict=True)}
+    with make(
+        "legged_velocity", {"env.num_envs": 1, "env.commands.velocity.params": ranges}
+    ) as env:
+        state, model = env.reset(), env.scene.model
+        data, (action,), places = mujoco.MjData(model), env.describe()["actions"], []
+        for _ in range(22):  # one stride
+            suggested = state.obs["suggestion"][0].numpy()
+            data.qpos[7:] = action["offset"] + action["scale"] * suggested
+            mujoco.mj_kinematics(model, data)
+            places.append(data.geom("robot/front_left_foot").xpos - data.qpos[:3])
+            state = env.step(torch.zeros(1, 12))
+    places = np.array(places)
+    low = places[:, 2] < places[:, 2].min() + 0.004
+    velocity = np.median(np.diff(places, axis=0)[low[1:] & low[:-1]], axis=0) / 0.02
+    x, y, _ = places[low].mean(0)
+    close(velocity[:2], [-command[0] + command[2] * y, -command[1] - command[2] * x], 0.02)
+    close(np.ptp(places[:, 2]), 0.07, 0.012)
+
+
+def test_an_evaluation_of_rough_ground_has_steps_of_the_full_height():
+    with make(
+        "legged_velocity", {"task.terrain": "rough", "env.mode": "eval", "env.num_envs": 4}
+    ) as env:
+        model, terrain = env.scene.model, env.scene.terrain
+        x, y, _ = terrain.origins[0, terrain.cfg.kinds.index("stairs")].tolist()
+    data = mujoco.MjData(model)
+    mujoco.mj_forward(model, data)
+    starts = ([x + along, y, 10] for along in np.arange(0.05, 7, 0.1))
+    depths = [mujoco.mj_ray(model, data, start, [0, 0, -1], None, 1, -1, None) for start in starts]
+    risers = np.abs(np.diff(depths))
+    close(risers[risers > 1e-4], 0.08, 1e-4)
+    assert (risers > 1e-4).sum() >= 15
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "message"),
+    [
+        ("base: trunk", "base: torso", "Unknown body 'torso'.*trunk"),
+        ("base: trunk", "base: rear_left_hip", "must be its free body, 'trunk'"),
+        ("*_foot", "*_paw", r"Unknown geom '\*_paw'.*front_left_foot"),
+        ('"*_foot"', "front_left_foot", "at least two feet"),
+        ("kp:", "stiffness:", "mine.yaml.*stiffness"),
+        ("mine.xml", "other.xml", "needs its model, other.xml.*task.robot_model"),
+        ('gains: {"*": {kp: 30, kd: 1}}', "", "needs one actuator"),
+    ],
+)
+def test_a_mistake_in_a_robots_file_is_named(before, after, message):
+    with pytest.raises(UserError, match=f"(?s){message}"):
+        make("legged_velocity", own_robot(MINE.replace(before, after)))
+
+
+def test_a_shipped_robot_asks_for_its_model_and_an_unknown_one_lists_those_shipped():
+    with pytest.raises(UserError, match=r"go1\.xml.*task\.robot_model"):
+        make("legged_velocity", {"task.robot": "go1"})
+    with pytest.raises(UserError, match="go1, quadruped"):
+        make("legged_velocity", {"task.robot": "go2"})
+
+
+def test_a_run_keeps_its_robot():
+    summary = train("legged_velocity", own_robot() | BRIEFLY, run_dir="run")
+    shutil.rmtree("robot")
+    assert evaluate("run")["mean_return"] == summary["trained"]["mean_return"]
+
+
+def test_a_vendors_floor_gives_way_to_the_terrain(data, capsys):
+    scene = {"task.robot_model": str(data / "robots/unitree_go1/scene.xml"), "env.num_envs": 1}
+    with make("legged_velocity", go1(data) | scene) as env:
+        assert (env.scene.model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE).sum() == 1
+    assert "takes the place of the model's own ground: floor" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_the_example_on_the_vendors_model_sets_the_targets_that_the_task_would(data):
+    train("legged_velocity", go1(data) | BRIEFLY, run_dir="run")
+    folder = export("run")
+    metadata = json.loads((folder / "metadata.json").read_bytes())
+    exact = {f"env.observations.actor.{term['name']}.noise": 0 for term in metadata["observations"]}
+    exact |= {"env.events.encoders.params.bias": [0, 0], "env.actions.joints.delay": 0}
+    model = mujoco.MjModel.from_xml_path(str(data / "robots/unitree_go1/scene.xml"))
+    plain = mujoco.MjData(model)
+    controller = run_path(ROOT / "examples/walk_exported_robot.py")["Controller"](folder, model)
+    policy = Run.open("run").load_policy()
+    with make("legged_velocity", go1(data) | exact | {"env.num_envs": 1}) as env:
+        state, commands = env.reset(), env.runtime.commands
+        for _ in range(10):
+            plain.qpos, plain.qvel = env.scene.state.qpos[0], env.scene.state.qvel[0]
+            plain.time = math.atan2(*commands["gait"].value[0]) / (2 * math.pi) * 0.44
+            controller.act(plain, commands["velocity"].value[0].numpy())
+            state = env.step(policy(state.obs))
+            close(plain.ctrl, env.scene.backend.control.ctrl[0], 1e-4)
+    assert np.abs(controller.action).max() > 0.01
