@@ -59,7 +59,7 @@ def test_two_packages_that_claim_one_name_are_both_named(install, monkeypatch):
 def test_discovery_can_be_turned_off(install, monkeypatch):
     install("extra", PROVIDES.format("unilab_actors"))
     monkeypatch.setenv("UNILAB_PLUGINS", "")
-    assert "Choices: flash_sac." in look_up("mine")
+    assert "Choices: calm, flash_sac." in look_up("mine")
 
 
 @pytest.mark.parametrize("arguments", [["unilab-tasks"], ["unilab-play", "--help"]])
