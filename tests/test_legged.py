@@ -113,6 +113,7 @@ def test_an_evaluation_of_rough_ground_has_steps_of_the_full_height():
         ("base: trunk", "base: rear_left_hip", "must be its free body, 'trunk'"),
         ("*_foot", "*_paw", r"Unknown geom '\*_paw'.*front_left_foot"),
         ('"*_foot"', "front_left_foot", "at least two feet"),
+        ('"*_foot"', '"unnamed_geom_[23]"', "would fall through the terrain"),
         ("kp:", "stiffness:", "mine.yaml.*stiffness"),
         ("mine.xml", "other.xml", "needs its model, other.xml.*task.robot_model"),
         ('gains: {"*": {kp: 30, kd: 1}}', "", "needs one actuator"),

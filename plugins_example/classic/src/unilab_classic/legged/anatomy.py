@@ -25,7 +25,7 @@ class Anatomy:
     base: str
     feet: list[str]
     legs: list[str]
-    """The geoms that collide, other than the feet and the base's."""
+    """The geoms that collide, other than the feet. The base's count only if there are no others."""
     feet_from_base: np.ndarray
     """In metres, (feet, 3)."""
     joints_per_metre: np.ndarray
@@ -76,11 +76,14 @@ class Anatomy:
             raise UserError(
                 f"A robot needs at least two feet, and has: {', '.join(feet) or 'none'}."
             )
-        legs = [
-            name
-            for name, geom in geoms.items()
-            if (geom.contype or geom.conaffinity) and geom.bodyid != base and name not in feet
-        ]
+        solid = [name for name, geom in geoms.items() if geom.contype or geom.conaffinity]
+        if hollow := [foot for foot in feet if foot not in solid]:
+            raise UserError(
+                f"The feet {', '.join(hollow)} have contype and conaffinity 0, so they would fall "
+                "through the terrain. A <pair> with the model's own floor does not carry over."
+            )
+        others = [name for name in solid if name not in feet]
+        legs = [name for name in others if geoms[name].bodyid != base] or others
 
         from_base = data.geom_xpos[[geoms[foot].id for foot in feet]] - data.xpos[base]
         foot_radius = max(_reach_below(model, data, geoms[foot].id) for foot in feet)

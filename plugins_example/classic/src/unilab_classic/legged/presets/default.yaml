@@ -1,10 +1,10 @@
 env:
-  num_envs: 256 # the learner is the slower half, so more worlds cost no time
+  num_envs: 256
 train:
-  total_steps: 1_600_000
+  total_steps: 1_800_000
   warmup_steps: 2_560
   warmup_actions: policy
-  updates_per_step: 4
+  updates_per_step: 3
   checkpoint_every: 200_000
   log_every: 12_800
   threads: 1
@@ -31,4 +31,4 @@ replay:
   compact_critic: true
 eval:
   episodes: 128
-  every: 0 # an evaluation of 20 s takes as long as 250,000 steps
+  every: 0 # only at the start and the end, since 20 s in every world take long
