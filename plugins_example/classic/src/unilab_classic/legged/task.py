@@ -114,8 +114,9 @@ def on_rough_ground(
         ),
         commands={**flat.commands, "terrain": Term(mdp.TerrainLevels, levels)},
         observations={
-            **flat.observations,
-            "actor": ObservationGroup({**sensed(), "height_scan": scan}),
+            "student": ObservationGroup(sensed()),
+            "actor": ObservationGroup({"height_scan": scan}, extends="student"),
+            "critic": flat.observations["critic"],
             "suggestion": suggestion(robot, 0.12),
         },
         rewards={
