@@ -15,7 +15,7 @@ _BOX, _WHISK = (
     f"task.reference={DATA}/assets/human_motion_data/{name}" for name in ("synthetic", "video")
 )
 _STEADY = (_WHISK, "task.start_frame=24", "task.end_frame=132")
-_GO1 = ("task.robot=go1", f"task.robot_model={DATA}/robots")
+GO1 = ("task.robot=go1", f"task.robot_model={DATA}/robots")
 _SCORES = ("success_rate", "mppe_cm", "lin_vel_error", "yaw_rate_error")
 
 
@@ -24,7 +24,7 @@ def learn(task: str, *arguments: str, most_cm: float = math.inf) -> partial[None
 
 
 def _learn(arguments: tuple[str, ...], most_cm: float, repeats: int) -> None:
-    if not DATA and {_BOX, _WHISK, *_GO1} & set(arguments):
+    if not DATA and {_BOX, _WHISK, *GO1} & set(arguments):
         print("  Skipped: UNILAB_TEST_DATA is not set.")
         return
     runs = [train(*arguments, f"seed={seed}") for seed in range(repeats)]
@@ -81,8 +81,8 @@ BENCHMARKS = {
     ),
     "quadruped": learn("quadruped_velocity"),
     "legged": learn("legged_velocity"),
-    "go1": learn("legged_velocity", *_GO1),
-    "go1_rough": learn("legged_velocity", *_GO1, "task.terrain=rough"),
+    "go1": learn("legged_velocity", *GO1),
+    "go1_rough": learn("legged_velocity", *GO1, "task.terrain=rough"),
     "cartpole": cartpole,
     "half_cheetah": half_cheetah,
 }

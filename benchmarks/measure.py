@@ -48,7 +48,7 @@ def seconds_of(name: str, *arguments: object) -> float:
 
 
 def train(*arguments: object, env: Mapping[str, str] | None = None) -> dict[str, Any]:
-    """The run's summary, with its `seconds` as a user waits them and its `memory` samples in GB."""
+    """The run's summary, `folder`, `seconds` as a user waits them, and `memory` samples in GB."""
     folder = Path("runs", "benchmarks", str(time.time_ns()))
     start, memory = time.perf_counter(), []
     process = psutil.Popen(
@@ -63,7 +63,7 @@ def train(*arguments: object, env: Mapping[str, str] | None = None) -> dict[str,
     for replay in folder.glob("checkpoints/replay_*"):
         replay.unlink()
     summary = json.loads((folder / "summary.json").read_bytes())
-    return summary | {"seconds": time.perf_counter() - start, "memory": memory}
+    return summary | {"seconds": time.perf_counter() - start, "memory": memory, "folder": folder}
 
 
 def seconds_to_steady(

@@ -1,6 +1,7 @@
 """What several test files share."""
 
 import json
+import shutil
 import subprocess
 import sys
 import time
@@ -8,12 +9,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
 from tensorboard.compat.proto.event_pb2 import Event
 
 ROOT = Path(__file__).parent.parent
 NEWTON = (pytest.mark.slow, pytest.mark.xdist_group("newton"))
 BACKENDS = ["mujoco", pytest.param("newton", marks=NEWTON)]
+_ISOLATED = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && "$@"', "sh"]
+_ONLY_LOOPBACK = "import socket; assert [name for _, name in socket.if_nameindex()] == ['lo']"
 
 
 def command(name, *arguments):
@@ -28,6 +32,14 @@ def succeed(name, *arguments, **options):
     result = run(name, *arguments, **options)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
+
+
+def on_loopback_only(code, *arguments):
+    """Run Python where nothing else can be reached, or skip the test if that cannot be had."""
+    python = [*_ISOLATED, sys.executable, "-c"]
+    if not shutil.which("unshare") or subprocess.run([*python, _ONLY_LOOPBACK]).returncode:
+        pytest.skip("No loopback-only network namespace can be made here")
+    subprocess.run([*python, f"{_ONLY_LOOPBACK}\n{code}", *arguments], check=True)
 
 
 def refusal(main, capsys, *arguments):
@@ -51,6 +63,11 @@ def close(actual, expected, tolerance=1e-5):
 
 def summary(folder):
     return json.loads(Path(folder, "summary.json").read_bytes())
+
+
+def saved_state(folder):
+    """The algorithm's own, in a run's last checkpoint."""
+    return torch.load(max(Path(folder).glob("checkpoints/step_*")))["algorithm"]
 
 
 def curves(folder):

@@ -17,6 +17,8 @@ MARK = "<!-- The rest is written by scripts/reference.py. -->\n"
 # Under each heading, the prefixes of keys and the names of the models that hold them.
 SECTIONS = {
     "Every task": {"": "TrainSetup", "viser.": "ViserCfg"},
+    "`algo.name=ppo`": {"algo.": "PpoCfg"},
+    "`algo.name=distill`": {"algo.": "DistillCfg"},
     "`chord_bimanual`": {
         "task.": "ChordCfg",
         "task.stages.N.": "Stage",

@@ -59,7 +59,10 @@ def test_each_observation_has_its_slice_frame_and_joints():
     groups = {"first": ObservationGroup(first), "actor": ObservationGroup(terms, extends="first")}
     commands = {"velocity": Term(mdp.VelocityCommand)}
     with ManagerBasedEnv(ManagerEnvCfg(scene=arm(), commands=commands, observations=groups)) as env:
-        layout, described = deployment.actor_observations(env), env.describe()["observations"]
+        layout, described = (
+            deployment.policy_observations(env, "actor"),
+            env.describe()["observations"],
+        )
     assert [picked(entry, "start size frame joint_names offset") for entry in layout] == [
         [0, 6, "joint", ["c", "a", "b"], [0, 0.5, 0]],
         [6, 4, "joint", ["a", "b", "c", "d"], [0, 0, 0, 0]],
@@ -113,7 +116,7 @@ def test_go1(data):
 
 def test_a_task_without_terms_declares_nothing():
     with make("cartpole_direct", ["env.num_envs=1"]) as env:
-        layout = deployment.actor_observations(env)
+        layout = deployment.policy_observations(env, "actor")
     assert [picked(entry, "start frame") for entry in layout] == [[0, None], [1, None], [3, None]]
 
 

@@ -11,7 +11,7 @@ import torch
 
 from support import command, curves, succeed, summary, wait_for
 from unilab_core import UserError
-from unilab_rl import resume
+from unilab_rl import resume, train
 
 pytestmark = pytest.mark.slow
 SAVES_ITS_STATE = """
@@ -98,3 +98,38 @@ def test_the_death_of_one_rank_ends_the_other(victim):
         wait_for(Path("run/summary.json").exists)
         ranks[victim].kill()
         assert "Another rank has stopped" in ranks[1 - victim].communicate(timeout=60)[0]
+
+
+LEARNS_AND_SAVES = """
+import torch
+from unilab_core.tasks import configure
+from unilab_rl.config import TrainSetup
+from unilab_rl.machine.ranks import joined_ranks
+from unilab_rl.collection.choosing import open_collector
+from unilab_rl.training import loop
+from unilab_rl.training.state import TrainingState
+
+with joined_ranks() as ranks:
+    for name, more in {"ppo": [], "distill": ["algo.teacher=teacher"]}.items():
+        typed = [f"algo.name={name}", "algo.actor.recurrent=true", *more]
+        setup = configure(TrainSetup, "cue", overrides=typed)
+        trainer = TrainingState(setup, open_collector(setup, ranks), ranks)
+        loop.begin(trainer)
+        for _ in range(16):
+            loop.iterate(trainer)
+        learned = trainer.algorithm.state_dict()
+        learned.pop("teacher", None)
+        torch.save((learned, trainer.algorithm.replay["obs"]), f"{name}_{ranks.index}.pt")
+"""
+
+
+def test_ppo_and_a_student_learn_the_same_weights_on_ranks_that_see_different_worlds():
+    train("cue", ["algo.name=ppo", "train.total_steps=512"], run_dir="teacher")
+    Path("script.py").write_text(LEARNS_AND_SAVES)
+    torchrun("script.py")
+    for name in ("ppo", "distill"):
+        (first, seen), (second, seen_too) = (torch.load(f"{name}_{rank}.pt") for rank in (0, 1))
+        torch.testing.assert_close(first, second, rtol=0, atol=0)
+        assert not torch.equal(seen, seen_too)
+        assert first["policy"]["normalizer.count"] == 16 * 32 * 2
+        assert first["policy"]["layers.head.weight"].any()

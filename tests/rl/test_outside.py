@@ -145,7 +145,7 @@ def test_a_mistake_in_an_algorithm_is_named_before_training(method, mistake, mes
 
 def test_evaluating_turns_dropout_off_and_leaves_each_layer_in_its_mode():
     network = torch.nn.Sequential(torch.nn.Dropout(1.0), torch.nn.Identity().eval())
-    assert NetworkPolicy(network, 1)({"actor": torch.ones(1, 1)}) == 1
+    assert NetworkPolicy(network, {"actor": 1}, 1)({"actor": torch.ones(1, 1)}) == 1
     assert [layer.training for layer in network] == [True, False]
 
 

@@ -2,7 +2,6 @@
 
 import csv
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -14,7 +13,7 @@ import psutil
 import pytest
 import torch
 
-from support import command, refusal, run, succeed, summary, wait_for
+from support import command, on_loopback_only, refusal, run, succeed, summary, wait_for
 from unilab_core.runs import Run
 from unilab_rl.cli.sweep import main
 from unilab_rl.sweeps import shares
@@ -22,10 +21,7 @@ from unilab_rl.sweeps.cluster import names_a_cluster
 from unilab_rl.sweeps.planning import plan
 
 TOY = ["--task", "toy", "--sweep-dir", "sweep"]
-ISOLATED = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && "$@"', "sh"]
-ONLY_LOOPBACK = "import socket; assert [name for _, name in socket.if_nameindex()] == ['lo']"
-WITH_A_CLUSTER = f"""
-{ONLY_LOOPBACK}
+WITH_A_CLUSTER = """
 import os, subprocess, sys, tempfile
 os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
 os.environ["RAY_worker_niceness"] = "0"  # or a busy machine starves the runs
@@ -182,11 +178,8 @@ def test_no_address_that_would_start_ray_is_passed_to_it(monkeypatch):
 def test_a_sweep_runs_on_a_ray_cluster():
     if find_spec("ray") is None:
         pytest.skip("Ray is not installed")
-    python = [*ISOLATED, sys.executable, "-c"]
-    if not shutil.which("unshare") or subprocess.run([*python, ONLY_LOOPBACK]).returncode:
-        pytest.skip("Ray queries cloud metadata, and no loopback-only namespace can be made here")
     sweep = command("unilab-sweep", *TOY, "--over", "task.fault=raise,none")
-    subprocess.run([*python, WITH_A_CLUSTER, *sweep], check=True)
+    on_loopback_only(WITH_A_CLUSTER, *sweep)  # since Ray queries cloud metadata
     assert [row["error"] for row in results()] == ["the toy broke", ""]
 
 

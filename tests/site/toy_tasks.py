@@ -20,6 +20,8 @@ WEIGHTS = ([1.0, 2.0], [5.0, 0.5])
 class ToyCfg(TaskCfg):
     episode_steps: int = 5
     second_stage_at: int = 10**9
+    clock: bool = True
+    """Whether the critic sees the steps taken in all, which a resumed run counts afresh."""
     fault: str = ""
     """What happens at vector step 20 of training: `nan`, `raise` or `kill`."""
     prefers: str = ""
@@ -69,7 +71,8 @@ class Toy(ArrayRLEnv):
 
     def _observe(self, action):
         actor = torch.stack([torch.arange(self.num_envs), self.episode_steps, action], 1)
-        return {"actor": actor, "critic": torch.nn.functional.pad(actor, (0, 1), value=self.steps)}
+        clock = self.steps * self.cfg.clock
+        return {"actor": actor, "critic": torch.nn.functional.pad(actor, (0, 1), value=clock)}
 
     def _reset_worlds(self, mask):
         return self._observe(torch.zeros(self.num_envs))

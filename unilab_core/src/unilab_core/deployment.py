@@ -20,11 +20,11 @@ from unilab_core.sim.model.drives import actuators_on
 _Bias, _Gain = mujoco.mjtBias, mujoco.mjtGain
 
 
-def actor_observations(env: Any) -> list[dict[str, Any]]:
-    """The `actor` group as the environment describes it, with each term's place and meaning."""
+def policy_observations(env: Any, group: str) -> list[dict[str, Any]]:
+    """A group as the environment describes it, with each term's place and meaning."""
     runtime = getattr(env, "runtime", None)
-    terms = list(_terms_in(runtime, "actor")) if isinstance(runtime, ManagerRuntime) else []
-    described = env.describe()["observations"]["actor"]
+    terms = list(_terms_in(runtime, group)) if isinstance(runtime, ManagerRuntime) else []
+    described = env.describe()["observations"][group]
     # A subclass may describe a layout of its own.
     is_of_terms = [name for name, _ in terms] == [entry.get("name") for entry in described]
     layout, start = [], 0

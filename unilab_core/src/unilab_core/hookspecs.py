@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import pluggy
 
-from unilab_core.contracts.actors import ActorSpec, ParamGroup, Policy
+from unilab_core.contracts.actors import ActorSpec, ParamGroup, Policy, Remembering
 from unilab_core.contracts.learning import Algorithm
 from unilab_core.contracts.loggers import Logger, LoggerSpec
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from unilab_core.contracts.rendering import DrawnScene, Renderer, RenderSettings
     from unilab_core.contracts.terms import FeedbackAction
 
-__all__ = ["ActorSpec", "ParamGroup", "Policy", "hookimpl"]
+__all__ = ["ActorSpec", "ParamGroup", "Policy", "Remembering", "hookimpl"]
 
 hookspec = pluggy.HookspecMarker("unilab")
 hookimpl = pluggy.HookimplMarker("unilab")

@@ -1,6 +1,6 @@
 """A task is a factory, a config model and a folder of presets."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -28,12 +28,20 @@ class Task:
 
     def preset_layers(self, *presets: str) -> list[dict[str, Any]]:
         """`default.yaml` if there is one, then the named presets on top of it."""
-        found = sorted(self.presets.glob("*"), reverse=True) if self.presets else []
-        files = {path.stem: path for path in found if path.suffix.lower() in (".yaml", ".yml")}
+        files = _presets_in(self.presets)
         for preset in set(presets) - {"default", *files}:
             raise UserError(unknown("preset", preset, sorted({"default", *files})))
-        names = dict.fromkeys(["default", *presets])
-        return [_read_preset(files[name]) for name in names if name in files]
+        return _layers(files, presets)
+
+
+def _presets_in(folder: Path | None) -> dict[str, Path]:
+    found = sorted(folder.glob("*"), reverse=True) if folder else []
+    return {path.stem: path for path in found if path.suffix.lower() in (".yaml", ".yml")}
+
+
+def _layers(files: Mapping[str, Path], presets: Sequence[str]) -> list[dict[str, Any]]:
+    names = dict.fromkeys(["default", *presets])
+    return [_read_preset(files[name]) for name in names if name in files]
 
 
 def _read_preset(path: Path) -> dict[str, Any]:
@@ -97,6 +105,8 @@ def configure(
         filled = [without_empty_sections(general, layer) for layer in (*layers, in_file)]
         model = general.specialised(merge([*filled, overrides]))
         applying = model.applicable([merge([layer]) for layer in filled[:-1]])
+        if chosen.presets and (folder := model.preset_folder()):
+            applying = [*applying, *_layers(_presets_in(chosen.presets / folder), presets)]
         stored = merge(without_empty_sections(model, layer) for layer in applying)
         own = without_empty_sections(model, in_file)
         written = for_this_model(model, user_path(file), own) if file else {}

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from unilab_rl.config import AlgoCfg
     from unilab_rl.evaluation.scoring import evaluate, evaluate_zero
     from unilab_rl.exporting.export import export
+    from unilab_rl.networks import PolicyNetwork
     from unilab_rl.training.launch import resume, train
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "Explorer",
     "Logger",
     "LoggerSpec",
+    "PolicyNetwork",
     "Ranks",
     "TaskShape",
     "Trunk",
@@ -43,6 +45,7 @@ __all__ = [
 
 _HOMES = {
     "AlgoCfg": "config",
+    "PolicyNetwork": "networks",
     "Trunk": "algorithms.flash_sac.layers",
     "UnitLinear": "algorithms.flash_sac.layers",
     "evaluate": "evaluation.scoring",

@@ -19,12 +19,14 @@ class TrainCfg(Config):
 
     total_steps: int = Field(default=1_000_000, ge=1)
     """The budget, warm-up included. It is rounded up to whole vector steps."""
+    init_from: str | None = Field(default=None, min_length=1)
+    """A run or a checkpoint whose weights this run starts from. `--init-from` sets it."""
     warmup_steps: int = Field(default=10_000, ge=0)
     """No update happens until replay has received this many transitions."""
     warmup_actions: Literal["uniform", "policy"] = "uniform"
     """What acts in the warm-up: uniform draws, or the untrained actor with its noise."""
     updates_per_step: float = Field(default=1.0, gt=0, le=1e12)
-    """Critic updates per vector step."""
+    """Updates per vector step, of FlashSAC's critics or of a student."""
     max_minutes: float | None = Field(default=None, gt=0)
     """Stop cleanly, with a checkpoint, after this long."""
     checkpoint_every: int = Field(default=100_000, ge=1)
@@ -36,7 +38,7 @@ class TrainCfg(Config):
     log_every: int = Field(default=2_000, ge=1)
     """Steps between logged points."""
     loggers: tuple[str, ...] = ("tensorboard",)
-    """Names from the `unilab_loggers` hook. The `console` is always among them."""
+    """Names from the `unilab_loggers` hook, such as `csv` and `wandb`. `console` is always on."""
     device: str = "cpu"
     """The learner's, such as `cuda`. Physics follows `env.backend`."""
     threads: int = Field(default=0, ge=0, le=1024)
@@ -116,6 +118,11 @@ class TrainSetup(Setup[TaskCfgT], Generic[TaskCfgT]):
             is_for_it = _algorithm_in(merge(presets[:count])) == cls.algorithm
             kept.append({key: preset[key] for key in preset if is_for_it or key != "algo"})
         return kept
+
+    @classmethod
+    def preset_folder(cls) -> str | None:
+        """A task keeps its settings for an algorithm in a folder of that name."""
+        return cls.algorithm
 
 
 def algorithm_named(name: str) -> type[Algorithm]:

@@ -17,9 +17,11 @@ if TYPE_CHECKING:
 
 @hookimpl
 def unilab_algorithms() -> dict[str, type[Algorithm]]:
+    from unilab_rl.algorithms.distill.algorithm import Distill
     from unilab_rl.algorithms.flash_sac.algorithm import FlashSac
+    from unilab_rl.algorithms.ppo.algorithm import Ppo
 
-    return {"flash_sac": FlashSac}
+    return {"flash_sac": FlashSac, "ppo": Ppo, "distill": Distill}
 
 
 @hookimpl
@@ -33,9 +35,16 @@ def unilab_actors() -> dict[str, Callable[[ActorSpec], nn.Module]]:
 @hookimpl
 def unilab_loggers() -> dict[str, Callable[[LoggerSpec], Logger]]:
     from unilab_rl.loggers.console import ConsoleLogger
+    from unilab_rl.loggers.csv import CsvLogger
     from unilab_rl.loggers.tensorboard import TensorBoardLogger
+    from unilab_rl.loggers.wandb import WandbLogger
 
-    return {"console": ConsoleLogger, "tensorboard": TensorBoardLogger}
+    return {
+        "console": ConsoleLogger,
+        "tensorboard": TensorBoardLogger,
+        "csv": CsvLogger,
+        "wandb": WandbLogger,
+    }
 
 
 @hookimpl

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from unilab_core import ArrayRLEnv, ManagerBasedEnv, UserError
 from unilab_core.contracts.playing import LoadedCheckpoint
+from unilab_core.hookspecs import Remembering
 from unilab_core.runs import Run
 
 
@@ -35,6 +36,10 @@ class Checkpoints:
     def __call__(self, obs: Mapping[str, Tensor]) -> Tensor:
         assert self.current is not None
         return self.current.policy(obs)
+
+    def forget(self, worlds: Tensor | None = None) -> None:
+        if self.current and isinstance(self.current.policy, Remembering):
+            self.current.policy.forget(worlds)
 
     def paths(self) -> dict[str, Path]:
         """By name, oldest first, and with those that are loaded even if their files have gone."""

@@ -187,6 +187,11 @@ class Setup(Config, Generic[TaskCfgT]):
         return presets
 
     @classmethod
+    def preset_folder(cls) -> str | None:
+        """A folder among a task's presets, whose files then apply over those of the same names."""
+        return None
+
+    @classmethod
     def parse(cls, values: Mapping[str, Any], prefix: str = "") -> Self:
         """Validate `values` with the model that fits them."""
         return super(Setup, cls.specialised(values)).parse(values, prefix)

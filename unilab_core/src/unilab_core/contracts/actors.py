@@ -4,13 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
 Policy = Callable[[Mapping[str, "Tensor"]], "Tensor"]
 """Observation groups, each (num_envs, size), to actions in [-1, 1], (num_envs, action_size)."""
+
+
+@runtime_checkable
+class Remembering(Protocol):
+    """A `Policy` whose actions may depend on the episode so far, as a recurrent one's do."""
+
+    def forget(self, worlds: Tensor | None = None) -> None:
+        """These worlds, (num_envs,) bool, have started new episodes. None means all."""
 
 
 @dataclass(frozen=True)

@@ -97,6 +97,10 @@ class AlgorithmSpec:
     """For the draws of learning, on `device`. It is this rank's own, and is saved with the run."""
     ranks: Ranks
     """Each has its own `env.num_envs` worlds, and all start with the same weights."""
+    resuming: bool = False
+    """Whether `load_state_dict` is about to be called."""
+    description: Mapping[str, Any] | None = None
+    """The `describe()` of an evaluation's environment. None past the first rank."""
 
 
 class Saved(Protocol):
@@ -137,6 +141,8 @@ class Algorithm(ABC):
     """With this and `new_explorer`, `train.collector=process` acts while the algorithm learns."""
     replay: Saved | None = None
     """Experience that is too large for every checkpoint. It is saved when a run stops cleanly."""
+    spreads_time_outs: bool = False
+    """Cut the first episodes short at random, so that one step holds every stage of an episode."""
 
     @abstractmethod
     def __init__(self, spec: AlgorithmSpec) -> None:
@@ -147,7 +153,8 @@ class Algorithm(ABC):
     def new_policy(cls, cfg: Any, shape: TaskShape) -> nn.Module:
         """An untrained network for the `algo` section `cfg`, to load a checkpoint's `policy` into.
 
-        It maps the `actor` group, (batch, size), to deterministic actions in [-1, 1].
+        It maps the `actor` group, (batch, size), to deterministic actions in [-1, 1]. To read
+        another group, or to have a memory, subclass the trainer's `PolicyNetwork`.
         """
 
     @abstractmethod
@@ -183,6 +190,12 @@ class Algorithm(ABC):
 
     def begin(self, obs: Mapping[str, Tensor]) -> None:  # noqa: B027
         """Every world has started a new episode, as a run starts or resumes."""
+
+    def start_from(self, state: Mapping[str, Any] | None) -> None:  # noqa: B027
+        """`--init-from` has loaded `policy`. Take any other weights, such as a critic's.
+
+        `state` is the earlier run's `state_dict`, or None if that was another algorithm's.
+        """
 
     def scalars(self) -> Mapping[str, float]:
         """More to log, by tag. It is asked once in `train.log_every` steps."""

@@ -1,4 +1,4 @@
-"""The environment classes, and the bridges to and from Gymnasium."""
+"""The environment classes, and the bridges to Gymnasium and to rsl-rl-lib."""
 
 from unilab_core.contracts.environment import ArrayEnvState, StepOutcome
 from unilab_core.envs.array_rl import ArrayRLEnv
@@ -8,6 +8,7 @@ from unilab_core.envs.from_gymnasium import FromGymnasium
 from unilab_core.envs.manager_based import ManagerBasedEnv
 from unilab_core.envs.manager_rl import ManagerRLEnv
 from unilab_core.envs.to_gymnasium import GymnasiumEnv, GymnasiumVectorEnv
+from unilab_core.envs.to_rsl_rl import RslRlVecEnv
 
 __all__ = [
     "ArrayEnvState",
@@ -20,5 +21,6 @@ __all__ = [
     "GymnasiumVectorEnv",
     "ManagerBasedEnv",
     "ManagerRLEnv",
+    "RslRlVecEnv",
     "StepOutcome",
 ]

@@ -53,6 +53,7 @@ class ArrayRLEnv(BatchedEnv, ABC):
             None if episode_seconds is None else max(1, round(episode_seconds / step_dt))
         )
         self.episode_steps = torch.zeros(self.num_envs, dtype=torch.long, device=self.device)
+        self._head_start: Tensor | None = None
         self._state: ArrayEnvState | None = None
         self._step_draws = StepDraws(rng)
         self._forfeit = Forfeit(self.num_envs, self.device, self.max_episode_steps)
@@ -118,6 +119,13 @@ class ArrayRLEnv(BatchedEnv, ABC):
             )
         return self._state
 
+    def shorten_episodes(self, steps: Tensor) -> None:
+        """Bring the time limit of each world's present episode closer by `steps`, (num_envs,).
+
+        Worlds that began together then no longer time out together.
+        """
+        self._head_start = steps.to(self.episode_steps, copy=True)
+
     def step(self, action: Tensor | np.ndarray) -> ArrayEnvState:
         """Apply (num_envs, action_size) values, which are clamped to [-1, 1]."""
         if self._state is None:
@@ -129,7 +137,10 @@ class ArrayRLEnv(BatchedEnv, ABC):
         terminated = outcome.terminated
         truncated = torch.zeros_like(terminated) if outcome.truncated is None else outcome.truncated
         if self.max_episode_steps is not None:
-            truncated = truncated | (self.episode_steps >= self.max_episode_steps)
+            age = self.episode_steps
+            if self._head_start is not None:
+                age = age + self._head_start
+            truncated = truncated | (age >= self.max_episode_steps)
         obs = final_obs = outcome.obs
         if self.auto_reset and maybe_any(done := terminated | truncated):
             final_obs = _copied(obs)
@@ -152,6 +163,8 @@ class ArrayRLEnv(BatchedEnv, ABC):
 
     def _restart(self, mask: Tensor, obs: dict[str, Tensor]) -> dict[str, Tensor]:
         self.episode_steps = select(mask, 0, self.episode_steps)
+        if self._head_start is not None:
+            self._head_start = select(mask, 0, self._head_start)
         fresh = self._reset_worlds(mask)
         return {name: select(mask, fresh[name], obs[name]) for name in obs}
 

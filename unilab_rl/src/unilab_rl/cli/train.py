@@ -1,6 +1,7 @@
 """`unilab-train`."""
 
 import argparse
+import json
 import signal
 
 from unilab_core.cli import add_task_arguments, parse_arguments, reporting_errors
@@ -14,15 +15,19 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument(
         "--resume", metavar="RUN", type=user_path, help="continue a run or checkpoint"
     )
+    parser.add_argument("--init-from", metavar="RUN", help="start from a run's weights")
     parser.add_argument("--print-config", action="store_true", help="show the config and stop")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as seed=1")
     args = parse_arguments(parser, argv)
     if args.resume:
-        if args.task or args.preset or args.config or args.run_dir or args.print_config:
+        chosen = args.task, args.preset, args.config, args.run_dir, args.init_from
+        if any(chosen) or args.print_config:
             parser.error("--resume uses the run's own config, and takes only KEY=VALUE overrides")
     elif not args.task:
         parser.error("choose a task with --task NAME; `unilab-tasks` lists them")
     preset = args.preset or "default"
+    if args.init_from is not None:
+        args.overrides.append(f"train.init_from={json.dumps(args.init_from, ensure_ascii=False)}")
     with reporting_errors():
         if args.print_config:
             from unilab_core.tasks import configure

@@ -18,10 +18,15 @@ class Collector:
         self.shape = shape_of(self.env)
         self._rng = torch.Generator(self.env.device).manual_seed(setup.seed + 2**30)
 
-    def begin(self, environment_steps: int) -> Mapping[str, Tensor]:
+    def begin(self, environment_steps: int, spread_time_outs: bool = False) -> Mapping[str, Tensor]:
         """Reset every world, and return the first observations."""
         self.env.update_curriculum(environment_steps)
         self._obs = _kept(self.env.reset().obs)
+        if spread_time_outs and (limit := self.env.max_episode_steps):
+            worlds, rng = (self.env.num_envs,), self._rng
+            self.env.shorten_episodes(
+                torch.randint(limit, worlds, generator=rng, device=rng.device)
+            )
         return self._obs
 
     @torch.no_grad()

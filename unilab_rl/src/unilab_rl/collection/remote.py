@@ -51,8 +51,8 @@ class RemoteCollector:
             self._shape = self._receive()
         return self._shape
 
-    def begin(self, environment_steps: int) -> Mapping[str, Tensor]:
-        self._obs = self._call(Worker.begin, environment_steps)
+    def begin(self, environment_steps: int, spread_time_outs: bool = False) -> Mapping[str, Tensor]:
+        self._obs = self._call(Worker.begin, environment_steps, spread_time_outs)
         return self._obs
 
     def collect(self, environment_steps: int, algorithm: Algorithm) -> Experience:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from unilab_core import ArrayEnvState
-from unilab_core.hookspecs import Policy
+from unilab_core.hookspecs import Policy, Remembering
 from unilab_rl.collection.environments import build_env
 from unilab_rl.config import TrainSetup
 from unilab_rl.machine.hardware import use_threads
@@ -88,6 +88,9 @@ class Evaluator:
         self, policy: Policy, seed: int, abandon: Callable[[], bool], watch: Watcher | None
     ) -> dict[str, Tensor]:
         state = self.env.reset(seed=seed)
+        # Only each world's first episode is scored, so there is nothing more to forget.
+        if isinstance(policy, Remembering):
+            policy.forget()
         running = torch.ones_like(state.terminated)
         total = length = torch.zeros_like(state.reward)
         scores: dict[str, Tensor] = {}

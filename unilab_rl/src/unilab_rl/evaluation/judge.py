@@ -25,7 +25,7 @@ class Judge:
     ) -> None:
         self.env = evaluator.env
         self._evaluator, self._abandon = evaluator, abandon
-        self._latest = NetworkPolicy(learning, self.env.observation_sizes["actor"])
+        self._latest = NetworkPolicy(learning, self.env.observation_sizes, self.env.action_size)
         review = setup.task.review()
         self._keeper = review and Keeper(setup, review, self._latest, evaluator, abandon)
 

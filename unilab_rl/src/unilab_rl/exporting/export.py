@@ -21,6 +21,7 @@ from unilab_rl.collection.environments import build_env
 from unilab_rl.config import TrainSetup
 from unilab_rl.evaluation.evaluator import Evaluator
 from unilab_rl.exporting.onnx import as_onnx
+from unilab_rl.networks import state_size_of
 from unilab_rl.runs.policies import SavedPolicy
 
 VERSION = 1
@@ -34,8 +35,11 @@ def export(run: Path | str, output: Path | str | None = None) -> Path:
     policy = opened.load_policy()
     with build_env(setup, mode="eval", num_envs=1) as env:
         _require_fit(policy, opened, setup, env)
-        files = {_POLICY: as_onnx(policy, env.observation_sizes["actor"])}
-        description = env.describe() | {"observations": deployment.actor_observations(env)}
+        group, state_size = "actor", 0
+        if isinstance(policy, SavedPolicy):
+            group, state_size = policy.group, state_size_of(policy.network)
+        files = {_POLICY: as_onnx(policy, env.observation_sizes[group])}
+        description = env.describe() | {"observations": deployment.policy_observations(env, group)}
         description.setdefault("commands", deployment.commands(env))
         if hasattr(env, "scene"):
             files[_SCENE] = _as_mjb(env.scene.model)
@@ -45,6 +49,8 @@ def export(run: Path | str, output: Path | str | None = None) -> Path:
         "task": setup.task.name,
         "checkpoint": checkpoint.name,
         "mujoco_version": mujoco.mj_versionString(),
+        "observation_group": group,
+        "state_size": state_size,
         **description,
     }
     tables: dict[str, Any] = {}

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from unilab_core.hookspecs import Policy
+from unilab_rl.networks import state_size_of
 from unilab_rl.runs.policies import NetworkPolicy
 
 
@@ -24,14 +25,18 @@ class _Traced(nn.Module):
 
 def as_onnx(policy: Policy, observation_size: int) -> bytes:
     network = policy.network if isinstance(policy, NetworkPolicy) else _Traced(policy)
+    inputs = {"obs": torch.zeros(2, observation_size)}
+    if state_size := state_size_of(network):
+        inputs["state"] = torch.zeros(2, state_size)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         program = torch.onnx.export(
             network.eval(),
-            (torch.zeros(2, observation_size),),
-            input_names=["obs"],
-            output_names=["action"],
-            dynamic_shapes=({0: "batch"},),
+            tuple(inputs.values()),
+            input_names=list(inputs),
+            output_names=["action", "next_state"] if state_size else ["action"],
+            # The state's batch is found to be the observation's, and takes its name.
+            dynamic_shapes=[{0: "batch"}, {0: torch.export.Dim.DYNAMIC}][: len(inputs)],
             verbose=False,
         )
     assert program is not None

@@ -46,7 +46,7 @@ class Meaning:
 
     @classmethod
     def of(cls, run: Run, env: ArrayRLEnv) -> Self:
-        return cls(_layout(env), run.written_setup(TrainSetup).model_dump(mode="json"))
+        return cls(_layout(env.describe()), run.written_setup(TrainSetup).model_dump(mode="json"))
 
     @classmethod
     def in_checkpoint(cls, checkpoint: Mapping[str, Any]) -> Self:
@@ -57,12 +57,30 @@ class Meaning:
         _refuse_settings(run, [d for d in self._changed_settings(run) if is_fixed(d.key)])
 
     def require_layout_to_resume(self, env: ArrayRLEnv) -> None:
-        _judge_layout(self._changed_layout(env), exactly=True)
+        _judge_layout(self._changed_layout(env.describe()), exactly=True)
 
-    def require_to_act(self, run: Run, env: ArrayRLEnv, exactly: bool) -> None:
+    def require_to_act(self, run: Run, env: ArrayRLEnv, group: str, exactly: bool) -> None:
         """Unless `exactly`, a change around the policy only gets a notice: it may be a test."""
         _refuse_settings(run, [d for d in self._changed_settings(run) if d.path[0] == "task"])
-        _judge_layout([d for d in self._changed_layout(env) if _reaches_the_actor(d)], exactly)
+        self.require_layout_to_act(env.describe(), group, exactly)
+
+    def require_layout_to_act(
+        self, description: Mapping[str, Any], group: str, exactly: bool = False
+    ) -> None:
+        """For a policy that reads the observation group `group`."""
+        _judge_layout(self._changed_for_a_policy(description, group), exactly)
+
+    def tell_of_layout(self, description: Mapping[str, Any], group: str) -> None:
+        """For weights that go on learning, to which any change may be meant."""
+        if found := self._changed_for_a_policy(description, group):
+            notify(f"Unlike in the run that this starts from:{listed(found)}")
+
+    def _changed_for_a_policy(self, description: Mapping[str, Any], group: str) -> list[Difference]:
+        return [
+            difference
+            for difference in self._changed_layout(description)
+            if difference.path[0] != "observations" or difference.path[1:2] in ((), (group,))
+        ]
 
     def _changed_settings(self, run: Run) -> list[Difference]:
         """Both are read by today's models, so that a key added since has its default in both."""
@@ -78,19 +96,15 @@ class Meaning:
             then = validate(TrainSetup, now.task.name, recorded, own)
         return list(differences(then.model_dump(), now.model_dump()))
 
-    def _changed_layout(self, env: ArrayRLEnv) -> list[Difference]:
+    def _changed_layout(self, description: Mapping[str, Any]) -> list[Difference]:
         """A later release may describe more, so only what a term has gained is worth a word."""
-        found = differences(self.layout, _layout(env)) if self.layout else ()
+        found = differences(self.layout, _layout(description)) if self.layout else ()
         in_a_term = {"actions": 3, "observations": 4}
         return [d for d in found if d.then is not ABSENT or len(d.path) == in_a_term.get(d.path[0])]
 
 
 def is_fixed(key: str) -> bool:
     return not any(fnmatch(key, free) for free in RESUMABLE)
-
-
-def _reaches_the_actor(difference: Difference) -> bool:
-    return difference.path[0] != "observations" or difference.path[1:2] in ((), ("actor",))
 
 
 def _is_interface(path: Sequence[str]) -> bool:
@@ -122,8 +136,8 @@ def _refuse_settings(run: Run, found: Sequence[Difference]) -> None:
         )
 
 
-def _layout(env: ArrayRLEnv) -> dict[str, Any]:
-    layout = _plain(env.describe())
+def _layout(description: Mapping[str, Any]) -> dict[str, Any]:
+    layout = _plain(description)
     if isinstance(terms := layout.get("actions"), list):
         # A term that takes no values may exist in one mode only.
         layout["actions"] = [t for t in terms if not isinstance(t, dict) or t.get("size") != 0]

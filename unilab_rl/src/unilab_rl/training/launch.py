@@ -20,6 +20,7 @@ from unilab_rl.machine.ranks import TorchRanks, joined_ranks
 from unilab_rl.runs.checkpoints import read_checkpoint
 from unilab_rl.runs.claiming import claimed, new_folder
 from unilab_rl.runs.starting import checkpoint_to_resume, require_no_results, resumable_changes
+from unilab_rl.runs.weights import read_source
 from unilab_rl.training import loop
 from unilab_rl.training.reporting import logger_factories
 from unilab_rl.training.state import TrainingState
@@ -101,6 +102,8 @@ def _require_sound(setup: TrainSetup[Any]) -> None:
     """What can be told before the task prepares its files, which may take minutes."""
     logger_factories(setup)
     algorithm_named(setup.algo.name).check(setup)
+    if setup.train.init_from:
+        read_source(setup.train.init_from)
 
 
 def _assemble(
@@ -110,7 +113,8 @@ def _assemble(
     # The collector comes first, so that its process starts while the evaluator is built.
     collector = resources.enter_context(closing(open_collector(setup, ranks)))
     evaluator = None if ranks.index else resources.enter_context(closing(Evaluator(setup)))
-    state = TrainingState(setup, collector, ranks)
+    description = evaluator.env.describe() if evaluator else None
+    state = TrainingState(setup, collector, ranks, plan.checkpoint is not None, description)
     return setup, state, Supervisor(plan.run, setup, state, evaluator, start)
 
 

@@ -36,7 +36,7 @@ def run(setup: TrainSetup[Any], state: TrainingState, supervisor: Supervisor) ->
 
 def begin(state: TrainingState) -> None:
     """Start a new episode in every world."""
-    obs = state.collector.begin(state.clocks.environment_steps)
+    obs = state.collector.begin(state.clocks.environment_steps, state.algorithm.spreads_time_outs)
     state.algorithm.begin(obs)
 
 

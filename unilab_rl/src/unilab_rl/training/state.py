@@ -15,6 +15,7 @@ from unilab_rl.config import TrainSetup, algorithm_named
 from unilab_rl.machine.hardware import find_device, restore_generator, use_threads
 from unilab_rl.machine.ranks import ALONE, TorchRanks
 from unilab_rl.runs.checkpoints import require_storable
+from unilab_rl.runs.weights import start_from
 from unilab_rl.training.episodes import EpisodeLog
 
 
@@ -26,7 +27,10 @@ class TrainingState:
         setup: TrainSetup[Any],
         collector: Collector | RemoteCollector,
         ranks: TorchRanks = ALONE,
+        resuming: bool = False,
+        description: Mapping[str, Any] | None = None,
     ) -> None:
+        """The last two are as in `AlgorithmSpec`."""
         self.collector, self.ranks = collector, ranks
         self.worlds = setup.env.num_envs * ranks.count
         """Of all the ranks together."""
@@ -36,9 +40,12 @@ class TrainingState:
             raise UserError(f"The task {setup.task.name!r} has no actions, so nothing to learn.")
         self._rng = torch.Generator(device).manual_seed(setup.seed + ranks.index)
         build = algorithm_named(setup.algo.name)
+        spec = AlgorithmSpec(setup, shape, device, self._rng, ranks, resuming, description)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(setup.seed)
-            self.algorithm = build(AlgorithmSpec(setup, shape, device, self._rng, ranks))
+            self.algorithm = build(spec)
+        if setup.train.init_from and not resuming:
+            start_from(setup.train.init_from, self.algorithm, spec)
         self._algorithm_state()  # now, rather than at the first checkpoint
         self.clocks = Clocks()
         self.episodes = EpisodeLog()

@@ -18,6 +18,7 @@ from unilab_rl.algorithms.flash_sac.room import require_room_to_learn, require_r
 from unilab_rl.machine.hardware import can_compile, fastest_precision
 from unilab_rl.replay.buffer import Replay
 from unilab_rl.replay.layout import ObservationLayout
+from unilab_rl.runs.weights import load_weights
 
 
 class FlashSac(Algorithm):
@@ -108,6 +109,16 @@ class FlashSac(Algorithm):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.learner.load_state_dict(state["learner"])
         self.batcher.load_state_dict(state["memory"])
+
+    def start_from(self, state: Mapping[str, Any] | None) -> None:
+        """The critics' values are in scaled rewards, so the scale comes with them."""
+        learner = self.learner
+        learner.actor.load_state_dict(learner.policy.state_dict())
+        if state is not None:
+            load_weights(learner.critics, state["learner"]["critics"], "critic")
+            load_weights(learner.targets, state["learner"]["targets"], "critic")
+            learner.log_alpha.detach().copy_(state["learner"]["log_alpha"])
+            self.batcher.scale.load_state_dict(state["memory"]["scale"])
 
 
 def _layout(setup: Any, shape: TaskShape) -> ObservationLayout:

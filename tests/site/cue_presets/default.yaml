@@ -1,0 +1,3 @@
+env: {num_envs: 32}
+train: {total_steps: 6400, threads: 1}
+eval: {episodes: 64, every: 0}

@@ -1,0 +1,1 @@
+"""Distillation by DAgger (Ross et al., 2011)."""

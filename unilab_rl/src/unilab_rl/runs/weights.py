@@ -1,0 +1,66 @@
+"""Starts a new run from an earlier one's weights."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor, nn
+
+from unilab_core import UserError
+from unilab_core.contracts.learning import Algorithm, AlgorithmSpec
+from unilab_core.errors import located
+from unilab_core.runs import Run
+from unilab_rl.networks import group_of
+from unilab_rl.runs.checkpoints import read_checkpoint
+from unilab_rl.runs.differences import ABSENT, differences, listed
+from unilab_rl.runs.meaning import Meaning
+
+_FLAG = "--init-from"
+
+
+def read_source(run: str) -> dict[str, Any]:
+    with located(_FLAG):
+        return read_checkpoint(Run.open(run).checkpoint)
+
+
+def start_from(run: str, algorithm: Algorithm, spec: AlgorithmSpec) -> None:
+    """Load the policy that `run` stands for, and what else of its weights the algorithm wants."""
+    checkpoint = read_source(run)
+    record, group = checkpoint["policy"], group_of(algorithm.policy)
+    is_same_algorithm = record["algo"]["name"] == spec.setup.algo.name
+    try:
+        load_weights(algorithm.policy, record["weights"], "policy")
+        algorithm.start_from(checkpoint["algorithm"] if is_same_algorithm else None)
+    except (UserError, RuntimeError) as error:
+        raise UserError(f"{_FLAG} {run}: {error}{_likely_causes(record, spec)}") from error
+    if spec.description is not None:
+        Meaning.in_checkpoint(checkpoint).tell_of_layout(spec.description, group)
+
+
+def load_weights(network: nn.Module, weights: Mapping[str, Tensor], name: str) -> None:
+    """All of them or none. Sizes that differ are named."""
+    then, now = (
+        {key: list(tensor.shape) for key, tensor in tensors.items() if isinstance(tensor, Tensor)}
+        for tensors in (weights, network.state_dict())
+    )
+    if found := list(differences(then, now)):
+        raise UserError(f"The {name}'s sizes differ:{listed(found)}")
+    network.load_state_dict(weights)
+
+
+def _likely_causes(record: Mapping[str, Any], spec: AlgorithmSpec) -> str:
+    """The task's sizes and the networks' keys that are not as they were."""
+    then = _sizes(record["shape"], record["algo"])
+    now = _sizes(vars(spec.shape), spec.setup.algo.model_dump(mode="json"))
+    # A key that only one algorithm has says no more than their names do, and null is as {}.
+    found = [
+        d for d in differences(then, now) if ABSENT not in (d.then, d.now) and (d.then or d.now)
+    ]
+    return f"\nSince that run:{listed(found)}" if found else ""
+
+
+def _sizes(shape: Mapping[str, Any], algo: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "observations": dict(shape["observation_sizes"]),
+        "actions": shape["action_size"],
+        "algo": {key: algo[key] for key in ("name", "actor", "critic") if key in algo},
+    }
