@@ -22,6 +22,8 @@ class Controller:
         (self.action_term,) = self.metadata["actions"]
         self.joints = self.action_term["joints"]
         self.action = np.zeros(len(self.joints))
+        state_size = self.metadata["state_size"]
+        self.memory = {"state": np.zeros((1, state_size), np.float32)} if state_size else {}
 
         described = {joint["name"]: joint for joint in self.metadata["entities"]["robot"]["joints"]}
         servos = [described[name]["actuators"][0] for name in self.joints]
@@ -32,8 +34,9 @@ class Controller:
 
     def act(self, data, command):
         obs = [self.observe(term, data, command) for term in self.metadata["observations"]]
-        (actions,) = self.policy.run(None, {"obs": np.concatenate(obs, dtype=np.float32)[None]})
-        self.action = actions[0]
+        inputs = {"obs": np.concatenate(obs, dtype=np.float32)[None], **self.memory}
+        actions, *next_state = self.policy.run(None, inputs)
+        self.action, self.memory = actions[0], dict(zip(self.memory, next_state, strict=True))
         term = self.action_term
         data.ctrl[self.actuators] = term["offset"] + term["scale"] * self.action
 
@@ -60,7 +63,7 @@ class Controller:
                 )
                 reading = np.array([np.sin(angle), np.cos(angle)])
             case other:
-                sys.exit(f"This example cannot sense {other}. Export a policy for flat ground.")
+                sys.exit(f"This example cannot sense {other}. Export a blind policy.")
         return term["scale"] * reading
 
 

@@ -19,7 +19,6 @@ BRIEF = [
     "train.total_steps=64",
     "train.warmup_steps=32",
     "train.updates_per_step=1",
-    "algo.batch_size=16",
     "env.num_envs=2",
     "eval.episodes=2",
     "eval.max_steps=5",
@@ -31,14 +30,17 @@ def blocks(page):
 
 
 def train_briefly(words):
-    is_resumed = "--resume" in words
-    succeed(*words, *(["train.total_steps=96"] if is_resumed else BRIEF))
+    is_resumed, is_ppo = "--resume" in words, "algo.name=ppo" in words
+    brief = [*BRIEF, "algo.rollout_steps=8" if is_ppo else "algo.batch_size=16"]
+    succeed(*words, *(["train.total_steps=96"] if is_resumed else brief))
     latest = max(Path().rglob("summary.json"), key=lambda path: path.stat().st_mtime_ns)
     result = summary(latest.parent)
     steps = 96 if is_resumed else 64
     assert result["environment_steps"] == steps
-    # One update for each step of both worlds after the warm-up, which n-step windows prolong.
-    assert (steps - 32) / 2 - 4 <= result["updates"] <= (steps - 32) / 2 + 1
+    if is_ppo or "algo.name=distill" in words:
+        assert result["updates"] == (4 if is_ppo else 32)
+    else:  # one for each step of both worlds after the warm-up, which n-step windows prolong
+        assert (steps - 32) / 2 - 4 <= result["updates"] <= (steps - 32) / 2 + 1
 
 
 @pytest.mark.parametrize(

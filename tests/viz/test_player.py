@@ -48,6 +48,24 @@ def test_reset_starts_a_finished_episode_again():
     assert steps_shown(ours, 1) == [1]
 
 
+def test_a_policy_with_a_memory_is_told_of_each_new_episode():
+    class Counting:
+        def __init__(self):
+            self.steps, self.acted_at = torch.full((3,), 99), []
+
+        def __call__(self, obs):
+            self.acted_at.append(int(self.steps[0]))
+            self.steps += 1
+            return pushing(obs)
+
+        def forget(self, worlds):
+            self.steps[worlds] = 0
+
+    policy = Counting()
+    steps_shown(Player(started(config(episode_seconds=0.06)), policy, False), 6)
+    assert policy.acted_at == [0, 1, 2, 0, 1]
+
+
 def test_the_last_frame_stays_readable_while_a_reset_is_under_way(monkeypatch):
     ours, seen = player(pause_on_done=True, auto_reset=False), []
     steps_shown(ours, 3)
