@@ -27,8 +27,8 @@ from unilab_rl.training import loop
 from unilab_rl.training.state import TrainingState
 
 _ONE_CORE = ["env.threads=1", "train.threads=1", "train.collector=inline"]
-_SCORED_AT = (0.05, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1.0)
-_EPISODES = 64
+_SCORED_AT = (0.06, 0.12, 0.25, 0.45, 0.7, 1.0)
+_EPISODES = 32
 
 
 class Result(TypedDict):

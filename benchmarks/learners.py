@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 from matplotlib.figure import Figure
 
 from benchmarks.contestant import Result
@@ -24,7 +25,7 @@ Results = Mapping[str, Sequence[Result]]
 
 
 def _side_by_side(entries: Sequence[tuple[str, Sequence[str]]]) -> Results:
-    """Two at a time, a core each. An entry is a label and a contestant's arguments."""
+    """A core each. An entry is a label and a contestant's arguments."""
 
     def compete(arguments: Sequence[str]) -> Result:
         line = [sys.executable, "-m", "benchmarks.contestant", *arguments]
@@ -34,7 +35,7 @@ def _side_by_side(entries: Sequence[tuple[str, Sequence[str]]]) -> Results:
         return json.loads(done.stdout)
 
     results: dict[str, list[Result]] = {label: [] for label, _ in entries}
-    with ThreadPoolExecutor(2) as pool:
+    with ThreadPoolExecutor(len(psutil.Process().cpu_affinity())) as pool:
         finished = pool.map(compete, (arguments for _, arguments in entries))
         for (label, _), result in zip(entries, finished, strict=True):
             results[label].append(result)

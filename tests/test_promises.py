@@ -10,6 +10,7 @@ from support import ROOT, summary
 from unilab_rl import evaluate, export, resume
 
 STORED = sorted(path.name for path in (ROOT / "tests/stored").iterdir())
+OF_CHORD = [name for name in STORED if name.startswith("version_")]
 
 
 def test_all_that_is_public_is_listed():
@@ -32,7 +33,8 @@ def test_all_that_is_listed_is_still_public():
 def test_a_stored_run_scores_as_it_did_and_resumes_with_its_replay(name, capsys):
     shutil.copytree(ROOT / "tests/stored" / name, "run")
     before = summary("run")
-    assert evaluate("run")["mppe_cm"] == pytest.approx(before["trained"]["mppe_cm"], rel=0.02)
+    score = "mppe_cm" if name in OF_CHORD else "mean_return"
+    assert evaluate("run")[score] == pytest.approx(before["trained"][score], rel=0.02)
     after = resume("run", {"train.total_steps": before["environment_steps"] + 4})
     assert after["updates"] > before["updates"] > 0
     said = capsys.readouterr()
@@ -43,7 +45,9 @@ def test_a_stored_run_scores_as_it_did_and_resumes_with_its_replay(name, capsys)
 @pytest.mark.slow
 @pytest.mark.parametrize("name", STORED)
 def test_a_stored_run_exports(name):
-    assert (export(ROOT / "tests/stored" / name, "export") / "tables.npz").exists()
+    folder = export(ROOT / "tests/stored" / name, "export")
+    assert (folder / "policy.onnx").exists()
+    assert (folder / "tables.npz").exists() == (name in OF_CHORD)
 
 
 def test_the_framework_names_no_task():

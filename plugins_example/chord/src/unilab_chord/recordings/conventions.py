@@ -1,5 +1,6 @@
 """The ways in which users' arrays differ, and how each becomes ours."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,7 +31,7 @@ class Conventions:
     keypoint_order: str = "openpose"
 
     def __post_init__(self) -> None:
-        allowed = METRES, TO_Z_UP, QUAT_ORDERS, KEYPOINT_ORDERS
+        allowed: tuple[Collection[str], ...] = METRES, TO_Z_UP, QUAT_ORDERS, KEYPOINT_ORDERS
         for (name, value), choices in zip(vars(self).items(), allowed, strict=True):
             if value not in choices:
                 raise UserError(unknown(name, str(value), choices))

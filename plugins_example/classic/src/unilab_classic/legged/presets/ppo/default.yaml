@@ -6,6 +6,6 @@ algo:
   rollout_steps: 16
   gamma: 0.95
   gae_lambda: 0.9
-  initial_std: 0.2
+  initial_std: 0.25
   entropy_weight: 0
-  target_kl: 0.02
+  target_kl: 0.03
