@@ -102,7 +102,7 @@ def test_go1(data):
     path = data / "robots/unitree_go1/go1.xml"
     cfg = SceneCfg({"go1": EntityCfg(path, joint_pos={"*_calf_joint": -1.8})})
     go1 = deployment.entities(Scene(cfg, SimCfg.of(path)))["go1"]
-    assert picked(go1["root"], "body default_pos") == ["trunk", [0, 0, 0.445]]
+    assert picked(go1["root"], "body default_pos") == ["trunk", pytest.approx([0, 0, 0.445])]
     assert len(go1["joints"]) == 12
     hip, calf = go1["joints"][0], go1["joints"][11]
     keys = "name limits damping armature"
@@ -129,3 +129,13 @@ def test_a_stored_run_is_exported_with_them():
     assert picked(slider, "limits damping") == [[-2, 2], 0.05]
     assert hinge["default_pos"] == pytest.approx(math.pi)
     assert metadata["joints"]["cartpole"]["names"] == ["slider", "hinge"]
+
+
+def test_a_keyframe_places_the_root_and_a_motors_input_range_limits_its_effort():
+    model = """<mujoco><worldbody><body pos="0 0 1"><freejoint/><geom size=".1"/>
+      <body><joint name="a"/><geom size=".1"/></body></body></worldbody>
+      <actuator><motor joint="a" gear="40" ctrlrange="-1 .5"/></actuator>
+      <keyframe><key name="low" qpos="0 0 .25 0 0 0 1 0"/></keyframe></mujoco>"""
+    entity = deployment.entities(Scene(SceneCfg({"it": EntityCfg(model, keyframe="low")})))["it"]
+    assert picked(entity["root"], "default_pos default_quat") == [[0, 0, 0.25], [0, 0, 0, 1]]
+    assert entity["joints"][0]["actuators"][0]["effort_limit"] == 40

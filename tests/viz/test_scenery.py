@@ -15,7 +15,7 @@ from support import close
 from unilab_core import ManagerEnvCfg, ManagerRLEnv, mdp
 from unilab_core.config import EnvCfg
 from unilab_core.managers import ActionTerm, EventTerm, ObservationGroup, ObservationTerm
-from unilab_core.sim import EntityCfg, SceneCfg, TerrainCfg
+from unilab_core.sim import EntityCfg, Scene, SceneCfg, TerrainCfg
 from unilab_viz.config import ViserCfg
 from unilab_viz.drawing import Meshes, as_glb
 from unilab_viz.geometry import visible_shapes
@@ -60,6 +60,13 @@ def test_many_static_boxes_are_one_node_that_is_never_moved():
     Meshes(server, "/scene", [boxes]).show(np.zeros((4, model.nbody, 7)), np.ones((4, 3)))
     assert server.scene.add_batched_glb.call_count == 1
     assert not hasattr(handle, "batched_positions")
+
+
+@pytest.mark.parametrize(("kind", "expected"), [("stairs", True), ("flat", False)])
+def test_generated_ground_is_terrain_however_few_its_shapes(kind, expected):
+    ball = EntityCfg(f"<mujoco><worldbody>{BALL}</worldbody></mujoco>")
+    scene = Scene(SceneCfg({"ball": ball}, terrain=TerrainCfg(kinds=(kind,), levels=1)))
+    assert has_terrain(scene.model) == expected
 
 
 def test_a_table_or_a_plain_floor_is_no_terrain():

@@ -51,9 +51,7 @@ def commands(env: Any) -> dict[str, Any]:
 def entities(scene: Scene) -> dict[str, Any]:
     """Each entity's default pose, and its hinges and slides with their actuators."""
     rest = mujoco.MjData(scene.model)
-    for entity in scene.entities.values():
-        joints = entity.joints()
-        rest.qpos[scene.model.jnt_qposadr[joints.ids]] = joints.default_pos.tolist()
+    rest.qpos = scene.default_qpos.tolist()
     mujoco.mj_kinematics(scene.model, rest)
     return {
         name: {"root": _root(scene.model, rest, entity), "joints": _joints(scene.model, entity)}
@@ -138,6 +136,9 @@ def _actuator(model: mujoco.MjModel, actuator: int, joint: int, entity: str) -> 
         efforts.append(np.abs(model.jnt_actfrcrange[joint]).max())
     ctrl = model.actuator_ctrladr[actuator]
     is_clamped = model.actuator_ctrllimited[ctrl]
+    if is_clamped and _is_a_plain_motor(model, actuator):
+        gain = model.actuator_gainprm[actuator, 0]
+        efforts.append(np.abs(gear * gain * model.actuator_ctrlrange[ctrl]).max())
     return {
         "name": model.actuator(actuator).name.removeprefix(f"{entity}/") or None,
         "kp": kp,
@@ -146,6 +147,15 @@ def _actuator(model: mujoco.MjModel, actuator: int, joint: int, entity: str) -> 
         "effort_limit": float(min(efforts)) if efforts else None,
         "ctrl_range": model.actuator_ctrlrange[ctrl].tolist() if is_clamped else None,
     }
+
+
+def _is_a_plain_motor(model: mujoco.MjModel, actuator: int) -> bool:
+    """Whether its force is its input times a constant."""
+    return bool(
+        model.actuator_gaintype[actuator] == _Gain.mjGAIN_FIXED
+        and model.actuator_biastype[actuator] == _Bias.mjBIAS_NONE
+        and model.actuator_dyntype[actuator] == mujoco.mjtDyn.mjDYN_NONE
+    )
 
 
 def _gains(model: mujoco.MjModel, actuator: int, gear: float) -> list[float | None]:

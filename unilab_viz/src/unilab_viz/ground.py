@@ -7,7 +7,7 @@ from unilab_viz.textures import Surface, texture_of
 
 FIRST_HIDDEN_GROUP = 3
 _Geom = mujoco.mjtGeom
-_GENERATED = "terrain/ground"
+_GENERATED = "terrain/"
 _MANY_GEOMS, _WIDE_METRES = 100, 10.0
 _HORIZON_METRES = 200.0
 UNDER_TERRAIN = 0.004
@@ -31,7 +31,8 @@ def has_terrain(model: mujoco.MjModel) -> bool:
     static = static_geoms(model)
     if (model.geom_type[static] == _Geom.mjGEOM_HFIELD).any():
         return True
-    if mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_BODY, _GENERATED) >= 0:
+    raised = np.flatnonzero(static & (model.geom_type != _Geom.mjGEOM_PLANE))
+    if any(model.geom(geom).name.startswith(_GENERATED) for geom in raised):
         return True
     if static.sum() < _MANY_GEOMS:
         return False

@@ -1,8 +1,8 @@
 """Frames that are fixed to bodies, such as those of sites and geoms."""
 
 from collections.abc import Mapping
+from typing import Literal
 
-import numpy as np
 from torch import Tensor
 
 from unilab_core.sim.physics import Physics
@@ -10,16 +10,18 @@ from unilab_core.spatial import cross, quat_mul, rotate
 
 
 class Frames:
-    """Each is at `pos` and `quat` in its body, which may be the world."""
+    """Each is fixed in its body, which may be the world. They follow each world's own values."""
 
-    def __init__(
-        self, physics: Physics, bodies: np.ndarray, pos: np.ndarray, quat: np.ndarray
-    ) -> None:
-        self._physics = physics
-        rows = physics.backend.body_rows
+    def __init__(self, physics: Physics, kind: Literal["site", "geom"], ids: list[int]) -> None:
+        self._physics, self._pos_field = physics, f"{kind}_pos"
+        model, rows = physics.model, physics.backend.body_rows
+        bodies, pos, quat = (
+            getattr(model, f"{kind}_{of}")[ids] for of in ("bodyid", "pos", "quat")
+        )
+        self._ids, self._bodies = physics.indices(ids), physics.indices(bodies.tolist())
         self._rows = physics.indices([rows.get(body, 0) for body in bodies.tolist()])
-        self._pos_b, self._quat_b = physics.floats(pos), physics.floats(quat)
-        self._from_com_b = physics.floats(pos - physics.model.body_ipos[bodies])
+        self._models_pos_b, self._quat_b = physics.floats(pos), physics.floats(quat)
+        self._models_com_b = physics.floats(model.body_ipos[bodies])
         on_world = bodies == 0
         self._on_world = physics.floats(on_world[:, None]).bool() if on_world.any() else None
         self._identity = physics.floats([1, 0, 0, 0])
@@ -36,12 +38,22 @@ class Frames:
     @property
     def lin_vel_w(self) -> Tensor:
         velocity = self._of_bodies(self._physics.state.body_com_vel_w)
-        lever = rotate(self._body_quat_w, self._from_com_b)
+        lever = rotate(self._body_quat_w, self._pos_b - self._com_b)
         return velocity[..., :3] + cross(velocity[..., 3:], lever)
 
     @property
     def ang_vel_w(self) -> Tensor:
         return self._of_bodies(self._physics.state.body_com_vel_w)[..., 3:]
+
+    @property
+    def _pos_b(self) -> Tensor:
+        varied = self._physics.variation.written(self._pos_field)
+        return self._models_pos_b if varied is None else varied.index_select(1, self._ids)
+
+    @property
+    def _com_b(self) -> Tensor:
+        varied = self._physics.variation.written("body_ipos")
+        return self._models_com_b if varied is None else varied.index_select(1, self._bodies)
 
     @property
     def _body_quat_w(self) -> Tensor:
@@ -64,11 +76,8 @@ class Sites:
 
     def __init__(self, physics: Physics, ids: Mapping[str, int]) -> None:
         self.names = tuple(ids)
-        self.ids = sites = list(ids.values())
-        model = physics.model
-        self._frames = Frames(
-            physics, model.site_bodyid[sites], model.site_pos[sites], model.site_quat[sites]
-        )
+        self.ids = list(ids.values())
+        self._frames = Frames(physics, "site", self.ids)
 
     @property
     def pos_w(self) -> Tensor:

@@ -186,6 +186,11 @@ class Scene:
             return HeightScanner(cfg, self._physics, self._terrain)
         return DepthCamera(cfg, self._physics)
 
+    @property
+    def default_qpos(self) -> torch.Tensor:
+        """A copy of the positions after a reset and before any event, (nq,)."""
+        return self._physics.default_qpos.clone()
+
     def _hold_default_pose(self, cfg: SceneCfg) -> None:
         servoed = [
             joint

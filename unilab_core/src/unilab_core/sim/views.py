@@ -89,10 +89,7 @@ class Geoms:
         model = physics.model
         paired = {*model.pair_geom1, *model.pair_geom2}
         self._paired = [name for name, geom in ids.items() if geom in paired]
-        geoms = list(ids.values())
-        self._frames = Frames(
-            physics, model.geom_bodyid[geoms], model.geom_pos[geoms], model.geom_quat[geoms]
-        )
+        self._frames = Frames(physics, "geom", list(ids.values()))
 
     @property
     def pos_w(self) -> Tensor:

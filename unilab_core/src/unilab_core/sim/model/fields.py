@@ -26,6 +26,7 @@ FIELDS = tuple(prefix + name for prefix, names in _BY_PREFIX.items() for name in
 _AMOUNTS = "armature damping density friction frictionloss inertia mass size stiffness viscosity"
 NEVER_NEGATIVE = {field for field in FIELDS if field.endswith(tuple(_AMOUNTS.split()))}
 
+_FREE = mujoco.mjtJoint.mjJNT_FREE
 _KINDS = {"jnt": "joint", "dof": "joint", "eq": "equality"}
 _COUNTS = {"equality": "neq", "pair": "npair", "site": "nsite", "tendon": "ntendon"}
 SIZED_BY_AN_ASSET = [
@@ -50,6 +51,9 @@ def rows_of(model: mujoco.MjModel, entity: str, field: str, names: Names) -> lis
     prefix = field.partition("_")[0]
     kind = _KINDS.get(prefix, prefix)
     parts = match(kind, _named_parts(model, entity, kind), names)
+    if kind == "joint" and names is None:
+        # Armature or damping on a free joint would change how the whole entity falls.
+        parts = {name: i for name, i in parts.items() if model.jnt_type[i] != _FREE}
     if not parts:
         raise UserError(f"{field} needs a named {kind}, and there is none.")
     for name, part in parts.items():
