@@ -22,15 +22,14 @@ class Controller:
         (self.action_term,) = self.metadata["actions"]
         self.joints = self.action_term["joints"]
         self.action = np.zeros(len(self.joints))
-        state_size = self.metadata["state_size"]
+        state_size = self.metadata.get("state_size", 0)
         self.memory = {"state": np.zeros((1, state_size), np.float32)} if state_size else {}
 
         described = {joint["name"]: joint for joint in self.metadata["entities"]["robot"]["joints"]}
         servos = [described[name]["actuators"][0] for name in self.joints]
         self.actuators = [model.actuator(servo["name"]).id for servo in servos]
         for actuator, servo in zip(self.actuators, servos, strict=True):
-            model.actuator_gainprm[actuator, 0] = servo["kp"]
-            model.actuator_biasprm[actuator, 1:3] = -servo["kp"], -servo["kd"]
+            tune(model, actuator, servo)
 
     def act(self, data, command):
         obs = [self.observe(term, data, command) for term in self.metadata["observations"]]
@@ -65,6 +64,18 @@ class Controller:
             case other:
                 sys.exit(f"This example cannot sense {other}. Export a blind policy.")
         return term["scale"] * reading
+
+
+def tune(model, actuator, servo):
+    """Make the vendor's actuator, even a plain motor, the position servo of the training."""
+    model.actuator_biastype[actuator] = mujoco.mjtBias.mjBIAS_AFFINE
+    model.actuator_gear[model.actuator_outadr[actuator], 0] = 1
+    model.actuator_gainprm[actuator, 0] = servo["kp"]
+    model.actuator_biasprm[actuator, :3] = 0, -servo["kp"], -servo["kd"]
+    targets, effort = servo["ctrl_range"] or (-np.inf, np.inf), servo["effort_limit"] or np.inf
+    model.actuator_ctrllimited[actuator] = model.actuator_forcelimited[actuator] = True
+    model.actuator_ctrlrange[actuator] = targets
+    model.actuator_forcerange[actuator] = -effort, effort
 
 
 def in_base_frame(data, vector):

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shutil
 from pathlib import Path
 from runpy import run_path
@@ -38,9 +39,9 @@ gains: {"*": {kp: 30, kd: 1}}
 """
 
 
-def own_robot(description=MINE):
+def own_robot(description=MINE, model=MODEL):
     Path("robot").mkdir()
-    Path("robot/mine.xml").write_text(MODEL)
+    Path("robot/mine.xml").write_text(model)
     Path("robot/mine.yaml").write_text(description)
     return {"task.robot": "robot/mine.yaml"}
 
@@ -112,7 +113,7 @@ def test_an_evaluation_of_rough_ground_has_steps_of_the_full_height():
         ("base: trunk", "base: torso", "Unknown body 'torso'.*trunk"),
         ("base: trunk", "base: rear_left_hip", "must be its free body, 'trunk'"),
         ("*_foot", "*_paw", r"Unknown geom '\*_paw'.*front_left_foot"),
-        ('"*_foot"', "front_left_foot", "at least two feet"),
+        ('"*_foot"', "front_left_foot", "at least two separate feet"),
         ('"*_foot"', '"unnamed_geom_[23]"', "would fall through the terrain"),
         ("kp:", "stiffness:", "mine.yaml.*stiffness"),
         ("mine.xml", "other.xml", "needs its model, other.xml.*task.robot_model"),
@@ -122,6 +123,82 @@ def test_an_evaluation_of_rough_ground_has_steps_of_the_full_height():
 def test_a_mistake_in_a_robots_file_is_named(before, after, message):
     with pytest.raises(UserError, match=f"(?s){message}"):
         make("legged_velocity", own_robot(MINE.replace(before, after)))
+
+
+def falls_when_limp(model):
+    limp = MINE.replace("kp: 30, kd: 1", "kp: 0.1, kd: 0.1")
+    with make("legged_velocity", own_robot(limp, model) | {"env.num_envs": 2}) as env:
+        env.reset()
+        return any(
+            env.step(torch.zeros(2, 12)).info["terminations"]["fell"].any() for _ in range(60)
+        )
+
+
+def test_a_fall_is_seen_behind_a_dummy_base():
+    dummy = '<freejoint/><inertial pos="0 0 0" mass=".001" diaginertia="1e-6 1e-6 1e-6"/>'
+    model = MODEL.replace('name="trunk"', 'name="dummy"')
+    model = model.replace("<freejoint/>", f'{dummy}<body name="trunk">')
+    assert falls_when_limp(model.replace("</worldbody>", "</body></worldbody>"))
+
+
+def test_a_fall_is_seen_when_only_the_feet_collide():
+    assert falls_when_limp(MODEL.replace('class="solid" type', "type"))
+
+
+def test_a_foot_may_be_a_body_whose_geoms_then_swing_together():
+    model = re.sub(r'<geom name="\w+_foot"(.*?)/>', r'<geom\1/><geom\1 pos=".3 0 0"/>', MODEL)
+    with make("legged_velocity", own_robot(model=model) | {"env.num_envs": 1}) as env:
+        env.reset()
+        phases = env.runtime.commands["gait"].phases[0]
+    close((phases - phases[0]).abs(), [0, 0, 0.5, 0.5, 0.5, 0.5, 0, 0])
+
+
+def test_a_frozen_joint_is_suggested_nothing():
+    frozen = own_robot(MINE + 'action_scale: {"*_hip": 0}')
+    with make("legged_velocity", frozen | {"env.num_envs": 2}) as env:
+        close(env.reset().obs["suggestion"][:, ::3], 0)
+
+
+def test_the_feets_friction_counts_without_a_priority():
+    slippery = {"env.events.friction.params.friction": [0.6, 0.6], "env.num_envs": 1}
+    robot = own_robot(model=MODEL.replace(' priority="1"', ""))
+    with make("legged_velocity", robot | slippery) as env:
+        assert env.scene.model.geom("terrain/plane").friction[0] < 0.6
+
+
+def test_a_robot_that_its_model_turns_has_the_same_stride():
+    def suggested(model):
+        shutil.rmtree("robot", ignore_errors=True)
+        with make("legged_velocity", own_robot(model=model) | {"env.num_envs": 4}) as env:
+            return env.reset().obs["suggestion"]
+
+    close(suggested(MODEL.replace('"trunk"', '"trunk" euler="0 0 2"')), suggested(MODEL), 1e-4)
+
+
+def test_a_floor_in_a_body_goes_too_and_so_does_a_motors_limit_with_notices(capsys):
+    floor = '<worldbody><body><geom name="slab" type="box" size="9 9 .01"/></body>'
+    pair = '<contact><pair geom1="slab" geom2="rear_left_foot"/></contact></mujoco>'
+    model = MODEL.replace("<worldbody>", floor).replace("</mujoco>", pair)
+    with make("legged_velocity", own_robot(model=model) | {"env.num_envs": 1}) as env:
+        assert "slab" not in env.scene["robot"].geoms().names
+    said = capsys.readouterr().err
+    assert "own ground: slab. So go the 1 contact pair" in said
+    assert "Nothing limits the torque of front_left_hip" in said
+
+
+def test_the_example_makes_servos_of_a_vendors_motors():
+    model = mujoco.MjModel.from_xml_string(
+        """<mujoco><worldbody><body><joint name="a"/><geom size=".1"/></body></worldbody>
+        <actuator><motor joint="a" gear="40" ctrlrange="-1 1"/></actuator></mujoco>"""
+    )
+    servo = {"kp": 10, "kd": 2, "effort_limit": 20, "ctrl_range": None}
+    run_path(ROOT / "examples/walk_exported_robot.py")["tune"](model, 0, servo)
+    data = mujoco.MjData(model)
+    data.qpos, data.qvel = 0.5, 1
+    for target, torque in ((2, 10 * 1.5 - 2), (9, 20)):
+        data.ctrl = target
+        mujoco.mj_forward(model, data)
+        close(data.qfrc_actuator, torque)
 
 
 def test_a_shipped_robot_asks_for_its_model_and_an_unknown_one_lists_those_shipped():

@@ -1,16 +1,19 @@
 """What the task needs to know of a robot, measured from its model in the standing pose."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import mujoco
 import numpy as np
 
 from unilab_classic.legged.description import LeggedRobot
+from unilab_classic.legged.scenery import without_scenery
 from unilab_core import UserError
-from unilab_core.sim import EntityCfg, Scene, SceneCfg, Servo, SimCfg, load_model
+from unilab_core.sim import Entity, EntityCfg, Joints, Scene, SceneCfg, Servo, SimCfg, load_model
 from unilab_core.terminal import notify
 
 _PHYSICS_DT = 0.005
@@ -23,11 +26,16 @@ class Anatomy:
     sim: SimCfg
     """The model's own options, at the task's rate."""
     base: str
+    """The heaviest of the bodies that are fixed to the free one, which may itself be a dummy."""
+    hull: list[str]
+    """Those of them that can touch the ground."""
     feet: list[str]
+    """Geoms. A foot may have several."""
+    feet_have_priority: bool
     legs: list[str]
     """The geoms that collide, other than the feet. The base's count only if there are no others."""
     feet_from_base: np.ndarray
-    """In metres, (feet, 3)."""
+    """In metres, with x ahead and z up, (feet, 3)."""
     joints_per_metre: np.ndarray
     """From small moves of the feet under a still base to the joints', (joints, feet × 3)."""
     action_scale: list[float]
@@ -43,7 +51,7 @@ class Anatomy:
 
     @classmethod
     def of(cls, robot: LeggedRobot, source: Path | str) -> Self:
-        spec = _without_scenery(load_model(source))
+        spec = without_scenery(load_model(source))
         entity = EntityCfg(
             spec,
             keyframe=robot.keyframe,
@@ -64,43 +72,34 @@ class Anatomy:
         mujoco.mj_kinematics(model, data)
         mujoco.mj_comPos(model, data)
 
-        base = parts.bodies(robot.base).ids[0]
-        if model.body_parentid[base] != 0:
-            root = model.body(model.body_rootid[base]).name.removeprefix("robot/")
-            raise UserError(
-                f"The robot's base must be its free body, {root!r}, not {robot.base!r}."
-            )
+        base, joints = _free_body(model, parts, robot.base), parts.joints()
+        fixed_to_base = [body for body in parts.bodies().ids if model.body_weldid[body] == base]
+        _check_actuators(model, joints)
         geoms = {name: model.geom(f"robot/{name}") for name in parts.geoms().names}
-        feet = list(parts.geoms(robot.feet).names)
-        if len(feet) < 2:
-            raise UserError(
-                f"A robot needs at least two feet, and has: {', '.join(feet) or 'none'}."
-            )
-        solid = [name for name, geom in geoms.items() if geom.contype or geom.conaffinity]
-        if hollow := [foot for foot in feet if foot not in solid]:
-            raise UserError(
-                f"The feet {', '.join(hollow)} have contype and conaffinity 0, so they would fall "
-                "through the terrain. A <pair> with the model's own floor does not carry over."
-            )
+        # The terrain's contype and conaffinity are 1.
+        solid = {name: g for name, g in geoms.items() if (g.contype[0] | g.conaffinity[0]) & 1}
+        feet = _feet(model, parts, robot.feet, solid)
         others = [name for name in solid if name not in feet]
-        legs = [name for name in others if geoms[name].bodyid != base] or others
+        legs = [name for name in others if solid[name].bodyid[0] not in fixed_to_base] or others
+        solid_bodies = {geom.bodyid[0] for geom in solid.values()}
 
-        from_base = data.geom_xpos[[geoms[foot].id for foot in feet]] - data.xpos[base]
-        foot_radius = max(_reach_below(model, data, geoms[foot].id) for foot in feet)
+        to_heading = _to_heading(data.xmat[base].reshape(3, 3))
+        foot_ids = [solid[foot].id for foot in feet]
+        from_base = (data.geom_xpos[foot_ids] - data.xpos[base]) @ to_heading.T
+        foot_radius = max(_reach_below(model, data, foot) for foot in foot_ids)
         standing = foot_radius - float(from_base[:, 2].min())
-        ahead, to_the_left, _ = (from_base - from_base.mean(0)).T > 0
-        swings_first = to_the_left == ahead if len(feet) > 2 else to_the_left
 
-        joints = parts.joints()
         scales = dict.fromkeys(joints.names, _ACTION_SCALE)
         for pattern, scale in robot.action_scale.items():
             scales |= dict.fromkeys(parts.joints(pattern).names, scale)
-        jacobians = [_jacobian(model, data, geoms[foot].id, joints.ids) for foot in feet]
+        jacobians = [to_heading @ _jacobian(model, data, foot, joints.ids) for foot in foot_ids]
         return cls(
             entity=entity,
             sim=sim,
-            base=robot.base,
+            base=_name(model, max(fixed_to_base, key=lambda body: model.body_mass[body])),
+            hull=[_name(model, body) for body in fixed_to_base if body in solid_bodies],
             feet=feet,
+            feet_have_priority=bool((model.geom_priority[foot_ids] > 0).all()),
             legs=legs,
             feet_from_base=from_base,
             joints_per_metre=np.linalg.pinv(np.concatenate(jacobians), rcond=0.02),
@@ -109,7 +108,63 @@ class Anatomy:
             height=robot.height or standing,
             lift_to_stand=standing - float(data.xpos[base, 2]),
             stride_seconds=robot.stride_seconds,
-            swing_offsets=[0.0 if first else 0.5 for first in swings_first],
+            swing_offsets=_swing_offsets(from_base, model.body_weldid[model.geom_bodyid[foot_ids]]),
+        )
+
+
+def _name(model: mujoco.MjModel, body: int) -> str:
+    return model.body(body).name.removeprefix("robot/")
+
+
+def _free_body(model: mujoco.MjModel, parts: Entity, base: str) -> int:
+    body = parts.bodies(base).ids[0]
+    root = int(model.body_rootid[body])
+    if model.body_weldid[body] != root:
+        raise UserError(
+            f"The robot's base must be its free body, {_name(model, root)!r}, or be fixed to it. "
+            f"{base!r} is not."
+        )
+    return root
+
+
+def _feet(
+    model: mujoco.MjModel, parts: Entity, patterns: Sequence[str], solid: Mapping[str, Any]
+) -> list[str]:
+    """The geoms that each pattern names or, failing that, the solid ones of the bodies it names."""
+    feet: dict[str, None] = {}
+    for pattern in patterns:
+        names_geoms = any(fnmatchcase(name, pattern) for name in parts.geoms().names)
+        of_bodies = [n for n, g in solid.items() if fnmatchcase(_name(model, g.bodyid[0]), pattern)]
+        chosen = of_bodies if of_bodies and not names_geoms else parts.geoms(pattern).names
+        feet |= dict.fromkeys(chosen)
+    if hollow := [foot for foot in feet if foot not in solid]:
+        raise UserError(
+            f"The feet {', '.join(hollow)} would fall through the terrain: they need a contype or "
+            "conaffinity of 1. A <pair> with the model's own floor does not carry over."
+        )
+    if len({model.body_weldid[solid[foot].bodyid[0]] for foot in feet}) < 2:
+        raise UserError(
+            f"A robot needs at least two separate feet, and has: {', '.join(feet) or 'none'}."
+        )
+    return list(feet)
+
+
+def _check_actuators(model: mujoco.MjModel, joints: Joints) -> None:
+    on_a_joint = model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT
+    unlimited = []
+    for name, joint in zip(joints.names, joints.ids, strict=True):
+        actuators = np.flatnonzero(on_a_joint & (model.actuator_trnid[:, 0] == joint))
+        if len(actuators) != 1:
+            raise UserError(
+                f"Joint {name!r} needs one actuator, and has {len(actuators)}. This task drives "
+                "every joint: give it `gains` in the robot's file."
+            )
+        if not (model.actuator_forcelimited[actuators[0]] or model.jnt_actfrclimited[joint]):
+            unlimited.append(name)
+    if unlimited:
+        notify(
+            f"Nothing limits the torque of {', '.join(unlimited)}. `gains` replace a motor and its "
+            "limit, so give them an `effort_limit`."
         )
 
 
@@ -130,11 +185,15 @@ def _reach_below(model: mujoco.MjModel, data: mujoco.MjData, geom: int) -> float
     return float(abs(up) @ half_sizes - up @ centre)
 
 
-def _without_scenery(spec: mujoco.MjSpec) -> mujoco.MjSpec:
-    """A vendor's `scene.xml` has a floor, which would cut through the task's terrain."""
-    if scenery := list(spec.worldbody.geoms):
-        names = ", ".join(geom.name or "an unnamed geom" for geom in scenery)
-        notify(f"The task's terrain takes the place of the model's own ground: {names}.")
-        for geom in scenery:
-            spec.delete(geom)
-    return spec
+def _to_heading(base_rotation: np.ndarray) -> np.ndarray:
+    """The rotation about z from the world's frame to the one in which the base faces along x."""
+    yaw = np.arctan2(base_rotation[1, 0], base_rotation[0, 0])
+    return np.array([[np.cos(yaw), np.sin(yaw), 0], [-np.sin(yaw), np.cos(yaw), 0], [0, 0, 1]])
+
+
+def _swing_offsets(from_base: np.ndarray, links: np.ndarray) -> list[float]:
+    """Geoms that have one link, such as a heel and a toe, swing together."""
+    centres = np.stack([from_base[links == link].mean(0) for link in links])
+    ahead, to_the_left, _ = (centres - centres.mean(0)).T > 0
+    swings_first = to_the_left == ahead if len(set(links)) > 2 else to_the_left
+    return [0.0 if first else 0.5 for first in swings_first]

@@ -22,6 +22,8 @@ class Gains(Config):
     """Damping in N·m·s/rad, beside the joint's own."""
     effort_limit: float | None = Field(default=None, gt=0)
     """The most torque, in N·m."""
+    velocity_limit: float | None = Field(default=None, gt=0)
+    """The speed, in rad/s, at which that torque has fallen to zero."""
 
 
 class LeggedRobot(Config):
@@ -32,9 +34,9 @@ class LeggedRobot(Config):
     model: str | None = None
     """An MJCF or URDF file, relative to this one. `task.robot_model` takes its place."""
     base: str
-    """The free body. An episode fails when it touches the ground."""
+    """The free body, or one fixed to it. An episode fails when any of those touches the ground."""
     feet: tuple[str, ...]
-    """The geoms that stand on the ground, by name or pattern."""
+    """The geoms that stand on the ground, or else their bodies, by name or pattern."""
     gains: dict[str, Gains] = Field(default_factory=dict)
     """By joint. Joints that are left out keep the model's own position servos."""
     keyframe: str | None = None

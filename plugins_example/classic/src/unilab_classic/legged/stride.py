@@ -35,7 +35,8 @@ class PlainStride(Stateful):
         def floats(values: np.ndarray) -> Tensor:
             return torch.tensor(values, dtype=torch.float32, device=runtime.device)
 
-        self._scale = action.scale
+        # A joint that the action cannot move is suggested 0.
+        self._scale = action.scale.where(action.scale != 0, torch.inf)
         self._gait, self._velocity, self._clearance = gait, velocity, clearance
         x, y, _ = feet_from_base.T
         self._speed_per_yaw_rate = floats(np.stack([-y, x], 1))

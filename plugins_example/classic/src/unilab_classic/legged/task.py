@@ -26,6 +26,7 @@ TRACKING = {**ROBOT, "command": "velocity"}
 RANGES = {"forward": (-1, 1), "sideways": (-0.5, 0.5), "yaw": (-1, 1), "hold_seconds": (4, 8)}
 # In control steps of 20 ms, drawn for each episode.
 LATENCY = (0, 1)
+FRICTION = (0.5, 1.25)
 
 
 @task(LeggedCfg, presets=Path(__file__).with_name("presets"))
@@ -34,7 +35,7 @@ def legged_velocity(setup: Setup[LeggedCfg]) -> ManagerRLEnv:
     training = setup.env.mode == "train"
     cfg = on_flat_ground(robot)
     if setup.task.terrain == "rough":
-        cfg = on_rough_ground(cfg, robot, rough_terrain(setup), training)
+        cfg = on_rough_ground(cfg, robot, rough_terrain(setup, robot), training)
     if training:
         # Recovery is learned only from stumbles that replay holds, so pushes are harder here.
         shoves = EventTerm(mdp.push, {**ROBOT, "x": (-0.8, 0.8), "y": (-0.8, 0.8)}, (3, 7))
@@ -47,12 +48,8 @@ def on_flat_ground(robot: Anatomy) -> ManagerEnvCfg:
     return ManagerEnvCfg(
         scene=SceneCfg(
             entities={"robot": robot.entity},
-            terrain=TerrainCfg(kinds=("flat",), levels=1),
-            sensors={
-                "feet": ContactSensorCfg("robot", geoms=robot.feet),
-                "legs": ContactSensorCfg("robot", geoms=robot.legs, merged=True),
-                "base": ContactSensorCfg("robot", robot.base, other="terrain"),
-            },
+            terrain=TerrainCfg(kinds=("flat",), levels=1, friction=ground_friction(robot)),
+            sensors=contact_sensors(robot),
         ),
         sim=robot.sim,
         substeps=4,
@@ -75,7 +72,7 @@ def on_flat_ground(robot: Anatomy) -> ManagerEnvCfg:
         },
         events=events(robot),
         terminations={
-            "fell": TerminationTerm(mdp.any_contact, {"sensor": "base"}),
+            "fell": fall(robot),
             "tipped": TerminationTerm(mdp.tipped_over, {**ROBOT, "angle": 1.0}),
         },
         rewards=rewards(robot),
@@ -87,15 +84,42 @@ def on_flat_ground(robot: Anatomy) -> ManagerEnvCfg:
     )
 
 
-def rough_terrain(setup: Setup[LeggedCfg]) -> TerrainCfg:
-    """An evaluation has its own seed, and one level: the hardest, in tiles too large to leave."""
+def ground_friction(robot: Anatomy) -> float:
+    """Without a priority a contact takes the larger friction, which must be the feet's."""
+    return 1.0 if robot.feet_have_priority else FRICTION[0]
+
+
+def contact_sensors(robot: Anatomy) -> dict[str, ContactSensorCfg]:
+    sensors = {"feet": ContactSensorCfg("robot", geoms=robot.feet)}
+    if robot.legs:
+        sensors["legs"] = ContactSensorCfg("robot", geoms=robot.legs, merged=True)
+    if robot.hull:
+        sensors["base"] = ContactSensorCfg("robot", robot.hull, other="terrain")
+    return sensors
+
+
+def fall(robot: Anatomy) -> TerminationTerm:
+    if robot.hull:
+        return TerminationTerm(mdp.any_contact, {"sensor": "base"})
+    return TerminationTerm(terms.sank, {**ROBOT, "height": robot.height / 2})
+
+
+def rough_terrain(setup: Setup[LeggedCfg], robot: Anatomy) -> TerrainCfg:
+    """An evaluation has its own seed, and one level: the hardest, in tiles that few leave."""
     height = setup.task.step_height
     size = (
         {"levels": 3, "tile_size": 6}
         if setup.env.mode == "train"
         else {"levels": 1, "tile_size": 16}
     )
-    return TerrainCfg(seed=setup.seed, step_height=height, roughness=height, spawn_size=1.2, **size)
+    return TerrainCfg(
+        seed=setup.seed,
+        step_height=height,
+        roughness=height,
+        spawn_size=1.2,
+        friction=ground_friction(robot),
+        **size,
+    )
 
 
 def on_rough_ground(
@@ -165,7 +189,7 @@ def events(robot: Anatomy) -> dict[str, EventTerm]:
     return {
         "place": EventTerm(mdp.reset_root, {**ROBOT, "z": drop, "yaw": (-3.14, 3.14)}),
         "pose": EventTerm(mdp.reset_joints, {**ROBOT, "pos": (-0.1, 0.1)}),
-        "friction": at_start_up(mdp.randomize_friction, friction=(0.5, 1.25), geoms=robot.feet),
+        "friction": at_start_up(mdp.randomize_friction, friction=FRICTION, geoms=robot.feet),
         "mass": at_start_up(mdp.randomize_mass, scale=(0.85, 1.15)),
         "com": at_start_up(mdp.randomize_com, x=shift, y=shift, z=shift, bodies=robot.base),
         "armature": at_start_up(mdp.randomize_armature, scale=(0.8, 1.2)),
@@ -179,11 +203,12 @@ def events(robot: Anatomy) -> dict[str, EventTerm]:
 
 def rewards(robot: Anatomy) -> dict[str, RewardTerm]:
     swing = {**ROBOT, "feet": robot.feet, "radius": robot.foot_radius, "clearance": 0.07}
+    knees = {"knees": RewardTerm(mdp.contact_count, {"sensor": "legs"}, weight=-2)}
     return {
         "alive": RewardTerm(mdp.alive, weight=14),
         # Or else a fall is the cheapest way out of a stumble's penalties.
         "fall": RewardTerm(mdp.terminated, weight=-300),
-        "knees": RewardTerm(mdp.contact_count, {"sensor": "legs"}, weight=-2),
+        **(knees if robot.legs else {}),
         "lin_vel": RewardTerm(mdp.track_lin_vel, {**TRACKING, "std": 0.3}, weight=3),
         "yaw_rate": RewardTerm(mdp.track_yaw_rate, TRACKING, weight=1.5),
         "lin_vel_error": RewardTerm(mdp.lin_vel_error, TRACKING, weight=-10),

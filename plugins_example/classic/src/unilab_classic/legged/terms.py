@@ -12,6 +12,11 @@ def height_error(runtime: TermContext, entity: Entity, height: float) -> Tensor:
     return (mdp.height_above_terrain(runtime, entity) - height).abs()
 
 
+def sank(runtime: TermContext, entity: Entity, height: float) -> Tensor:
+    """Whether the base is less than `height` metres above the ground."""
+    return mdp.height_above_terrain(runtime, entity) < height
+
+
 def feet_heights(runtime: TermContext, entity: Entity, feet: Geoms, radius: float) -> Tensor:
     """Of the soles above the ground, in metres, (num_envs, feet)."""
     pos = feet.pos_w
