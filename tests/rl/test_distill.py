@@ -82,3 +82,8 @@ def test_a_legged_student_is_blind_and_its_export_says_so():
     assert "joint_pos" in names
     # Four earlier readings of 3 + 3 + 12 + 12 + 12 + 3 + 2 values.
     assert (metadata["observation_group"], metadata["state_size"]) == ("student", 4 * 47)
+
+
+def test_a_student_waits_for_a_batch_of_transitions(teacher):
+    typed = ["env.num_envs=4", "algo.batch_size=40", "train.updates_per_step=1"]
+    assert distill(teacher, *typed, "train.total_steps=48")["updates"] == 3

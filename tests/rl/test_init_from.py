@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from support import ROOT, refusal, saved_state, summary
+from support import ROOT, curves, refusal, saved_state, summary
 from unilab_core import UserError
 from unilab_rl import evaluate, resume, train
 from unilab_rl.cli.train import main
@@ -82,3 +82,25 @@ def test_a_released_run_can_be_started_from():
     few = ["eval.episodes=1", "env.num_envs=4", "seed=0"]
     new = train("cartpole", [f"train.init_from={old}", "algo.critic.width=32", *few, ONE_STEP])
     assert new["untrained"]["mean_return"] == evaluate(old, few)["mean_return"]
+
+
+def test_new_reward_weights_get_a_scale_of_their_own():
+    few = ["env.num_envs=4", "eval.episodes=1", "eval.max_steps=1", "train.warmup_steps=1000"]
+    few += ["train.total_steps=400", "train.log_every=400"]
+    train("cartpole", [*few, "env.rewards.balance.weight=100"], run_dir="old")
+    train("cartpole", [*few, "train.init_from=old"], run_dir="new")
+    train("cartpole", few, run_dir="fresh")
+    old, new, fresh = (
+        curves(run)["Learner/reward_divisor"][-1][1] for run in ("old", "new", "fresh")
+    )
+    assert old > 10 * new
+    assert new == pytest.approx(fresh)
+
+
+def test_settings_that_the_old_weights_overrule_or_depend_on_get_a_notice(capsys):
+    train("toy", [ONE_STEP], run_dir="old")
+    changed = ["algo.initial_temperature=0.5", "algo.critic.value_bound=50"]
+    train("toy", ["train.init_from=old", *changed, ONE_STEP], run_dir="new")
+    said = capsys.readouterr().err
+    assert "takes the place of algo.initial_temperature" in said
+    assert "critic.value_bound was 5.0, and is now 50.0" in said

@@ -27,11 +27,15 @@ seen, finish = [], wandb.Run.finish
 def noting(run, exit_code=None):
     kept = ("environment_steps", "Eval/mean_return", "stopped_by")
     summary = {key: run.summary.get(key) for key in kept}
+    summary["project"] = run.project
     seen.append({"id": run.id, "train": run.config["train"], "code": exit_code, **summary})
     finish(run, exit_code)
 
 wandb.Run.finish = noting
+os.environ["WANDB_PROJECT"] = "mine"
 first = train("toy", ["train.loggers=[wandb]"], run_dir="run")
+del os.environ["WANDB_PROJECT"]
+wandb.teardown()
 second = resume("run", ["train.total_steps=300"])
 json.dump([seen, first, second], open("seen.json", "w"))
 """
@@ -88,7 +92,9 @@ def test_wandb_gets_the_config_and_scalars_in_one_run_across_a_resume():
         pytest.skip("wandb is not installed")
     on_loopback_only(WITH_WANDB)
     seen, *summaries = json.loads(Path("seen.json").read_text())
-    assert seen[0]["id"] == seen[1]["id"] == Path("run/wandb_id.txt").read_text().strip()
+    assert seen[0]["id"] == seen[1]["id"]
+    assert seen[0]["project"] == seen[1]["project"] == "mine"
+    assert Path("run/wandb_run.txt").read_text() == f"/mine/{seen[0]['id']}\n"
     for run, summary, steps in zip(seen, summaries, [200, 300], strict=True):
         assert run["environment_steps"] == run["train"]["total_steps"] == steps
         assert run["Eval/mean_return"] == summary["trained"]["mean_return"]

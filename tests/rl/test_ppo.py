@@ -68,7 +68,7 @@ def test_only_the_first_episodes_are_cut_short():
     assert later == [20, 20]
 
 
-def test_a_tasks_own_settings_for_it_apply_over_every_preset_and_under_what_is_typed():
+def test_a_tasks_own_settings_for_it_apply_over_an_implied_preset_and_under_what_is_typed():
     def setup(*typed):
         return configure(TrainSetup, "legged_velocity", overrides=["task.terrain=rough", *typed])
 
@@ -76,6 +76,16 @@ def test_a_tasks_own_settings_for_it_apply_over_every_preset_and_under_what_is_t
     assert (setup(*PPO).train.collector, setup(*PPO).env.num_envs) == ("inline", 256)
     assert setup(*PPO).train.total_steps > 3_000_000
     assert setup(*PPO, "train.total_steps=5").train.total_steps == 5
+
+
+def test_a_preset_that_is_named_keeps_its_budget():
+    setup = configure(TrainSetup, "chord_bimanual", "hard", overrides=PPO)
+    assert (setup.train.total_steps, setup.algo.initial_std) == (750_000, 0.1)
+
+
+def test_one_gradient_step_cannot_adapt_its_rate():
+    with pytest.raises(UserError, match=r"algo\.target_kl=null"):
+        train("toy", [*PPO, "algo.epochs=1", "algo.minibatches=1"])
 
 
 @pytest.mark.slow

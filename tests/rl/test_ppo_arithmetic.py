@@ -111,7 +111,8 @@ def test_a_tapes_windows_run_from_its_oldest_step_across_the_wrap():
 
 
 def after_one_rollout(*overrides, prepare=lambda algorithm: None):
-    one_step = ["algo.name=ppo", "algo.epochs=1", "algo.minibatches=1", *overrides]
+    one_step = ["algo.name=ppo", "algo.epochs=1", "algo.minibatches=1", "algo.target_kl=null"]
+    one_step += overrides
     setup = configure(TrainSetup, "toy", overrides=one_step)
     state = TrainingState(setup, Collector(setup))
     with torch.no_grad():

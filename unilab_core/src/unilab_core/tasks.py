@@ -44,6 +44,17 @@ def _layers(files: Mapping[str, Path], presets: Sequence[str]) -> list[dict[str,
     return [_read_preset(files[name]) for name in names if name in files]
 
 
+def _interleaved(
+    general: Sequence[Mapping[str, Any]], own_files: Mapping[str, Path], presets: Sequence[str]
+) -> list[Mapping[str, Any]]:
+    """An algorithm's own presets over the task's, but under the last if the user named one."""
+    *implied, named = presets
+    if named == "default":
+        return [*general, *_layers(own_files, implied)]
+    own_named = [_read_preset(own_files[named])] if named in own_files else []
+    return [*general[:-1], *_layers(own_files, implied), general[-1], *own_named]
+
+
 def _read_preset(path: Path) -> dict[str, Any]:
     values = read_yaml(path)
     check_sections(path, values)
@@ -106,7 +117,7 @@ def configure(
         model = general.specialised(merge([*filled, overrides]))
         applying = model.applicable([merge([layer]) for layer in filled[:-1]])
         if chosen.presets and (folder := model.preset_folder()):
-            applying = [*applying, *_layers(_presets_in(chosen.presets / folder), presets)]
+            applying = _interleaved(applying, _presets_in(chosen.presets / folder), presets)
         stored = merge(without_empty_sections(model, layer) for layer in applying)
         own = without_empty_sections(model, in_file)
         written = for_this_model(model, user_path(file), own) if file else {}

@@ -38,7 +38,7 @@ class RslRlVecEnv:
 
     @property
     def episode_length_buf(self) -> Tensor:
-        """Steps into each world's episode. A runner sets it to spread out the time-outs."""
+        """Steps that each world's episode has run. Setting it moves only the time-outs."""
         return self._env.episode_steps
 
     @episode_length_buf.setter

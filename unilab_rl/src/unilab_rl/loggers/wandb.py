@@ -10,7 +10,8 @@ from unilab_core import UserError
 from unilab_core.contracts.loggers import Logger, LoggerSpec
 from unilab_core.runs import Folder
 
-_ID_FILE, _STEPS = "wandb_id.txt", "environment_steps"
+_RUN_FILE, _STEPS = "wandb_run.txt", "environment_steps"
+_RUN_PATH = re.compile(r"(?P<entity>[^/]*)/(?P<project>[^/]+)/(?P<id>[\w-]+)")
 
 
 class WandbLogger(Logger):
@@ -21,17 +22,20 @@ class WandbLogger(Logger):
             raise UserError("It needs `pip install 'unilab-rl[wandb]'`.") from error
         files = Folder(spec.folder)
         files.path("wandb")  # W&B writes there, which must not lead out of the run
-        self._run = wandb.init(
-            id=_run_id(files, is_resumed=spec.resumed_at is not None),
+        new = {"project": os.environ.get("WANDB_PROJECT", "unilab"), "id": uuid.uuid4().hex}
+        which: dict[str, Any] = _kept_run(files, is_resumed=spec.resumed_at is not None) or new
+        self._run = run = wandb.init(
+            **which,
             resume="allow",
             reinit="create_new",
             dir=spec.folder,
-            project=os.environ.get("WANDB_PROJECT", "unilab"),
             name=os.environ.get("WANDB_NAME", f"{spec.setup.task.name}/{spec.folder.name}"),
             config=spec.setup.model_dump(mode="json"),
             allow_val_change=True,
             settings=wandb.Settings(console="off", symlink=False),
         )
+        with files.write(_RUN_FILE) as stream:
+            stream.write(f"{run.entity or ''}/{run.project}/{run.id}\n".encode())
         # W&B drops what is logged at an earlier step of its own, as a resumed run's may be.
         self._run.define_metric("*", step_metric=_STEPS)
         self._exit_code = 1
@@ -47,16 +51,15 @@ class WandbLogger(Logger):
         self._run.finish(self._exit_code)
 
 
-def _run_id(files: Folder, is_resumed: bool) -> str:
-    """The one that the folder keeps. A run that starts again gets a new one."""
-    path = files.path(_ID_FILE)
-    if path.exists():
-        kept = path.read_text(encoding="utf-8-sig").strip()
-        if not re.fullmatch(r"[\w-]+", kept):
-            raise UserError(f"{path} does not hold a W&B run's ID, so it is left as it is.")
-        if is_resumed:
-            return kept
-        files.set_aside(_ID_FILE)
-    with files.write(_ID_FILE) as stream:
-        stream.write(f"{(new := uuid.uuid4().hex)}\n".encode())
-    return new
+def _kept_run(files: Folder, is_resumed: bool) -> dict[str, Any] | None:
+    """The `entity`, `project` and `id` to go on with. A run that starts again has none."""
+    path = files.path(_RUN_FILE)
+    if not path.exists():
+        return None
+    kept = _RUN_PATH.fullmatch(path.read_text(encoding="utf-8-sig").strip())
+    if kept is None:
+        raise UserError(f"{path} does not name a W&B run, so it is left as it is.")
+    if is_resumed:
+        return {key: value or None for key, value in kept.groupdict().items()}
+    files.set_aside(_RUN_FILE)
+    return None

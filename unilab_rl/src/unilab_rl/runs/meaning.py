@@ -70,9 +70,9 @@ class Meaning:
         """For a policy that reads the observation group `group`."""
         _judge_layout(self._changed_for_a_policy(description, group), exactly)
 
-    def tell_of_layout(self, description: Mapping[str, Any], group: str) -> None:
+    def tell_of_layout(self, description: Mapping[str, Any]) -> None:
         """For weights that go on learning, to which any change may be meant."""
-        if found := self._changed_for_a_policy(description, group):
+        if found := self._changed_layout(description):
             notify(f"Unlike in the run that this starts from:{listed(found)}")
 
     def _changed_for_a_policy(self, description: Mapping[str, Any], group: str) -> list[Difference]:

@@ -9,7 +9,7 @@ from unilab_core import UserError
 from unilab_core.contracts.learning import Algorithm, AlgorithmSpec
 from unilab_core.errors import located
 from unilab_core.runs import Run
-from unilab_rl.networks import group_of
+from unilab_core.terminal import notify
 from unilab_rl.runs.checkpoints import read_checkpoint
 from unilab_rl.runs.differences import ABSENT, differences, listed
 from unilab_rl.runs.meaning import Meaning
@@ -25,15 +25,17 @@ def read_source(run: str) -> dict[str, Any]:
 def start_from(run: str, algorithm: Algorithm, spec: AlgorithmSpec) -> None:
     """Load the policy that `run` stands for, and what else of its weights the algorithm wants."""
     checkpoint = read_source(run)
-    record, group = checkpoint["policy"], group_of(algorithm.policy)
+    record = checkpoint["policy"]
     is_same_algorithm = record["algo"]["name"] == spec.setup.algo.name
     try:
         load_weights(algorithm.policy, record["weights"], "policy")
         algorithm.start_from(checkpoint["algorithm"] if is_same_algorithm else None)
     except (UserError, RuntimeError) as error:
         raise UserError(f"{_FLAG} {run}: {error}{_likely_causes(record, spec)}") from error
+    if is_same_algorithm:
+        _tell_of_settings(record["algo"], spec.setup.algo.model_dump(mode="json"))
     if spec.description is not None:
-        Meaning.in_checkpoint(checkpoint).tell_of_layout(spec.description, group)
+        Meaning.in_checkpoint(checkpoint).tell_of_layout(spec.description)
 
 
 def load_weights(network: nn.Module, weights: Mapping[str, Tensor], name: str) -> None:
@@ -47,6 +49,15 @@ def load_weights(network: nn.Module, weights: Mapping[str, Tensor], name: str) -
     network.load_state_dict(weights)
 
 
+def _tell_of_settings(then: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    """Those that the loaded weights were learned under, or that they take the place of."""
+    found = [d for d in differences(then, now) if d.then is not ABSENT]
+    if of_networks := [d for d in found if d.path[0] in ("actor", "critic")]:
+        notify(f"The weights were learned with another `algo`:{listed(of_networks)}")
+    if starts := [f"algo.{d.key}" for d in found if d.key.startswith("initial_")]:
+        notify(f"What that run had learned takes the place of {' and '.join(starts)}.")
+
+
 def _likely_causes(record: Mapping[str, Any], spec: AlgorithmSpec) -> str:
     """The task's sizes and the networks' keys that are not as they were."""
     then = _sizes(record["shape"], record["algo"])
@@ -55,7 +66,10 @@ def _likely_causes(record: Mapping[str, Any], spec: AlgorithmSpec) -> str:
     found = [
         d for d in differences(then, now) if ABSENT not in (d.then, d.now) and (d.then or d.now)
     ]
-    return f"\nSince that run:{listed(found)}" if found else ""
+    causes = f"\nSince that run:{listed(found)}" if found else ""
+    if record["algo"]["name"] == "distill" and "student" in spec.shape.observation_sizes:
+        causes += "\nA student's own default is algo.actor.group=student."
+    return causes
 
 
 def _sizes(shape: Mapping[str, Any], algo: Mapping[str, Any]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from unilab_rl.algorithms.distill.teacher import fitting_teacher, read_teacher, 
 from unilab_rl.algorithms.perceptron.descent import Descent
 from unilab_rl.algorithms.perceptron.network import Perceptron
 from unilab_rl.algorithms.perceptron.tape import Tape, gather
+from unilab_rl.runs.policies import NetworkPolicy
 
 
 class Distill(Algorithm):
@@ -22,6 +23,10 @@ class Distill(Algorithm):
     config = DistillCfg
     policy: Perceptron
     replay: Tape
+    _teacher: NetworkPolicy
+    # From `act`, for `record`.
+    _label: Tensor
+    _next_state: Tensor
 
     def __init__(self, spec: AlgorithmSpec) -> None:
         cfg: DistillCfg = spec.setup.algo
@@ -81,7 +86,8 @@ class Distill(Algorithm):
 
     def update(self, clocks: Clocks) -> Iterator[Mapping[str, Tensor]]:
         cfg, train = self._cfg, self._spec.setup.train
-        if len(self.replay) < cfg.actor.window:
+        steps_in_a_batch = min(cfg.batch_size // self.replay.worlds, self.replay.steps)
+        if len(self.replay) < max(cfg.actor.window, steps_in_a_batch):
             return
         cosine = (1 + math.cos(math.pi * min(clocks.environment_steps / train.total_steps, 1))) / 2
         share = cfg.final_lr_ratio + (1 - cfg.final_lr_ratio) * cosine

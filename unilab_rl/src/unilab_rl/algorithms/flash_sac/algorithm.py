@@ -111,14 +111,13 @@ class FlashSac(Algorithm):
         self.batcher.load_state_dict(state["memory"])
 
     def start_from(self, state: Mapping[str, Any] | None) -> None:
-        """The critics' values are in scaled rewards, so the scale comes with them."""
+        """The reward's scale starts afresh, which keeps the critics' values true to new weights."""
         learner = self.learner
         learner.actor.load_state_dict(learner.policy.state_dict())
         if state is not None:
             load_weights(learner.critics, state["learner"]["critics"], "critic")
             load_weights(learner.targets, state["learner"]["targets"], "critic")
             learner.log_alpha.detach().copy_(state["learner"]["log_alpha"])
-            self.batcher.scale.load_state_dict(state["memory"]["scale"])
 
 
 def _layout(setup: Any, shape: TaskShape) -> ObservationLayout:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from unilab_core import UserError
 from unilab_core.contracts.learning import Algorithm, AlgorithmSpec, Clocks, Experience, TaskShape
 from unilab_core.masks import select
+from unilab_core.terminal import notify_once
 from unilab_rl.algorithms.perceptron.descent import Descent
 from unilab_rl.algorithms.perceptron.network import Perceptron
 from unilab_rl.algorithms.perceptron.normalizer import moments
@@ -45,6 +46,9 @@ class Ppo(Algorithm):
     policy: Perceptron
     replay: Tape
     """The rollout under way."""
+    # From `act`, for `record`.
+    _mean: Tensor
+    _next_state: Tensor
 
     def __init__(self, spec: AlgorithmSpec) -> None:
         cfg: PpoCfg = spec.setup.algo
@@ -85,6 +89,13 @@ class Ppo(Algorithm):
                 f"A rollout of {samples} {kind} cannot make {cfg.minibatches} minibatches. "
                 "Lower algo.minibatches, or raise env.num_envs or algo.rollout_steps."
             )
+        if cfg.target_kl is not None and cfg.epochs * cfg.minibatches == 1:
+            raise UserError(
+                "With one gradient step in an update, the KL divergence before it is always 0 and "
+                "the learning rate would only rise. Set algo.target_kl=null."
+            )
+        if (rollout := worlds * cfg.steps_in_a_rollout(worlds)) > setup.train.total_steps:
+            notify_once(f"PPO learns nothing until train.total_steps holds a rollout: {rollout:,}.")
 
     @classmethod
     def new_policy(cls, cfg: PpoCfg, shape: TaskShape) -> Perceptron:
