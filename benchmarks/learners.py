@@ -102,7 +102,7 @@ def go1_learners(repeats: int) -> None:
         return
     go1 = "legged_velocity", *GO1
     flash_sac = [(GUIDED, ["flash_sac", *go1]), (UNGUIDED, ["flash_sac", *go1, "algo.guidance=0"])]
-    results = _side_by_side([*_both_ppos(repeats, *go1), *flash_sac])
+    results = _side_by_side([*flash_sac, *_both_ppos(repeats, *go1, "train.total_steps=1500000")])
     _PLOT.parent.mkdir(parents=True, exist_ok=True)
     _PLOT.with_suffix(".json").write_text(json.dumps(results), encoding="utf-8")
     draw(results, _PLOT)
