@@ -38,7 +38,8 @@ def train_briefly(words):
     steps = 96 if is_resumed else 64
     assert result["environment_steps"] == steps
     if is_ppo or "algo.name=distill" in words:
-        assert result["updates"] == (4 if is_ppo else 32)
+        # A student's first batch of 16 takes 8 of the 32 vector steps to gather.
+        assert result["updates"] == (4 if is_ppo else 32 - 7)
     else:  # one for each step of both worlds after the warm-up, which n-step windows prolong
         assert (steps - 32) / 2 - 4 <= result["updates"] <= (steps - 32) / 2 + 1
 

@@ -105,6 +105,7 @@ def test_another_hand_is_data_and_sizes_follow_from_its_spec(claw):
     assert state.info["metrics"]["mppe_cm"].max() < 1  # left on the ground, it would be 2.5
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_own_copy_of_the_hand_and_the_reference(claw):
     short = {"train.total_steps": 8, "train.collector": "inline", "eval.episodes": 2}
     scores = train("chord_bimanual", claw | short, run_dir="run")["trained"]

@@ -31,6 +31,7 @@ def look_up(name):
     return result.stdout + result.stderr
 
 
+@pytest.mark.slow
 def test_a_plugin_that_fails_to_import_breaks_only_what_needs_it(install):
     install("shaky", "import not_installed")
     assert "GaussianActor" in look_up("flash_sac")
@@ -42,11 +43,13 @@ def test_a_plugin_that_fails_to_import_breaks_only_what_needs_it(install):
     )
 
 
+@pytest.mark.slow
 def test_a_misspelt_hook_is_named_with_the_right_spelling(install):
     install("typo", PROVIDES.format("unilab_actor"))
     assert "Did you mean 'unilab_actors'" in look_up("mine")
 
 
+@pytest.mark.slow
 def test_two_packages_that_claim_one_name_are_both_named(install, monkeypatch):
     for name in ("first", "second"):
         install(name, PROVIDES.format("unilab_actors"))
@@ -72,12 +75,14 @@ def test_listing_tasks_and_asking_for_help_import_nothing_heavy(arguments, monke
 
 @pytest.mark.parametrize("listed", ["", "unilab_core,unilab_rl unilab_viz,extra"])
 @pytest.mark.parametrize("groups", [["parts"], ["parts", "plugins"]])
+@pytest.mark.slow
 def test_a_part_is_loaded_whatever_is_listed(install, monkeypatch, listed, groups):
     install("extra", PROVIDES.format("unilab_actors"), groups)
     monkeypatch.setenv("UNILAB_PLUGINS", listed)
     assert look_up("mine") == "42\n"
 
 
+@pytest.mark.slow
 def test_with_discovery_off_a_task_trains_and_the_viewer_is_on_offer(monkeypatch):
     monkeypatch.setenv("UNILAB_PLUGINS", "")
     succeed("unilab-train", "--task", "toy", "train.total_steps=8", "--run-dir", "run")

@@ -96,6 +96,7 @@ def test_only_the_viewer_passes_over_typed_sections_and_only_declared_ones(capsy
             configure(schema, "toy", overrides=["camera.fps=1"])
 
 
+@pytest.mark.slow
 def test_core_alone_reads_a_file_written_for_every_part(monkeypatch):
     monkeypatch.setenv("UNILAB_PLUGINS", "toy_tasks")  # the outside learner imports the trainer
     Path("all.yaml").write_text(EVERY_PART)
@@ -107,6 +108,7 @@ def test_core_alone_reads_a_file_written_for_every_part(monkeypatch):
     assert "left out 'train', 'algo', 'replay', 'eval', which" in of_the_preset
 
 
+@pytest.mark.slow
 def test_the_viewer_without_the_trainer_takes_its_runs_files_and_keys():
     Path("all.yaml").write_text(EVERY_PART + "camera: {fps: 30}\n")
     Run.create(Path("run"), configure(TrainSetup, "toy", overrides=["seed=7"]))

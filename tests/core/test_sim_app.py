@@ -73,6 +73,7 @@ def test_without_a_window_it_steps_but_cannot_render():
             app.render()
 
 
+@pytest.mark.slow
 def test_it_imports_no_manager_or_environment():
     code = "import sys; from unilab_core import SimApp; print(*sys.modules)"
     loaded = succeed("python", "-c", code).split()

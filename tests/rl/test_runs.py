@@ -57,6 +57,7 @@ def test_a_seed_gives_the_same_run(collector):
 
 
 @pytest.mark.parametrize("collector", ["inline", "process"])
+@pytest.mark.slow
 def test_logs_reach_tensorboard(collector):
     train("toy", {"task.second_stage_at": 100, "train.collector": collector}, run_dir="run")
     drawn = curves("run")
