@@ -10,7 +10,7 @@ from torch import Tensor
 from unilab_core import ArrayEnvState, ArrayRLEnv
 from unilab_core.overlays import Ghost, Overlay, Points
 from unilab_core.sim import Scene
-from unilab_viz.geometry import body_poses
+from unilab_viz.geometry import body_poses, variants_of
 
 Arrays = dict[str, np.ndarray]
 
@@ -20,7 +20,7 @@ class Frame:
     """Every array has worlds first."""
 
     physics: Arrays
-    """`poses`, `qpos`, `qvel`, the backend's controls, and `steps` into each episode."""
+    """`poses`, `variants`, `qpos`, `qvel`, the backend's controls, and `steps` into each episode."""
     overlays: Arrays
     """A ghost's qpos; points, NaN where hidden; or arrows' starts and ends."""
     rewards: Arrays = field(default_factory=dict)
@@ -50,7 +50,7 @@ def copied(tensors: Mapping[str, Tensor]) -> Arrays:
 
 def physics_of(scene: Scene) -> Arrays:
     state = {"qpos": scene.state.qpos, "qvel": scene.state.qvel, **vars(scene.backend.control)}
-    return {"poses": body_poses(scene), **copied(state)}
+    return {"poses": body_poses(scene), "variants": variants_of(scene), **copied(state)}
 
 
 def signals_of(env: ArrayRLEnv, state: ArrayEnvState) -> dict[str, Arrays]:
@@ -69,12 +69,7 @@ def signals_of(env: ArrayRLEnv, state: ArrayEnvState) -> dict[str, Arrays]:
 
 def overlay_array(overlay: Overlay, scene: Scene) -> np.ndarray:
     if isinstance(overlay, Ghost):
-        qpos = scene.state.qpos.numpy(force=True).copy()
-        for name, values in overlay.joint_pos.items():
-            start = scene.model.joint(f"{overlay.entity}/{name}").qposadr[0]
-            columns = values.numpy(force=True).reshape(len(qpos), -1)
-            qpos[:, start : start + columns.shape[1]] = columns
-        return qpos
+        return scene.ghost_qpos(overlay).numpy(force=True)
     points = overlay.pos_w.numpy(force=True).astype(np.float32)
     if not isinstance(overlay, Points):
         return np.stack([points, points + overlay.vector_w.numpy(force=True)], 2)

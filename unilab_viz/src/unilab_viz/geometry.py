@@ -86,6 +86,12 @@ def body_poses(scene: Scene) -> np.ndarray:
     return poses
 
 
+def variants_of(scene: Scene) -> np.ndarray:
+    """Each world's variant of each entity that has some, (num_envs, entities)."""
+    indices = [variants.index.numpy(force=True) for variants in scene.variants.values()]
+    return np.array(indices, int).reshape(-1, scene.num_envs).T
+
+
 def moving_bounds(model: mujoco.MjModel, body_pos: np.ndarray) -> tuple[np.ndarray, float]:
     """The centre and radius of a ball around whatever can move, given (nbody, 3) positions."""
     solid = model.geom_rbound > 0

@@ -1,6 +1,5 @@
 """What is drawn over the scene: a task's overlays, and contacts."""
 
-from collections.abc import Sequence
 from typing import Protocol
 
 import mujoco
@@ -9,9 +8,8 @@ import viser
 
 from unilab_core.overlays import Arrows, Ghost, Overlay
 from unilab_core.sim import Scene
-from unilab_viz.drawing import Meshes
 from unilab_viz.frames import Frame
-from unilab_viz.geometry import Shape
+from unilab_viz.wardrobe import ShapesOf, Wardrobe, model_with
 
 
 class Layer(Protocol):
@@ -26,11 +24,11 @@ def overlay_layer(
     name: str,
     overlay: Overlay,
     scene: Scene,
-    shapes: Sequence[Shape],
+    shapes: ShapesOf,
 ) -> Layer:
     if isinstance(overlay, Ghost):
         bodies = scene[overlay.entity].bodies().ids
-        meshes = Meshes(server, path, [s for s in shapes if s.body in bodies], overlay.colour)
+        meshes = Wardrobe(server, path, shapes, bodies, overlay.colour)
         return _GhostLayer(name, meshes, scene.model)
     if isinstance(overlay, Arrows):
         return _MarkLayer(name, _Lines(server, path, overlay.colour))
@@ -85,7 +83,7 @@ class _MarkLayer:
 
 
 class _GhostLayer:
-    def __init__(self, name: str, meshes: Meshes, model: mujoco.MjModel) -> None:
+    def __init__(self, name: str, meshes: Wardrobe, model: mujoco.MjModel) -> None:
         self._name, self._meshes, self._model, self._data = (
             name,
             meshes,
@@ -99,7 +97,7 @@ class _GhostLayer:
             self._data.qpos = qpos
             mujoco.mj_kinematics(self._model, self._data)
             poses.append(np.hstack([self._data.xpos, self._data.xquat]))
-        self._meshes.show(np.array(poses), offsets)
+        self._meshes.show(np.array(poses), offsets, frame.physics["variants"][worlds])
 
     def hide(self) -> None:
         self._meshes.hide()
@@ -112,7 +110,8 @@ def contacts_at(
 
     Native MuJoCo solves for them again from the frame, so they are there on every backend.
     """
-    model, physics, rows = scene.model, frame.physics, scene.backend.body_rows
+    physics, rows = frame.physics, scene.backend.body_rows
+    model = model_with(scene, physics["variants"][world].tolist())
     data.qpos, data.qvel, data.ctrl = (physics[name][world] for name in ("qpos", "qvel", "ctrl"))
     data.qfrc_applied = physics["joint_effort"][world]
     data.xfrc_applied[list(rows)] = physics["body_wrench_w"][world, list(rows.values())]

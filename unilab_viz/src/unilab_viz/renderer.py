@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from unilab_core.contracts.playing import Playback
 from unilab_core.sim import RenderCfg, Scene
 from unilab_viz.config import ViserCfg
-from unilab_viz.drawing import Meshes
-from unilab_viz.geometry import body_poses, visible_shapes
+from unilab_viz.geometry import body_poses, variants_of
 from unilab_viz.server import open_server
 from unilab_viz.studio import Studio
+from unilab_viz.wardrobe import Wardrobe, shapes_of
 
 if TYPE_CHECKING:
     from unilab_core import ArrayRLEnv, ManagerBasedEnv
@@ -28,7 +28,7 @@ class ViserRenderer:
         self._studio = Studio(self.server, scene.model, poses[0])
         self._offsets = self._studio.offsets(scene.num_envs, spacing)
         self._studio.frame(poses, self._offsets)
-        self._meshes = Meshes(self.server, "/scene", visible_shapes(scene.model))
+        self._meshes = Wardrobe(self.server, "/scene", shapes_of(scene))
         self._quit = self.server.gui.add_button("Quit")
         self._quit.on_click(lambda _: setattr(self, "is_closed", True))
         self.render()
@@ -36,7 +36,7 @@ class ViserRenderer:
     def render(self) -> None:
         if not self._stopped:
             with self.server.atomic():
-                self._meshes.show(body_poses(self._scene), self._offsets)
+                self._meshes.show(body_poses(self._scene), self._offsets, variants_of(self._scene))
 
     def take_over(self, playback: Playback[ArrayRLEnv | ManagerBasedEnv]) -> None:
         """Clear the page for the viewer with its panel and plots, and run that until Ctrl-C."""

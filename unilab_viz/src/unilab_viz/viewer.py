@@ -6,8 +6,8 @@ import numpy as np
 import viser
 
 from unilab_viz.config import ViserCfg
-from unilab_viz.drawing import Meshes, WorldLabels
-from unilab_viz.geometry import RADII_BETWEEN_WORLDS, visible_shapes
+from unilab_viz.drawing import WorldLabels
+from unilab_viz.geometry import RADII_BETWEEN_WORLDS
 from unilab_viz.layers import ContactLayer, Layer, overlay_layer
 from unilab_viz.pace import Pace
 from unilab_viz.panel import Panel
@@ -15,6 +15,7 @@ from unilab_viz.player import SECONDS_BETWEEN_POLLS, Player
 from unilab_viz.plots import Plots
 from unilab_viz.server import open_server
 from unilab_viz.studio import Studio
+from unilab_viz.wardrobe import Wardrobe, shapes_of
 
 _MOST_FPS = 60
 _SECONDS_BETWEEN_PLOTS = 0.25
@@ -29,9 +30,9 @@ class Viewer:
         self.player, scene = player, player.scene
         self.server = server = server or open_server(cfg.host, cfg.port)
         self.running = True
-        shapes = visible_shapes(scene.model)
+        shapes = shapes_of(scene)
         self._studio = Studio(server, scene.model, player.latest.physics["poses"][0])
-        self._meshes = Meshes(server, "/scene", shapes)
+        self._meshes = Wardrobe(server, "/scene", shapes)
         self._labels = WorldLabels(server, scene.num_envs)
         self._pace = Pace(player.env.step_dt)
         self.panel = Panel(server.gui, player, self._pace, cfg.grid)
@@ -94,7 +95,7 @@ class Viewer:
             frame.physics["poses"][worlds],
             studio.offsets(len(worlds), RADII_BETWEEN_WORLDS * studio.radius),
         )
-        self._meshes.show(poses, offsets)
+        self._meshes.show(poses, offsets, frame.physics["variants"][worlds])
         for box, layer in self._layers:
             layer.show(frame, worlds, offsets) if box.value else layer.hide()
         if len(worlds) > 1:

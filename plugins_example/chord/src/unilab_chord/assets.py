@@ -3,8 +3,10 @@
 from pathlib import Path, PureWindowsPath
 from urllib.parse import unquote
 
+import mujoco
+
 from unilab_core import UserError
-from unilab_core.sim import resolve_address
+from unilab_core.sim import resolve_address, within_run
 
 
 def find_asset(stored: str, owner: Path, meshdir: str = "") -> Path:
@@ -32,6 +34,16 @@ def find_asset(stored: str, owner: Path, meshdir: str = "") -> Path:
     if found is None:
         raise UserError(f"cannot find {stored}. Put {written.name} in {owner.parent}.")
     return found
+
+
+def find_meshes(robot: mujoco.MjSpec, path: Path, named_in: Path) -> None:
+    """Point the model at `path` to its meshes. Those of an attached model only MuJoCo can find."""
+    compiler = robot.compiler
+    for mesh in robot.meshes:
+        if mesh.file and mesh.compiler is compiler:
+            beside = path.parent / robot.meshdir / mesh.file
+            found = beside if beside.is_file() else find_asset(mesh.file, path)
+            mesh.file = str(within_run(found, named_in))
 
 
 def find_support_file(recording: Path) -> Path | None:

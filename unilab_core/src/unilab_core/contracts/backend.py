@@ -149,6 +149,10 @@ class Backend(ABC):
     """What a user should raise when `state.overflows` counts."""
     senses_geoms = False
     """Whether it senses `BackendSpec.geom_pairs`. If not, a scene that has any is refused."""
+    varies_shapes = False
+    """Whether `apply_fields` also takes the `geom_*` and `body_*` fields in which an entity's
+    variants differ, such as `geom_dataid`. If not, a scene that has variants is refused.
+    """
     variable_fields: Sequence[str] = ()
     """The `MjModel` fields that `apply_fields` takes, with an option as `opt.gravity`.
 

@@ -9,8 +9,10 @@ from unilab_core.mdp.actions import JointEffortAction, JointPositionAction, Join
 from unilab_core.mdp.actuator_actions import ActuatorAction
 from unilab_core.mdp.commands import VelocityCommand, widen_command
 from unilab_core.mdp.contacts import AirTime, any_contact, contact_count, in_contact
+from unilab_core.mdp.differential_ik import joint_step
 from unilab_core.mdp.end_effector import EndEffectorPoseAction
 from unilab_core.mdp.events import (
+    draw_variant,
     push,
     randomize_friction,
     randomize_gains,
@@ -61,6 +63,8 @@ from unilab_core.mdp.terminations import below_height, joint_beyond, tipped_over
 from unilab_core.mdp.terrain_levels import TerrainLevels
 
 __all__ = [
+    "draw_variant",
+    "joint_step",
     "ActuatorAction",
     "AirTime",
     "EndEffectorPoseAction",

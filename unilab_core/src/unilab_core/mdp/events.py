@@ -47,6 +47,12 @@ def reset_root(
     root.write_pose_w(root.default_pos_w + shift, turned, mask)
 
 
+def draw_variant(runtime: TermContext, mask: Tensor, entity: Entity | str) -> None:
+    """Give the entity one of its variants, each as likely as any other."""
+    variants = runtime.scene[entity].variants
+    variants.choose(runtime.uniform(0, variants.count).long().clamp_max(variants.count - 1), mask)
+
+
 def reset_to_keyframe(
     runtime: TermContext, mask: Tensor, entity: Entity | str, keyframe: str
 ) -> None:

@@ -27,7 +27,7 @@ from unilab_core.sim.model.cfg import (
     SimCfg,
 )
 from unilab_core.sim.model.confinement import within_run
-from unilab_core.sim.model.drives import Drive, drive_of
+from unilab_core.sim.model.drives import Drive, actuators_on, drive_of
 from unilab_core.sim.model.loading import load_model
 from unilab_core.sim.model.notices import ModelWarning
 from unilab_core.sim.model.ray_cfg import DepthCameraCfg, HeightScannerCfg
@@ -39,6 +39,7 @@ from unilab_core.sim.sensors.declared import Sensors
 from unilab_core.sim.sensors.depth import DepthCamera
 from unilab_core.sim.sensors.height import HeightScanner
 from unilab_core.sim.terrain import Terrain
+from unilab_core.sim.variants import Variants
 from unilab_core.sim.views import BallJoints, Bodies, FreeRoot, Geoms, Joints
 
 __all__ = [
@@ -79,6 +80,8 @@ __all__ = [
     "SpeedLimit",
     "Terrain",
     "TerrainCfg",
+    "Variants",
+    "actuators_on",
     "copy_model",
     "drive_of",
     "geom_mesh",

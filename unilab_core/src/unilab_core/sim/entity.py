@@ -17,6 +17,8 @@ from unilab_core.sim.model.cfg import EntityCfg, Names
 from unilab_core.sim.model.fields import rows_of
 from unilab_core.sim.model.keys import Key
 from unilab_core.sim.model.naming import match, parts_of
+from unilab_core.sim.model.variants import VariantTable
+from unilab_core.sim.variants import Variants
 from unilab_core.sim.physics import Physics
 from unilab_core.sim.sensors.declared import Sensors
 from unilab_core.sim.views import BallJoints, Bodies, FreeRoot, Geoms, Joints
@@ -42,8 +44,10 @@ class Entity:
     name: str
     """Its name in the scene."""
 
-    def __init__(self, name: str, cfg: EntityCfg, physics: Physics) -> None:
+    def __init__(self, name: str, cfg: EntityCfg, physics: Physics, variants: VariantTable | None = None) -> None:
         self.name = name
+        self._table = variants
+        self._variants = variants and Variants(physics, variants)
         self._physics = physics
         self._views: dict[tuple[str, Names], Any] = {}
         self._fields: dict[str, ModelField] = {}
@@ -104,6 +108,7 @@ class Entity:
             self._physics.variation.require(field)
             with located(f"entity {self.name!r}"):
                 rows = rows_of(self._physics.model, self.name, field, names)
+                self._require_same_in_every_variant(field, rows)
             columns = [columns] if isinstance(columns, int) else columns
             self._fields[key] = ModelField(self._physics, field, rows, columns)
         return self._fields[key]
@@ -144,6 +149,21 @@ class Entity:
         if len(joints) != 1:
             raise UserError(f"Entity {self.name!r} has {len(joints)} free joints, not one root.")
         return FreeRoot(self._physics, joints[0])
+
+    @property
+    def variants(self) -> Variants:
+        """Which of its models each world has. It is an error to ask an entity that has one."""
+        if self._variants is None:
+            raise UserError(f"Entity {self.name!r} has one model. Give its EntityCfg `variants`.")
+        return self._variants
+
+    def _require_same_in_every_variant(self, field: str, rows: Sequence[int]) -> None:
+        table = self._table
+        if table and field in table.rows and {*table.rows[field][table.differing(field)]} & {*rows}:
+            raise UserError(
+                f"{field} differs between its variants, so it has no one value to vary from. "
+                "Masses can be scaled, and frictions set."
+            )
 
     def _set_default_pose(self, joint_pos: Mapping[str, float]) -> None:
         model, joints = self._physics.model, self._parts["joint"]

@@ -13,14 +13,14 @@ class Frames:
     """Each is fixed in its body, which may be the world. They follow each world's own values."""
 
     def __init__(self, physics: Physics, kind: Literal["site", "geom"], ids: list[int]) -> None:
-        self._physics, self._pos_field = physics, f"{kind}_pos"
+        self._physics, self._kind = physics, kind
         model, rows = physics.model, physics.backend.body_rows
         bodies, pos, quat = (
             getattr(model, f"{kind}_{of}")[ids] for of in ("bodyid", "pos", "quat")
         )
         self._ids, self._bodies = physics.indices(ids), physics.indices(bodies.tolist())
         self._rows = physics.indices([rows.get(body, 0) for body in bodies.tolist()])
-        self._models_pos_b, self._quat_b = physics.floats(pos), physics.floats(quat)
+        self._models_pos_b, self._models_quat_b = physics.floats(pos), physics.floats(quat)
         self._models_com_b = physics.floats(model.body_ipos[bodies])
         on_world = bodies == 0
         self._on_world = physics.floats(on_world[:, None]).bool() if on_world.any() else None
@@ -33,7 +33,8 @@ class Frames:
 
     @property
     def quat_w(self) -> Tensor:
-        return quat_mul(self._body_quat_w, self._quat_b)
+        own = self._physics.variation.current(f"{self._kind}_quat", self._ids, self._models_quat_b)
+        return quat_mul(self._body_quat_w, own)
 
     @property
     def lin_vel_w(self) -> Tensor:
@@ -47,13 +48,11 @@ class Frames:
 
     @property
     def _pos_b(self) -> Tensor:
-        varied = self._physics.variation.written(self._pos_field)
-        return self._models_pos_b if varied is None else varied.index_select(1, self._ids)
+        return self._physics.variation.current(f"{self._kind}_pos", self._ids, self._models_pos_b)
 
     @property
     def _com_b(self) -> Tensor:
-        varied = self._physics.variation.written("body_ipos")
-        return self._models_com_b if varied is None else varied.index_select(1, self._bodies)
+        return self._physics.variation.current("body_ipos", self._bodies, self._models_com_b)
 
     @property
     def _body_quat_w(self) -> Tensor:

@@ -1,5 +1,6 @@
 """Entities and sensors on a running backend."""
 
+import copy
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
@@ -10,11 +11,13 @@ import torch
 
 from unilab_core import plugins
 from unilab_core.contracts.backend import Backend, BackendSpec, SimState
+from unilab_core.contracts.overlays import Ghost
+from unilab_core.sim.variants import Variants
 from unilab_core.errors import UserError, located, unknown
 from unilab_core.masks import EnvIds
 from unilab_core.sim.entity import Entity
 from unilab_core.sim.model.cfg import EntityCfg, SceneCfg, SimCfg
-from unilab_core.sim.model.compose import compose
+from unilab_core.sim.model.compose import compose_with_variants
 from unilab_core.sim.model.drives import holding_ctrl
 from unilab_core.sim.model.keys import Key
 from unilab_core.sim.model.ray_cfg import HeightScannerCfg, RaySensorCfg
@@ -34,7 +37,10 @@ class Scene:
     """`num_envs` independent copies of a composed model. `scene["name"]` is an entity."""
 
     model: mujoco.MjModel
-    """The composed model, in which a part is named `entity/part`. Read-only."""
+    """The composed model, in which a part is named `entity/part`. Read-only.
+
+    An entity that has variants is there as its first.
+    """
     backend: Backend
     """The physics engine."""
     num_envs: int
@@ -55,7 +61,7 @@ class Scene:
         build_backend = plugins.resolve("unilab_backends", backend)
         ground = None if cfg.terrain is None else Ground(cfg.terrain)
         cfg = cfg if ground is None else _standing_on(ground, cfg)
-        mjspec, self.model = compose(cfg, sim)
+        mjspec, self.model, self._variant_tables = compose_with_variants(cfg, sim)
         contacts = {n: s for n, s in cfg.sensors.items() if not isinstance(s, RaySensorCfg)}
         if contacts and "sensor" in sim.disable:
             raise UserError("Contact sensors need the flag `sensor`, which SimCfg disables.")
@@ -73,7 +79,7 @@ class Scene:
         self.num_envs, self.device = num_envs, self.backend.device
         self._physics = Physics(self.backend, self.model)
         self.entities = {
-            name: Entity(name, entity, self._physics) for name, entity in cfg.entities.items()
+            name: Entity(name, entity, self._physics, self._variant_tables.get(name)) for name, entity in cfg.entities.items()
         }
         self._hold_default_pose(cfg)
         self._sensors: dict[str, object] = {}
@@ -124,6 +130,27 @@ class Scene:
     def state(self) -> SimState:
         """The backend's state, with every write so far taken into account. Read-only."""
         return self._physics.state
+
+    @property
+    def variants(self) -> dict[str, Variants]:
+        """Those of each entity that has any, by its name."""
+        return {name: self[name].variants for name in self._variant_tables}
+
+    def model_with(self, variants: Mapping[str, int]) -> mujoco.MjModel:
+        """A copy of `model` with these variants, by entity. Randomised values are left out."""
+        model = copy.copy(self.model)
+        for name, index in variants.items():
+            _look_up("entity with variants", name, self._variant_tables).write(model, index)
+        return model
+
+    def ghost_qpos(self, ghost: Ghost) -> torch.Tensor:
+        """The coordinates that put an overlay's entity in its pose, (num_envs, nq)."""
+        qpos = self.state.qpos.clone()
+        for name, values in ghost.joint_pos.items():
+            start = self.model.joint(f"{ghost.entity}/{name}").qposadr[0]
+            columns = values.reshape(len(qpos), -1)
+            qpos[:, start : start + columns.shape[1]] = columns
+        return qpos
 
     def step(self, substeps: int = 1, feedback: Callable[[], None] | None = None) -> None:
         """Advance physics, calling `feedback` before each substep.
@@ -184,6 +211,8 @@ class Scene:
         _look_up("entity", cfg.entity, self.entities)
         if isinstance(cfg, HeightScannerCfg):
             return HeightScanner(cfg, self._physics, self._terrain)
+        if self._variant_tables:
+            raise UserError("A depth camera sees one model, so no entity can have `variants`.")
         return DepthCamera(cfg, self._physics)
 
     @property

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from unilab_core.contracts.backend import Backend
 from unilab_core.errors import UserError, unknown
-from unilab_core.sim.model.fields import values_of
+from unilab_core.sim.model.fields import SHAPE_FIELDS, values_of
 
 
 class Variation:
@@ -42,14 +42,16 @@ class Variation:
                 + unknown("field", str(field), self._backend.variable_fields)
             )
 
-    def written(self, field: str) -> Tensor | None:
-        """The field's own values, if any were ever written."""
-        return self._values.get(field)
+    def current(self, field: str, rows: Tensor, nominal: Tensor) -> Tensor:
+        """Each world's values of these rows or, if none was ever written, their `nominal` ones."""
+        varied = self._values.get(field)
+        return nominal if varied is None else varied.index_select(1, rows)
 
     def values(self, field: str) -> Tensor:
         """The field's own values, (num_envs, rows, columns). Call `note_values` after a write."""
         if field not in self._values:
-            self.require(field)
+            if not (self._backend.varies_shapes and field in SHAPE_FIELDS):
+                self.require(field)
             nominal = torch.from_numpy(values_of(self._model, field)).float()
             self._values[field] = nominal.to(self._backend.device).repeat(
                 self._backend.num_envs, 1, 1

@@ -61,8 +61,8 @@ class Bodies:
     @property
     def lin_vel_w(self) -> Tensor:
         """Velocity of each body's origin in m/s, (num_envs, bodies, 3)."""
-        velocity, moved = self.com_vel_w, self._physics.variation.written("body_ipos")
-        com_b = self._com_b if moved is None else moved.index_select(1, self._ids)
+        velocity = self.com_vel_w
+        com_b = self._physics.variation.current("body_ipos", self._ids, self._com_b)
         return velocity[..., :3] - cross(velocity[..., 3:], rotate(self.quat_w, com_b))
 
     def set_wrench_w(self, force: Tensor, torque: Tensor) -> None:

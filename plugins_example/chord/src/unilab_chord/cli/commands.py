@@ -51,6 +51,12 @@ def main(argv: list[str] | None = None) -> None:
     plan.add_argument("--json", action="store_true", help="print one JSON object only")
     plan.set_defaults(run=_plan)
 
+    hand = commands.add_parser("hand", help="draft a hand's spec from its MJCF or URDF")
+    hand.add_argument("model", metavar="MODEL", type=user_path, help="one hand, of 3 to 5 digits")
+    hand.add_argument("output", metavar="OUT.yaml", type=user_path, help="the file to write")
+    hand.add_argument("--side", choices=("right", "left"), help="default: as its shape says")
+    hand.set_defaults(run=_hand)
+
     for command in (inspect, make):
         command.add_argument("--hand-model", metavar="PATH", help="as for task.hand_model")
     args, rest = parser.parse_known_args(argv)
@@ -145,8 +151,7 @@ def _import(args: argparse.Namespace) -> None:
     from unilab_chord.importing import write_reference
     from unilab_chord.recordings.arrays import load_arrays
 
-    if args.output.exists():
-        raise UserError(f"{args.output} exists already. Remove it, or choose another name.")
+    _require_new(args.output)
     if args.mass is not None and all(file.lower().endswith(".urdf") for file in args.object):
         notify("--mass is not used, since a URDF has its own.")
     with located(str(args.arrays)):
@@ -178,6 +183,24 @@ def _plan(args: argparse.Namespace) -> None:
         return
     train = ["unilab-train", "--task", "chord_bimanual", f"task.reference={args.reference}"]
     _show(*report_lines(report), f"Next: {shlex.join([*train, *args.overrides])}")
+
+
+def _hand(args: argparse.Namespace) -> None:
+    from unilab_chord.hands.drafting import draft_spec
+
+    if args.output.suffix.lower() not in (".yaml", ".yml"):
+        raise UserError(f"A hand spec's name must end in .yaml, and {args.output} does not.")
+    _require_new(args.output)
+    args.output.parent.mkdir(parents=True, exist_ok=True)
+    draft = draft_spec(args.model, args.output.parent, args.side)
+    args.output.write_text(draft.spec.to_yaml(), encoding="utf-8")
+    option = shlex.join(["--hand-model", str(args.output)])
+    _show(*draft.guesses, f"Wrote {args.output}. Next: unilab-chord import … {option}")
+
+
+def _require_new(path: Path) -> None:
+    if path.exists():
+        raise UserError(f"{path} exists already. Remove it, or choose another name.")
 
 
 def _show(*lines: object) -> None:

@@ -56,7 +56,7 @@ def keep_outside(solver: HandSolver, motion: Motion, poses: np.ndarray) -> np.nd
     results, correction = [], np.zeros(solver.size)
     for frame, wanted in enumerate(poses):
         solver.place_objects(motion, frame)
-        pose = np.concatenate([wanted[:7], wanted[7:].clip(*solver.limits)])
+        pose = solver.feasible(wanted)
         solver.set_pose(pose)
         if solver.contacts().depth > _TOLERATED_DEPTH:
             # Starting from the last frame's way out keeps each finger on the same side.

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import mujoco
 import numpy as np
+from scipy.linalg import block_diag
 
 from unilab_chord.hands.kinematics import PosedHands
 from unilab_chord.hands.models import HandModel
@@ -67,10 +68,12 @@ class HandSolver:
         rig = Rig(model, (side,), collisions=collisions)
         self.hand = hand = PosedHands(rig, _scene(rig, reference))
         self._model, self._data, self._reference = hand.model, hand.data, reference
-        self.limits = hand.model.jnt_range[hand.fingers[0]].T
-        """The fingers' lowest and highest angles, (2, J)."""
+        (self.motors,) = rig.motors
         self.size = 6 + len(model.spec.joints)
-        self.set_pose(np.concatenate([[0, 0, 0, 1, 0, 0, 0], [0.7, 0.3] @ self.limits]))
+        self._to_step = block_diag(np.eye(6), self.motors.spread)
+        """From a move of the wrist and the motors, to a step."""
+        half_open = self.motors.angles([0.7, 0.3] @ self.motors.limits)
+        self.set_pose(np.concatenate([[0, 0, 0, 1, 0, 0, 0], half_open]))
         self.keypoints, self.links, self._points_b = landmarks(hand)
         """Which human keypoint each landmark stands for, and the link that carries it."""
         self.tips = np.flatnonzero((self.keypoints % 4 == 0) & (self.keypoints > 0))
@@ -93,7 +96,8 @@ class HandSolver:
             owned = hand.model.geom_bodyid == hand.model.body(body_name(index)).id
             self._body_of_geom[owned] = index
         self._on_hand = hand.model.body_rootid[hand.model.geom_bodyid] == self._root
-        self._scratch = np.zeros((self.size, self.size + 7))
+        freedoms = self._to_step.shape[1]
+        self._scratch = np.zeros((freedoms, freedoms + 7))
 
     def place_objects(self, motion: Motion, frame: int) -> None:
         """It takes effect at the next `set_pose` or `solve`."""
@@ -105,6 +109,10 @@ class HandSolver:
 
     def set_pose(self, pose: np.ndarray) -> None:
         self.hand.pose(pose[:3], pose[3:7], pose[7:])
+
+    def feasible(self, pose: np.ndarray) -> np.ndarray:
+        """With the fingers within their ranges, and as their couplings have them."""
+        return np.concatenate([pose[:7], self.motors.feasible(pose[7:])])
 
     def points(self) -> np.ndarray:
         """Where the landmarks are now, (landmarks, 3)."""
@@ -134,7 +142,7 @@ class HandSolver:
 
     def solve(self, start: np.ndarray, goal: Goal, iterations: int) -> np.ndarray:
         """Gauss-Newton from `start`, within the joints' ranges. The hand is left in the result."""
-        pose = np.concatenate([start[:7], start[7:].clip(*self.limits)])
+        pose = self.feasible(start)
         used = np.flatnonzero(goal.point_weights)
         links = self.links[used].repeat(3)
         axes = (goal.point_weights[used, None, None] * np.eye(3)).reshape(-1, 3)
@@ -160,9 +168,12 @@ class HandSolver:
         contacts = self.contacts()
         rows = goal.overlap_weight * self.jacobian(contacts.link, contacts.pos, contacts.normal)
         overlaps = goal.overlap_weight * (goal.clearance * (contacts.body >= 0) - contacts.gap)
-        upper = np.repeat([_MOST_SHIFT, _MOST_TURN], [3, self.size - 3])
-        lower, step = -upper, np.zeros(self.size)
-        lower[6:], upper[6:] = (self.limits - pose[7:]).clip(-_MOST_TURN, _MOST_TURN)
+        to_step, motors = self._to_step, self.motors
+        rows, curvature, slope = rows @ to_step, to_step.T @ curvature @ to_step, slope @ to_step
+        upper = np.repeat([_MOST_SHIFT, _MOST_TURN], [3, len(slope) - 3])
+        lower, step = -upper, np.zeros(len(slope))
+        room = motors.limits - motors.positions(pose[7:])
+        lower[6:], upper[6:] = room.clip(-_MOST_TURN, _MOST_TURN)
         active = overlaps > 0
         for _ in range(_ACTIVE_SET_ROUNDS):
             # MuJoCo's stopping rule is absolute, and squared millimetres are small numbers.
@@ -173,7 +184,7 @@ class HandSolver:
             if not entering.any():
                 break
             active |= entering
-        return step
+        return to_step @ step
 
 
 def step_weights(size: int, shift: float, turn: float, fingers: float) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""The Sharpa Wave hands, on floating wrists."""
+"""Hands: their models, specs and motors, and the wrists or arms that carry them."""

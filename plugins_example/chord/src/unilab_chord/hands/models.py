@@ -6,10 +6,11 @@ from typing import Self
 
 import mujoco
 
-from unilab_chord.assets import find_asset
+from unilab_chord.assets import find_meshes
 from unilab_chord.hands.anatomy import SIDES
 from unilab_chord.hands.generated import generate_hand
-from unilab_chord.hands.repairs import drop_options, repair_inertias, strip
+from unilab_chord.hands.renaming import rename
+from unilab_chord.hands.repairs import drop_options, free_joints, repair_inertias, strip, tell_of_what_is_behind
 from unilab_chord.hands.spec import SHARPA, HandSpec
 from unilab_core import UserError
 from unilab_core.config import read_yaml
@@ -41,25 +42,33 @@ class HandModel:
         return cls(SHARPA.model_copy(update=files), path)
 
     def load(self, side: str) -> mujoco.MjSpec:
-        """One hand, with no side in its bodies' and joints' names."""
+        """One hand, whose bodies and joints have the names in the spec."""
+        spec = self.spec
         if self.folder is None:
             hand = generate_hand(side)
-            strip(hand, side, hand.modelname)
+            rename(hand, side, spec)
             return hand
-        path = (self.folder / getattr(self.spec, side)).absolute()
+        if side not in spec.sides:
+            raise UserError(
+                f"The recording has a {side} hand, and the hand spec in {self.folder} has none. "
+                f"Add the line `{side}: MODEL` to it."
+            )
+        path = (self.folder / getattr(spec, side)).absolute()
         with located(str(path)):
-            hand = load_model(path, named_in=self.folder)
-            strip(hand, side, str(path))
+            hand = _opened(path, self.folder)
+            if not spec.keeps_couplings:
+                free_joints(hand, str(path))
+            for exclude in hand.excludes:
+                hand.delete(exclude)  # `never_colliding` has them
+            rename(hand, side, spec)
             self._check_names(hand)
-            self._find_meshes(hand, path)
-            hand.compiler.fusestatic = False
-            drop_options(hand, str(path))
-            repair_inertias(hand, self.spec.palm, str(path))
+            tell_of_what_is_behind(hand, spec.palm, str(path))
+            repair_inertias(hand, spec.palm, str(path))
         return hand
 
     def copy_to(self, destination: Path) -> None:
-        """Write both hands, their spec and every file that they read, as a folder for `find`."""
-        for side in SIDES:
+        """Write the hands, their spec and every file that they read, as a folder for `find`."""
+        for side in self.spec.sides:
             hand, file = self.load(side), destination / side / "hand.xml"
             if self.folder is None:
                 # To six digits, which are the numbers that seeded runs have always trained on.
@@ -67,17 +76,8 @@ class HandModel:
                 file.write_text(hand.to_xml(), encoding="utf-8")
             else:
                 copy_model(hand, file)
-        spec = self.spec.model_copy(update={side: f"{side}/hand.xml" for side in SIDES})
+        spec = self.spec.model_copy(update={side: f"{side}/hand.xml" for side in self.spec.sides})
         (destination / _SPEC_FILE).write_text(spec.to_yaml(), encoding="utf-8")
-
-    def _find_meshes(self, hand: mujoco.MjSpec, path: Path) -> None:
-        """Those of an attached model are in that model's folder, which only MuJoCo knows."""
-        compiler = hand.compiler
-        for mesh in hand.meshes:
-            if mesh.file and mesh.compiler is compiler:
-                beside = path.parent / hand.meshdir / mesh.file
-                found = beside if beside.is_file() else find_asset(mesh.file, path)
-                mesh.file = str(within_run(found, self.folder or path))
 
     def _check_names(self, hand: mujoco.MjSpec) -> None:
         spec, bodies = self.spec, [body.name for body in hand.bodies[1:]]
@@ -94,6 +94,26 @@ class HandModel:
                 raise UserError(f"the joint {name!r} is not among the hand spec's `joints`.")
             if joint.type != mujoco.mjtJoint.mjJNT_HINGE or joint.range[0] >= joint.range[1]:
                 raise UserError(f"the joint {name!r} must be a hinge with a range.")
+
+
+def read_hand(path: Path) -> mujoco.MjSpec:
+    """A model that has no spec yet, under its own names."""
+    path = path.absolute()
+    if not path.is_file():
+        raise UserError("there is no such file.")
+    hand = _opened(path, path.parent)
+    if (first := hand.worldbody.first_body()) and first.name:
+        repair_inertias(hand, first.name, str(path))
+    return hand
+
+
+def _opened(path: Path, folder: Path) -> mujoco.MjSpec:
+    hand = load_model(path, named_in=folder)
+    hand.compiler.fusestatic = False
+    strip(hand)
+    find_meshes(hand, path, folder)
+    drop_options(hand, str(path))
+    return hand
 
 
 def _vendor_file(folder: Path, name: str) -> str:

@@ -1,47 +1,50 @@
 """Makes a hand's model fit for the task, and says what that changes."""
 
-from functools import cache
-
 import mujoco
 import numpy as np
 
 from unilab_core import UserError
 from unilab_core.sim import SimCfg
-from unilab_core.terminal import notify
+from unilab_core.terminal import notify_once
 
 _LEAST_MASS, _LEAST_INERTIA = 1e-4, 1e-9
 """In kg and kg·m², for links that have none."""
+_FREE = mujoco.mjtJoint.mjJNT_FREE
 _AS_MATRIX = np.array([[0, 3, 4], [3, 1, 5], [4, 5, 2]])
 
 
-def strip(hand: mujoco.MjSpec, side: str, file: str) -> None:
-    """Take the side out of the names, and remove what the task has its own version of."""
-    prefix = f"{side}_"
-    renamed = [part for part in (*hand.bodies[1:], *hand.joints) if part.name.startswith(prefix)]
-    # MuJoCo cannot point a tendon at a joint's new name.
-    joints = {part.name for part in renamed if isinstance(part, mujoco.MjsJoint)}
-    tendons = [tendon for tendon in hand.tendons if joints & _joints_of(tendon)]
-    if couplings := len(tendons) + len(hand.equalities):
-        _notify(
-            f"{file}: the task drives each joint by itself, so {couplings} of its equality "
-            "constraints and tendons are left out."
-        )
-    unused = (*hand.keys, *hand.sensors, *hand.actuators, *hand.excludes, *hand.equalities)
-    for element in (*unused, *hand.tuples, *tendons):
+def strip(hand: mujoco.MjSpec) -> None:
+    """Remove what the task has its own version of."""
+    for element in (*hand.keys, *hand.sensors, *hand.tuples):
         hand.delete(element)
-    for part in renamed:
-        part.name = part.name.removeprefix(prefix)
-    for skin in hand.skins:
-        skin.bodyname = [name.removeprefix(prefix) for name in skin.bodyname]
-    for observer in (*hand.cameras, *hand.lights):
-        observer.targetbody = observer.targetbody.removeprefix(prefix)
+
+
+def free_joints(hand: mujoco.MjSpec, file: str) -> None:
+    """Remove the actuators and whatever couples the joints, as version 1 of a spec has it."""
+    tendons = [tendon for tendon in hand.tendons if _spans_a_sided_joint(tendon)]
+    if couplings := len(tendons) + len(hand.equalities):
+        notify_once(
+            f"{file}: a spec of version 1 drives each joint by itself, so {couplings} of its "
+            "equality constraints and tendons are left out. `version: 2` keeps them."
+        )
+    for element in (*hand.actuators, *hand.equalities, *tendons):
+        hand.delete(element)
+
+
+def tell_of_what_is_behind(hand: mujoco.MjSpec, palm: str, file: str) -> None:
+    """The task takes the palm with all that it carries, and no more."""
+    kept = {palm, *(body.name for body in hand.body(palm).find_all("body"))}
+    behind = [body for body in hand.bodies[1:] if body.name not in kept]
+    hinges = [j for body in (*behind, hand.body(palm)) for j in body.joints if j.type != _FREE]
+    if names := [part.name for part in (*(b for b in behind if b.geoms), *hinges) if part.name]:
+        notify_once(f"{file}: the task's wrist takes the place of {', '.join(names)}.")
 
 
 def drop_options(hand: mujoco.MjSpec, file: str) -> None:
     plain = mujoco.MjSpec()
     own, default = (dict(SimCfg.of(spec)) for spec in (hand, plain))
     if stated := [name for name in own if own[name] != default[name]]:
-        _notify(f"{file}: the task's solver settings replace its <option>: {', '.join(stated)}.")
+        notify_once(f"{file}: the task's solver settings replace its <option>: {', '.join(stated)}.")
     hand.option = plain.option
 
 
@@ -60,7 +63,7 @@ def repair_inertias(hand: mujoco.MjSpec, palm: str, file: str) -> None:
                 body.fullinertia = [max(np.abs(moments).mean(), _LEAST_INERTIA)] * 3 + [0] * 3
     if remaining := _problem(hand, palm):
         raise UserError(f"cannot load it: {remaining}")
-    _notify(
+    notify_once(
         f"{file}: MuJoCo refuses it as written ({' '.join(problem.split())}). Impossible inertias "
         f"are replaced by the mean of their moments, and each link gets at least {_LEAST_MASS} kg."
     )
@@ -78,11 +81,6 @@ def _problem(hand: mujoco.MjSpec, palm: str) -> str | None:
     return None
 
 
-def _joints_of(tendon: mujoco.MjsTendon) -> set[str]:
-    return {wrap.target.name for wrap in tendon.path if isinstance(wrap.target, mujoco.MjsJoint)}
-
-
-@cache
-def _notify(message: str) -> None:
-    """Once, though a hand is loaded for every scene that holds it."""
-    notify(message)
+def _spans_a_sided_joint(tendon: mujoco.MjsTendon) -> bool:
+    joints = (wrap.target for wrap in tendon.path if isinstance(wrap.target, mujoco.MjsJoint))
+    return any(joint.name.startswith(("right_", "left_")) for joint in joints)

@@ -25,23 +25,25 @@ def reach(
 ) -> None:
     """Move a one-handed rig, within its limits, until points on its `bodies` meet the targets."""
     model, data = hand.model, hand.data
-    fingers = hand.fingers[0]
-    dofs, angles = model.jnt_dofadr[fingers], model.jnt_qposadr[fingers]
-    most = np.full(model.nv, _MAX_TURN if move_wrist else 1e-12)
-    jacobians, scratch = np.zeros((len(bodies), 3, model.nv)), np.zeros((model.nv, model.nv + 7))
+    (fingers,), (motors,) = hand.fingers, hand.rig.motors
+    angles, size = model.jnt_qposadr[fingers], 6 + len(motors.each)
+    to_dofs = np.eye(model.nv, size)  # the wrist's six come first
+    to_dofs[model.jnt_dofadr[fingers], 6:] = motors.spread
+    most = np.full(size, _MAX_TURN if move_wrist else 1e-12)
+    jacobians, scratch = np.zeros((len(bodies), 3, model.nv)), np.zeros((size, size + 7))
     for _ in range(_ITERATIONS):
         points = hand.points_w(bodies, points_b)
         for jacobian, point, body in zip(jacobians, points, bodies, strict=True):
             mujoco.mj_jac(model, data, jacobian, None, point, body)
-        rows = (weights[:, None, None] * jacobians).reshape(-1, model.nv)
+        rows = (weights[:, None, None] * jacobians).reshape(-1, model.nv) @ to_dofs
         errors = (weights[:, None] * (points - targets_w)).ravel()
-        lower, upper, step = -most, most.copy(), np.zeros(model.nv)
-        room = model.jnt_range[fingers].T - data.qpos[angles]
-        lower[dofs], upper[dofs] = room.clip(-_MAX_TURN, _MAX_TURN)
-        curvature = rows.T @ rows + _DAMPING * np.eye(model.nv)
+        lower, upper, step = -most, most.copy(), np.zeros(size)
+        room = motors.limits - motors.positions(data.qpos[angles])
+        lower[6:], upper[6:] = room.clip(-_MAX_TURN, _MAX_TURN)
+        curvature = rows.T @ rows + _DAMPING * np.eye(size)
         # MuJoCo's stopping rule is absolute, and squared millimetres are small numbers.
         mujoco.mju_boxQP(step, scratch, None, 1e6 * curvature, 1e6 * rows.T @ errors, lower, upper)
-        mujoco.mj_integratePos(model, data.qpos, step, 1)
+        mujoco.mj_integratePos(model, data.qpos, to_dofs @ step, 1)
         mujoco.mj_kinematics(model, data)
         mujoco.mj_comPos(model, data)
         if np.abs(step).max() < _SETTLED:
@@ -55,7 +57,7 @@ def landmarks(hand: PosedHands) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """
     model, spec = hand.model, hand.rig.spec
     palm = hand.bodies(spec.palm).item()
-    found = [(0, palm, np.zeros(3))]
+    found = [(0, palm, np.array(spec.wrist))]
     for finger, (link, tip) in enumerate(spec.fingertips.items()):
         body = hand.bodies(link).item()
         chain = [(body, np.array(tip))]
@@ -76,7 +78,8 @@ def retarget(
     The wrist follows `wrist`, positions and quaternions, or is solved for if that is None.
     """
     model, data = hand.model, hand.data
-    angles = model.jnt_range[hand.fingers[0]] @ [0.7, 0.3]
+    (motors,) = hand.rig.motors
+    angles = motors.angles(motors.limits.T @ [0.7, 0.3])
     hand.pose(np.zeros(3), np.array([1.0, 0, 0, 0]), angles)
     used, bodies, points = landmarks(hand)
     weights = np.where((used % 4 == 0) & (used > 0), 1, _JOINT_WEIGHT)
@@ -86,8 +89,8 @@ def retarget(
     palm, poses = hand.bodies(hand.rig.spec.palm).item(), []
     for frame, targets in enumerate(keypoints_w[:, used]):
         if wrist is None:
-            turn = Rotation.align_vectors(targets - targets[0], at_rest, rigid)[0]
-            hand.pose(targets[0], quaternions(turn), angles)
+            turn = Rotation.align_vectors(targets - targets[0], at_rest - at_rest[0], rigid)[0]
+            hand.pose(targets[0] - turn.apply(at_rest[0]), quaternions(turn), angles)
         else:
             hand.pose(wrist[0][frame], wrist[1][frame], angles)
         reach(hand, bodies, points, targets, weights, move_wrist=wrist is None)

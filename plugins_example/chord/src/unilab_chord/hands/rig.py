@@ -7,6 +7,8 @@ import numpy as np
 
 from unilab_chord.hands.generated import set_point_mass
 from unilab_chord.hands.models import HandModel
+from unilab_chord.hands.motors import Motor, Motors, add_servo
+from unilab_core import UserError
 from unilab_chord.physics.surfaces import Collisions, Surface
 
 
@@ -51,14 +53,26 @@ class Rig:
 
         self.mjspec = mujoco.MjSpec()
         self.mjspec.compiler.degree = False
-        for side in sides:
-            self._mount(model.load(side), side)
+        hands = [model.load(side) for side in sides]
+        self.motors = [Motors.of(hand, spec) for hand in hands]
+        """One for each hand."""
+        if len({len(motors.each) for motors in self.motors}) > 1:
+            raise UserError("The two hands of the spec differ in how many motors they have.")
+        each_hand = list(zip(sides, hands, self.motors, strict=True))
+        self.servos = tuple(f"{side}_{m.name}" for side, _, ours in each_hand for m in ours.each)
+        """The fingers' actuators, one for each motor."""
+        for side, hand, motors in each_hand:
+            self._adapt(hand, side, motors)
+            self._mount(hand, side)
         for joint in self.mjspec.joints:
             joint.armature = 0.01
         for name in self.slides:
-            self._add_servo(name, gains.linear_kp, gains.linear_kd, WRIST_EFFORT)
-        for name in self.fingers:
-            self._add_servo(name, spec.finger_kp, spec.finger_kd, spec.finger_effort)
+            slide = Motor(name, None, (-WRIST_EFFORT, WRIST_EFFORT))
+            add_servo(self.mjspec, slide, gains.linear_kp, gains.linear_kd)
+        for side, _, motors in each_hand:
+            for motor, share in zip(motors.each, motors.shares, strict=True):
+                sided = motor._replace(name=f"{side}_{motor.name}")
+                add_servo(self.mjspec, sided, share * spec.finger_kp, share * spec.finger_kd)
         if self.collisions.within_hand:
             for pair in spec.never_colliding:
                 for first, second in zip(*map(self.named, pair), strict=True):
@@ -66,6 +80,11 @@ class Rig:
 
     def named(self, *names: str) -> tuple[str, ...]:
         return tuple(f"{side}_{name}" for side in self.sides for name in names)
+
+    def motor_positions(self, angles: np.ndarray) -> np.ndarray:
+        """The fingers' (..., H, J) angles as their servos take them, (..., H, M)."""
+        each = [motors.positions(angles[..., hand, :]) for hand, motors in enumerate(self.motors)]
+        return np.stack(each, -2)
 
     def _mount(self, hand: mujoco.MjSpec, side: str) -> None:
         # The ball is on the palm, since Newton cannot import it on one body with the slides.
@@ -76,7 +95,6 @@ class Rig:
             carriage.add_joint(
                 name=f"{side}_wrist_{name}", type=slide, axis=axis, frictionloss=0.01
             )
-        self._adapt(hand, side)
         palm = hand.body(self.spec.palm)
         for joint in palm.joints:
             hand.delete(joint)
@@ -90,22 +108,19 @@ class Rig:
         wrist.stiffness, wrist.springdamper = np.zeros_like(wrist.stiffness), [0, 0]
         carriage.add_frame().attach_body(palm, f"{side}_", "")
 
-    def _adapt(self, hand: mujoco.MjSpec, side: str) -> None:
+    def _adapt(self, hand: mujoco.MjSpec, side: str, motors: Motors) -> None:
         surface = Surface.RIGHT_HAND if side == "right" else Surface.LEFT_HAND
         for mesh in hand.meshes:
             self.collisions.limit_hull(mesh)
         for geom in hand.geoms:
             if geom.contype or geom.conaffinity:
                 self.collisions.set_surface(geom, surface)
+        for actuator in hand.actuators:
+            hand.delete(actuator)
+        servoed = {motor.name for motor in motors.each if motor.gear is None}
         for joint in hand.joints:
-            joint.frictionloss, joint.solref_limit = 0, [-10000, -10]
-            joint.damping = np.zeros_like(joint.damping)
+            joint.solref_limit = [-10000, -10]
+            if joint.name in servoed:
+                joint.frictionloss, joint.damping = 0, np.zeros_like(joint.damping)
         for body in hand.bodies[1:]:
             body.gravcomp = 1
-
-    def _add_servo(self, name: str, kp: float, kd: float, effort: float) -> None:
-        joint = self.mjspec.joint(name)
-        joint.actgravcomp, joint.actfrcrange = True, [-effort, effort]
-        joint.actfrclimited = mujoco.mjtLimited.mjLIMITED_TRUE
-        servo = self.mjspec.add_actuator(name=name, target=name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
-        servo.set_to_position(kp=kp, kv=kd)

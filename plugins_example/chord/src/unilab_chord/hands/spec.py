@@ -11,16 +11,18 @@ from unilab_core import Config
 class HandSpec(Config):
     """`hand.yaml`. In the models, each name may carry the prefix `right_` or `left_`."""
 
-    version: Literal[1] = 1
-    """The version of this file's format."""
-    right: str
+    version: Literal[1, 2] = 2
+    """The version of this file's format. In 1, every joint is freed and gets a servo of its own."""
+    right: str | None = None
     """The right hand's MJCF or URDF file, relative to this one."""
-    left: str
-    """The left hand's MJCF or URDF file, relative to this one."""
+    left: str | None = None
+    """The left hand's. One of the two is enough."""
     palm: str
     """The body whose frame a reference's wrist poses give."""
+    wrist: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    """The point in the palm's frame that follows a person's wrist, in metres."""
     joints: tuple[str, ...] = Field(min_length=1)
-    """Every hinge, in the order of the action."""
+    """Every hinge of the digits. The action has their motors, in this order."""
     fingertips: dict[str, tuple[float, float, float]] = Field(min_length=1, max_length=5)
     """Thumb first: each distal link, and its tip in that link's frame, in metres."""
     contact_links: tuple[str, ...] = Field(min_length=1)
@@ -32,10 +34,22 @@ class HandSpec(Config):
     finger_kd: float = Field(default=0.1, ge=0)
     """The damping of each finger joint's servo, in N·m·s/rad."""
     finger_effort: float = Field(default=10.0, gt=0)
-    """The most torque that a finger joint's servo exerts, in N·m."""
+    """The most torque of a motor for which the model sets no limit, in N·m."""
+
+    @property
+    def keeps_couplings(self) -> bool:
+        """Whether the model's tendons, equality constraints and effort limits hold."""
+        return self.version > 1
+
+    @property
+    def sides(self) -> tuple[str, ...]:
+        """Those that it has a model for."""
+        return tuple(side for side in anatomy.SIDES if getattr(self, side))
 
     @model_validator(mode="after")
-    def _no_repeats(self) -> Self:
+    def _is_whole(self) -> Self:
+        if not self.sides:
+            raise ValueError("give a model as `right`, `left` or both.")
         for names in (self.joints, self.contact_links):
             for name in {name for name in names if names.count(name) > 1}:
                 raise ValueError(f"{name} is listed twice.")
@@ -43,6 +57,7 @@ class HandSpec(Config):
 
 
 SHARPA = HandSpec(
+    version=1,
     right="right_sharpa_wave.xml",
     left="left_sharpa_wave.xml",
     palm=anatomy.PALM,

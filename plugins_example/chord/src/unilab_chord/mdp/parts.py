@@ -18,6 +18,7 @@ class Parts(Command):
         hands, objects = runtime.scene["hands"], runtime.scene["objects"]
         self.slides, self.balls = hands.joints(rig.slides), hands.ball_joints(rig.balls)
         self.fingers, self.palms = hands.joints(rig.fingers), hands.bodies(rig.palms)
+        self.servos = hands.actuators(rig.servos)
         self.keypoints = hands.bodies(rig.keypoints)
         self.objects, self.hinge = objects.bodies(), objects.joints()
         """`hinge` has no joint unless the object is articulated."""

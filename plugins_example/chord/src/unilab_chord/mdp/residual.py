@@ -26,9 +26,9 @@ class ResidualAction(FeedbackAction):
         parts = runtime.command(None, Parts)
         self._playback = runtime.command(None, Playback)
         self._rig, self._gains = parts.rig, parts.rig.gains
-        self._slides, self._balls, self._fingers = parts.slides, parts.balls, parts.fingers
+        self._slides, self._balls, self._fingers = parts.slides, parts.balls, parts.servos
         self._pivots = self._playback.track.object_pos[0, : len(parts.roots)]
-        self._blocks = [3, 3, len(parts.rig.spec.joints)]
+        self._blocks = [3, 3, len(parts.rig.servos) // parts.hands]
         per_hand = sum(self._blocks)
         shape = runtime.num_envs, parts.hands, per_hand
         self.size = parts.hands * per_hand

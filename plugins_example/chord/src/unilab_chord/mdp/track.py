@@ -64,7 +64,8 @@ def recorded_track(selection: Selection) -> Track:
     rig, motion, grip = selection.rig, selection.reference.motion, selection.cfg.grip
     force, torque, finger_torque = _grip_efforts(motion, selection.reference.bodies, rig)
     shift, turn = force / rig.gains.linear_kp, torque / rig.gains.angular_kp
-    curl = finger_torque / rig.spec.finger_kp
+    each_hand = zip(rig.motors, finger_torque.swapaxes(0, 1), strict=True)
+    curl = np.stack([m.deflection(torques, rig.spec.finger_kp) for m, torques in each_hand], 1)
     wrists = rotations(motion.wrist_quat.reshape(-1, 4))
     twisted = wrists * Rotation.from_rotvec(grip * turn.reshape(-1, 3))
     return _track(
@@ -72,7 +73,7 @@ def recorded_track(selection: Selection) -> Track:
         motion,
         drive_pos=motion.wrist_pos + grip * shift,
         drive_quat=quaternions(twisted).reshape(motion.wrist_quat.shape),
-        drive_fingers=motion.finger_pos + grip * curl,
+        drive_fingers=rig.motor_positions(motion.finger_pos) + grip * curl,
         unit_grip=np.concatenate([shift, turn, curl], -1),
         anchor=np.zeros((*motion.wrist_pos.shape[:2], selection.reference.roots)),
         wrist_lin_vel_w=np.gradient(motion.wrist_pos, axis=0) * motion.fps,
@@ -81,13 +82,14 @@ def recorded_track(selection: Selection) -> Track:
 
 
 def planned_track(selection: Selection, plan: Plan) -> Track:
+    drive_fingers = selection.rig.motor_positions(plan.drive[..., 7:])
     return _track(
         selection,
         plan.motion,
         drive_pos=plan.drive[..., :3],
         drive_quat=plan.drive[..., 3:7],
-        drive_fingers=plan.drive[..., 7:],
-        unit_grip=np.zeros_like(plan.hand_vel),
+        drive_fingers=drive_fingers,
+        unit_grip=np.zeros((*plan.drive.shape[:2], 6 + drive_fingers.shape[2])),
         anchor=plan.anchor,
         wrist_lin_vel_w=plan.drive_vel[..., :3],
         wrist_ang_vel_b=plan.drive_vel[..., 3:],

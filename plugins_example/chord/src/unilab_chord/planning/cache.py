@@ -84,7 +84,9 @@ def _purpose(selection: Selection) -> str:
     """The same for a recording as it was given and as its run keeps it, on any machine."""
     whole = selection.whole
     settings = selection.cfg.model_dump(mode="json", include=_SETTINGS)
-    hand = selection.model.spec.model_dump(mode="json", exclude={"right", "left"})
+    spec = selection.model.spec
+    left_out = {"right", "left"} if any(spec.wrist) else {"right", "left", "wrist"}
+    hand = spec.model_dump(mode="json", exclude=left_out)
     numbers: list[object] = [whole.motion.fps, *whole.motion.arrays().values()]
     for body in whole.bodies:
         numbers += [body.mass, body.com, body.inertia, *body.hulls]
@@ -97,7 +99,10 @@ def _purpose(selection: Selection) -> str:
 def _hand_contents(selection: Selection) -> list[bytes]:
     model = selection.rig.mjspec.copy().compile()
     kinds = "body_pos body_quat body_mass jnt_axis jnt_pos jnt_range geom_pos geom_quat geom_size"
-    return [getattr(model, name).tobytes() for name in (*kinds.split(), "geom_type", "mesh_vert")]
+    kinds += " geom_type mesh_vert"
+    if selection.model.spec.keeps_couplings:
+        kinds += " eq_data wrap_prm jnt_stiffness jnt_actfrcrange actuator_forcerange"
+    return [getattr(model, name).tobytes() for name in kinds.split()]
 
 
 def _digest(parts: Iterable[bytes]) -> str:

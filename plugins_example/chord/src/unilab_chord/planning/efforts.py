@@ -37,8 +37,15 @@ def squeezes(problem: Problem, candidate: Candidate, phases: Sequence[Phases]) -
             forces *= min(np.mean(pressures), _MOST_FORCE)
             strength = np.min([phases[i].squeezed[frames] for i in together], 0)
             shares = np.split(forces, np.cumsum([len(grasps[i].links) for i in together])[:-1])
-            for i, share in zip(together, shares, strict=True):
-                effort = np.outer(strength, np.einsum("cx,cxd->d", share, grasps[i].efforts))
+            wanted = {
+                i: np.einsum("cx,cxd->d", share, grasps[i].efforts)
+                for i, share in zip(together, shares, strict=True)
+            }
+            # A motor at its limit would unbalance the forces, so all of them give way together.
+            strains = (problem.rig.motors[holds[i].hand].strain(wanted[i][6:]) for i in wanted)
+            strength /= max(1, *strains)
+            for i in together:
+                effort = np.outer(strength, wanted[i])
                 effort[:, :3] = turns.apply(problem.path[frames, index, 3:], effort[:, :3])
                 efforts[frames, holds[i].hand] += effort
     return efforts

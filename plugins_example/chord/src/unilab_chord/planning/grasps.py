@@ -81,7 +81,8 @@ class GraspMaker:
         solver.set_pose(pose)
         knuckles = solver.points()[solver.knuckles[1:]]
         along = unit(_without(knuckles[-1] - knuckles[0], across))
-        offsets = _FINGER_SPACING * (np.arange(fingers) - (fingers - 1) / 2)
+        spacing = np.linalg.norm(knuckles[-1] - knuckles[0]) / max(len(knuckles) - 1, 1)
+        offsets = max(spacing, _FINGER_SPACING) * (np.arange(fingers) - (fingers - 1) / 2)
         touched = np.vstack([thumb, self._nearest(opposite + offsets[:, None] * along)])
         outward = np.vstack([-across, np.tile(across, (fingers, 1))])
         weights = step_weights(solver.size, 0.05, 0.01, 0.008)
@@ -124,14 +125,17 @@ class GraspMaker:
         """The hand moved whole, to close along the line between two points, more from above."""
         solver, across = self._solver, unit(opposite - thumb)
         solver.set_pose(pose)
-        tips = solver.points()[solver.tips]
+        points = solver.points()
+        tips = points[solver.tips]
         fingers = tips[1:3].mean(0)
-        closing, wrist = unit(fingers - tips[0]), pose[:3] - (fingers + tips[0]) / 2
+        closing, between = unit(fingers - tips[0]), (fingers + tips[0]) / 2
+        wrist = points[0] - between
         raised = self._rng.uniform(0, 1.5) * _UP * self._hold.from_rest
         wanted = unit(wrist) + raised + self._rng.normal(0, 0.25, 3)
         turn = Rotation.from_matrix(_axes_along(across, wanted).T @ _axes_along(closing, wrist))
         quat = turns.product(quaternions(turn), pose[3:7])
-        return np.concatenate([(thumb + opposite) / 2 + turn.apply(wrist), quat, pose[7:]])
+        origin = (thumb + opposite) / 2 + turn.apply(pose[:3] - between)
+        return np.concatenate([origin, quat, pose[7:]])
 
     @cached_property
     def _opposed_points(self) -> tuple[np.ndarray, np.ndarray]:

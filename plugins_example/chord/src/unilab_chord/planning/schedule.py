@@ -153,5 +153,7 @@ def _drive(problem: Problem, poses: np.ndarray, efforts: np.ndarray) -> np.ndarr
     twist = turns.from_rotvec(efforts[..., 3:6] / gains.angular_kp)
     drive[..., :3] += efforts[..., :3] / gains.linear_kp
     drive[..., 3:7] = turns.product(drive[..., 3:7], twist)
-    drive[..., 7:] += efforts[..., 6:] / problem.rig.spec.finger_kp
+    for hand, motors in enumerate(problem.rig.motors):
+        deflection = motors.deflection(efforts[:, hand, 6:], problem.rig.spec.finger_kp)
+        drive[:, hand, 7:] += deflection @ motors.spread.T
     return drive

@@ -150,9 +150,8 @@ class Simulator:
         batch, gains, rows = self._batch, self._problem.rig.gains, worlds[:, None, None]
         velocity = velocity * gains.feed_velocity
         slides = drive[..., :3] + velocity[..., :3] * (gains.linear_kd / gains.linear_kp)
-        batch.ctrl[worlds] = np.hstack(
-            [v.reshape(len(worlds), -1) for v in (slides, drive[..., 7:])]
-        )
+        motors = self._problem.rig.motor_positions(drive[..., 7:])
+        batch.ctrl[worlds] = np.hstack([v.reshape(len(worlds), -1) for v in (slides, motors)])
         self._springs[rows, self.hand_qpos[:, 3:7]] = drive[..., 3:7]
         batch.qfrc_applied[rows, self.hand_dofs[:, 3:6]] = velocity[..., 3:] * gains.angular_kd
         batch.step(worlds, SUBSTEPS, _POSES)

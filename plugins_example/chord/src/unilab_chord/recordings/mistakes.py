@@ -1,13 +1,12 @@
 """The likely mistakes in a recording, each with the flag that mends it."""
 
 from collections.abc import Iterator
+from itertools import chain
 
-from unilab_chord.hands.kinematics import PosedHands
-from unilab_chord.hands.rig import Rig
 from unilab_chord.recordings.capture import Capture
 from unilab_chord.recordings.conventions import Conventions
 from unilab_chord.recordings.findings import Finding
-from unilab_chord.recordings.fingertips import fingertip_mistakes
+from unilab_chord.recordings.hand_mistakes import hand_mistakes
 from unilab_chord.recordings.resting import Setting, resting_mistakes
 from unilab_chord.recordings.scale import scale_mistakes
 from unilab_chord.recordings.skeleton import skeleton_mistakes
@@ -38,5 +37,5 @@ def _of_hands(written: Capture, given: Conventions, setting: Setting) -> Iterato
     keypoints = written.keypoints()
     for side, points in keypoints.items():
         yield from skeleton_mistakes(side, points, given)
-    if keypoints:
-        yield from fingertip_mistakes(PosedHands(Rig(setting.model, (next(iter(keypoints)),))))
+    of_hands = (hand_mistakes(setting.model, side, side in keypoints) for side in written.hands)
+    yield from dict.fromkeys(chain(*of_hands))

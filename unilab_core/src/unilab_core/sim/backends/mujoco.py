@@ -15,7 +15,7 @@ from unilab_core.errors import UserError
 from unilab_core.sim.backends.mujoco_contacts import GeomContacts, Part
 from unilab_core.sim.backends.mujoco_rays import MujocoRays
 from unilab_core.sim.backends.torque_speed import TorqueSpeedCurves
-from unilab_core.sim.model.fields import FIELDS
+from unilab_core.sim.model.fields import FIELDS, SHAPE_FIELDS
 
 _VELOCITY_STAGE = mujoco.mjtStage.mjSTAGE_VEL.value
 _NO_STAGE = mujoco.mjtStage.mjSTAGE_NONE.value
@@ -72,6 +72,7 @@ class MujocoBackend(Backend):
 
     capacity_settings = "env.sim.memory_kb"
     senses_geoms = True
+    varies_shapes = True
     variable_fields = FIELDS
     _read_sensors: tuple[int, ...] = ()
     _binds_effort = False
@@ -204,7 +205,7 @@ class MujocoBackend(Backend):
         for body in mjspec.bodies[1:]:
             body.simple = False
         self._open_batch(dataclasses.replace(self._spec, mjspec=mjspec, model=mjspec.compile()))
-        for name in FIELDS:
+        for name in (*FIELDS, *SHAPE_FIELDS):
             if (values := old.expanded(name)) is not None:
                 self._batch.expand(name)[...] = values
         self._batch.state[...] = old.state

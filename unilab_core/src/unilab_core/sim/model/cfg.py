@@ -163,6 +163,8 @@ class EntityCfg:
     """The model's `<key>` that gives the pose and inputs after a reset, with `joint_pos` on top."""
     velocity_limits: Mapping[str, float] = field(default_factory=dict)
     """By joint name or pattern, a `Servo.velocity_limit` for whatever actuator the joint has."""
+    variants: Sequence[Path | str | mujoco.MjSpec] = ()
+    """Other models that a world may have in place of `model`, with the same bodies and joints."""
 
 
 @dataclass(frozen=True)

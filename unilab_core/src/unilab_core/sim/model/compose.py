@@ -1,6 +1,7 @@
 """Joins entities' models into one MuJoCo model."""
 
 from collections import Counter
+from dataclasses import replace
 
 import mujoco
 
@@ -13,13 +14,40 @@ from unilab_core.sim.model.notices import announce
 from unilab_core.sim.model.options import read_option, stated_options, write_option
 from unilab_core.sim.model.servos import add_servos
 from unilab_core.sim.model.speed_limits import state_stall_efforts
+from unilab_core.sim.model.variants import VariantTable, asset_prefix, assets_of, make_room, require_alike
 
 _ASKS_TO_FUSE = mujoco.MjSpec.from_string(
     '<mujoco><compiler fusestatic="true"/></mujoco>'
 ).compiler.authored
 
 
-def compose(scene: SceneCfg, sim: SimCfg) -> tuple[mujoco.MjSpec, mujoco.MjModel]:
+Composed = tuple[mujoco.MjSpec, mujoco.MjModel]
+
+
+def compose_with_variants(scene: SceneCfg, sim: SimCfg) -> tuple[*Composed, dict[str, VariantTable]]:
+    """As `compose`, with a table for each entity that has variants. The model has their first."""
+    alone = {name: _each_alone(name, e, sim) for name, e in scene.entities.items() if e.variants}
+    world, model = compose(scene, sim, alone)
+    tables = {name: VariantTable.of(model, name, [m for _, m in alone[name]]) for name in alone}
+    for table in tables.values():
+        table.write(model, 0)
+    return world, model, tables
+
+
+def _each_alone(name: str, entity: EntityCfg, sim: SimCfg) -> list[Composed]:
+    if isinstance(entity.variants, str):
+        raise UserError(f"{_label(name, entity)}: `variants` must be a list of models.")
+    composed: list[Composed] = []
+    for index, model in enumerate([entity.model, *entity.variants]):
+        with located(f"variant {index} of entity {name!r}"):
+            composed.append(compose(SceneCfg({name: replace(entity, model=model)}), sim))
+            require_alike(composed[0][1], composed[-1][1])
+    return composed
+
+
+def compose(
+    scene: SceneCfg, sim: SimCfg, variants: dict[str, list[Composed]] | None = None
+) -> Composed:
     """Every element of the entity `robot` is named `robot/...` in the result."""
     world = mujoco.MjSpec()
     world.compiler.degree = False
@@ -34,6 +62,10 @@ def compose(scene: SceneCfg, sim: SimCfg) -> tuple[mujoco.MjSpec, mujoco.MjModel
             children[name] = child = _prepared(entity)
         _announce_replaced_options(name, child, world)
         _announce_unfused_bodies(name, child)
+    for name, each in (variants or {}).items():
+        make_room(children[name], [model for _, model in each])
+        for index, (spec, _) in enumerate(each[1:], start=1):
+            world.attach(assets_of(spec), asset_prefix(index), frame=world.worldbody.add_frame())
     share_global_settings(world, list(children.values()))
     for name, entity in scene.entities.items():
         frame = world.worldbody.add_frame(pos=entity.pos, quat=entity.quat)

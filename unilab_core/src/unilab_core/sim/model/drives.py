@@ -32,6 +32,7 @@ class Drive:
 
 
 def actuators_on(model: mujoco.MjModel, joint: int) -> np.ndarray:
+    """The IDs of the actuators that act directly on a joint."""
     on_joints = np.isin(model.actuator_trntype, _ON_A_JOINT)
     return np.flatnonzero(on_joints & (model.actuator_trnid[:, 0] == joint))
 

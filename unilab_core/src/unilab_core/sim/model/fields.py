@@ -23,6 +23,14 @@ _BY_PREFIX = {
 FIELDS = tuple(prefix + name for prefix, names in _BY_PREFIX.items() for name in names.split())
 """Real numbers that shape the motion. The rest are structure, appearance, or derived from these."""
 
+_OF_A_SHAPE = {
+    "body_": "bvhadr bvhnum conaffinity contype gravcomp inertia ipos iquat margin mass pos quat "
+    "sameframe",
+    "geom_": "aabb adhesion conaffinity condim contype dataid fluid friction gap group margin matid "
+    "pos priority quat rbound rgba sameframe size solimp solref surfacevel type",
+}
+SHAPE_FIELDS = tuple(kind + name for kind, names in _OF_A_SHAPE.items() for name in names.split())
+"""Those in which the variants of an entity may differ."""
 _AMOUNTS = "armature damping density friction frictionloss inertia mass size stiffness viscosity"
 NEVER_NEGATIVE = {field for field in FIELDS if field.endswith(tuple(_AMOUNTS.split()))}
 

@@ -1,0 +1,148 @@
+"""Makes one model hold all of an entity's variants.
+
+It has every variant's assets, and on each body as many geoms as the fullest variant puts there.
+A variant is then a set of values for those geoms and bodies, which each world can take on.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import mujoco
+import numpy as np
+
+from unilab_core.errors import UserError
+from unilab_core.sim.model.fields import SHAPE_FIELDS, values_of
+from unilab_core.sim.model.naming import parts_of
+
+_SHARED_FIELDS = (
+    *("body_parentid", "body_mocapid", "qpos0", "qpos_spring", "site_pos", "site_quat"),
+    *("jnt_type", "jnt_bodyid", "jnt_pos", "jnt_axis", "jnt_range", "jnt_stiffness"),
+    *("jnt_actfrcrange", "dof_armature", "dof_damping", "dof_frictionloss", "eq_data"),
+    *("actuator_trnid", "actuator_gear", "actuator_gainprm", "actuator_biasprm"),
+    *("actuator_ctrlrange", "actuator_forcerange", "wrap_objid", "wrap_prm", "sensor_type"),
+    *("tendon_stiffness", "tendon_damping", "tendon_range", "pair_geom1", "exclude_signature"),
+)
+_OF_THE_WORLD = ("geom_type", "geom_size", "geom_pos", "geom_quat", "geom_friction")
+_SPARE_GEOM = {
+    "geom_type": mujoco.mjtGeom.mjGEOM_SPHERE.value,
+    "geom_size": 1e-6,
+    "geom_rbound": 1e-6,
+    "geom_dataid": -1,
+    "geom_matid": -1,
+    "geom_contype": 0,
+    "geom_conaffinity": 0,
+    "geom_rgba": 0,
+}
+# A tree of bounding volumes is for one set of geoms. Without one, MuJoCo tries each geom.
+_NO_TREE = {"body_bvhadr": -1, "body_bvhnum": 0}
+
+
+def require_alike(first: mujoco.MjModel, other: mujoco.MjModel) -> None:
+    """Both are the entity, compiled alone."""
+    for difference in _differences(first, other):
+        raise UserError(
+            f"it differs from the entity's model in {difference}. Variants may differ only in "
+            "their bodies' geoms and inertias, and in where the bodies that are not free stand."
+        )
+
+
+def _differences(first: mujoco.MjModel, other: mujoco.MjModel) -> Iterator[str]:
+    for kind, count in (("body", "nbody"), ("joint", "njnt")):
+        one, two = (
+            [getattr(model, kind)(index).name for index in range(getattr(model, count))]
+            for model in (first, other)
+        )
+        if one != two:
+            yield f"the names or the order of its {'bodies' if kind == 'body' else 'joints'}"
+    for field in _SHARED_FIELDS:
+        if not np.array_equal(getattr(first, field), getattr(other, field)):
+            yield field
+    for field in _OF_THE_WORLD:
+        one, two = (getattr(model, field)[model.geom_bodyid == 0] for model in (first, other))
+        if not np.array_equal(one, two):
+            yield "a geom of its <worldbody>"
+
+
+def make_room(spec: mujoco.MjSpec, models: Sequence[mujoco.MjModel]) -> None:
+    """Give the entity's model as many geoms on each body as any of these has."""
+    most = np.max([model.body_geomnum for model in models], 0)
+    for index, body in enumerate(spec.bodies[1:], start=1):
+        body.simple = False  # or MuJoCo would take its centre of mass to be its origin
+        for count in range(len(body.geoms), most[index]):
+            spare = body.add_geom(name=f"spare_geom_{index}_{count}", size=[1e-6] * 3, mass=0)
+            spare.type, spare.contype, spare.conaffinity = mujoco.mjtGeom.mjGEOM_SPHERE, 0, 0
+
+
+def assets_of(compiled: mujoco.MjSpec) -> mujoco.MjSpec:
+    """Strips a spec of all else. Having been compiled, its meshes keep their convex hulls."""
+    world = compiled.worldbody
+    others = (*compiled.keys, *compiled.sensors, *compiled.actuators, *compiled.equalities)
+    for part in (*others, *compiled.tendons, *compiled.pairs, *compiled.excludes):
+        compiled.delete(part)
+    for part in (*world.bodies, *world.geoms, *world.sites, *world.lights, *world.cameras):
+        compiled.delete(part)
+    return compiled
+
+
+def asset_prefix(variant: int) -> str:
+    return f"variant_{variant}/" if variant else ""
+
+
+@dataclass(frozen=True)
+class VariantTable:
+    """What each variant of one entity makes of the scene's model."""
+
+    count: int
+    rows: dict[str, np.ndarray]
+    """By field, the entity's rows in it."""
+    values: dict[str, np.ndarray]
+    """By field, (variants, rows, columns)."""
+
+    @classmethod
+    def of(cls, scene: mujoco.MjModel, entity: str, models: Sequence[mujoco.MjModel]) -> Self:
+        """`models` are the variants, each compiled alone."""
+        bodies = np.array([*parts_of(scene, entity, "body").values()], int)
+        slots = np.flatnonzero(np.isin(scene.geom_bodyid, bodies))
+        owners = np.searchsorted(bodies, scene.geom_bodyid[slots]) + 1
+        places = slots - scene.body_geomadr[scene.geom_bodyid[slots]]
+        filled = np.array([places < model.body_geomnum[owners] for model in models])
+        rows, values = {}, {}
+        for field in SHAPE_FIELDS:
+            own = [_in_scene(scene, index, model, field) for index, model in enumerate(models)]
+            if field.startswith("body_"):
+                rows[field], values[field] = bodies, np.array([column[1:] for column in own])
+                continue
+            table = np.zeros((len(models), len(slots), own[0].shape[1]), own[0].dtype)
+            for index, model in enumerate(models):
+                geoms = (model.body_geomadr[owners] + places)[filled[index]]
+                table[index, filled[index]] = own[index][geoms]
+            # A spare geom is like another variant's, so that it adds no difference between them.
+            spare = _SPARE_GEOM.get(field, table[filled.argmax(0), np.arange(len(slots))])
+            rows[field], values[field] = slots, np.where(filled[..., None], table, spare)
+        for field, value in _NO_TREE.items():
+            values[field][...] = value
+        return cls(len(models), rows, values)
+
+    def differing(self, field: str) -> np.ndarray:
+        """Which of the field's `rows` are not the same in every variant, (rows,) bool."""
+        return np.ptp(self.values[field], axis=0).any(1)
+
+    def write(self, model: mujoco.MjModel, variant: int) -> None:
+        """Make the scene's model, or a copy of it, that of one variant."""
+        for field, rows in self.rows.items():
+            whole = getattr(model, field)
+            whole[rows] = self.values[field][variant].reshape(-1, *whole.shape[1:])
+        mujoco.mj_setConst(model, mujoco.MjData(model))
+
+
+def _in_scene(scene: mujoco.MjModel, variant: int, model: mujoco.MjModel, field: str) -> np.ndarray:
+    """The field of a variant alone, with assets given by their IDs in the scene."""
+    values = values_of(model, field)
+    if field in ("geom_dataid", "geom_matid"):
+        is_terrain = model.geom_type == mujoco.mjtGeom.mjGEOM_HFIELD.value
+        for geom in np.flatnonzero(values >= 0).tolist():
+            kind = "material" if field == "geom_matid" else "hfield" if is_terrain[geom] else "mesh"
+            name = getattr(model, kind)(values[geom, 0]).name
+            values[geom] = getattr(scene, kind)(asset_prefix(variant) + name).id
+    return values
