@@ -37,7 +37,7 @@ gpu: .venv/.dev
 	$(BIN)/pytest -m gpu $(ARGS)
 	$(BIN)/python -m benchmarks learner
 
-benchmark: .venv/.dev .venv-peers/.done
+benchmark: .venv/.dev .venv-peers/.done .venv-lerobot/.done
 	$(BIN)/python -m benchmarks $(ARGS)
 
 dist: .venv/.dev
@@ -58,6 +58,12 @@ dist: .venv/.dev
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet '$(TORCH)' unilab-rl==1.4.15 stable-baselines3 psutil \
 	  --editable unilab_core --editable plugins_example/classic
+	touch $@
+
+# For the benchmark `lerobot`. It needs an older torch than ours and the other peers'.
+.venv-lerobot/.done:
+	$(PYTHON) -m venv .venv-lerobot
+	.venv-lerobot/bin/pip install --quiet lerobot==0.4.4
 	touch $@
 
 # On Linux the usual torch wheel brings gigabytes of CUDA. With no GPU, take the CPU build: from

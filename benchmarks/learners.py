@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import statistics
 import subprocess
 import sys
@@ -9,7 +10,6 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import psutil
 from matplotlib.figure import Figure
 
 from benchmarks.contestant import Result
@@ -35,7 +35,7 @@ def _side_by_side(entries: Sequence[tuple[str, Sequence[str]]]) -> Results:
         return json.loads(done.stdout)
 
     results: dict[str, list[Result]] = {label: [] for label, _ in entries}
-    with ThreadPoolExecutor(len(psutil.Process().cpu_affinity())) as pool:
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
         finished = pool.map(compete, (arguments for _, arguments in entries))
         for (label, _), result in zip(entries, finished, strict=True):
             results[label].append(result)

@@ -6,6 +6,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+from unilab_core.terminal import notify_once
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
@@ -26,3 +28,8 @@ def data():
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _with_nothing_said_yet():
+    notify_once.cache_clear()

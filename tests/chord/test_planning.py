@@ -176,7 +176,7 @@ def test_training_episodes_start_where_the_plan_is(claw):
     assert len(state.frame.unique()) > 10
     for _ in range(3):
         env.step(torch.zeros(32, 10))
-    expected = state.plan.motion.object_pos[state.frame[going_on].numpy()]
+    expected = state.clips[0].plan.motion.object_pos[state.frame[going_on].numpy()]
     close(env.scene["objects"].bodies().pos_w[going_on], expected, 2e-4)
 
 
@@ -209,8 +209,8 @@ def test_mistakes_are_refused(capsys):
     assert "nothing to plan" in refusal(cli.main, capsys, "plan", "open_lid", "task.plan=false")
     assert "task.sped" in refusal(cli.main, capsys, "plan", "open_lid", "task.sped=1")
     assert "trian" in refusal(cli.main, capsys, "plan", "open_lid", "trian.threads=1")
-    np.savez("later.npz", plan_version=2)
-    with pytest.raises(UserError, match="format version 2"):
+    np.savez("later.npz", plan_version=3)
+    with pytest.raises(UserError, match="format version 3"):
         read_plan(Path("later.npz"))
 
 

@@ -38,15 +38,14 @@ def test_every_file_of_a_hand_travels_and_its_numbers_stay_exact():
 
 
 @pytest.mark.filterwarnings("ignore:compiler attribute 'settotalmass'")
-def test_a_hands_total_mass_holds_and_what_is_dropped_is_told(capsys):
+def test_a_hands_total_mass_holds_and_its_tendon_is_kept(capsys):
     top = """<compiler settotalmass="2"/><option cone="elliptic"/>
     <tendon><fixed name="t"><joint joint="right_a_1" coef="1"/></fixed></tendon>"""
     spec = write_claw(top, claw=CLAW.replace('name="', 'name="right_'))
     model = Rig(HandModel.find(spec), ("right",)).mjspec.compile()
     assert model.body("right_palm").subtreemass[0] == pytest.approx(2)
-    said = capsys.readouterr().err
-    assert "<option>: cone" in said
-    assert "1 of its equality constraints and tendons" in said
+    assert "<option>: cone" in capsys.readouterr().err
+    assert model.wrap_objid.tolist() == [model.joint("right_a_1").id]
 
 
 def test_the_wrist_and_the_drives_take_nothing_from_a_hands_defaults():

@@ -24,7 +24,7 @@ def thing(geoms, assets="", table=0.05, joint="<freejoint/>"):
 
 
 MODELS = [
-    thing('<geom type="box" size=".02 .02 .02"/>'),
+    thing('<geom type="mesh" mesh="shape"/>', SPIKE.replace(".08", ".02")),
     thing('<geom type="mesh" mesh="shape" friction=".3"/>', WEDGE, table=0.1),
     thing(
         '<geom type="mesh" mesh="shape"/><geom type="capsule" size=".02 .05" pos=".1 0 0"/>'
@@ -72,6 +72,17 @@ def test_a_mass_scale_multiplies_each_variants_own_mass():
     scene.step(1500)
     weights = [9.81 * dropped(MODELS[variant], 0, mass_scale=2)[1] for variant in (1, 0, 1)]
     np.testing.assert_allclose(scene.sensor("weight").force_w[:, 0, 0, 2], weights, rtol=0.01)
+
+
+def test_a_large_mesh_in_a_small_ones_place_touches_with_its_far_corners():
+    ball = '<body name="ball" pos=".07 0 .34"><joint type="slide"/><geom size=".004"/></body>'
+    upright = (model.replace('euler="10 20 0"', "").replace("<freejoint/>", "") for model in MODELS)
+    models = [model.replace("</worldbody>", f"{ball}</worldbody>") for model in upright]
+    models[1] = models[1].replace('name="shape"', 'name="shape" scale="1.5 1 1"')
+    scene = Scene(cfg_of(models), SIM, num_envs=3)
+    scene["it"].bodies("ball").scale_mass(torch.tensor(1.0))
+    scene.step(200)
+    close(scene.state.qpos, [dropped(model, 200)[0] for model in models], 2e-4)
 
 
 def test_a_variants_own_model_can_be_had():

@@ -83,7 +83,7 @@ class EvalCfg(Config):
     """The `eval` section."""
 
     episodes: int = Field(default=64, ge=1, le=10**6)
-    """At least this many, in rounds of one episode in each of `env.num_envs` worlds."""
+    """At least this many for each of the task's cases, in rounds of `env.num_envs` worlds."""
     every: int = Field(default=50_000, ge=0)
     """Environment steps between evaluations during training; 0 for none."""
     max_steps: int = Field(default=100_000, ge=1)

@@ -20,7 +20,7 @@ class Frame:
     """Every array has worlds first."""
 
     physics: Arrays
-    """`poses`, `variants`, `qpos`, `qvel`, the backend's controls, and `steps` into each episode."""
+    """`poses`, `variants`, `qpos`, `qvel`, the backend's controls, and each episode's `steps`."""
     overlays: Arrays
     """A ghost's qpos; points, NaN where hidden; or arrows' starts and ends."""
     rewards: Arrays = field(default_factory=dict)

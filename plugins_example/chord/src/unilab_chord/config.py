@@ -6,6 +6,7 @@ from pathlib import Path
 from unilab_chord import verdicts
 from unilab_chord.planning.cache import find_plan
 from unilab_chord.planning.plan import store_plan
+from unilab_chord.recordings.libraries import selections_of
 from unilab_chord.recordings.loading import recordings_under, references_in
 from unilab_chord.recordings.selection import Selection
 from unilab_chord.recordings.stored import store_reference
@@ -26,27 +27,52 @@ class ChordCfg(ChordSettings):
         return [str(path.absolute()) for path in found]
 
     def bundle(self, folder: Path) -> Mapping[str, Path | None]:
-        selection = Selection.of(self)
-        hands, reference = folder / "hands", folder / "reference.npz"
-        selection.model.copy_to(hands)
-        store_reference(selection.whole, reference)
-        files = {"reference": reference, "hand_model": hands, "object_urdf": None}
-        if not self.plan:
-            return files
-        plan = find_plan(selection)
-        if plan.shortfall:
-            notify(f"No plan holds, so training starts from the best. {plan.shortfall}")
-        store_plan(plan, folder / "plan.npz")
-        return files | {"plan_file": folder / "plan.npz"}
+        selections = selections_of(self)
+        first = next(iter(selections.values()))
+        first.model.copy_to(folder / "hands")
+        files: dict[str, Path | None] = {"hand_model": folder / "hands", "object_urdf": None}
+        if first.arm:
+            files["arm"] = first.arm.copy_to(folder / "arm" / "arm.xml")
+        if self.references is None:
+            files["reference"], plans = folder / "reference.npz", folder / "plan.npz"
+            _store(first, folder / "reference.npz", plans, "No plan holds")
+        else:
+            files["references"], plans = folder / "references", folder / "plans"
+            for name, selection in selections.items():
+                file = f"{name}.npz"
+                _store(
+                    selection,
+                    folder / "references" / file,
+                    plans / file,
+                    f"No plan holds for {name}",
+                )
+        return files | ({"plan_file": plans} if self.plan else {})
 
     def bundled_keys(self) -> Sequence[str]:
-        return ["reference", "hand_model", "object_urdf", *["plan_file"] * self.plan]
+        recordings = "reference" if self.references is None else "references"
+        optional = {"plan_file": self.plan, "arm": self.arm}
+        return [recordings, "hand_model", "object_urdf", *(k for k in optional if optional[k])]
 
     def implied_preset(self) -> str | None:
-        return "planned" if self.plan else None
+        if not self.plan:
+            return None
+        return "planned" if self.references is None else "many"
 
     def verdicts(self, scores: Mapping[str, float]) -> Mapping[str, bool]:
         return {"solved": verdicts.solved(scores)}
 
     def review(self) -> Review | None:
-        return verdicts.REVIEW if self.plan else None
+        if not self.plan:
+            return None
+        return verdicts.REVIEW if self.references is None else verdicts.REVIEW_OF_MANY
+
+
+def _store(selection: Selection, reference: Path, plan_file: Path, no_plan: str) -> None:
+    reference.parent.mkdir(exist_ok=True)
+    store_reference(selection.whole, reference)
+    if selection.cfg.plan:
+        plan = find_plan(selection)
+        if plan.shortfall:
+            notify(f"{no_plan}, so training starts from the best. {plan.shortfall}")
+        plan_file.parent.mkdir(exist_ok=True)
+        store_plan(plan, plan_file)

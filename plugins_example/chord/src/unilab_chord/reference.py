@@ -198,6 +198,11 @@ class Support:
     quat: np.ndarray
     half_size: np.ndarray
 
+    @property
+    def top(self) -> float:
+        """The height of the box around it."""
+        return float(self.pos[2] + abs(rotations(self.quat).as_matrix()[2]) @ self.half_size)
+
 
 @dataclass(frozen=True)
 class Reference:

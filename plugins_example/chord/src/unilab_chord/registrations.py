@@ -35,6 +35,7 @@ def unilab_param_groups() -> dict[str, Callable[..., Any]]:
 def unilab_feedback_actions() -> dict[str, Callable[..., Any]]:
     return {
         "chord_residual": _deferred("mdp.residual", "ResidualAction"),
+        "chord_steering": _deferred("mdp.steering", "SteeringAction"),
         "chord_virtual_object": _deferred("mdp.virtual_object", "VirtualObjectController"),
     }
 

@@ -1,5 +1,8 @@
 """The scene: hands, objects, their supports and the ground."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import mujoco
 import numpy as np
 
@@ -23,20 +26,45 @@ def body_name(index: int) -> str:
     return f"body_{index}"
 
 
-def build_scene(rig: Rig, reference: Reference, assisted: bool) -> SceneCfg:
-    """`assisted` gives a hinge the servo of its virtual controller."""
-    servos = {HINGE: _HINGE_SERVO} if assisted and reference.hinge else {}
-    stage, objects = mujoco.MjSpec(), mujoco.MjSpec()
-    add_stage(stage, reference.supports, rig.collisions)
-    add_objects(objects, reference, rig.collisions)
+def build_scene(
+    rig: Rig, references: Sequence[Reference], assisted: bool, detailed: bool = True
+) -> SceneCfg:
+    """Each reference's supports are a variant of the stage, and each set of objects one of theirs.
+
+    `assisted` gives a hinge the servo of its virtual controller. Unless `detailed`, objects are
+    drawn as their convex pieces, which takes a fraction of the memory.
+    """
+    first, many = references[0], len(references) > 1
+    stages: list[mujoco.MjSpec] = []
+    objects: list[mujoco.MjSpec] = []
+    for reference, kind in zip(references, object_variants(references), strict=True):
+        stages.append(mujoco.MjSpec())
+        add_stage(stages[-1], reference.supports, rig.collisions, on_a_body=many)
+        if kind == len(objects):
+            objects.append(mujoco.MjSpec())
+            placed = replace(reference, motion=first.motion)
+            add_objects(objects[-1], placed, rig.collisions, detailed)
+    servos = {HINGE: _HINGE_SERVO} if assisted and first.hinge else {}
     return SceneCfg(
         entities={
-            "stage": EntityCfg(stage),
+            "stage": EntityCfg(stages[0], variants=stages[1:]),
             "hands": EntityCfg(rig.mjspec),
-            "objects": EntityCfg(objects, servos=servos),
+            "objects": EntityCfg(objects[0], servos=servos, variants=objects[1:]),
         },
         sensors={"grasp": ContactSensorCfg("hands", rig.contact_links, other="objects")},
     )
+
+
+def object_variants(references: Sequence[Reference]) -> list[int]:
+    """For each reference, which of the distinct sets of objects it has, counted as they appear."""
+    seen: dict[bytes, int] = {}
+
+    def contents(reference: Reference) -> bytes:
+        numbers = [n for b in reference.bodies for n in (b.mass, b.com, b.inertia, *b.hulls)]
+        numbers += vars(reference.hinge).values() if reference.hinge else []
+        return b"".join(np.asarray(each).tobytes() for each in numbers)
+
+    return [seen.setdefault(contents(reference), len(seen)) for reference in references]
 
 
 def compile_alone(spec: mujoco.MjSpec) -> mujoco.MjModel:
@@ -55,7 +83,9 @@ def object_qpos(reference: Reference) -> np.ndarray:
     return np.hstack([roots.reshape(len(motion), -1), motion.hinge_pos])
 
 
-def add_objects(spec: mujoco.MjSpec, reference: Reference, collisions: Collisions) -> None:
+def add_objects(
+    spec: mujoco.MjSpec, reference: Reference, collisions: Collisions, detailed: bool = True
+) -> None:
     spec.compiler.degree, hinge = False, reference.hinge
     for index, item in enumerate(reference.bodies):
         name = body_name(index)
@@ -67,7 +97,7 @@ def add_objects(spec: mujoco.MjSpec, reference: Reference, collisions: Collision
             body.add_joint(
                 name=HINGE, axis=hinge.axis, range=hinge.limits, armature=0.01, frictionloss=0.1
             )
-        _give_shape(spec, body, item, _COLOURS[index % len(_COLOURS)], collisions)
+        _give_shape(spec, body, item, _COLOURS[index % len(_COLOURS)], collisions, detailed)
 
 
 def _give_shape(
@@ -76,25 +106,36 @@ def _give_shape(
     item: RigidBody,
     rgba: list[float],
     collisions: Collisions,
+    detailed: bool,
 ) -> None:
     body.explicitinertial, body.mass, body.ipos = True, item.mass, item.com
     body.fullinertia = item.inertia[[0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]]
     faces, kind = item.faces.astype(np.int32).ravel(), mujoco.mjtGeom.mjGEOM_MESH
-    visual = spec.add_mesh(name=body.name, uservert=item.vertices.ravel(), userface=faces)
-    visual.inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL
-    body.add_geom(type=kind, meshname=visual.name, contype=0, conaffinity=0, rgba=rgba)
+    if detailed:
+        visual = spec.add_mesh(name=body.name, uservert=item.vertices.ravel(), userface=faces)
+        visual.inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL
+        body.add_geom(type=kind, meshname=visual.name, contype=0, conaffinity=0, rgba=rgba)
     for index, hull in enumerate(item.hulls):
         mesh = spec.add_mesh(name=f"{body.name}_hull_{index}", uservert=hull.ravel())
         collisions.limit_object_hull(mesh)
-        geom = body.add_geom(type=kind, meshname=mesh.name, group=_HIDDEN_GROUP)
+        geom = body.add_geom(
+            type=kind, meshname=mesh.name, group=_HIDDEN_GROUP * detailed, rgba=rgba
+        )
         collisions.set_surface(geom, Surface.OBJECT)
 
 
-def add_stage(spec: mujoco.MjSpec, supports: tuple[Support, ...], collisions: Collisions) -> None:
+def add_stage(
+    spec: mujoco.MjSpec,
+    supports: tuple[Support, ...],
+    collisions: Collisions,
+    on_a_body: bool = False,
+) -> None:
+    """Only supports that are `on_a_body` of their own can differ between worlds."""
     ground = spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 1])
     collisions.set_surface(ground, Surface.GROUND)
+    holder = spec.worldbody.add_body(name="supports") if on_a_body else spec.worldbody
     for support in supports:
-        geom = spec.worldbody.add_geom(pos=support.pos, quat=support.quat, rgba=[0.6, 0.5, 0.4, 1])
+        geom = holder.add_geom(pos=support.pos, quat=support.quat, rgba=[0.6, 0.5, 0.4, 1])
         if support.round:
             geom.type, geom.size = mujoco.mjtGeom.mjGEOM_CYLINDER, [*support.half_size[1:], 0]
         else:

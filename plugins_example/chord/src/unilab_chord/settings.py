@@ -54,15 +54,43 @@ class Stage(Config):
         return weights
 
 
+class TrackerCfg(Config):
+    """How a real camera's object poses err."""
+
+    position_noise: float = Field(default=0.003, ge=0)
+    """The standard deviation of each reading along each axis, in metres."""
+    angle_noise: float = Field(default=2.0, ge=0)
+    """The same about each axis, in degrees."""
+    delay: tuple[int, int] = (1, 2)
+    """The fewest and the most control steps by which readings lag. Each episode draws its own."""
+
+    @field_validator("delay")
+    @classmethod
+    def _in_order(cls, delay: tuple[int, int]) -> tuple[int, int]:
+        if not 0 <= delay[0] <= delay[1] <= 100:
+            raise ValueError(f"it must rise, from 0 to at most 100, and is {list(delay)}.")
+        return delay
+
+
 class ChordSettings(TaskCfg):
     """The values alone. `ChordCfg` adds what a run does with them."""
 
     reference: str = Field(default="lift_and_turn", min_length=1)
     """A built-in's name, a ManoSharpaData Parquet file or a folder above it, or an `.npz`."""
+    references: tuple[str, ...] | str | None = Field(default=None, min_length=1)
+    """Many, for one policy, in place of `reference`: a list of them, or a folder."""
     object_urdf: str | None = None
     """The object's URDF, in place of the one that a Parquet file names or implies."""
     hand_model: str | None = None
     """A `hand.yaml`, or the vendor's folder of Sharpa Wave hands. None uses the generated ones."""
+    arm: str | None = Field(default=None, min_length=1)
+    """An arm's MJCF or URDF, to carry each hand. None leaves the hands floating."""
+    arm_base: tuple[float, ...] | None = None
+    """Each arm's x, y, z and yaw, in metres and radians, the right one's first. None searches."""
+    arm_flange: str | None = None
+    """The arm's site or body that carries the hand, along its z axis. None takes its last."""
+    arm_mount: tuple[float, float, float, float, float, float, float] | None = None
+    """The palm's position and wxyz quaternion on the flange. None points the fingers outwards."""
     keep_idle_hand: bool = False
     """Whether to simulate, observe and control a hand that touches nothing in the frames used."""
     self_collision: bool = False
@@ -86,11 +114,17 @@ class ChordSettings(TaskCfg):
     plan_seed: int = Field(default=0, ge=0, lt=2**32)
     """Seeds that search. `seed` does not, so runs that differ in it share one plan."""
     plan_file: str | None = None
-    """A stored plan to use, if it is for this reference and these settings. A run sets its own."""
+    """A stored plan, or a folder of them for `references`, if it fits. A run sets its own."""
     disturbance: float = Field(default=0.0, ge=0, le=1.5)
     """How far evaluation's worlds differ. At 1: mass ×0.5–2, friction ×0.6–1.2, ±2 cm and ±10°."""
     practice_disturbance: float = Field(default=1.0, ge=0, le=1.5)
     """The same for training's worlds, with `plan` on."""
+    practice_slack: float = Field(default=0.0, ge=0, le=1)
+    """With `plan` on, half of the training episodes lose a share of its squeeze, up to this."""
+    interface: Literal["joints", "grasp"] = "joints"
+    """What the policy sees and moves: every joint, or the grasp as a whole, for any clip."""
+    tracker: TrackerCfg | None = None
+    """Gives a `student` group what real sensors would, and lets the plan read only those."""
     wrist: Literal["tracking", "published"] = "tracking"
     """Stiff with the reference's velocity fed forward, or soft and lagging as published."""
     start_in_grasp: bool = True
@@ -115,6 +149,15 @@ class ChordSettings(TaskCfg):
     """Each reward term's weight, per second."""
     eval_jitter: float = Field(default=0.003, ge=0)
     """In evaluation the object's start moves by up to this along each axis, in metres."""
+
+    @model_validator(mode="after")
+    def _has_what_its_keys_need(self) -> Self:
+        for key in ("arm_base", "arm_flange", "arm_mount"):
+            if getattr(self, key) and not self.arm:
+                raise ValueError(f"{key} needs task.arm, the arm's model.")
+        if self.arm_mount and not any(self.arm_mount[3:]):
+            raise ValueError("arm_mount must end in a quaternion, such as 1, 0, 0, 0.")
+        return self
 
     @model_validator(mode="after")
     def _stages_in_order(self) -> Self:

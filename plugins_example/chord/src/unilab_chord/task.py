@@ -1,17 +1,22 @@
 """`chord_bimanual`: two hands repeat a recorded manipulation."""
 
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from torch import Tensor
+
 from unilab_chord.config import ChordCfg
-from unilab_chord.mdp import metrics, observations, rewards, tracking
+from unilab_chord.fitting.placement import mounted
+from unilab_chord.mdp import grasp_view, metrics, observations, rewards, student, tracking
+from unilab_chord.mdp.clips import Clip
 from unilab_chord.mdp.contacts import Grasp
 from unilab_chord.mdp.curriculum import follow_stages
 from unilab_chord.mdp.overlays import OVERLAYS, PLANNED_OVERLAYS
 from unilab_chord.mdp.parts import Parts
 from unilab_chord.mdp.playback import Playback
-from unilab_chord.mdp.track import planned_track, recorded_track
-from unilab_chord.planning.cache import find_plan
-from unilab_chord.recordings.selection import Selection
+from unilab_chord.mdp.records import records_of
+from unilab_chord.mdp.tracker import Tracker
+from unilab_chord.recordings.libraries import selections_of
 from unilab_chord.scene import SIM, SUBSTEPS, build_scene
 from unilab_core import ManagerEnvCfg, ManagerRLEnv, Setup, task
 from unilab_core.managers import (
@@ -27,54 +32,46 @@ from unilab_core.managers import (
 @task(ChordCfg, presets=Path(__file__).with_name("presets"))
 def chord_bimanual(setup: Setup[ChordCfg]) -> ManagerRLEnv:
     cfg, mode = setup.task, setup.env.mode
-    selection = Selection.of(cfg)
-    rig, reference = selection.rig, selection.reference
-    plan = find_plan(selection, setup.env.threads) if cfg.plan else None
-    track = planned_track(selection, plan) if plan else recorded_track(selection)
+    selections = selections_of(cfg)
+    clips = [Clip.of(name, selections[name], setup.env.threads) for name in selections]
+    first, placement = selections[clips[0].name], clips[0].placement
+    rig = mounted(first, placement.bases) if placement else first.rig
+    references = [clip.reference for clip in clips]
     training = mode == "train"
     assisted = training and bool(cfg.settle_steps or any(stage.assist for stage in cfg.stages))
 
-    actions = {"residual": ActionTerm("chord_residual")}
-    if assisted:
-        cap = {"inertia_cap": cfg.assist_inertia_cap}
-        actions["virtual_object"] = ActionTerm("chord_virtual_object", cap)
-
-    failures = tracking.failures(selection.hinge_limit)
+    commands = {
+        "parts": Term(Parts, {"rig": rig, "reference": first.reference}),
+        "playback": Term(Playback, {"clips": clips, "cfg": cfg, "training": training}),
+        "grasp": Term(Grasp),
+    }
+    if cfg.tracker:
+        commands["tracker"] = Term(Tracker, {"cfg": cfg.tracker})
+    failures = tracking.failures(first.hinge_limit)
     terminations = {"reference_ended": TerminationTerm(tracking.reference_ended, time_out=True)}
     if mode != "eval":
         terminations |= {
             name: TerminationTerm(tracking.failed, {"way": way}) for name, way in failures.items()
         }
 
-    actor, context = (
-        {func.__name__: ObservationTerm(func) for func in group}
-        for group in (observations.ACTOR, observations.CRITIC_CONTEXT)
-    )
     env = ManagerEnvCfg(
-        scene=build_scene(rig, reference, assisted),
+        scene=build_scene(rig, references, assisted, detailed=len(clips) == 1 or mode == "play"),
         sim=SIM,
         substeps=SUBSTEPS,
-        commands={
-            "parts": Term(Parts, {"rig": rig, "reference": reference}),
-            "playback": Term(
-                Playback, {"track": track, "plan": plan, "cfg": cfg, "training": training}
-            ),
-            "grasp": Term(Grasp),
-        },
-        actions=actions,
-        observations={
-            "actor": ObservationGroup(actor),
-            "critic": ObservationGroup(context, extends="actor"),
-        },
+        cases=list(selections) if cfg.references else (),
+        commands=commands,
+        actions=_actions(cfg, assisted),
+        observations=_observations(cfg),
         rewards={
             name: RewardTerm(rewards.TERMS[name], weight=weight)
             for name, weight in cfg.reward_weights
         },
         terminations=terminations,
-        metrics=metrics.metric_terms(reference.motion, failures, training),
+        metrics=metrics.metric_terms([r.motion for r in references], failures, training),
         curricula={"stages": Term(follow_stages, {"cfg": cfg})} if training else {},
         curriculum_publishers=["chord_stage"],
-        overlays=PLANNED_OVERLAYS if plan else OVERLAYS,
+        overlays=PLANNED_OVERLAYS if cfg.plan else OVERLAYS,
+        records=records_of(floating=not placement),
         logs=[
             rewards.log_contributions
             if training
@@ -82,3 +79,27 @@ def chord_bimanual(setup: Setup[ChordCfg]) -> ManagerRLEnv:
         ],
     )
     return ManagerRLEnv(env, setup.env, setup.seed)
+
+
+def _actions(cfg: ChordCfg, assisted: bool) -> dict[str, ActionTerm]:
+    kind = "chord_residual" if cfg.interface == "joints" else "chord_steering"
+    actions = {"residual": ActionTerm(kind, {"tracker": "tracker"} if cfg.tracker else {})}
+    if assisted:
+        cap = {"inertia_cap": cfg.assist_inertia_cap}
+        actions["virtual_object"] = ActionTerm("chord_virtual_object", cap)
+    return actions
+
+
+def _observations(cfg: ChordCfg) -> dict[str, ObservationGroup]:
+    def terms(functions: Iterable[Callable[..., Tensor]]) -> dict[str, ObservationTerm]:
+        return {function.__name__: ObservationTerm(function) for function in functions}
+
+    if cfg.interface == "grasp":
+        actor = terms(grasp_view.ACTOR)
+    else:
+        actor = terms(observations.ACTOR) | terms([observations.arm_pos] if cfg.arm else [])
+    groups = {
+        "actor": ObservationGroup(actor),
+        "critic": ObservationGroup(terms(observations.CRITIC_CONTEXT), extends="actor"),
+    }
+    return groups | ({"student": ObservationGroup(terms(student.TERMS))} if cfg.tracker else {})

@@ -1,12 +1,14 @@
 """What an evaluation's scores amount to, and which of two policies a run keeps."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from unilab_chord.limits import SOLVED_SUCCESS, solved_mppe_cm
 from unilab_core import Review
 
 Scores = Mapping[str, float]
 _SUCCESS_PER_CM, _MPPE_SLACK_CM = 0.05, 0.1
+_SUCCESS_SLACK = 0.02
 _MPPE_PRICE_CM = 0.5
 """A plan is fitted to the undisturbed world, so success in others may cost accuracy there."""
 
@@ -33,6 +35,14 @@ def _no_worse(by_condition: Mapping[str, Scores], others: Mapping[str, Scores]) 
     )
 
 
+def _no_worse_on_the_whole(
+    by_condition: Mapping[str, Scores], others: Mapping[str, Scores]
+) -> bool:
+    """Among many clips, some episode is always lost to chance."""
+    gains = [by_condition[name]["success_rate"] - others[name]["success_rate"] for name in others]
+    return min(gains) >= -_SUCCESS_SLACK and sum(gains) >= 0
+
+
 REVIEW = Review(
     conditions={"undisturbed": {"disturbance": 0}, "disturbed": {"disturbance": 1}},
     baselines={"replay": {"plan": False}, "plan": {}},
@@ -40,4 +50,10 @@ REVIEW = Review(
     merit=_merit,
     no_worse=_no_worse,
     margin=0.005,
+)
+REVIEW_OF_MANY = replace(
+    REVIEW,
+    baselines={"plan": {}},
+    shown=(*REVIEW.shown[:-1], "solved_share"),
+    no_worse=_no_worse_on_the_whole,
 )

@@ -98,6 +98,12 @@ class Context(ABC, Generic[SceneT]):
     """Seconds per control step."""
     rng: torch.Generator
     """The only source of randomness that terms should use."""
+    case: Tensor
+    """Which of the task's `cases` each world is to play from its next reset, (num_envs,).
+
+    An evaluation sets it, and otherwise world i has case i, modulo their count. In training a task
+    may draw its own.
+    """
     commands: Commands
     """`commands["name"]` is a command, with its class unchecked."""
     actions: Actions

@@ -25,6 +25,8 @@ class ArrayRLEnv(BatchedEnv, ABC):
 
     weighted_terms: tuple[str, ...] = ()
     """The names of the reward terms, where the reward is dt × Σ weight × term."""
+    cases: tuple[str, ...] = ()
+    """The names of what an evaluation scores apart, such as recordings."""
     auto_reset: bool
     """Whether `step` starts a new episode in the worlds that finished one."""
     rng: torch.Generator
@@ -80,6 +82,17 @@ class ArrayRLEnv(BatchedEnv, ABC):
         Returns the curriculum's stage, which differs from the last one when the task has changed.
         """
         return ()
+
+    def assign_cases(self, cases: Tensor) -> None:
+        """Give each world one of `cases` to play from its next reset, as (num_envs,) indices."""
+        raise UserError(f"{type(self).__name__} has `cases`, so it must define `assign_cases`.")
+
+    def records(self) -> Mapping[str, Tensor]:
+        """Further columns for a dataset, each (num_envs, ...). Only its writer calls this.
+
+        Those named `observation.*` are read before a step, and the others after it.
+        """
+        return {}
 
     def score_if_diverged(self, metric: str) -> float | None:
         """What an episode that goes non-finite scores: 0 if the metric's name has `success` in it.

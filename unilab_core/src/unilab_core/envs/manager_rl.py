@@ -35,10 +35,17 @@ class ManagerRLEnv(ArrayRLEnv):
             episode_seconds=cfg.episode_seconds,
         )
         self.weighted_terms = runtime.rewards.names
+        self.cases = tuple(cfg.cases)
         self.update_curriculum(0)
 
     def update_curriculum(self, environment_steps: int) -> tuple[int, ...]:
         return self.runtime.curricula.update(environment_steps)
+
+    def assign_cases(self, cases: Tensor) -> None:
+        self.runtime.case.copy_(cases)
+
+    def records(self) -> dict[str, Tensor]:
+        return {name: read() for name, read in self.runtime.records.items()}
 
     def score_if_diverged(self, metric: str) -> float | None:
         term = self.runtime.cfg.metrics.get(metric)

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from torch import Tensor
+
 from unilab_core.contracts.overlays import Overlay
 from unilab_core.errors import UserError
 from unilab_core.managers.actions import ActionTerm
@@ -28,6 +30,8 @@ class ManagerEnvCfg:
     """Physics substeps per control step."""
     episode_seconds: float | None = None
     """The time limit, at which an episode is truncated."""
+    cases: Sequence[str] = ()
+    """The names of what an evaluation scores apart, such as recordings. See `TermContext.case`."""
     commands: Mapping[str, Term] = field(default_factory=dict)
     """Goals that change over time, each a `Command` class."""
     actions: Mapping[str, ActionTerm] = field(default_factory=dict)
@@ -51,6 +55,8 @@ class ManagerEnvCfg:
     """Names from the `unilab_curriculum_publishers` hook."""
     overlays: Mapping[str, Callable[..., Overlay] | Term] = field(default_factory=dict)
     """Functions of the runtime that only a viewer calls. A `Term` gives one its params."""
+    records: Mapping[str, Callable[..., Tensor] | Term] = field(default_factory=dict)
+    """Functions of the runtime that only the writer of a dataset calls, by their columns' names."""
     logs: Sequence[Callable[..., Mapping[str, Any]] | Term] = ()
     """Functions of the runtime, called after the rewards, whose entries join `info["log"]`."""
 

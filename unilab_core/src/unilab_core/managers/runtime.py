@@ -43,6 +43,8 @@ class ManagerRuntime(TermContext):
     """Runs the curricula and their publishers, for the environment."""
     overlays: dict[str, Callable[[], Overlay]]
     """The config's overlays, bound to their handles."""
+    records: dict[str, Callable[[], Tensor]]
+    """The config's records, bound to their handles."""
     logs: list[Callable[[], Mapping[str, Any]]]
     """The config's logs, bound to their handles."""
 
@@ -57,6 +59,7 @@ class ManagerRuntime(TermContext):
         self.num_envs, self.device = env.num_envs, self.scene.device
         self.step_dt = cfg.sim.dt * cfg.substeps
         self.rng = torch.Generator(self.device).manual_seed(seed)
+        self.case = torch.arange(self.num_envs, device=self.device) % max(len(cfg.cases), 1)
         self.stateful = {}
         self.logs = []
 
@@ -72,6 +75,9 @@ class ManagerRuntime(TermContext):
         self.curricula = CurriculumManager(self, cfg.curricula, cfg.curriculum_publishers)
         self.overlays = {
             name: bind_reader(self, f"overlays.{name}", draw) for name, draw in cfg.overlays.items()
+        }
+        self.records = {
+            name: bind_reader(self, f"records.{name}", read) for name, read in cfg.records.items()
         }
         self.logs += [bind_reader(self, f"logs.{index}", log) for index, log in enumerate(cfg.logs)]
 

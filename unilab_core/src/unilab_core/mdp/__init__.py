@@ -63,8 +63,6 @@ from unilab_core.mdp.terminations import below_height, joint_beyond, tipped_over
 from unilab_core.mdp.terrain_levels import TerrainLevels
 
 __all__ = [
-    "draw_variant",
-    "joint_step",
     "ActuatorAction",
     "AirTime",
     "EndEffectorPoseAction",
@@ -84,6 +82,7 @@ __all__ = [
     "contact_count",
     "depth",
     "depth_points",
+    "draw_variant",
     "effort_size",
     "feet_height_error",
     "feet_in_step",
@@ -97,6 +96,7 @@ __all__ = [
     "joint_effort",
     "joint_pos",
     "joint_speed",
+    "joint_step",
     "joint_vel",
     "last_action",
     "lin_vel_error",

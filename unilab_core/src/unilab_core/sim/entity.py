@@ -18,9 +18,9 @@ from unilab_core.sim.model.fields import rows_of
 from unilab_core.sim.model.keys import Key
 from unilab_core.sim.model.naming import match, parts_of
 from unilab_core.sim.model.variants import VariantTable
-from unilab_core.sim.variants import Variants
 from unilab_core.sim.physics import Physics
 from unilab_core.sim.sensors.declared import Sensors
+from unilab_core.sim.variants import Variants
 from unilab_core.sim.views import BallJoints, Bodies, FreeRoot, Geoms, Joints
 
 View = TypeVar("View")
@@ -44,10 +44,12 @@ class Entity:
     name: str
     """Its name in the scene."""
 
-    def __init__(self, name: str, cfg: EntityCfg, physics: Physics, variants: VariantTable | None = None) -> None:
+    def __init__(
+        self, name: str, cfg: EntityCfg, physics: Physics, variants: VariantTable | None = None
+    ) -> None:
         self.name = name
         self._table = variants
-        self._variants = variants and Variants(physics, variants)
+        self._variants = Variants(physics, variants) if variants else None
         self._physics = physics
         self._views: dict[tuple[str, Names], Any] = {}
         self._fields: dict[str, ModelField] = {}

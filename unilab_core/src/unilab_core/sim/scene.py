@@ -12,7 +12,6 @@ import torch
 from unilab_core import plugins
 from unilab_core.contracts.backend import Backend, BackendSpec, SimState
 from unilab_core.contracts.overlays import Ghost
-from unilab_core.sim.variants import Variants
 from unilab_core.errors import UserError, located, unknown
 from unilab_core.masks import EnvIds
 from unilab_core.sim.entity import Entity
@@ -29,6 +28,7 @@ from unilab_core.sim.sensors.depth import DepthCamera
 from unilab_core.sim.sensors.height import HeightScanner
 from unilab_core.sim.sensors.pairs import SensedPairs
 from unilab_core.sim.terrain import Terrain
+from unilab_core.sim.variants import Variants
 
 Part = TypeVar("Part")
 
@@ -79,7 +79,8 @@ class Scene:
         self.num_envs, self.device = num_envs, self.backend.device
         self._physics = Physics(self.backend, self.model)
         self.entities = {
-            name: Entity(name, entity, self._physics, self._variant_tables.get(name)) for name, entity in cfg.entities.items()
+            name: Entity(name, entity, self._physics, self._variant_tables.get(name))
+            for name, entity in cfg.entities.items()
         }
         self._hold_default_pose(cfg)
         self._sensors: dict[str, object] = {}

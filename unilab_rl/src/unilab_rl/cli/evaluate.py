@@ -16,6 +16,12 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument(
         "--plot", metavar="FILE", type=user_path, help="draw the episodes over time"
     )
+    parser.add_argument(
+        "--video", metavar="FILE", type=user_path, help="film one episode, as .mp4 or .gif"
+    )
+    parser.add_argument(
+        "--dataset", metavar="FOLDER", type=user_path, help="write the episodes for LeRobot"
+    )
     args = parse_arguments(parser, argv)
     with reporting_errors(), redirect_stdout(sys.stderr):
         from unilab_rl.config import TrainSetup
@@ -23,10 +29,12 @@ def main(argv: list[str] | None = None) -> None:
         setup, run = chosen_policy(args, TrainSetup)
 
         from unilab_rl.evaluation.scoring import score
-        from unilab_rl.loggers.tables import plain_console, score_table
+        from unilab_rl.loggers.tables import case_table, plain_console, score_table
 
-        scores = score(setup, run, args.plot)
+        scores = score(setup, run, args.plot, args.video, args.dataset)
     if args.json:
         print(json.dumps(scores))
-    else:
-        plain_console().print(score_table({"trained" if run else "zero action": scores}))
+        return
+    if cases := scores.pop("cases", None):
+        plain_console().print(case_table(cases), "")
+    plain_console().print(score_table({"trained" if run else "zero action": scores}))

@@ -2,7 +2,7 @@
 
 import argparse
 
-from unilab_core.cli import reporting_errors
+from unilab_core.cli import parse_arguments, reporting_errors
 from unilab_core.paths import user_path
 from unilab_core.terminal import printable
 
@@ -12,8 +12,9 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="unilab-export", description=description)
     parser.add_argument("run", metavar="RUN", help="a run's folder, or one checkpoint")
     parser.add_argument("--output", metavar="DIR", type=user_path, help="default: RUN/export")
-    args = parser.parse_args(argv)
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="as for unilab-eval")
+    args = parse_arguments(parser, argv)
     with reporting_errors():
         from unilab_rl import export
 
-        print(f"Exported to {printable(export(args.run, args.output))}")
+        print(f"Exported to {printable(export(args.run, args.output, args.overrides))}")

@@ -1,7 +1,9 @@
 """Scores a policy under a task's evaluation protocol."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -14,8 +16,29 @@ from unilab_rl.config import TrainSetup
 from unilab_rl.machine.hardware import use_threads
 
 Scores = dict[str, float]
-Watcher = Callable[[ArrayEnvState, Tensor], None]
-"""Called with each step's result, and the worlds whose first episode it belongs to."""
+
+
+class Watcher:
+    """Sees rounds of one episode in each world."""
+
+    def begin(self, state: ArrayEnvState, cases: Tensor) -> None:
+        """After the reset that starts a round. `cases` has each world's index, or 0."""
+
+    def record(self, action: Tensor, state: ArrayEnvState, running: Tensor) -> None:
+        """After a step, and before any reset. `running` marks the worlds that the round counts."""
+
+    def end(self) -> None:
+        """After a round's last step."""
+
+    def save(self) -> None:
+        """For its owner to call, after the last round."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    scores: Scores
+    """Means over all the episodes."""
+    by_case: dict[str, Scores]
 
 
 class Evaluator:
@@ -26,7 +49,7 @@ class Evaluator:
         use_threads(setup.train.threads)
         # Start-up randomisation is drawn as the environment is built, so that needs a seed too.
         apart = setup.model_copy(update={"seed": (setup.seed + 3 * 2**30) % 2**32})
-        self.env = build_env(apart, mode="eval", auto_reset=True)
+        self.env = build_env(apart, mode="eval", auto_reset=False)
 
     def zero_policy(self, obs: object) -> Tensor:
         return torch.zeros(self.env.num_envs, self.env.action_size, device=self.env.device)
@@ -35,35 +58,58 @@ class Evaluator:
         self,
         policy: Policy,
         abandon: Callable[[], bool] = lambda: False,
-        watch: Watcher | None = None,
         other_worlds: bool = False,
         environment_steps: int = 0,
     ) -> Scores | None:
-        """Means over episodes, or None if `abandon` came true first. `watch` sees one round.
+        """The `scores` of `evaluate`."""
+        result = self.evaluate(policy, abandon, (), other_worlds, environment_steps)
+        return result.scores if result else None
+
+    def evaluate(
+        self,
+        policy: Policy,
+        abandon: Callable[[], bool] = lambda: False,
+        watchers: Sequence[Watcher] = (),
+        other_worlds: bool = False,
+        environment_steps: int = 0,
+    ) -> Evaluation | None:
+        """None if `abandon` came true first.
 
         `other_worlds` gives a second set of states, for choosing among policies.
         `environment_steps` is how long the policy has trained, which the task's curricula follow.
         """
         self.env.update_curriculum(environment_steps)
-        rounds, seed = [], self._seed + 2**29 * other_worlds
-        for index in range(math.ceil(self._cfg.episodes / self.env.num_envs)):
-            rounds.append(self._one_episode_each(policy, seed + index, abandon, watch))
-            watch = None
+        rounds, seed, cases = [], self._seed + 2**29 * other_worlds, self._cases()
+        for index, of_round in enumerate(cases):
+            rounds.append(self._one_episode_each(policy, seed + index, of_round, abandon, watchers))
             if abandon():
                 return None
         scores = {name: torch.cat([part[name] for part in rounds]) for name in rounds[0]}
         if scores["diverged_rate"].any():
-            scores = self._without_gain_from_divergence(scores, seed, abandon)
+            scores = self._without_gain_from_divergence(scores, seed, cases[0], abandon)
             if abandon():
                 return None
-        means = {name: values.double().mean().item() for name, values in scores.items()}
-        return {**means, **self._task.verdicts(means), "episodes": len(scores["mean_return"])}
+        by_case = {
+            name: self._means({key: scores[key][cases.flatten() == index] for key in scores})
+            for index, name in enumerate(self.env.cases)
+        }
+        return Evaluation(_over_cases(by_case) if by_case else self._means(scores), by_case)
 
     def close(self) -> None:
         self.env.close()
 
+    def _cases(self) -> Tensor:
+        """Each world's case in each round, (rounds, num_envs)."""
+        count, worlds = max(len(self.env.cases), 1), self.env.num_envs
+        rounds = math.ceil(self._cfg.episodes * count / worlds)
+        return torch.arange(rounds * worlds, device=self.env.device).view(rounds, worlds) % count
+
+    def _means(self, scores: dict[str, Tensor]) -> Scores:
+        means = {name: values.double().mean().item() for name, values in scores.items()}
+        return {**means, **self._task.verdicts(means), "episodes": len(scores["mean_return"])}
+
     def _without_gain_from_divergence(
-        self, scores: dict[str, Tensor], seed: int, abandon: Callable[[], bool]
+        self, scores: dict[str, Tensor], seed: int, cases: Tensor, abandon: Callable[[], bool]
     ) -> dict[str, Tensor]:
         """An episode that diverges ends early, before it has run up its costs and its errors.
 
@@ -72,7 +118,7 @@ class Evaluator:
         """
         diverged, others = scores["diverged_rate"].bool(), scores
         if diverged.all():
-            others = self._one_episode_each(self.zero_policy, seed, abandon, None)
+            others = self._one_episode_each(self.zero_policy, seed, cases, abandon, ())
         sound = others["diverged_rate"] == 0
         if not sound.any():
             return scores
@@ -85,9 +131,18 @@ class Evaluator:
         return scores | {k: torch.where(diverged, v, scores[k]) for k, v in stand_ins.items()}
 
     def _one_episode_each(
-        self, policy: Policy, seed: int, abandon: Callable[[], bool], watch: Watcher | None
+        self,
+        policy: Policy,
+        seed: int,
+        cases: Tensor,
+        abandon: Callable[[], bool],
+        watchers: Sequence[Watcher],
     ) -> dict[str, Tensor]:
+        if self.env.cases:
+            self.env.assign_cases(cases)
         state = self.env.reset(seed=seed)
+        for watcher in watchers:
+            watcher.begin(state, cases)
         # Only each world's first episode is scored, so there is nothing more to forget.
         if isinstance(policy, Remembering):
             policy.forget()
@@ -95,9 +150,9 @@ class Evaluator:
         total = length = torch.zeros_like(state.reward)
         scores: dict[str, Tensor] = {}
         for _ in range(self._cfg.max_steps):
-            state = self.env.step(policy(state.obs))
-            if watch:
-                watch(state, running)
+            state = self.env.step(action := policy(state.obs))
+            for watcher in watchers:
+                watcher.record(action, state, running)
             total, length = total + state.reward, length + 1
             latest = {
                 "mean_return": total,
@@ -106,7 +161,23 @@ class Evaluator:
                 "diverged_rate": state.info["diverged"].float(),
             }
             scores = {k: torch.where(running, v, scores.get(k, v)) for k, v in latest.items()}
-            running &= ~state.done
+            running = running & ~state.done
             if not running.any() or abandon():
                 break
+            if state.done.any():
+                state = self.env.reset(state.done)
+        for watcher in watchers:
+            watcher.end()
         return scores
+
+
+def _over_cases(by_case: dict[str, Scores]) -> Scores:
+    """Each case counts the same. A verdict must hold for all; `NAME_share` says for how many."""
+    scores: Scores = {}
+    for name, first in next(iter(by_case.values())).items():
+        values = [each[name] for each in by_case.values()]
+        if isinstance(first, bool):
+            scores |= {name: all(values), f"{name}_share": fmean(values)}
+        else:
+            scores[name] = sum(values) if name == "episodes" else fmean(values)
+    return scores

@@ -11,27 +11,37 @@ from torch import Tensor
 
 from unilab_core import ArrayEnvState, UserError
 from unilab_core.errors import unknown
+from unilab_rl.evaluation.evaluator import Watcher
 
 _MOST_WORLDS_DRAWN = 64
 
 
-class EpisodePlot:
+def require_known_format(path: Path) -> None:
+    formats = [f".{name}" for name in FigureCanvasBase.get_supported_filetypes()]
+    if path.suffix.lower() not in formats:
+        raise UserError(f"--plot: {unknown('file type', path.suffix, formats)}")
+
+
+class EpisodePlot(Watcher):
     """Curves are the task's `Plot/*` logs, or else its rewards.
 
     A world's failure is the first of its `Failure/*` logs to come true, or its termination.
     They are drawn against an `Axis/*` log if there is one, and otherwise against time.
     """
 
-    def __init__(self, path: Path) -> None:
-        formats = [f".{name}" for name in FigureCanvasBase.get_supported_filetypes()]
-        if path.suffix.lower() not in formats:
-            raise UserError(f"--plot: {unknown('file type', path.suffix, formats)}")
-        self._path = path
+    def __init__(self, path: Path, control_hz: float | None) -> None:
+        """With no known rate, time is counted in steps."""
+        self._path, self._control_hz, self._rounds = path, control_hz, 0
         self._curves: dict[str, list[Tensor]] = defaultdict(list)
         self._failures: dict[str, list[Tensor]] = defaultdict(list)
         self._axes: dict[str, list[float]] = defaultdict(list)
 
-    def record(self, state: ArrayEnvState, running: Tensor) -> None:
+    def begin(self, state: ArrayEnvState, cases: Tensor) -> None:
+        self._rounds += 1
+
+    def record(self, action: Tensor, state: ArrayEnvState, running: Tensor) -> None:
+        if self._rounds > 1:
+            return
         info = state.info
         curves = _under("Plot/", info["log"]) or {"reward": state.reward, **info["reward_terms"]}
         for name, values in curves.items():
@@ -55,8 +65,8 @@ class EpisodePlot:
         causes = np.array(list(self._failures))[failed[:, steps, worlds].argmax(0)]
         return {str(c): (steps[causes == c], worlds[causes == c]) for c in dict.fromkeys(causes)}
 
-    def save(self, control_hz: float | None) -> None:
-        """With no known rate, time is counted in steps."""
+    def save(self) -> None:
+        control_hz = self._control_hz
         figure = Figure((9, 0.8 + 1.7 * len(self._curves)), layout="constrained")
         panels = figure.subplots(len(self._curves), sharex=True, squeeze=False)[:, 0]
         failures = self.first_failures()

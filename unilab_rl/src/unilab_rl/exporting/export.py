@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import re
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -14,27 +13,35 @@ import numpy as np
 from torch import Tensor
 
 from unilab_core import ArrayRLEnv, UserError, deployment
+from unilab_core.config import Overrides
 from unilab_core.hookspecs import Policy
 from unilab_core.paths import user_path
 from unilab_core.runs import Folder, Run
+from unilab_core.terminal import notify
 from unilab_rl.collection.environments import build_env
 from unilab_rl.config import TrainSetup
 from unilab_rl.evaluation.evaluator import Evaluator
 from unilab_rl.exporting.onnx import as_onnx
 from unilab_rl.networks import state_size_of
 from unilab_rl.runs.policies import SavedPolicy
+from unilab_rl.scene_files import as_mjb
 
 VERSION = 1
 _POLICY, _METADATA, _SCENE, _TABLES = "policy.onnx", "metadata.json", "scene.mjb", "tables.npz"
 
 
-def export(run: Path | str, output: Path | str | None = None) -> Path:
+def export(run: Path | str, output: Path | str | None = None, overrides: Overrides = ()) -> Path:
     """Do what `unilab-export` does, and return the folder written: `RUN/export` by default."""
     opened = Run.open(run)
-    setup, checkpoint = opened.setup(TrainSetup), opened.checkpoint
+    setup, checkpoint = opened.setup(TrainSetup, overrides), opened.checkpoint
     policy = opened.load_policy()
     with build_env(setup, mode="eval", num_envs=1) as env:
-        _require_fit(policy, opened, setup, env)
+        if overrides:  # what they change is meant, as it is in an evaluation
+            opened.load_policy(env)
+        else:
+            _require_fit(policy, opened, setup, env)
+        if len(env.cases) > 1:
+            notify(f"An export holds one case, {env.cases[0]}. Choose another with KEY=VALUE.")
         group, state_size = "actor", 0
         if isinstance(policy, SavedPolicy):
             group, state_size = policy.group, state_size_of(policy.network)
@@ -42,7 +49,7 @@ def export(run: Path | str, output: Path | str | None = None) -> Path:
         description = env.describe() | {"observations": deployment.policy_observations(env, group)}
         description.setdefault("commands", deployment.commands(env))
         if hasattr(env, "scene"):
-            files[_SCENE] = _as_mjb(env.scene.model)
+            files[_SCENE] = as_mjb(env.scene.model)
             description.setdefault("entities", deployment.entities(env.scene))
     metadata = {
         "version": VERSION,
@@ -114,12 +121,3 @@ def _earlier_export(folder: Folder, has_scene: bool) -> set[str]:
         _TABLES: '"table": "table_0"' in text,
     }
     return {_POLICY, _METADATA, *(name for name, present in optional.items() if present)}
-
-
-def _as_mjb(model: mujoco.MjModel) -> bytes:
-    buffer = np.empty(mujoco.mj_sizeModel(model), np.uint8)
-    mujoco.mj_saveModel(model, buffer=buffer)
-    # The assets are inside it, so their paths say only where they lay on this machine.
-    paths = model.paths.split(b"\0")
-    names = (re.split(rb"[/\\]", path)[-1].ljust(len(path), b"\0") for path in paths)
-    return buffer.tobytes().replace(model.paths, b"\0".join(names))

@@ -31,6 +31,18 @@ def score_table(columns: Mapping[str, Mapping[str, float]]) -> Table:
     return table
 
 
+def case_table(cases: Mapping[str, Mapping[str, float]]) -> Table:
+    """Each one's first scores, and its verdicts."""
+    first = next(iter(cases.values()))
+    shown = [*list(first)[:3], *(name for name in first if isinstance(first[name], bool))]
+    table = Table("", box=None)
+    for name in shown:
+        table.add_column(name, justify="right")
+    for case, scores in cases.items():
+        table.add_row(case, *(as_text(scores[name]) for name in shown))
+    return table
+
+
 def review_table(
     rows: Mapping[str, Mapping[str, Mapping[str, float]]], shown: Sequence[str]
 ) -> Table:

@@ -46,7 +46,7 @@ class Meaning:
 
     @classmethod
     def of(cls, run: Run, env: ArrayRLEnv) -> Self:
-        return cls(_layout(env.describe()), run.written_setup(TrainSetup).model_dump(mode="json"))
+        return cls(layout_of(env.describe()), run.written_setup(TrainSetup).model_dump(mode="json"))
 
     @classmethod
     def in_checkpoint(cls, checkpoint: Mapping[str, Any]) -> Self:
@@ -98,7 +98,7 @@ class Meaning:
 
     def _changed_layout(self, description: Mapping[str, Any]) -> list[Difference]:
         """A later release may describe more, so only what a term has gained is worth a word."""
-        found = differences(self.layout, _layout(description)) if self.layout else ()
+        found = differences(self.layout, layout_of(description)) if self.layout else ()
         in_a_term = {"actions": 3, "observations": 4}
         return [d for d in found if d.then is not ABSENT or len(d.path) == in_a_term.get(d.path[0])]
 
@@ -136,7 +136,8 @@ def _refuse_settings(run: Run, found: Sequence[Difference]) -> None:
         )
 
 
-def _layout(description: Mapping[str, Any]) -> dict[str, Any]:
+def layout_of(description: Mapping[str, Any]) -> dict[str, Any]:
+    """An environment's `describe()` in plain values, without its tables."""
     layout = _plain(description)
     if isinstance(terms := layout.get("actions"), list):
         # A term that takes no values may exist in one mode only.

@@ -10,9 +10,11 @@ from unilab_core.contracts.learning import Algorithm, AlgorithmSpec
 from unilab_core.errors import located
 from unilab_core.runs import Run
 from unilab_core.terminal import notify
+from unilab_rl.networks import group_of
 from unilab_rl.runs.checkpoints import read_checkpoint
 from unilab_rl.runs.differences import ABSENT, differences, listed
 from unilab_rl.runs.meaning import Meaning
+from unilab_rl.runs.policies import policy_from_record
 
 _FLAG = "--init-from"
 
@@ -31,7 +33,8 @@ def start_from(run: str, algorithm: Algorithm, spec: AlgorithmSpec) -> None:
         load_weights(algorithm.policy, record["weights"], "policy")
         algorithm.start_from(checkpoint["algorithm"] if is_same_algorithm else None)
     except (UserError, RuntimeError) as error:
-        raise UserError(f"{_FLAG} {run}: {error}{_likely_causes(record, spec)}") from error
+        causes = _likely_causes(record, algorithm.policy, spec)
+        raise UserError(f"{_FLAG} {run}: {error}{causes}") from error
     if is_same_algorithm:
         _tell_of_settings(record["algo"], spec.setup.algo.model_dump(mode="json"))
     if spec.description is not None:
@@ -58,7 +61,7 @@ def _tell_of_settings(then: Mapping[str, Any], now: Mapping[str, Any]) -> None:
         notify(f"What that run had learned takes the place of {' and '.join(starts)}.")
 
 
-def _likely_causes(record: Mapping[str, Any], spec: AlgorithmSpec) -> str:
+def _likely_causes(record: Mapping[str, Any], policy: nn.Module, spec: AlgorithmSpec) -> str:
     """The task's sizes and the networks' keys that are not as they were."""
     then = _sizes(record["shape"], record["algo"])
     now = _sizes(vars(spec.shape), spec.setup.algo.model_dump(mode="json"))
@@ -67,8 +70,8 @@ def _likely_causes(record: Mapping[str, Any], spec: AlgorithmSpec) -> str:
         d for d in differences(then, now) if ABSENT not in (d.then, d.now) and (d.then or d.now)
     ]
     causes = f"\nSince that run:{listed(found)}" if found else ""
-    if record["algo"]["name"] == "distill" and "student" in spec.shape.observation_sizes:
-        causes += "\nA student's own default is algo.actor.group=student."
+    if (saw := policy_from_record(record).group) != (sees := group_of(policy)):
+        causes += f"\nThat policy saw another group than {sees!r}: set algo.actor.group={saw}."
     return causes
 
 

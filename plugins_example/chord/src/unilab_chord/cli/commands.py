@@ -32,13 +32,24 @@ def main(argv: list[str] | None = None) -> None:
         "reference", metavar="REFERENCE", help="as for task.reference, or arrays to import"
     )
     inspect.add_argument("--object-urdf", metavar="FILE", help="as for task.object_urdf")
-    _add_array_arguments(inspect, required=False)
+    inspect.add_argument(
+        "--arm", metavar="MODEL", help="as for task.arm: show what is out of reach"
+    )
+    inspect.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as task.arm_base")
+    _add_array_arguments(inspect)
     inspect.set_defaults(run=_inspect)
 
     make = commands.add_parser("import", help="write a reference from plain arrays")
-    make.add_argument("arrays", metavar="ARRAYS.npz", type=user_path, help="written by numpy.savez")
-    make.add_argument("output", metavar="REFERENCE.npz", type=user_path, help="the file to write")
-    _add_array_arguments(make, required=True)
+    make.add_argument(
+        "arrays",
+        metavar="ARRAYS.npz",
+        type=user_path,
+        help="written by numpy.savez, or a folder of them with a clips.csv",
+    )
+    make.add_argument(
+        "output", metavar="REFERENCE.npz", type=user_path, help="the file to write, or the folder"
+    )
+    _add_array_arguments(make)
     make.add_argument("--mass", type=float, help=f"of each mesh, in kg (default: {_USUAL_MASS})")
     make.add_argument(
         "--no-fit", action="store_true", help="only retarget, even into the object or the table"
@@ -46,7 +57,9 @@ def main(argv: list[str] | None = None) -> None:
     make.set_defaults(run=_import)
 
     plan = commands.add_parser("plan", help="search for hand motions that carry the objects")
-    plan.add_argument("reference", metavar="REFERENCE", help="as for task.reference")
+    plan.add_argument(
+        "reference", metavar="REFERENCE", help="as for task.reference, or a folder of clips"
+    )
     plan.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as task.end_frame=90")
     plan.add_argument("--json", action="store_true", help="print one JSON object only")
     plan.set_defaults(run=_plan)
@@ -61,7 +74,7 @@ def main(argv: list[str] | None = None) -> None:
         command.add_argument("--hand-model", metavar="PATH", help="as for task.hand_model")
     args, rest = parser.parse_known_args(argv)
     # Beside subcommands, argparse leaves over any KEY=VALUE that follows a flag.
-    if rest and args.run is not _plan:
+    if rest and args.run not in (_plan, _inspect):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if any(word.startswith("-") for word in rest):
         parser.error(explain_unrecognized(rest, argv))
@@ -71,14 +84,13 @@ def main(argv: list[str] | None = None) -> None:
         args.run(args)
 
 
-def _add_array_arguments(command: argparse.ArgumentParser, required: bool) -> None:
+def _add_array_arguments(command: argparse.ArgumentParser) -> None:
     group = command.add_argument_group("plain arrays")
-    group.add_argument("--fps", type=float, required=required, help="their frames per second")
+    group.add_argument("--fps", type=float, help="their frames per second")
     group.add_argument(
         "--object",
         metavar="FILE",
         action="append",
-        required=required,
         help="a mesh or URDF; once for each object",
     )
     group.add_argument("--table-height", metavar="METRES", type=float, help="of the table's top")
@@ -94,8 +106,11 @@ def _conventions(args: argparse.Namespace) -> dict[str, str]:
 
 def _inspect(args: argparse.Namespace) -> None:
     from unilab_chord.cli.inspection import contents, problems
+    from unilab_chord.cli.plan_report import settings_for
+    from unilab_chord.cli.reach import reach_report
     from unilab_chord.hands.models import HandModel
     from unilab_chord.recordings.loading import load_reference
+    from unilab_chord.recordings.selection import Selection
 
     if _holds_plain_arrays(user_path(args.reference)):
         _inspect_arrays(args)
@@ -104,12 +119,18 @@ def _inspect(args: argparse.Namespace) -> None:
         if (value := getattr(args, name)) is not None and value is not False:
             flag = f"--{name.replace('_', '-')}"
             raise UserError(f"{flag} is for plain arrays, which {args.reference} does not hold.")
-    model = HandModel.find(args.hand_model)
-    reference = load_reference(args.reference, model.spec.joints, args.object_urdf)
-    urdf = user_path(args.object_urdf) if args.object_urdf else None
+    flags = {name: getattr(args, name) for name in ("hand_model", "object_urdf", "arm")}
+    keys = [f"task.{key}={json.dumps(v, ensure_ascii=False)}" for key, v in flags.items() if v]
+    cfg = settings_for(args.reference, [*keys, *args.overrides])
+    model = HandModel.find(cfg.hand_model)
+    reference = load_reference(args.reference, model.spec.joints, cfg.object_urdf)
+    urdf = user_path(cfg.object_urdf) if cfg.object_urdf else None
     _show(*contents(args.reference, reference, urdf), "")
     found = list(problems(reference, model))
-    _show(*found or ["Nothing was found that would hurt training."])
+    if found or not cfg.arm:
+        _show(*found or ["Nothing was found that would hurt training."])
+    if cfg.arm:
+        _show(*reach_report(Selection.of(cfg)))
 
 
 def _holds_plain_arrays(path: Path) -> bool:
@@ -129,6 +150,8 @@ def _inspect_arrays(args: argparse.Namespace) -> None:
     from unilab_chord.recordings.conventions import Conventions
     from unilab_chord.recordings.reading import read_arrays
 
+    if args.arm or args.overrides:
+        raise UserError("--arm and KEY=VALUE are for a reference. Import these arrays first.")
     if args.object_urdf:
         raise UserError("--object-urdf is for Parquet recordings; plain arrays take --object.")
     with located(args.reference):
@@ -148,41 +171,79 @@ def _inspect_arrays(args: argparse.Namespace) -> None:
 
 
 def _import(args: argparse.Namespace) -> None:
+    from unilab_chord.cli.folders import IMPORTED, import_folder
     from unilab_chord.importing import write_reference
     from unilab_chord.recordings.arrays import load_arrays
 
+    options = {
+        "fps": args.fps,
+        "objects": args.object,
+        "mass": _USUAL_MASS if args.mass is None else args.mass,
+        "table_height": args.table_height,
+        "hand_model": args.hand_model,
+        "no_table": args.no_table,
+        "fit": not args.no_fit,
+        **_conventions(args),
+    }
+    hand = [f"task.hand_model={args.hand_model}"] if args.hand_model else []
+    next_step = f"Next: {shlex.join(['unilab-chord', 'plan', str(args.output), *hand])}"
+    if args.arrays.is_dir():
+        ledger = import_folder(args.arrays, args.output, options)
+        _show(f"Imported {ledger.count(IMPORTED)} of {len(ledger.rows)} clips: {ledger.path}")
+        _show(next_step)
+        ledger.require_no_failure()
+        return
+    if missing := [f"--{name}" for name in ("fps", "object") if getattr(args, name) is None]:
+        raise UserError(f"the following arguments are required: {', '.join(missing)}")
     _require_new(args.output)
     if args.mass is not None and all(file.lower().endswith(".urdf") for file in args.object):
         notify("--mass is not used, since a URDF has its own.")
     with located(str(args.arrays)):
-        path = write_reference(
-            args.output,
-            load_arrays(args.arrays),
-            fps=args.fps,
-            objects=args.object,
-            mass=_USUAL_MASS if args.mass is None else args.mass,
-            table_height=args.table_height,
-            hand_model=args.hand_model,
-            no_table=args.no_table,
-            fit=not args.no_fit,
-            **_conventions(args),
-        )
-    hand = [f"task.hand_model={args.hand_model}"] if args.hand_model else []
-    _show(f"Wrote {path}. Next: {shlex.join(['unilab-chord', 'plan', str(path), *hand])}")
+        path = write_reference(args.output, load_arrays(args.arrays), **options)
+    _show(f"Wrote {path}. {next_step}")
 
 
 def _plan(args: argparse.Namespace) -> None:
     start = time.monotonic()
     with redirect_stdout(sys.stderr):
         from unilab_chord.cli.plan_report import plan_and_score, report_lines
+        from unilab_chord.recordings.libraries import is_a_library
 
-        report = plan_and_score(args.reference, args.overrides)
-    report["seconds"] = time.monotonic() - start
+        if not (is_many := is_a_library(args.reference)):
+            report = plan_and_score(args.reference, args.overrides)
+    if is_many:
+        _plan_folder(args, start)
+    elif args.json:
+        print(json.dumps(report | {"seconds": time.monotonic() - start}))
+    else:
+        _show(*report_lines(report), _training(f"task.reference={args.reference}", args))
+
+
+def _plan_folder(args: argparse.Namespace, start: float) -> None:
+    from unilab_chord.cli.folders import SOLVED, import_folder, plan_folder
+    from unilab_chord.cli.plan_report import settings_for
+
+    folder, ledgers = user_path(args.reference), []
+    with redirect_stdout(sys.stderr):
+        if any(map(_holds_plain_arrays, folder.iterdir())):
+            hand = settings_for(args.reference, args.overrides).hand_model
+            arrays, folder = folder, Path(f"{folder.resolve().name}_references")
+            notify(f"{arrays} holds plain arrays, so they are first imported into {folder}.")
+            ledgers.append(import_folder(arrays, folder, {"hand_model": hand}))
+        ledgers.append(ledger := plan_folder(folder, args.overrides))
     if args.json:
-        print(json.dumps(report))
-        return
-    train = ["unilab-train", "--task", "chord_bimanual", f"task.reference={args.reference}"]
-    _show(*report_lines(report), f"Next: {shlex.join([*train, *args.overrides])}")
+        counts = {"solved": ledger.count(SOLVED), "clips": len(ledgers[0].rows)}
+        print(json.dumps(counts | {"table": str(ledger.path), "seconds": time.monotonic() - start}))
+    else:
+        _show(f"Solved {ledger.count(SOLVED)} of {len(ledgers[0].rows)} clips: {ledger.path}")
+        _show(_training(f"task.references={folder}", args))
+    for each in ledgers:
+        each.require_no_failure()
+
+
+def _training(recordings: str, args: argparse.Namespace) -> str:
+    command = ["unilab-train", "--task", "chord_bimanual", recordings, *args.overrides]
+    return f"Next: {shlex.join(command)}"
 
 
 def _hand(args: argparse.Namespace) -> None:

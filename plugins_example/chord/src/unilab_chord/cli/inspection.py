@@ -81,10 +81,7 @@ def problems(reference: Reference, model: HandModel) -> Iterator[str]:
 
 def _mistakes(reference: Reference, model: HandModel) -> Iterator[str]:
     shapes = [Shape(f"Body {i}", b.vertices, b.faces) for i, b in enumerate(reference.bodies)]
-    tops = tuple(
-        float(support.pos[2] + abs(rotations(support.quat).as_matrix()[2]) @ support.half_size)
-        for support in reference.supports
-    )
+    tops = tuple(support.top for support in reference.supports)
     setting = Setting(model, shapes, reference.hinge, tops)
     for finding in likely_mistakes(Capture.of(reference), Conventions(), setting):
         yield f"{'Likely mistake' if finding.stops else 'Doubt'} in importing: {finding.message}"

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from unilab_chord.config import ChordCfg
 from unilab_chord.limits import SOLVED_SUCCESS, solved_mppe_cm
 from unilab_chord.planning.cache import find_plan
 from unilab_chord.recordings.selection import Selection
@@ -16,12 +17,22 @@ from unilab_rl import evaluate_zero
 _TASK = "chord_bimanual"
 
 
+def settings_for(reference: str, overrides: Sequence[str]) -> ChordCfg:
+    return _setup(merge([{"task.reference": reference}, overrides])).task
+
+
+def _setup(chosen: Mapping[str, Any]) -> Setup[Any]:
+    own = {name: values for name, values in chosen.items() if name in Setup.model_fields}
+    setup = configure(Setup, _TASK, overrides=own)
+    if setup.task.references is not None:
+        raise UserError("task.references is for training. Here, name the folder as REFERENCE.")
+    return setup
+
+
 def plan_and_score(reference: str, overrides: Sequence[str]) -> dict[str, Any]:
     """The plan is scored by the task itself, in worlds that its search never met."""
     chosen = merge([{"task.reference": reference}, overrides])
-    own = {name: values for name, values in chosen.items() if name in Setup.model_fields}
-    setup = configure(Setup, _TASK, overrides=own)
-    if not setup.task.plan:
+    if not (setup := _setup(chosen)).task.plan:
         raise UserError("task.plan=false leaves nothing to plan.")
     # The replay comes first: it is quick, and shows a mistake in any key before the search.
     replay = evaluate_zero(_TASK, merge([chosen, {"task.plan": False}]))

@@ -14,7 +14,7 @@ _TRIAL_STEPS, _MOST_DROP = 3, 0.02
 class ObjectsAlone:
     def __init__(self, reference: Reference, collisions: Collisions) -> None:
         scene = mujoco.MjSpec()
-        add_objects(scene, reference, collisions)
+        add_objects(scene, reference, collisions, detailed=False)
         add_stage(scene, reference.supports, collisions)
         self._model, self._qpos = compile_alone(scene), object_qpos(reference)
         self._data = mujoco.MjData(self._model)

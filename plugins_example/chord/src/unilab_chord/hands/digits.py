@@ -75,7 +75,8 @@ class StraightHand:
 
     def digit(self, link: int, tip_w: np.ndarray) -> Digit:
         model, data = self.model, self.data
-        places, curl = [], np.zeros(3)
+        places: list[np.ndarray] = []
+        curl = np.zeros(3)
         for joint in reversed(self.joints_to(link)):
             if not places or np.linalg.norm(data.xanchor[joint] - places[-1]) > _DISTINCT:
                 if len(places) == 3:

@@ -47,7 +47,7 @@ def draft_spec(file: Path, folder: Path, side: str | None = None) -> Draft:
         digits = [hand.digit(tip.link, tip.pos_w) for tip in tips]
         side, why = _choose_side(anatomy_of(digits).side, side, f"{file.stem} {_names_in(model)}")
         anatomy = anatomy_of(digits, side)
-        tips, digits = ([each[i] for i in anatomy.order] for each in (tips, digits))
+        tips, digits = [tips[i] for i in anatomy.order], [digits[i] for i in anatomy.order]
         values = _spec_values(hand, tips, digits, side)
     file, folder = file.absolute(), folder.absolute()
     path = file.relative_to(folder) if file.is_relative_to(folder) else file
@@ -115,7 +115,9 @@ def _whole_palm(hand: StraightHand, ends: list[int]) -> int:
 
 def _fingertip(hand: StraightHand, end: int) -> _Fingertip:
     if (apex := hand.apex(end)) is None:
-        raise UserError(f"the link {hand.model.body(end).name!r} has no collision shape to touch with.")
+        raise UserError(
+            f"the link {hand.model.body(end).name!r} has no collision shape to touch with."
+        )
     link, pos_w = apex
     return _Fingertip(link if hand.model.body(link).name else end, pos_w)
 
@@ -124,7 +126,9 @@ def _choose_side(seen: str | None, given: str | None, names: str) -> tuple[str, 
     if given and seen and given != seen:
         return given, f"as given, but BY ITS SHAPE IT IS A {seen.upper()} HAND"
     if given or seen:
-        return given or str(seen), "as given" if given else "by its thumb and the way that it closes"
+        return given or str(
+            seen
+        ), "as given" if given else "by its thumb and the way that it closes"
     named = [side for side in SIDES if re.search(side, names, re.IGNORECASE)]
     side = named[0] if len(named) == 1 else SIDES[0]
     return side, "a guess, since its shape does not say. --side sets it"
@@ -205,5 +209,5 @@ def _described(rig: Rig, digits: list[Digit]) -> Iterator[str]:
         f"Efforts: {min(efforts):g} to {max(efforts):g} N·m. They are the model's, or "
         f"finger_effort ({spec.finger_effort:g}) where it has none"
     )
-    yield f"Servos: the task's own, of finger_kp {spec.finger_kp:g} and finger_kd {spec.finger_kd:g}"
+    yield f"Servos: the task's, of finger_kp {spec.finger_kp:g} and finger_kd {spec.finger_kd:g}"
     yield f"Contact links: {len(spec.contact_links)}"

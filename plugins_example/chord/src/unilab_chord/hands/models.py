@@ -10,7 +10,13 @@ from unilab_chord.assets import find_meshes
 from unilab_chord.hands.anatomy import SIDES
 from unilab_chord.hands.generated import generate_hand
 from unilab_chord.hands.renaming import rename
-from unilab_chord.hands.repairs import drop_options, free_joints, repair_inertias, strip, tell_of_what_is_behind
+from unilab_chord.hands.repairs import (
+    drop_options,
+    free_joints,
+    repair_inertias,
+    strip,
+    tell_of_what_is_behind,
+)
 from unilab_chord.hands.spec import SHARPA, HandSpec
 from unilab_core import UserError
 from unilab_core.config import read_yaml
@@ -40,6 +46,12 @@ class HandModel:
                 return cls(HandSpec.parse(values), file.parent)
         files = {side: _vendor_file(path, getattr(SHARPA, side)) for side in SIDES}
         return cls(SHARPA.model_copy(update=files), path)
+
+    @property
+    def files(self) -> list[Path]:
+        """The models, without what they include."""
+        spec, folder = self.spec, self.folder
+        return [folder / getattr(spec, side) for side in spec.sides] if folder else []
 
     def load(self, side: str) -> mujoco.MjSpec:
         """One hand, whose bodies and joints have the names in the spec."""

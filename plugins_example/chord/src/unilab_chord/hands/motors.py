@@ -5,7 +5,7 @@ which is exact for mimic joints, and is taken at the middle of the ranges for an
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
@@ -46,15 +46,6 @@ class Motors:
     limits: np.ndarray
     """The motors' lowest and highest positions, (2, M)."""
 
-    @classmethod
-    def of(cls, hand: mujoco.MjSpec, spec: HandSpec) -> Self:
-        if spec.keeps_couplings:
-            return cls(*_Analysis(hand.copy().compile(), spec).result())
-        effort, count = (-spec.finger_effort, spec.finger_effort), len(spec.joints)
-        each = tuple(Motor(name, None, effort) for name in spec.joints)
-        limits = _joint_ranges(hand.copy().compile(), spec)
-        return cls(each, np.eye(count), np.zeros(count), np.eye(count), np.zeros(count), limits)
-
     @property
     def shares(self) -> np.ndarray:
         """How many joints' servos each motor stands for, which multiplies its gains, (M,)."""
@@ -79,6 +70,18 @@ class Motors:
         needed, (least, most) = torques @ self.spread, np.transpose([m.effort for m in self.each])
         strongest = np.maximum(-least, most)
         return (abs(needed) / strongest).max(-1)
+
+
+def motors_of(hand: mujoco.MjSpec, spec: HandSpec) -> Motors:
+    model = hand.copy().compile()
+    if spec.keeps_couplings:
+        return _Analysis(model, spec).motors()
+    effort, count = (-spec.finger_effort, spec.finger_effort), len(spec.joints)
+    each, limits = (
+        tuple(Motor(name, None, effort) for name in spec.joints),
+        _joint_ranges(model, spec),
+    )
+    return Motors(each, np.eye(count), np.zeros(count), np.eye(count), np.zeros(count), limits)
 
 
 def add_servo(robot: mujoco.MjSpec, motor: Motor, kp: float, kd: float) -> None:
@@ -112,8 +115,7 @@ class _Analysis:
         self._ranges = _joint_ranges(model, spec)
         self._middle, self._constraints = self._settle(self._ranges.mean(0))
 
-    def result(self) -> tuple[tuple[Motor, ...], *tuple[np.ndarray, ...]]:
-        """The fields of `Motors`."""
+    def motors(self) -> Motors:
         chosen = sorted(self._independent(), key=lambda one: abs(one.moment).argmax())
         if not chosen:
             raise UserError("its constraints leave no joint free to be driven.")
@@ -125,7 +127,9 @@ class _Analysis:
         rest = relaxed - spread @ (moments @ relaxed + offsets)
         limits = self._limits(spread, rest, moments @ self._middle + offsets)
         each = tuple(one.motor for one in chosen)
-        return each, moments, offsets.round(_DECIMALS), spread, rest.round(_DECIMALS), limits
+        return Motors(
+            each, moments, offsets.round(_DECIMALS), spread, rest.round(_DECIMALS), limits
+        )
 
     def _settle(self, angles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The nearest angles that meet the equality constraints, and their Jacobian there."""
@@ -146,7 +150,8 @@ class _Analysis:
         own = self._actuators()
         followers = self._model.eq_obj1id[self._model.eq_type == mujoco.mjtEq.mjEQ_JOINT.value]
         names = {self._model.joint(joint).name for joint in followers}
-        rows, chosen, surplus = self._constraints, [], []
+        chosen: list[_Candidate] = []
+        rows, surplus = self._constraints, []
         for one in sorted(own or self._on_joints(), key=lambda one: one.motor.name in names):
             more = np.vstack([rows, one.moment])
             if _rank(more) > _rank(rows):

@@ -1,8 +1,5 @@
 """Gives a hand's bodies and joints the names that its spec knows them by."""
 
-import os
-import re
-
 import mujoco
 
 from unilab_chord.hands.spec import HandSpec
@@ -46,8 +43,8 @@ def rename(hand: mujoco.MjSpec, side: str, spec: HandSpec) -> None:
 
 def _prefix(names: list[str]) -> str:
     """The first word that they all share, with its underscore."""
-    found = re.match(r"[^_]*_", os.path.commonprefix(names))
-    return found[0] if found else ""
+    words = {"".join(name.partition("_")[:2]) for name in names}
+    return words.pop() if len(words) == 1 else ""
 
 
 def _coefficients(tendon: mujoco.MjsTendon) -> dict[str, float]:

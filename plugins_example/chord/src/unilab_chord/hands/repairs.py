@@ -44,7 +44,9 @@ def drop_options(hand: mujoco.MjSpec, file: str) -> None:
     plain = mujoco.MjSpec()
     own, default = (dict(SimCfg.of(spec)) for spec in (hand, plain))
     if stated := [name for name in own if own[name] != default[name]]:
-        notify_once(f"{file}: the task's solver settings replace its <option>: {', '.join(stated)}.")
+        notify_once(
+            f"{file}: the task's solver settings replace its <option>: {', '.join(stated)}."
+        )
     hand.option = plain.option
 
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from unilab_chord.hands.generated import set_point_mass
 from unilab_chord.hands.models import HandModel
-from unilab_chord.hands.motors import Motor, Motors, add_servo
-from unilab_core import UserError
+from unilab_chord.hands.motors import Motor, Motors, add_servo, motors_of
 from unilab_chord.physics.surfaces import Collisions, Surface
+from unilab_core import UserError
 
 
 @dataclass(frozen=True)
@@ -41,11 +41,10 @@ class Rig:
         gains: WristGains = WRISTS["tracking"],
         collisions: Collisions | None = None,
     ) -> None:
-        self.spec, self.sides, self.gains = model.spec, sides, gains
+        self.model, self.spec, self.sides, self.gains = model, model.spec, sides, gains
         self.collisions = collisions or Collisions()
         spec = self.spec
-        self.slides = self.named("wrist_x", "wrist_y", "wrist_z")
-        self.balls = self.named("wrist_ball")
+        self._name_wrists()
         self.fingers = self.named(*spec.joints)
         self.palms = self.named(spec.palm)
         self.keypoints = self.named(spec.palm, *spec.fingertips)
@@ -54,7 +53,7 @@ class Rig:
         self.mjspec = mujoco.MjSpec()
         self.mjspec.compiler.degree = False
         hands = [model.load(side) for side in sides]
-        self.motors = [Motors.of(hand, spec) for hand in hands]
+        self.motors = [motors_of(hand, spec) for hand in hands]
         """One for each hand."""
         if len({len(motors.each) for motors in self.motors}) > 1:
             raise UserError("The two hands of the spec differ in how many motors they have.")
@@ -64,11 +63,9 @@ class Rig:
         for side, hand, motors in each_hand:
             self._adapt(hand, side, motors)
             self._mount(hand, side)
-        for joint in self.mjspec.joints:
-            joint.armature = 0.01
-        for name in self.slides:
-            slide = Motor(name, None, (-WRIST_EFFORT, WRIST_EFFORT))
-            add_servo(self.mjspec, slide, gains.linear_kp, gains.linear_kd)
+        for name in (*self.slides, *self.balls, *self.fingers):
+            self.mjspec.joint(name).armature = 0.01
+        self._drive_wrists()
         for side, _, motors in each_hand:
             for motor, share in zip(motors.each, motors.shares, strict=True):
                 sided = motor._replace(name=f"{side}_{motor.name}")
@@ -86,6 +83,25 @@ class Rig:
         each = [motors.positions(angles[..., hand, :]) for hand, motors in enumerate(self.motors)]
         return np.stack(each, -2)
 
+    def _name_wrists(self) -> None:
+        self.slides = self.named("wrist_x", "wrist_y", "wrist_z")
+        self.balls = self.named("wrist_ball")
+        self.arm_joints: tuple[str, ...] = ()
+
+    def _drive_wrists(self) -> None:
+        for name in self.slides:
+            slide = Motor(name, None, (-WRIST_EFFORT, WRIST_EFFORT))
+            add_servo(self.mjspec, slide, self.gains.linear_kp, self.gains.linear_kd)
+
+    def _bare_palm(self, hand: mujoco.MjSpec) -> mujoco.MjsBody:
+        """At its parent's origin, with no joint of its own."""
+        palm = hand.body(self.spec.palm)
+        for joint in palm.joints:
+            hand.delete(joint)
+        palm.pos, palm.quat = [0, 0, 0], [1, 0, 0, 0]
+        palm.alt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
+        return palm
+
     def _mount(self, hand: mujoco.MjSpec, side: str) -> None:
         # The ball is on the palm, since Newton cannot import it on one body with the slides.
         carriage = self.mjspec.worldbody.add_body(name=f"{side}_carriage", gravcomp=1)
@@ -95,11 +111,7 @@ class Rig:
             carriage.add_joint(
                 name=f"{side}_wrist_{name}", type=slide, axis=axis, frictionloss=0.01
             )
-        palm = hand.body(self.spec.palm)
-        for joint in palm.joints:
-            hand.delete(joint)
-        palm.pos, palm.quat = [0, 0, 0], [1, 0, 0, 0]
-        palm.alt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
+        palm = self._bare_palm(hand)
         wrist = palm.add_joint(
             name="wrist_ball", type=ball, damping=self.gains.angular_kd, frictionloss=0.01
         )
@@ -109,12 +121,7 @@ class Rig:
         carriage.add_frame().attach_body(palm, f"{side}_", "")
 
     def _adapt(self, hand: mujoco.MjSpec, side: str, motors: Motors) -> None:
-        surface = Surface.RIGHT_HAND if side == "right" else Surface.LEFT_HAND
-        for mesh in hand.meshes:
-            self.collisions.limit_hull(mesh)
-        for geom in hand.geoms:
-            if geom.contype or geom.conaffinity:
-                self.collisions.set_surface(geom, surface)
+        self._adapt_links(hand, Surface.RIGHT_HAND if side == "right" else Surface.LEFT_HAND)
         for actuator in hand.actuators:
             hand.delete(actuator)
         servoed = {motor.name for motor in motors.each if motor.gear is None}
@@ -122,5 +129,12 @@ class Rig:
             joint.solref_limit = [-10000, -10]
             if joint.name in servoed:
                 joint.frictionloss, joint.damping = 0, np.zeros_like(joint.damping)
-        for body in hand.bodies[1:]:
+
+    def _adapt_links(self, robot: mujoco.MjSpec, surface: Surface) -> None:
+        for mesh in robot.meshes:
+            self.collisions.limit_hull(mesh)
+        for geom in robot.geoms:
+            if geom.contype or geom.conaffinity:
+                self.collisions.set_surface(geom, surface)
+        for body in robot.bodies[1:]:
             body.gravcomp = 1

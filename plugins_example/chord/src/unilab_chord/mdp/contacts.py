@@ -42,9 +42,9 @@ class Grasp(Command):
     def __init__(self, runtime: TermContext, parts: Parts, playback: Playback) -> None:
         self._parts, self._playback = parts, playback
         self._supports = [
-            WrenchSupport(index, body.radius, runtime.device)
-            for index, body in enumerate(parts.reference.bodies)
+            WrenchSupport(index, 1.0, runtime.device) for index in range(len(parts.objects.names))
         ]
+        self._radii = playback.by_clip(lambda clip: [b.radius for b in clip.reference.bodies])
         self._scores: WrenchScores | None = None
 
     @property
@@ -55,6 +55,7 @@ class Grasp(Command):
             points_b, directions_b = contacts_in(
                 self._parts, objects.pos_w[:, None], objects.quat_w[:, None]
             )
+            points_b = points_b / self._radii[self._playback.clip, None, :, None, None]
             by_body = [
                 support(points_b[:, :, body], directions_b[:, :, body])
                 for body, support in enumerate(self._supports)

@@ -1,7 +1,7 @@
 """Evaluation metrics: per-step values that the metric manager sums up over an episode."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from unilab_chord.mdp.contacts import Grasp
 from unilab_chord.mdp.parts import Parts
 from unilab_chord.mdp.playback import Playback
 from unilab_chord.planning.poses import still_mppe_cm
-from unilab_chord.reference import Motion
+from unilab_chord.reference import Motion, RigidBody
 from unilab_core import TermContext
 from unilab_core.managers import MetricTerm, Stateful
 from unilab_core.masks import select
@@ -37,8 +37,15 @@ def point_error_cm(runtime: TermContext, parts: Parts, playback: Playback) -> Te
     return 100 * by_body.amax(1)
 
 
-def constant(runtime: TermContext, value: float) -> Tensor:
-    return torch.full((runtime.num_envs,), value, device=runtime.device)
+class StillErrorCm(Stateful):
+    """The MPPE of objects that never move."""
+
+    def __init__(self, runtime: TermContext, playback: Playback) -> None:
+        self._playback = playback
+        self._errors = playback.by_clip(lambda clip: still_mppe_cm(clip.reference.motion))
+
+    def __call__(self) -> Tensor:
+        return self._errors[self._playback.clip]
 
 
 class HandErrorCm(Stateful):
@@ -63,21 +70,25 @@ class AddAuc(Stateful):
 
     def __init__(self, runtime: TermContext, parts: Parts, playback: Playback) -> None:
         self._parts, self._playback = parts, playback
-        self._vertices = []
-        for body in parts.reference.bodies:
-            count = min(len(body.vertices), _ADD_VERTICES)
-            chosen = np.random.default_rng(0).choice(body.vertices, count, replace=False)
-            self._vertices.append(torch.tensor(chosen, dtype=torch.float32, device=runtime.device))
+        samples = playback.by_clip(lambda clip: list(map(_sample, clip.reference.bodies)))
+        self._vertices, self._weights = samples[..., :3], samples[..., 3]
         self._thresholds = torch.arange(1, 10, device=runtime.device) / 100
 
     def __call__(self) -> Tensor:
-        mean_errors = []
-        for body, vertices in enumerate(self._vertices):
-            errors = tracking.point_errors(self._parts, self._playback, vertices)[:, body]
-            mean_errors.append(errors.mean(1, keepdim=True))
-        accurate = torch.stack(mean_errors) < self._thresholds  # (bodies, num_envs, 9)
+        clips = self._playback.clip
+        errors = tracking.point_errors(self._parts, self._playback, self._vertices[clips])
+        mean_errors = (errors * self._weights[clips]).sum(2, keepdim=True)
+        accurate = mean_errors < self._thresholds  # (num_envs, bodies, 9)
         areas = torch.trapezoid(accurate.float(), dx=1 / 8)  # the thresholds spread over [0, 1]
-        return areas.mean(0)
+        return areas.mean(1)
+
+
+def _sample(body: RigidBody) -> np.ndarray:
+    """Vertices, each with its weight in their mean. A small mesh leaves rows of zeros."""
+    count, rows = min(len(body.vertices), _ADD_VERTICES), np.zeros((_ADD_VERTICES, 4))
+    rows[:count, :3] = np.random.default_rng(0).choice(body.vertices, count, replace=False)
+    rows[:count, 3] = 1 / count
+    return rows
 
 
 class MeanErrorsWithin(Stateful):
@@ -109,8 +120,10 @@ class MeanErrorsWithin(Stateful):
         self._margins = select(mask, 0, self._margins)
 
 
-def metric_terms(motion: Motion, failures: Failures, training: bool) -> dict[str, MetricTerm]:
-    still = still_mppe_cm(motion)
+def metric_terms(
+    motions: Sequence[Motion], failures: Failures, training: bool
+) -> dict[str, MetricTerm]:
+    still = float(np.mean([still_mppe_cm(motion) for motion in motions]))
     lost = still + _LOST_CM
     terms = {
         "success_rate": MetricTerm(on_track, {"failures": failures}, "min", if_diverged=0.0),
@@ -121,7 +134,7 @@ def metric_terms(motion: Motion, failures: Failures, training: bool) -> dict[str
     spider = {"metres": 0.1, "radians": 0.5, "each_body": False}
     maniptrans = {"metres": 0.03, "radians": math.radians(30), "each_body": True}
     return terms | {
-        "still_mppe_cm": MetricTerm(constant, {"value": still}, "last", if_diverged=still),
+        "still_mppe_cm": MetricTerm(StillErrorCm, reduce="last", if_diverged=still),
         "hand_error_cm": MetricTerm(HandErrorCm, if_diverged=lost),
         "add_auc": MetricTerm(AddAuc, if_diverged=0.0),
         "spider_success_rate": MetricTerm(MeanErrorsWithin, spider, "last", if_diverged=0.0),
@@ -146,7 +159,7 @@ def log_tracking(
         "Plot/wrench support": grasp.scores.support,
         "Plot/missed contact": grasp.scores.missed,
     }
-    if parts.reference.hinge:
+    if parts.hinge.names:
         log["Plot/hinge error (rad)"] = tracking.hinge_errors(parts, playback)[:, 0]
     for name, way in failures.items():
         log[f"Failure/{name}"] = tracking.failed(runtime, parts, playback, way)

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from unilab_chord.mdp.contacts import contacts_in
+from unilab_chord.mdp.following import OffsetAction
 from unilab_chord.mdp.parts import Parts
 from unilab_chord.mdp.playback import Playback
-from unilab_chord.mdp.residual import ResidualAction
 from unilab_core import TermContext
 from unilab_core.spatial import quat_canonical, quat_inv, quat_mul, rotate_inv
 
@@ -25,6 +25,10 @@ def wrist_vel_b(runtime: TermContext, parts: Parts) -> Tensor:
     """Per hand, the linear velocity of the palm's centre of mass, then its angular velocity."""
     velocities_w = parts.palms.com_vel_w.unflatten(2, (2, 3))  # (num_envs, hands, 2, 3)
     return rotate_inv(parts.palms.quat_w.unsqueeze(2), velocities_w)
+
+
+def arm_pos(runtime: TermContext, parts: Parts) -> Tensor:
+    return parts.wrists.joint_pos
 
 
 def finger_pos(runtime: TermContext, parts: Parts) -> Tensor:
@@ -64,11 +68,11 @@ def object_goal_b(runtime: TermContext, parts: Parts, playback: Playback) -> Ten
     return torch.cat([offset.flatten(1), turn.flatten(1)], 1)
 
 
-def last_action(runtime: TermContext, residual: ResidualAction) -> Tensor:
+def last_action(runtime: TermContext, residual: OffsetAction) -> Tensor:
     return residual.stretched
 
 
-def last_targets(runtime: TermContext, residual: ResidualAction) -> Tensor:
+def last_targets(runtime: TermContext, residual: OffsetAction) -> Tensor:
     return residual.targets
 
 

@@ -1,11 +1,13 @@
 """What a viewer draws over the scene: the reference as ghosts, and its contacts beside ours."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from unilab_chord.hands.rig import Rig
+from unilab_chord.mdp.clips import Clip
 from unilab_chord.mdp.parts import Parts
 from unilab_chord.mdp.playback import Playback
 from unilab_chord.reference import Motion
@@ -15,42 +17,62 @@ from unilab_core.overlays import Ghost, Overlay, Points
 
 
 def reference_hands(runtime: TermContext, parts: Parts, playback: Playback) -> Ghost:
-    return Ghost("hands", _joints(parts.rig, parts.reference.motion, playback.played))
+    def pose(clip: Clip, frame: int) -> list[np.ndarray]:
+        arms = clip.placement.postures[frame] if clip.placement else None
+        return _coordinates(clip.reference.motion, frame, arms)
+
+    return Ghost("hands", _by_joint(parts.rig, _in_each_world(playback, playback.played, pose)))
 
 
 def planned_hands(runtime: TermContext, parts: Parts, playback: Playback) -> Ghost:
     """Where the plan has them before the coming step, for objects that lay as recorded."""
-    joints = _joints(parts.rig, _performed(parts, playback), playback.frame)
+
+    def pose(clip: Clip, frame: int) -> list[np.ndarray]:
+        arms = clip.plan.arms.pos[frame] if clip.plan and clip.plan.arms else None
+        return _coordinates(clip.performed, frame, arms)
+
+    joints = _by_joint(parts.rig, _in_each_world(playback, playback.frame, pose))
     return Ghost("hands", joints, colour=(240, 170, 60))
 
 
-def _joints(rig: Rig, motion: Motion, frames: Tensor) -> dict[str, Tensor]:
-    shown = frames.numpy(force=True)
-    slides, balls, fingers = (
-        torch.tensor(table[shown], dtype=torch.float32)
-        for table in (motion.wrist_pos, motion.wrist_quat, motion.finger_pos)
-    )
-    values = (*slides.flatten(1).unbind(1), *balls.unbind(1), *fingers.flatten(1).unbind(1))
-    return dict(zip(rig.slides + rig.balls + rig.fingers, values, strict=True))
+def _coordinates(motion: Motion, frame: int, arms: np.ndarray | None) -> list[np.ndarray]:
+    """One for each of the slides, balls, arms' joints and fingers that there are."""
+    floating = [*motion.wrist_pos[frame].ravel(), *motion.wrist_quat[frame]]
+    return [*(floating if arms is None else arms.ravel()), *motion.finger_pos[frame].ravel()]
 
 
-def _performed(parts: Parts, playback: Playback) -> Motion:
-    return playback.plan.motion if playback.plan else parts.reference.motion
+def _by_joint(rig: Rig, values: list[Tensor]) -> dict[str, Tensor]:
+    return dict(zip(rig.slides + rig.balls + rig.arm_joints + rig.fingers, values, strict=True))
+
+
+def _in_each_world(
+    playback: Playback, frames: Tensor, read: Callable[[Clip, int], Sequence[np.ndarray]]
+) -> list[Tensor]:
+    """Each of the arrays that `read` gives, with worlds first."""
+    places = zip(playback.clip.tolist(), frames.tolist(), strict=True)
+    rows = [read(playback.clips[clip], frame) for clip, frame in places]
+    return [torch.tensor(np.array(column)).float() for column in zip(*rows, strict=True)]
 
 
 def reference_objects(runtime: TermContext, parts: Parts, playback: Playback) -> Ghost:
-    track, shown = playback.track, playback.played
+    track, shown = playback.track, playback.first_row + playback.played
     poses = torch.cat([track.object_pos[shown], track.object_quat[shown]], -1)
-    joints = {body_name(index): poses[:, index] for index in range(parts.reference.roots)}
-    hinge = {HINGE: track.hinge_pos[shown, 0]} if parts.reference.hinge else {}
+    joints = {body_name(index): poses[:, index] for index in range(len(parts.roots))}
+    hinge = {HINGE: track.hinge_pos[shown, 0]} if parts.hinge.names else {}
     return Ghost("objects", joints | hinge, colour=(90, 200, 120))
 
 
 def demanded_contacts(runtime: TermContext, parts: Parts, playback: Playback) -> Points:
-    motion, shown = _performed(parts, playback), playback.played.numpy(force=True)
-    points = torch.tensor(motion.contact_pos[shown])  # (num_envs, hands, slots, 3)
-    touching = torch.tensor(motion.contact_body[shown] >= 0)
-    return Points(points.flatten(1, 2), touching.flatten(1), (40, 110, 255))
+    slots = max(len(clip.performed.slot_links) for clip in playback.clips) * parts.hands
+
+    def contacts(clip: Clip, frame: int) -> list[np.ndarray]:
+        points = clip.performed.contact_pos[frame].reshape(-1, 3)
+        touching = clip.performed.contact_body[frame].ravel() >= 0
+        spare = slots - len(points)
+        return [np.pad(points, ((0, spare), (0, 0))), np.pad(touching, (0, spare))]
+
+    points, touching = _in_each_world(playback, playback.played, contacts)
+    return Points(points, touching.bool(), (40, 110, 255))
 
 
 def actual_contacts(runtime: TermContext, parts: Parts) -> Points:

@@ -1,7 +1,6 @@
 """The state in which an episode starts, for each frame that it can start from."""
 
-from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -11,37 +10,43 @@ from unilab_chord.planning.plan import Plan
 from unilab_chord.reference import Motion, turn_per_frame
 
 
-@dataclass(frozen=True)
-class Start:
-    """The first axis is the frame. The hands' poses are the track's."""
+class Start(NamedTuple):
+    """The first axis is the frame or the world. The hands' poses are the track's."""
 
     object_pos: Tensor
     object_quat: Tensor
     hinge_pos: Tensor
-    velocities: list[Tensor]
-    """Of the slides, balls, fingers and hinge, then the bodies' linear and their own angular."""
+    arm_pos: Tensor
+    """(·, H, A), and empty without arms."""
+    wrist_lin_vel_w: Tensor
+    wrist_ang_vel_b: Tensor
+    finger_vel: Tensor
+    object_lin_vel_w: Tensor
+    object_ang_vel_b: Tensor
+    hinge_vel: Tensor
+    arm_vel: Tensor
 
     @classmethod
-    def recorded(cls, motion: Motion, device: torch.device) -> Self:
+    def recorded(cls, motion: Motion, postures: np.ndarray) -> Self:
         per_frame = (
             np.gradient(motion.wrist_pos, axis=0),
             turn_per_frame(motion.wrist_quat),
             np.gradient(motion.finger_pos, axis=0),
-            np.gradient(motion.hinge_pos, axis=0),
             np.gradient(motion.object_pos, axis=0),
             turn_per_frame(motion.object_quat),
+            np.gradient(motion.hinge_pos, axis=0),
+            np.gradient(postures, axis=0),
         )
-        return cls._of(motion, [change * motion.fps for change in per_frame], device)
+        return cls._of(motion, postures, *(change * motion.fps for change in per_frame))
 
     @classmethod
-    def planned(cls, plan: Plan, device: torch.device) -> Self:
+    def planned(cls, plan: Plan) -> Self:
         hands, roots = np.split(plan.hand_vel, [3, 6], -1), np.split(plan.root_vel, 2, -1)
-        return cls._of(plan.motion, [*hands, plan.hinge_vel, *roots], device)
+        none = np.zeros((len(plan.motion), 0))
+        pos, vel = (plan.arms.pos, plan.arms.vel) if plan.arms else (none, none)
+        return cls._of(plan.motion, pos, *hands, *roots, plan.hinge_vel, vel)
 
     @classmethod
-    def _of(cls, motion: Motion, velocities: list[np.ndarray], device: torch.device) -> Self:
-        pos, quat, hinge, *moving = (
-            torch.tensor(values, dtype=torch.float32, device=device)
-            for values in (motion.object_pos, motion.object_quat, motion.hinge_pos, *velocities)
-        )
-        return cls(pos, quat, hinge, moving)
+    def _of(cls, motion: Motion, *others: np.ndarray) -> Self:
+        arrays = motion.object_pos, motion.object_quat, motion.hinge_pos, *others
+        return cls._make(torch.tensor(values, dtype=torch.float32) for values in arrays)

@@ -6,10 +6,10 @@ from torch import Tensor
 from torch.linalg import vector_norm
 
 from unilab_chord.mdp.contacts import Grasp
+from unilab_chord.mdp.following import OffsetAction
 from unilab_chord.mdp.observations import finger_goal
 from unilab_chord.mdp.parts import Parts
 from unilab_chord.mdp.playback import Playback
-from unilab_chord.mdp.residual import ResidualAction
 from unilab_chord.mdp.tracking import axis_points, point_errors, position_errors
 from unilab_core import TermContext, mdp
 
@@ -49,11 +49,11 @@ def unintended_contact(runtime: TermContext, grasp: Grasp) -> Tensor:
     return grasp.scores.unintended
 
 
-def action_rate(runtime: TermContext, residual: ResidualAction) -> Tensor:
+def action_rate(runtime: TermContext, residual: OffsetAction) -> Tensor:
     return (residual.stretched - residual.previous).square().sum((1, 2))
 
 
-def action_size(runtime: TermContext, residual: ResidualAction) -> Tensor:
+def action_size(runtime: TermContext, residual: OffsetAction) -> Tensor:
     return residual.stretched.square().sum((1, 2))
 
 

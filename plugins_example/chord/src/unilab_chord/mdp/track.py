@@ -10,16 +10,24 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
+from unilab_chord.fitting.smoothing import smooth
 from unilab_chord.hands.kinematics import PosedHands
 from unilab_chord.hands.rig import Rig
 from unilab_chord.physics.grip import holding_forces
 from unilab_chord.physics.wrench import WrenchSupport
 from unilab_chord.planning.plan import Plan
 from unilab_chord.recordings.selection import Selection
-from unilab_chord.reference import Motion, RigidBody, quaternions, rotations, turn_per_frame
+from unilab_chord.reference import (
+    Motion,
+    Reference,
+    RigidBody,
+    quaternions,
+    rotations,
+    turn_per_frame,
+)
 from unilab_core.spatial import rotate_inv
 
-_GRIP_SMOOTHING_FRAMES = 2.0
+_GRIP_SMOOTHING_FRAMES, _SQUEEZE_SMOOTHING_FRAMES = 2.0, 1.0
 _FRAMES_AT_ONCE = 256
 
 
@@ -57,6 +65,16 @@ class Track(NamedTuple):
     recorded_wrist_pos: Tensor
     recorded_tips: Tensor
     """The fingertips, (·, H, digits, 3)."""
+    held: Tensor
+    """1 for the body that is nearest to each hand's fingertips, and 0 for the rest, (·, H, B)."""
+    held_centre: Tensor
+    """That body's recorded centre of mass, (·, H, 3)."""
+    squeeze: Tensor
+    """How far the motors' targets are past their positions, where the hand touches, (·, H, M)."""
+    carrying: Tensor
+    """Rises from 0 to 1 as a hand that touches takes its object from where that lay, (·, H)."""
+    untouched: Tensor
+    """Whether no hand has yet come within touch of each free body, (·, roots) bool."""
 
 
 def recorded_track(selection: Selection) -> Track:
@@ -110,7 +128,15 @@ def _track(selection: Selection, performed: Motion, **drive: np.ndarray) -> Trac
         keypoints.append(hands.data.xpos[links.ravel()])
         hands.pose_at(recorded, frame)
         tips.append(hands.points_w(links[:, 1:], tips_b))
+    held, centres = _held(selection.reference, np.array(tips))
+    touching = np.asarray(performed.touching.any(-1))
+    reached = np.concatenate([performed.finger_pos[1:], performed.finger_pos[-1:]])
+    squeeze = drive["drive_fingers"] - selection.rig.motor_positions(reached)
     arrays = {
+        "held": held,
+        "carrying": touching * (1 - drive["anchor"].sum(2)),
+        "held_centre": held @ centres,
+        "squeeze": smooth(squeeze * touching[..., None], _SQUEEZE_SMOOTHING_FRAMES),
         "wrist_pos": performed.wrist_pos,
         "wrist_quat": performed.wrist_quat,
         "finger_pos": performed.finger_pos,
@@ -126,10 +152,26 @@ def _track(selection: Selection, performed: Motion, **drive: np.ndarray) -> Trac
     bodies = enumerate(selection.reference.bodies)
     supports = [_demanded_support(performed, index, body.radius) for index, body in bodies]
     return Track(
-        touching=torch.tensor(performed.touching.any(-1)),
+        touching=torch.tensor(touching),
+        untouched=torch.tensor(_untouched(selection.reference, performed)),
         support=torch.stack(supports, 2),
         **{name: torch.tensor(values, dtype=torch.float32) for name, values in arrays.items()},
     )
+
+
+def _held(reference: Reference, tips: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`Track.held` for (T, H, digits, 3) fingertips, and the bodies' centres of mass, (T, B, 3)."""
+    motion, bodies = reference.motion, np.arange(len(reference.bodies))
+    levers = [rotations(motion.object_quat[:, i]).apply(reference.bodies[i].com) for i in bodies]
+    centres = motion.object_pos + np.stack(levers, 1)
+    distances = np.linalg.norm(tips.mean(2, keepdims=True) - centres[:, None], axis=-1)
+    touched = (motion.contact_body[..., None] == bodies).any(2)
+    return np.eye(len(bodies))[(distances - touched).argmin(2)], centres
+
+
+def _untouched(reference: Reference, performed: Motion) -> np.ndarray:
+    touched = (performed.contact_body[..., None] == np.arange(len(reference.bodies))).any((1, 2))
+    return ~(touched.any(1, keepdims=True) if reference.hinge else touched).cumsum(0).astype(bool)
 
 
 def _demanded_support(motion: Motion, body: int, radius: float) -> Tensor:

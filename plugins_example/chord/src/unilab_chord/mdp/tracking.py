@@ -35,7 +35,7 @@ def hinge_errors(parts: Parts, playback: Playback) -> Tensor:
 
 
 def point_errors(parts: Parts, playback: Playback, points_b: Tensor) -> Tensor:
-    """How far ([bodies,] points, 3) are from their reference places, (num_envs, bodies, points)."""
+    """How far ([num_envs, bodies,] points, 3) are from their places, (num_envs, bodies, points)."""
     objects, now = parts.objects, playback.now
     quats = torch.stack([objects.quat_w, now.object_quat])  # (2, num_envs, bodies, 4)
     # Row i is a body's axis i in the world: (num_envs, bodies, 3, 3) each.

@@ -7,6 +7,7 @@ from torch import Tensor
 from unilab_chord.mdp.parts import Parts
 from unilab_chord.mdp.playback import Playback
 from unilab_chord.physics.grip import GRAVITY
+from unilab_chord.reference import Reference
 from unilab_core import TermContext
 from unilab_core.managers import FeedbackAction
 from unilab_core.masks import maybe_any
@@ -25,19 +26,20 @@ class VirtualObjectController(FeedbackAction):
         parts, device = runtime.command(None, Parts), runtime.device
         self._playback = runtime.command(None, Playback)
         self._roots, self._hinge = parts.root_bodies, parts.hinge
-        reference, self._count = parts.reference, parts.reference.roots
-        masses = [body.mass for body in reference.bodies]
-        carried = [sum(masses)] if reference.hinge else masses
-        self._mass = torch.tensor(carried, device=device).unsqueeze(1)  # (roots, 1)
-        inertias = [
-            _felt_inertia(body.inertia, inertia_cap) for body in reference.bodies[: self._count]
-        ]
-        self._inertia_b = torch.tensor(np.array(inertias), dtype=torch.float32, device=device)
+        self._count = len(parts.roots)
+        self._masses = self._playback.by_clip(lambda clip: _carried(clip.reference)).unsqueeze(2)
+        self._inertias_b = self._playback.by_clip(
+            lambda clip: [
+                _felt_inertia(body.inertia, inertia_cap) for body in clip.reference.bodies
+            ]
+        )[:, : self._count]
         self._lift = torch.tensor([0, 0, GRAVITY], device=device)
         self._assist = torch.ones(runtime.num_envs, 1, 1, device=device)
 
     def apply(self, action: Tensor) -> None:
         before, self._assist = self._assist, self._playback.assist.view(-1, 1, 1)
+        self._mass = self._masses[self._playback.clip]  # (num_envs, roots, 1)
+        self._inertia_b = self._inertias_b[self._playback.clip]
         if self._hinge.names:
             self._hinge.set_ctrl(self._playback.now.hinge_pos)
             # A servo, since its damping would be unstable as an applied torque.
@@ -60,6 +62,12 @@ class VirtualObjectController(FeedbackAction):
         roots.set_wrench_w(
             force_w.clamp(-_MAX_FORCE, _MAX_FORCE), torque_w.clamp(-_MAX_TORQUE, _MAX_TORQUE)
         )
+
+
+def _carried(reference: Reference) -> list[float]:
+    """The mass that each free body moves."""
+    masses = [body.mass for body in reference.bodies]
+    return [sum(masses)] if reference.hinge else masses
 
 
 def _felt_inertia(inertia: np.ndarray, cap: float | None) -> np.ndarray:

@@ -21,8 +21,8 @@ def anchored(
 ) -> tuple[Tensor, Tensor]:
     """Wrists' poses, (..., H, 3) and (..., H, 4), moved with the free bodies.
 
-    `weights` is (..., H, roots), `displaced` (..., roots, 3), and `pivots`, (roots, 3), is where
-    the bodies were recorded in the first frame.
+    `weights` is (..., H, roots) and `displaced` (..., roots, 3). `pivots` is where the bodies were
+    recorded in the first frame, (roots, 3) or (..., 1, roots, 3).
     """
     displaced, levers = displaced.unsqueeze(-3), pos.unsqueeze(-2) - pivots
     shifts = torch.nn.functional.pad(displaced[..., :2], (0, 1))

@@ -4,6 +4,7 @@ import hashlib
 import json
 import time
 from collections.abc import Iterable
+from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
@@ -15,6 +16,7 @@ from unilab_chord.planning.plan import Plan, read_plan, store_plan
 from unilab_chord.recordings.selection import Selection
 from unilab_core import UserError
 from unilab_core.paths import user_path
+from unilab_core.terminal import printable
 
 _METHOD = 1
 """Raise this when the search would find other plans. Those kept in runs stay valid."""
@@ -30,6 +32,8 @@ _SETTINGS = {
     "plan_anchor",
     "plan_seed",
 }
+_DECIMALS = 4
+_ARM_SETTINGS = {"arm_base", "arm_mount"}
 
 
 def find_plan(selection: Selection, threads: int = 0) -> Plan:
@@ -42,8 +46,7 @@ def find_plan(selection: Selection, threads: int = 0) -> Plan:
         console.print(
             "The stored plan is for another recording or other settings, and is not used."
         )
-    name = _digest([purpose.encode(), str(_METHOD).encode(), *_hand_contents(selection)])
-    cached = user_cache_path("unilab") / "plans" / f"{name}.npz"
+    cached = user_cache_path("unilab") / "plans" / f"{plan_digest(selection)}.npz"
     cached.parent.mkdir(parents=True, exist_ok=True)
     # The runs of a sweep wait for one search, and do not repeat it.
     with FileLock(cached.with_suffix(".lock")):
@@ -54,17 +57,27 @@ def find_plan(selection: Selection, threads: int = 0) -> Plan:
         return read_plan(cached)
 
 
+def plan_digest(selection: Selection) -> str:
+    """Of everything that decides which plan is found."""
+    purpose = _purpose(selection)
+    return _digest([purpose.encode(), str(_METHOD).encode(), *_robot_contents(selection)])
+
+
 def _require_same_shape(plan: Plan, selection: Selection, file: str) -> None:
     planned, recorded = plan.motion, selection.reference.motion
     for name in ("finger_pos", "object_pos", "hinge_pos"):
         if (found := getattr(planned, name).shape) != (wanted := getattr(recorded, name).shape):
             raise UserError(f"{file}: motion/{name} must have shape {wanted}, not {found}.")
+    joints = len(selection.arm.joints) if selection.arm else 0
+    if (plan.arms.pos.shape[2] if plan.arms else 0) != joints:
+        raise UserError(f"{file}: arms/pos must have {joints} joints.")
 
 
 def _search(selection: Selection, purpose: str, threads: int, console: Console) -> Plan:
     from unilab_chord.planning.planner import make_plan
 
-    console.print(f"Planning {len(selection.reference.motion)} control steps, to be cached.")
+    steps, name = len(selection.reference.motion), Path(selection.cfg.reference).stem
+    console.print(f"Planning {steps} control steps of {printable(name)}, to be cached.")
     start, columns = (
         time.monotonic(),
         (TextColumn("Search budget"), BarColumn(), TimeElapsedColumn()),
@@ -92,17 +105,24 @@ def _purpose(selection: Selection) -> str:
         numbers += [body.mass, body.com, body.inertia, *body.hulls]
     for part in (*whole.supports, *([whole.hinge] if whole.hinge else [])):
         numbers += vars(part).values()
+    if arm := selection.arm:
+        settings |= selection.cfg.model_dump(mode="json", include=_ARM_SETTINGS)
+        settings["arm"] = [arm.joints, arm.flange, arm.flange_pose.round(4).tolist()]
     text = json.dumps([settings, hand, whole.motion.sides], sort_keys=True)
     return _digest([text.encode(), *(np.asarray(n, "<f8").tobytes() for n in numbers)])
 
 
-def _hand_contents(selection: Selection) -> list[bytes]:
-    model = selection.rig.mjspec.copy().compile()
+def _robot_contents(selection: Selection) -> list[bytes]:
+    robots = [selection.rig.mjspec, *([selection.arm.spec] if selection.arm else [])]
+    models = [robot.copy().compile() for robot in robots]
     kinds = "body_pos body_quat body_mass jnt_axis jnt_pos jnt_range geom_pos geom_quat geom_size"
     kinds += " geom_type mesh_vert"
     if selection.model.spec.keeps_couplings:
         kinds += " eq_data wrap_prm jnt_stiffness jnt_actfrcrange actuator_forcerange"
-    return [getattr(model, name).tobytes() for name in kinds.split()]
+    arrays = [getattr(model, name) for model in models for name in kinds.split()]
+    arrays += [selection.arm.efforts] if selection.arm else []
+    # Rounded, so that a run's copy of the generated hands finds the same plans as they do.
+    return [(np.round(values, _DECIMALS) + 0.0).tobytes() for values in arrays]
 
 
 def _digest(parts: Iterable[bytes]) -> str:

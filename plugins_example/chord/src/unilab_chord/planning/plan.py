@@ -11,7 +11,18 @@ from unilab_chord.reference import Motion
 from unilab_core import UserError
 from unilab_core.runs import atomic_write
 
-VERSION = 1
+VERSION = 2
+"""It adds `arms`. A plan that has none is still written as version 1."""
+_MOST_ARM_JOINTS = 64
+
+
+@dataclass(frozen=True)
+class PlannedArms:
+    bases: np.ndarray
+    """x, y, z and yaw, (H, 4)."""
+    pos: np.ndarray
+    """The joints' angles before each step, (T, H, A)."""
+    vel: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -35,28 +46,31 @@ class Plan:
     root_vel: np.ndarray
     """Of the free bodies, as `drive_vel`, (T, roots, 6)."""
     hinge_vel: np.ndarray
+    arms: PlannedArms | None = None
 
 
 def store_plan(plan: Plan, path: Path) -> None:
-    fields = {name: value for name, value in vars(plan).items() if name != "motion"}
-    motion = {f"motion/{name}": value for name, value in vars(plan.motion).items()}
+    fields = dict(vars(plan))
+    for part in ("motion", "arms"):
+        if (inner := fields.pop(part)) is not None:
+            fields |= {f"{part}/{name}": value for name, value in vars(inner).items()}
     with atomic_write(path) as stream:
-        np.savez_compressed(stream, plan_version=VERSION, **fields, **motion)
+        np.savez_compressed(stream, plan_version=VERSION if plan.arms else 1, **fields)
 
 
 def read_plan(path: Path) -> Plan:
     try:
         with open_archive(path, MAX_STORED_MEGABYTES) as archive:
-            if (version := archive.version("plan_version")) == VERSION:
-                return _read_plan(archive)
+            if (version := archive.version("plan_version")) in (1, VERSION):
+                return _read_plan(archive, has_arms=version > 1)
     except (OSError, DamagedError) as error:
         raise UserError(f"{path} is missing, damaged or no plan.") from error
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
-    raise UserError(f"{path} has format version {version}; this release reads {VERSION}.")
+    raise UserError(f"{path} has format version {version}; this release reads up to {VERSION}.")
 
 
-def _read_plan(archive: Archive) -> Plan:
+def _read_plan(archive: Archive, has_arms: bool) -> Plan:
     sizes = expect_motion(archive)
     per_step = {
         "drive": (sizes.hands, 7 + sizes.joints),
@@ -72,4 +86,10 @@ def _read_plan(archive: Archive) -> Plan:
         archive.expect(name, kind=str)
     fields = {name: archive.value(name) for name in ("purpose", "shortfall", *per_step)}
     require_unit("drive's quaternion", fields["drive"][..., 3:7])
+    if has_arms:
+        joints = archive.length("arms/pos", "joints", 1, _MOST_ARM_JOINTS, axis=2)
+        archive.expect("arms/bases", sizes.hands, 4)
+        for name in ("arms/pos", "arms/vel"):
+            archive.expect(name, sizes.frames, sizes.hands, joints)
+        fields["arms"] = PlannedArms(**archive.values("arms"))
     return Plan(**fields, motion=read_motion(archive))

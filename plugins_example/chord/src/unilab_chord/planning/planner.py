@@ -5,15 +5,19 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from unilab_chord.fitting.motion import with_hand_poses
+from unilab_chord.fitting.placement import IN_REACH
 from unilab_chord.hands.kinematics import PosedHands
+from unilab_chord.hands.mounting import MountedRig
 from unilab_chord.limits import SOLVED_SUCCESS, solved_mppe_cm
-from unilab_chord.planning.plan import Plan
+from unilab_chord.planning.carriers import Carrier
+from unilab_chord.planning.plan import Plan, PlannedArms
 from unilab_chord.planning.poses import body_poses, still_mppe_cm
 from unilab_chord.planning.problem import Problem
 from unilab_chord.planning.search import LONGEST_SEARCHED, Entry, Search
-from unilab_chord.planning.simulator import FAILURES, Simulator
+from unilab_chord.planning.simulator import FAILURES, Rollouts, Simulator
 from unilab_chord.recordings.labelling import label_contacts
 from unilab_chord.recordings.selection import Selection
 from unilab_chord.reference import turn_per_frame
@@ -39,13 +43,15 @@ def make_plan(
         problem.path.copy(),
         recorded.hinge_pos.copy(),
     )
-    hands[:played] = rollout.qpos[:played, simulator.hand_qpos]
+    hand_poses, hand_velocities = simulator.hand_states(rollout)
+    hands[:played] = hand_poses[:played]
     bodies[0], bodies[1:played] = body_poses(recorded)[0], rollout.bodies[0, : played - 1]
-    hinge_pos[:played] = rollout.qpos[:played, simulator.hand_qpos.size + 7 * roots :]
+    hinges = hinge_pos.shape[1]
+    hinge_pos[:played] = rollout.qpos[:played, rollout.qpos.shape[1] - hinges :]
     hand_vel = np.concatenate([best.schedule.velocity, np.zeros_like(hands[..., 7:])], -1)
-    hand_vel[:played] = rollout.qvel[:played, simulator.hand_dofs]
+    hand_vel[:played] = hand_velocities[:played]
     root_vel = _velocities(bodies[:, :roots], recorded.fps)
-    object_vel = rollout.qvel[:, simulator.hand_dofs.size :]
+    object_vel = rollout.qvel[:, -6 * roots - hinges :]
     root_vel[:played] = object_vel[:played, : 6 * roots].reshape(played, roots, 6)
 
     motion = replace(
@@ -64,7 +70,22 @@ def make_plan(
         hand_vel,
         root_vel,
         hinge_vel=object_vel[:, 6 * roots :],
+        arms=_arms(problem, simulator.carrier, rollout, hands, played),
     )
+
+
+def _arms(
+    problem: Problem, carrier: Carrier, rollout: Rollouts, hands: np.ndarray, played: int
+) -> PlannedArms | None:
+    """Past the `played` frames, the arms follow the intended `hands` by their kinematics."""
+    if not isinstance(problem.robot, MountedRig):
+        return None
+    pos, vel = rollout.qpos[:, carrier.qpos], rollout.qvel[:, carrier.dofs]
+    for frame in range(played, len(hands)):
+        last, wanted = (torch.tensor(v).float() for v in (pos[frame - 1], hands[frame]))
+        pos[frame] = problem.robot.chains.follow(last, wanted[:, :3], wanted[:, 3:7]).numpy()
+        vel[frame] = (pos[frame] - pos[frame - 1]) * problem.reference.motion.fps
+    return PlannedArms(problem.robot.bases, pos, vel)
 
 
 def _velocities(poses: np.ndarray, fps: float) -> np.ndarray:
@@ -95,6 +116,8 @@ def _shortfall(problem: Problem, best: Entry, recorded_frames: np.ndarray) -> st
         return ""
     if problem.topples:
         return f"{found} Left alone, the object rolls or falls from its first pose."
+    if problem.placement and (problem.placement.misses > IN_REACH).any():
+        return f"{found} The arm cannot reach every frame; `unilab-chord inspect` says which."
     if not problem.holds:
         return f"{found} No hand is near an object while that moves."
     if len(problem.frames) > LONGEST_SEARCHED:

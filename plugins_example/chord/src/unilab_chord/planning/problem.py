@@ -7,6 +7,7 @@ from scipy.spatial import KDTree
 
 from unilab_chord.fitting.alone import ObjectsAlone
 from unilab_chord.fitting.motion import keep_outside
+from unilab_chord.fitting.placement import mounted, place_arms
 from unilab_chord.fitting.smoothing import smooth, smooth_poses
 from unilab_chord.fitting.solver import HandSolver, hand_poses
 from unilab_chord.planning.holds import find_holds
@@ -39,6 +40,9 @@ class Problem:
     def __init__(self, selection: Selection) -> None:
         model, rig, reference = selection.model, selection.rig, selection.reference
         self.rig, self.reference, self.hinge_limit = rig, reference, selection.hinge_limit
+        self.placement = place_arms(selection) if selection.arm else None
+        self.robot = mounted(selection, self.placement.bases) if self.placement else rig
+        """What is simulated. `rig` floats, and is what grasps are made with."""
         motion, hull_vertices = reference.motion, rig.collisions.hull_vertices
         self.frames = np.arange(len(motion))
         self.solvers = [HandSolver(model, side, reference, hull_vertices) for side in rig.sides]

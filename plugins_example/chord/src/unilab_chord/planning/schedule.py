@@ -150,9 +150,10 @@ def _drive(problem: Problem, poses: np.ndarray, efforts: np.ndarray) -> np.ndarr
     # A target holds for a whole step, at whose end the frame is judged: so aim half a step back.
     drive = blend(poses, np.concatenate([poses[:1], poses[:-1]]), 0.5)
     gains = problem.rig.gains
-    twist = turns.from_rotvec(efforts[..., 3:6] / gains.angular_kp)
-    drive[..., :3] += efforts[..., :3] / gains.linear_kp
-    drive[..., 3:7] = turns.product(drive[..., 3:7], twist)
+    if not problem.placement:  # an arm is stiff, and steering takes up what little it sags
+        twist = turns.from_rotvec(efforts[..., 3:6] / gains.angular_kp)
+        drive[..., :3] += efforts[..., :3] / gains.linear_kp
+        drive[..., 3:7] = turns.product(drive[..., 3:7], twist)
     for hand, motors in enumerate(problem.rig.motors):
         deflection = motors.deflection(efforts[:, hand, 6:], problem.rig.spec.finger_kp)
         drive[:, hand, 7:] += deflection @ motors.spread.T

@@ -9,8 +9,10 @@ import numpy as np
 import torch
 from mujoco.batch import Batch
 
+from unilab_chord.hands.mounting import MountedRig
 from unilab_chord.limits import OBJECT_ANGLE_LIMIT, OBJECT_LIMIT, WRIST_LIMIT
 from unilab_chord.planning import anchoring, steering, turns
+from unilab_chord.planning.carriers import Arms, Carrier, Floating, joint_ids
 from unilab_chord.planning.poses import body_poses
 from unilab_chord.planning.problem import Problem
 from unilab_chord.planning.schedule import Schedule
@@ -33,6 +35,7 @@ FAILURES = (
 )
 
 _POSES = mujoco.mjtStage.mjSTAGE_POS.value
+_FRAME = mujoco.mjtObj.mjOBJ_XBODY
 _BAD_ACCELERATION = mujoco.mjtWarning.mjWARN_BADQACC.value
 
 
@@ -60,15 +63,14 @@ class Rollouts:
     corrections: np.ndarray
     """What steering did, (·, ·, H, 6)."""
     qpos: np.ndarray
-    """The first world's before each step, (T, ·): the hands', then the objects'."""
+    """The first world's before each step, (T, ·): the robot's, then the objects'."""
     qvel: np.ndarray
 
 
 class Simulator:
     def __init__(self, problem: Problem, threads: int) -> None:
-        rig, reference = problem.rig, problem.reference
+        rig, reference = problem.robot, problem.reference
         scene = rig.mjspec.copy()
-        # A spring towards the target exerts the task's torque, with one call for all substeps.
         for ball in rig.balls:
             scene.joint(ball).stiffness[0] = rig.gains.angular_kp
         add_objects(scene, reference, rig.collisions)
@@ -77,20 +79,15 @@ class Simulator:
         self._problem, self._model = problem, model
         self._batch = Batch(model, MOST_WORLDS, threads, persistent=True)
         self._xpos, self._xquat = self._batch.xpos, self._batch.xquat
-        self._springs = self._batch.expand("qpos_spring")
         self._bodies = [model.body(body_name(i)).id for i in range(len(reference.bodies))]
         self._recorded, self._object_qpos = body_poses(reference.motion), object_qpos(reference)
-
-        def addresses(table: np.ndarray, ball_size: int) -> np.ndarray:
-            slides, balls, fingers = (
-                table[[model.joint(name).id for name in names]].reshape(len(rig.sides), -1)
-                for names in (rig.slides, rig.balls, rig.fingers)
-            )
-            return np.hstack([slides, balls + np.arange(ball_size), fingers])
-
-        self.hand_qpos = addresses(model.jnt_qposadr, 4)
-        """Where each hand's pose is in a rollout's `qpos`, (H, 7 + J)."""
-        self.hand_dofs = addresses(model.jnt_dofadr, 3)
+        self._palms = [model.body(name).id for name in rig.palms]
+        self._fingers = joint_ids(model, rig, rig.fingers)
+        self.carrier: Carrier
+        if isinstance(rig, MountedRig) and problem.placement:
+            self.carrier = Arms(rig, self._batch, problem.placement.postures[0])
+        else:
+            self.carrier = Floating(rig, self._batch)
         self.steps = 0
         """Control steps taken so far, summed over worlds."""
 
@@ -146,14 +143,30 @@ class Simulator:
             recorded[:, :3],
         )
 
+    def hand_states(self, rollouts: Rollouts) -> tuple[np.ndarray, np.ndarray]:
+        """The first world's poses and velocities before each step, laid out as a plan's."""
+        model, data = self._model, mujoco.MjData(self._model)
+        poses, velocities = [], []
+        for qpos, qvel in zip(rollouts.qpos, rollouts.qvel, strict=True):
+            data.qpos, data.qvel = qpos, qvel
+            for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_comVel):
+                stage(model, data)
+            moving = np.zeros((len(self._palms), 6))
+            for palm, spin_first in zip(self._palms, moving, strict=True):
+                mujoco.mj_objectVelocity(model, data, _FRAME, palm, spin_first, 0)
+            quat = data.xquat[self._palms]
+            spin_b = turns.apply(turns.inverse(quat), moving[:, :3])
+            angles = data.qpos[model.jnt_qposadr[self._fingers]]
+            speeds = data.qvel[model.jnt_dofadr[self._fingers]]
+            poses.append(np.hstack([data.xpos[self._palms], quat, angles]))
+            velocities.append(np.hstack([moving[:, 3:], spin_b, speeds]))
+        return np.array(poses), np.array(velocities)
+
     def _step(self, worlds: np.ndarray, drive: np.ndarray, velocity: np.ndarray) -> None:
-        batch, gains, rows = self._batch, self._problem.rig.gains, worlds[:, None, None]
-        velocity = velocity * gains.feed_velocity
-        slides = drive[..., :3] + velocity[..., :3] * (gains.linear_kd / gains.linear_kp)
-        motors = self._problem.rig.motor_positions(drive[..., 7:])
-        batch.ctrl[worlds] = np.hstack([v.reshape(len(worlds), -1) for v in (slides, motors)])
-        self._springs[rows, self.hand_qpos[:, 3:7]] = drive[..., 3:7]
-        batch.qfrc_applied[rows, self.hand_dofs[:, 3:6]] = velocity[..., 3:] * gains.angular_kd
+        batch, rig = self._batch, self._problem.robot
+        wrists = self.carrier.aim(worlds, drive[..., :7], velocity * rig.gains.feed_velocity)
+        motors = rig.motor_positions(drive[..., 7:])
+        batch.ctrl[worlds] = np.hstack([v.reshape(len(worlds), -1) for v in (wrists, motors)])
         batch.step(worlds, SUBSTEPS, _POSES)
         self.steps += len(worlds)
 
@@ -175,8 +188,10 @@ class Simulator:
             lever = turns.apply(pose[:, 3:], self._problem.reference.bodies[root].com)
             pose[:, :3] += shift[:, root] + lever - turns.apply(turn, lever)
             pose[:, 3:] = turns.product(turn, pose[:, 3:])
-        batch.qpos[ids, self.hand_qpos.size :] = objects
-        batch.qpos[rows[:, None], self.hand_qpos] = [schedule.poses[0] for schedule in schedules]
+        batch.qpos[ids, -objects.shape[1] :] = objects
+        hands = np.array([schedule.poses[0] for schedule in schedules])
+        self.carrier.place(ids, hands[..., :7])
+        batch.qpos[rows[:, None], model.jnt_qposadr[self._fingers]] = hands[..., 7:]
         batch.forward(ids, _POSES)
 
     def _body_poses(self, worlds: np.ndarray) -> np.ndarray:
@@ -186,7 +201,7 @@ class Simulator:
     def _failures(self, worlds: np.ndarray, frame: int, bodies: np.ndarray) -> np.ndarray:
         """(worlds, `FAILURES`) bool."""
         problem, qpos, recorded = self._problem, self._batch.qpos[worlds], self._recorded[frame]
-        wrists = qpos[:, self.hand_qpos[:, :3]] - problem.recorded[frame, :, :3]
+        wrists = self._xpos[worlds[:, None], self._palms] - problem.recorded[frame, :, :3]
         agreement = np.abs((bodies[..., 3:] * recorded[:, 3:]).sum(-1))
         ways = (
             np.linalg.norm(wrists, axis=-1).max(1) > WRIST_LIMIT,

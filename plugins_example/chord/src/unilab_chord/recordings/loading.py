@@ -29,12 +29,12 @@ def load_reference(name: str, joints: tuple[str, ...], object_urdf: str | None =
         return replace(reference, motion=reference.motion.with_joints(joints))
 
 
-def find_reference(name: str) -> Path:
+def find_reference(name: str, key: str = "task.reference") -> Path:
     """The file that `name` is, or the one recording below it."""
     path = user_path(name)
     if not path.exists():
         raise UserError(
-            f"task.reference={name} is not a file, a folder or a built-in. "
+            f"{key}={name} is not a file, a folder or a built-in. "
             f"Built-ins: {', '.join(BUILT_INS)}."
         )
     found = recordings_under(path) if path.is_dir() else [path]

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from unilab_chord.hands.arms import ArmModel
 from unilab_chord.hands.models import HandModel
 from unilab_chord.hands.rig import WRISTS, Rig
 from unilab_chord.physics.surfaces import Collisions
@@ -25,10 +26,14 @@ class Selection:
     recorded_frames: np.ndarray
     """Where each control step falls among the recording's own frames."""
     rig: Rig
+    """On floating wrists, even if there is an `arm`."""
+    arm: ArmModel | None
 
     @classmethod
-    def of(cls, cfg: ChordSettings) -> Self:
-        model = HandModel.find(cfg.hand_model)
+    def of(cls, cfg: ChordSettings, like: Self | None = None) -> Self:
+        """It shares the robot of the one that it is `like`, which differs only in its recording."""
+        model = like.model if like else HandModel.find(cfg.hand_model)
+        arm = like.arm if like else ArmModel.read(cfg.arm, cfg.arm_flange) if cfg.arm else None
         whole = load_reference(cfg.reference, model.spec.joints, cfg.object_urdf)
         chosen = whole.motion.between(cfg.start_frame, cfg.end_frame)
         motion = chosen.resampled(STEP_DT, cfg.speed)
@@ -37,13 +42,15 @@ class Selection:
         collisions = Collisions(
             cfg.self_collision, cfg.hull_vertices, solid_supports=cfg.plan, whole_objects=cfg.plan
         )
+        shared = like.rig if like and like.rig.sides == motion.sides else None
         return cls(
             cfg,
             model,
             whole,
             replace(whole, motion=motion),
             cfg.start_frame + chosen.frames_played(STEP_DT, cfg.speed),
-            Rig(model, motion.sides, WRISTS[cfg.wrist], collisions),
+            shared or Rig(model, motion.sides, WRISTS[cfg.wrist], collisions),
+            arm,
         )
 
     @property

@@ -13,8 +13,18 @@ import numpy as np
 from unilab_classic.legged.description import LeggedRobot
 from unilab_classic.legged.scenery import without_scenery
 from unilab_core import UserError
-from unilab_core.sim import Entity, EntityCfg, Joints, Scene, SceneCfg, Servo, SimCfg, load_model
-from unilab_core.terminal import notify
+from unilab_core.sim import (
+    Entity,
+    EntityCfg,
+    Joints,
+    Scene,
+    SceneCfg,
+    Servo,
+    SimCfg,
+    actuators_on,
+    load_model,
+)
+from unilab_core.terminal import notify_once
 
 _PHYSICS_DT = 0.005
 _ACTION_SCALE = 0.5
@@ -150,10 +160,9 @@ def _feet(
 
 
 def _check_actuators(model: mujoco.MjModel, joints: Joints) -> None:
-    on_a_joint = model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT
     unlimited = []
     for name, joint in zip(joints.names, joints.ids, strict=True):
-        actuators = np.flatnonzero(on_a_joint & (model.actuator_trnid[:, 0] == joint))
+        actuators = actuators_on(model, joint)
         if len(actuators) != 1:
             raise UserError(
                 f"Joint {name!r} needs one actuator, and has {len(actuators)}. This task drives "
@@ -162,7 +171,7 @@ def _check_actuators(model: mujoco.MjModel, joints: Joints) -> None:
         if not (model.actuator_forcelimited[actuators[0]] or model.jnt_actfrclimited[joint]):
             unlimited.append(name)
     if unlimited:
-        notify(
+        notify_once(
             f"Nothing limits the torque of {', '.join(unlimited)}. `gains` replace a motor and its "
             "limit, so give them an `effort_limit`."
         )

@@ -2,7 +2,7 @@
 
 import mujoco
 
-from unilab_core.terminal import notify
+from unilab_core.terminal import notify_once
 
 
 def without_scenery(spec: mujoco.MjSpec) -> mujoco.MjSpec:
@@ -19,7 +19,7 @@ def without_scenery(spec: mujoco.MjSpec) -> mujoco.MjSpec:
     for part in (*referring, *scenery):
         spec.delete(part)
     lost = len(referring)
-    notify(
+    notify_once(
         f"The task's terrain takes the place of the model's own ground: {names}."
         + (f" So go the {lost} contact pair(s) and sensor(s) that name it." if lost else "")
     )

@@ -34,7 +34,6 @@ _FORCE_AND_POSITION = sum(
 _NET_FORCE = 3
 # MuJoCo turns sparse at 60, but with two hands and an object dense is still a sixth faster.
 _MOST_DENSE_DOFS = 80
-_FIXED_IN_SIMPLE_BODIES = {"body_ipos", "jnt_pos"}
 
 
 def _with_contact_sensors(spec: BackendSpec, of_geoms: GeomContacts) -> mujoco.MjModel:
@@ -76,6 +75,7 @@ class MujocoBackend(Backend):
     variable_fields = FIELDS
     _read_sensors: tuple[int, ...] = ()
     _binds_effort = False
+    _bounding_radii: np.ndarray | None = None
 
     def __init__(self, spec: BackendSpec) -> None:
         rows = {body: body - 1 for body in range(1, spec.model.nbody)}
@@ -180,7 +180,7 @@ class MujocoBackend(Backend):
         return MujocoRays(model, self.state.qpos, self._batch.nthread)
 
     def apply_fields(self, mask: Tensor, fields: Mapping[str, Tensor]) -> None:
-        if _FIXED_IN_SIMPLE_BODIES & fields.keys() and self._batch.model.dof_simplenum.any():
+        if self._moves_a_simple_bodys_centre(fields):
             self._reopen_without_simple_bodies()
         worlds = mask.numpy()
         for name, values in fields.items():
@@ -188,7 +188,16 @@ class MujocoBackend(Backend):
             expanded[worlds] = values.numpy()[worlds].reshape(-1, *expanded.shape[1:])
         if self._curves is not None and "actuator_forcerange" in fields:
             self._curves.set_stall(fields["actuator_forcerange"].numpy())
+        if "geom_rbound" in fields:
+            self._bounding_radii = fields["geom_rbound"].numpy()[..., 0]
+        self._set_const(worlds)
+
+    def _set_const(self, worlds: np.ndarray) -> None:
         self._batch.set_const(worlds)
+        if self._bounding_radii is not None:
+            # The batch gives a mesh the radius that its geom has in the shared model.
+            of_meshes = self._batch.expand("geom_dataid") >= 0
+            np.copyto(self._batch.expand("geom_rbound"), self._bounding_radii, where=of_meshes)
 
     def limit_speeds(self, limits: Sequence[SpeedLimit]) -> None:
         self._curves = TorqueSpeedCurves(limits, self._batch.expand("actuator_forcerange"))
@@ -198,6 +207,14 @@ class MujocoBackend(Backend):
         for left in reversed(range(substeps)):
             curves.narrow(batch.expand("actuator_forcerange"), batch.qvel)
             self._run(batch.step, stage=_NO_STAGE if left else _VELOCITY_STAGE)
+
+    def _moves_a_simple_bodys_centre(self, fields: Mapping[str, Tensor]) -> bool:
+        model = self._batch.model
+        simple = model.dof_simplenum > 0
+        rows = {"body_ipos": model.dof_bodyid[simple], "jnt_pos": model.dof_jntid[simple]}
+        return any(
+            fields[name].numpy()[:, rows[name]].any() for name in rows.keys() & fields.keys()
+        )
 
     def _reopen_without_simple_bodies(self) -> None:
         """MuJoCo compiles a diagonal mass matrix for a lone body that turns about its centre."""
@@ -209,7 +226,7 @@ class MujocoBackend(Backend):
             if (values := old.expanded(name)) is not None:
                 self._batch.expand(name)[...] = values
         self._batch.state[...] = old.state
-        self._batch.set_const()
+        self._set_const(np.ones(self.num_envs, bool))
         self._run(self._batch.forward)
 
     def _run(

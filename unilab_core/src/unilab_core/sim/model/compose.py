@@ -14,7 +14,13 @@ from unilab_core.sim.model.notices import announce
 from unilab_core.sim.model.options import read_option, stated_options, write_option
 from unilab_core.sim.model.servos import add_servos
 from unilab_core.sim.model.speed_limits import state_stall_efforts
-from unilab_core.sim.model.variants import VariantTable, asset_prefix, assets_of, make_room, require_alike
+from unilab_core.sim.model.variants import (
+    VariantTable,
+    asset_prefix,
+    assets_of,
+    make_room,
+    require_alike,
+)
 
 _ASKS_TO_FUSE = mujoco.MjSpec.from_string(
     '<mujoco><compiler fusestatic="true"/></mujoco>'
@@ -24,7 +30,9 @@ _ASKS_TO_FUSE = mujoco.MjSpec.from_string(
 Composed = tuple[mujoco.MjSpec, mujoco.MjModel]
 
 
-def compose_with_variants(scene: SceneCfg, sim: SimCfg) -> tuple[*Composed, dict[str, VariantTable]]:
+def compose_with_variants(
+    scene: SceneCfg, sim: SimCfg
+) -> tuple[*Composed, dict[str, VariantTable]]:
     """As `compose`, with a table for each entity that has variants. The model has their first."""
     alone = {name: _each_alone(name, e, sim) for name, e in scene.entities.items() if e.variants}
     world, model = compose(scene, sim, alone)

@@ -26,8 +26,8 @@ FIELDS = tuple(prefix + name for prefix, names in _BY_PREFIX.items() for name in
 _OF_A_SHAPE = {
     "body_": "bvhadr bvhnum conaffinity contype gravcomp inertia ipos iquat margin mass pos quat "
     "sameframe",
-    "geom_": "aabb adhesion conaffinity condim contype dataid fluid friction gap group margin matid "
-    "pos priority quat rbound rgba sameframe size solimp solref surfacevel type",
+    "geom_": "aabb adhesion conaffinity condim contype dataid fluid friction gap group margin "
+    "matid pos priority quat rbound rgba sameframe size solimp solref surfacevel type",
 }
 SHAPE_FIELDS = tuple(kind + name for kind, names in _OF_A_SHAPE.items() for name in names.split())
 """Those in which the variants of an entity may differ."""

@@ -68,7 +68,8 @@ def make_room(spec: mujoco.MjSpec, models: Sequence[mujoco.MjModel]) -> None:
     """Give the entity's model as many geoms on each body as any of these has."""
     most = np.max([model.body_geomnum for model in models], 0)
     for index, body in enumerate(spec.bodies[1:], start=1):
-        body.simple = False  # or MuJoCo would take its centre of mass to be its origin
+        if not all(model.body_simple[index] for model in models):
+            body.simple = False  # or MuJoCo would take its centre of mass to be its origin
         for count in range(len(body.geoms), most[index]):
             spare = body.add_geom(name=f"spare_geom_{index}_{count}", size=[1e-6] * 3, mass=0)
             spare.type, spare.contype, spare.conaffinity = mujoco.mjtGeom.mjGEOM_SPHERE, 0, 0
@@ -95,7 +96,7 @@ class VariantTable:
 
     count: int
     rows: dict[str, np.ndarray]
-    """By field, the entity's rows in it."""
+    """By field, the entity's rows in it. Fields that no variant changes are left out."""
     values: dict[str, np.ndarray]
     """By field, (variants, rows, columns)."""
 
@@ -122,7 +123,8 @@ class VariantTable:
             rows[field], values[field] = slots, np.where(filled[..., None], table, spare)
         for field, value in _NO_TREE.items():
             values[field][...] = value
-        return cls(len(models), rows, values)
+        changed = [f for f in rows if (values[f] != values_of(scene, f)[rows[f]]).any()]
+        return cls(len(models), {f: rows[f] for f in changed}, {f: values[f] for f in changed})
 
     def differing(self, field: str) -> np.ndarray:
         """Which of the field's `rows` are not the same in every variant, (rows,) bool."""

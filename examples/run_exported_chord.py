@@ -1,0 +1,229 @@
+"""Runs an exported CHORD student on floating hands, with NumPy, MuJoCo and onnxruntime alone.
+
+    unilab-train --task chord_bimanual --run-dir teacher
+    unilab-train --task chord_bimanual --run-dir student --preset deployable algo.teacher=teacher
+    unilab-export student
+    python examples/run_exported_chord.py student/export
+
+The objects start 1 cm off their recorded places, and are seen only through a noisy, late tracker.
+"""
+
+import json
+import sys
+from collections import deque
+from pathlib import Path
+
+import mujoco
+import numpy as np
+import onnxruntime
+
+SHIFT = np.array([0.007, -0.007, 0])
+TRACKER_NOISE, TRACKER_DELAY = np.repeat([0.003, np.radians(2)], 3), 2
+USUAL_DELAY = 1
+"""What the controller takes the delay to be: the middle of task.tracker.delay, rounded down."""
+UP = np.array([0, 0, 1.0])
+
+
+def product(*quats):
+    result = np.array([1.0, 0, 0, 0])
+    for quat in quats:
+        mujoco.mju_mulQuat(result, result.copy(), quat)
+    return result
+
+
+def turn(rotvec):
+    quat = np.array([1.0, 0, 0, 0])
+    mujoco.mju_quatIntegrate(quat, rotvec, 1)
+    return quat
+
+
+def rotated(quat, vector):
+    mujoco.mju_rotVecQuat(result := np.zeros(3), vector, quat)
+    return result
+
+
+def turn_between(quat, wanted):
+    """A rotation vector in the world."""
+    mujoco.mju_subQuat(in_own_frame := np.zeros(3), wanted, quat)
+    return rotated(quat, in_own_frame)
+
+
+class Robot:
+    """The simulated hardware: encoders, servos and a camera."""
+
+    def __init__(self, folder, action, plan):
+        self.model = model = mujoco.MjModel.from_binary_path(str(folder / "scene.mjb"))
+        self.data, self.gains = mujoco.MjData(model), action["gains"]
+        hands, names = len(action["sides"]), action["joints"]
+
+        def each_hand(kind, group):
+            parts = [getattr(model, kind)(f"hands/{name}").id for name in names[group]]
+            return np.reshape(parts, (hands, -1))
+
+        balls = each_hand("joint", "balls")
+        self.slides = model.jnt_qposadr[each_hand("joint", "slides")]
+        self.balls = model.jnt_qposadr[balls] + np.arange(4)
+        self.spins = model.jnt_dofadr[balls] + np.arange(3)
+        self.fingers = model.jnt_qposadr[each_hand("joint", "fingers")]
+        self.servos = np.hstack([each_hand("actuator", "slides"), each_hand("actuator", "motors")])
+        count = plan["object_pos"].shape[1]
+        self.bodies = [model.body(f"objects/body_{index}").id for index in range(count)]
+        self.rng, self.readings = np.random.default_rng(0), deque(maxlen=TRACKER_DELAY + 1)
+
+        qpos, roots = self.data.qpos, plan["anchor"].shape[2]
+        qpos[self.slides], qpos[self.balls] = plan["wrist_pos"][0], plan["wrist_quat"][0]
+        qpos[self.fingers] = plan["finger_pos"][0]
+        shifts = np.outer(plan["anchor"].any((0, 1)), SHIFT)
+        poses = plan["start_object_pos"][0, :roots] + shifts, plan["start_object_quat"][0, :roots]
+        objects = np.concatenate([np.hstack(poses).ravel(), plan["start_hinge_pos"][0]])
+        qpos[-len(objects) :] = objects
+
+    def true_poses(self):
+        mujoco.mj_kinematics(self.model, self.data)
+        return np.hstack([self.data.xpos[self.bodies], self.data.xquat[self.bodies]])
+
+    def tracked_poses(self):
+        poses = self.true_poses()
+        for pose in poses:
+            noise = self.rng.normal(0, TRACKER_NOISE)
+            pose[:3], pose[3:] = pose[:3] + noise[:3], product(turn(noise[3:]), pose[3:])
+        self.readings.append(poses)
+        return self.readings[0]
+
+    def drive(self, targets, lin_vel, ang_vel, substeps):
+        """`targets` has each hand's position, quaternion and motors."""
+        gains, data = self.gains, self.data
+        lin_vel, ang_vel = gains["feed_velocity"] * lin_vel, gains["feed_velocity"] * ang_vel
+        ahead = targets[:, :3] + lin_vel * gains["linear_kd"] / gains["linear_kp"]
+        data.ctrl[self.servos] = np.hstack([ahead, targets[:, 7:]])
+        for _ in range(substeps):
+            for hand, target in enumerate(targets):
+                mujoco.mju_subQuat(error := np.zeros(3), target[3:7], data.qpos[self.balls[hand]])
+                torque = gains["angular_kp"] * error + gains["angular_kd"] * ang_vel[hand]
+                most = gains["wrist_effort"]
+                data.qfrc_applied[self.spins[hand]] = torque.clip(-most, most)
+            mujoco.mj_step(self.model, data)
+
+
+class Controller:
+    """All that would run beside a real robot. Tables of the plan are (frames, hands, ...)."""
+
+    def __init__(self, folder, metadata, plan, moments):
+        self.network = onnxruntime.InferenceSession(str(folder / "policy.onnx"))
+        self.terms, self.formula = metadata["observations"], metadata["actions"][0]
+        self.plan, self.moments, self.hands = plan, moments, range(len(self.formula["sides"]))
+        self.steers, size = self.formula["kind"] == "chord_steering", metadata["state_size"]
+        self.state = {"state": np.zeros((1, size), np.float32)} if size else {}
+        self.action = np.zeros((len(self.hands), self.formula["size"] // len(self.hands)))
+        self.offsets = np.zeros((len(self.hands), len(self.formula["clip"])))
+        self.sightings = [[] for _ in range(plan["anchor"].shape[2])]
+
+    def targets(self, frame, wrist_pos, wrist_quat, fingers, poses):
+        plan, hands = self.plan, self.hands
+        self._note_where_objects_lie(frame, poses)
+        errors = np.array([self._object_error(frame, hand, poses) for hand in hands])
+        turns = [turn_between(wrist_quat[hand], plan["wrist_quat"][frame, hand]) for hand in hands]
+        squeeze = np.linalg.norm(plan["squeeze"][frame], axis=1)
+        readings = {
+            "tracked_error": errors,
+            "wrist_error": np.hstack([plan["wrist_pos"][frame] - wrist_pos, turns]),
+            "finger_goal": (short := plan["finger_pos"][frame] - fingers),
+            "last_action": self.action,
+            "offset": self.offsets,
+            "planned_grasp": np.c_[plan["touching"][frame], plan["carrying"][frame], squeeze],
+        }
+        obs = np.concatenate([readings[term["name"]].ravel() for term in self.terms])
+        action, *state = self.network.run(None, {"obs": np.float32([obs]), **self.state})
+        self.state = dict(zip(self.state, state, strict=True))
+        self._accumulate(frame, action.reshape(self.action.shape), errors)
+        return np.array([self._offset(frame, hand, short[hand]) for hand in hands])
+
+    def _note_where_objects_lie(self, frame, poses):
+        plan, then = self.plan, max(frame - USUAL_DELAY, 0)
+        for root, seen in enumerate(self.sightings):
+            if frame == 0 or plan["untouched"][frame, root]:
+                shift = poses[root, :2] - plan["start_object_pos"][then, root, :2]
+                yaw = turn_between(plan["start_object_quat"][then, root], poses[root, 3:])[2]
+                seen.append([*shift, yaw])
+
+    def _object_error(self, frame, hand, poses):
+        plan, then = self.plan, max(frame - 1 - USUAL_DELAY, 0)
+        body = plan["held"][frame, hand].argmax()
+        rotvec = turn_between(poses[body, 3:], plan["object_quat"][then, body])
+        lever = plan["held_centre"][frame, hand] - plan["object_pos"][frame, body]
+        shift = plan["object_pos"][then, body] - poses[body, :3]
+        return np.concatenate([shift + lever - rotated(turn(-rotvec), lever), rotvec])
+
+    def _accumulate(self, frame, action, errors):
+        formula, clip = self.formula, np.array(self.formula["clip"])
+        if self.steers:
+            gains = formula["steering"] * action[:, :2].clip(0).repeat(3, 1)
+            gains *= self.plan["carrying"][frame, :, None]
+            self.action, offsets = action, formula["kept"] * self.offsets + gains * errors
+        else:
+            gain, scale = formula["filter_gain"], np.array(formula["scale"])
+            self.action = action / (1 - abs(action) + abs(action) * gain * scale / clip)
+            offsets = (1 - gain) * self.offsets + gain * scale * self.action
+        self.offsets = offsets.clip(-clip, clip)
+
+    def _anchored(self, frame, hand):
+        """The planned wrist, moved with the objects as they were seen to lie."""
+        planned, weights = self.plan["drive_pos"][frame, hand], self.plan["anchor"][frame, hand]
+        pos, total_yaw = planned.copy(), 0.0
+        for root, (weight, seen) in enumerate(zip(weights, self.sightings, strict=True)):
+            x, y, yaw = np.mean(seen, 0)
+            lever = planned - self.plan["object_pos"][0, root]
+            pos += weight * (np.array([x, y, 0]) + rotated(turn(yaw * UP), lever) - lever)
+            total_yaw += weight * yaw
+        return pos, product(turn(total_yaw * UP), self.plan["drive_quat"][frame, hand])
+
+    def _offset(self, frame, hand, fingers_short):
+        plan, (pos, quat) = self.plan, self._anchored(frame, hand)
+        shift, angles, curl = np.split(self.offsets[hand], [3, 6])
+        if self.steers:
+            pivot, (*_, stiffen, squeeze) = plan["held_centre"][frame, hand], self.action[hand]
+            pos, quat = pivot + rotated(turn(angles), pos - pivot), product(turn(angles), quat)
+            stiffer = self.formula["stiffening"] * max(stiffen, 0) * plan["touching"][frame, hand]
+            curl = (
+                stiffer * self.moments[hand] @ fingers_short
+                + squeeze * plan["squeeze"][frame, hand]
+            )
+        else:
+            quat = product(quat, *(turn(about) for about in np.diag(angles)[::-1]))
+        return np.concatenate([pos + shift, quat, plan["drive_fingers"][frame, hand] + curl])
+
+
+def main(folder):
+    metadata = json.loads((folder / "metadata.json").read_bytes())
+    action = metadata["actions"][0]
+    if metadata.get("observation_group") != "student" or action["joints"]["arms"]:
+        sys.exit("This runs a policy of the preset `deployable`, on floating hands.")
+    with np.load(folder / "tables.npz") as tables:
+        plan = {name: tables[at["table"]].astype(float) for name, at in action["reference"].items()}
+        moments = tables[action["moments"]["table"]] if "moments" in action else None
+    robot, controller = Robot(folder, action, plan), Controller(folder, metadata, plan, moments)
+    substeps = round(1 / (metadata["control_hz"] * metadata["physics_dt"]))
+    errors = []
+    for frame in range(len(plan["drive_pos"])):
+        joints = (robot.data.qpos[at] for at in (robot.slides, robot.balls, robot.fingers))
+        targets = controller.targets(frame, *joints, robot.tracked_poses())
+        robot.drive(
+            targets, plan["wrist_lin_vel_w"][frame], plan["wrist_ang_vel_b"][frame], substeps
+        )
+        poses, wrists = robot.true_poses(), robot.data.qpos[robot.slides]
+        each_body = zip(poses[:, 3:], plan["object_quat"][frame], strict=True)
+        apart = (
+            wrists - plan["recorded_wrist_pos"][frame],
+            poses[:, :3] - plan["object_pos"][frame],
+            [turn_between(*quats) for quats in each_body],
+        )
+        errors.append([np.linalg.norm(vectors, axis=1).max() for vectors in apart])
+    wrist, position, angle = np.max(errors, 0)
+    success = wrist <= 0.15 and position <= 0.1 and angle <= 0.5
+    print(f"Worst errors: wrist {wrist:.3f} m, object {position:.3f} m and {angle:.2f} rad")
+    print("Success" if success else "Failure")
+    return 0 if success else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])))

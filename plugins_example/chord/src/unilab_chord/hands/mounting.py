@@ -1,0 +1,93 @@
+"""Puts hands on arms, with the task's servos in place of the arms' own."""
+
+import mujoco
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from unilab_chord.hands.arms import ArmModel
+from unilab_chord.hands.chains import Chains
+from unilab_chord.hands.digits import StraightHand
+from unilab_chord.hands.motors import Motor, add_servo
+from unilab_chord.hands.rig import Rig
+from unilab_chord.physics.surfaces import Surface
+from unilab_chord.reference import quaternions
+
+BANDWIDTH = 40.0
+"""rad/s. Each servo is critically damped, for its joint's mean inertia."""
+LAG_SECONDS = 2 / BANDWIDTH
+"""How far such a servo trails a steady motion, and so how far ahead it aims."""
+_POSTURES = 16
+
+
+class MountedRig(Rig):
+    """Each hand is base → the arm's hinges → flange → palm. It has no slides and no balls."""
+
+    def __init__(
+        self,
+        floating: Rig,
+        arm: ArmModel,
+        bases: np.ndarray,
+        mount: tuple[float, ...] | None = None,
+    ) -> None:
+        """`bases` are x, y, z and yaw, (H, 4). `mount` is the palm's pose in the flange's frame."""
+        self.arm, self.bases, self._palm_pose = arm, bases, mount
+        super().__init__(floating.model, floating.sides, floating.gains, floating.collisions)
+
+    def _name_wrists(self) -> None:
+        self.slides = self.balls = ()
+        self.arm_joints = self.named(*(f"arm_{name}" for name in self.arm.joints))
+
+    def _mount(self, hand: mujoco.MjSpec, side: str) -> None:
+        arm, (*pos, yaw) = self.arm.spec.copy(), self.bases[self.sides.index(side)]
+        self._adapt_links(arm, Surface.RIGHT_ARM if side == "right" else Surface.LEFT_ARM)
+        base = self.mjspec.worldbody.add_frame(
+            pos=pos, quat=[np.cos(yaw / 2), 0, 0, np.sin(yaw / 2)]
+        )
+        base.attach_body(arm.worldbody.first_body(), f"{side}_arm_", "")
+        mount = np.array(self._palm_pose or self._usual_mount(hand))
+        body, pose = self.mjspec.body(f"{side}_arm_{self.arm.flange}"), self.arm.flange_pose
+        flange = body.add_body(name=f"{side}_flange", pos=pose[:3], quat=pose[3:])
+        holder = flange.add_frame(pos=mount[:3], quat=mount[3:])
+        holder.attach_body(self._bare_palm(hand), f"{side}_", "")
+
+    def _usual_mount(self, hand: mujoco.MjSpec) -> list[float]:
+        """The fingers point out of the flange, which the back of the wrist touches."""
+        model, spec = hand.copy().compile(), self.spec
+        straight = StraightHand(model, model.body(spec.palm).id)
+        links = {model.body(name).id: np.array(tip) for name, tip in spec.fingertips.items()}
+        digits = [straight.digit(link, straight.in_world(link, links[link])) for link in links]
+        forward = sum(digit.tip - digit.base for digit in digits[len(digits) > 2 :])
+        turn = Rotation.align_vectors([[0, 0, 1]], [forward])[0]
+        shapes = straight.shapes_moving_with(straight.palm)
+        ours = [
+            straight.in_frame_of(straight.palm, shapes[b]) for b in shapes if b >= straight.palm
+        ]
+        wrist, *corners = turn.apply(np.vstack([spec.wrist, *ours]))
+        back = min(point[2] for point in (wrist, *corners))
+        return [-wrist[0], -wrist[1], -back, *quaternions(turn)]
+
+    def _drive_wrists(self) -> None:
+        model = self.mjspec.copy().compile()
+        joints = np.array([model.joint(name).id for name in self.arm_joints])
+        palms = np.array([model.body(name).id for name in self.palms])
+        self.chains = Chains.of(model, joints.reshape(len(palms), -1), palms)
+        efforts, dofs = np.tile(self.arm.efforts, (len(palms), 1)), model.jnt_dofadr[joints]
+        each = zip(self.arm_joints, efforts, _mean_inertias(model, joints), dofs, strict=True)
+        for name, (least, most), inertia, dof in each:
+            kd = max(2 * BANDWIDTH * inertia - model.dof_damping[dof], 0)
+            add_servo(self.mjspec, Motor(name, None, (least, most)), BANDWIDTH**2 * inertia, kd)
+
+
+def _mean_inertias(model: mujoco.MjModel, joints: np.ndarray) -> np.ndarray:
+    """What each joint turns, in kg·m², over postures throughout the ranges."""
+    data, mass, inertias = mujoco.MjData(model), np.zeros((model.nv, model.nv)), []
+    lower, upper = np.where(
+        model.jnt_limited[joints], model.jnt_range[joints].T, [[-np.pi], [np.pi]]
+    )
+    for posture in np.random.default_rng(0).uniform(lower, upper, (_POSTURES, len(joints))):
+        data.qpos[model.jnt_qposadr[joints]] = posture
+        for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_makeM):
+            stage(model, data)
+        mujoco.mj_fullM(model, data, mass)
+        inertias.append(mass.diagonal()[model.jnt_dofadr[joints]])
+    return np.mean(inertias, 0)

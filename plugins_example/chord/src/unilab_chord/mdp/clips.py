@@ -1,0 +1,53 @@
+"""The recordings that a task plays, each with its plan and its tables."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self, TypeVar
+
+import numpy as np
+import torch
+
+from unilab_chord.fitting.placement import Placement, place_arms
+from unilab_chord.mdp.placing import Start
+from unilab_chord.mdp.track import Track, planned_track, recorded_track
+from unilab_chord.planning.cache import find_plan
+from unilab_chord.planning.plan import Plan
+from unilab_chord.recordings.selection import Selection
+from unilab_chord.reference import Motion, Reference
+
+Tables = TypeVar("Tables", bound=NamedTuple)
+
+
+@dataclass(frozen=True)
+class Clip:
+    name: str
+    reference: Reference
+    """At the control rate."""
+    plan: Plan | None
+    placement: Placement | None
+    """Where the arms stand, if there are any, and how they would follow the recording."""
+    track: Track
+    start: Start
+
+    @classmethod
+    def of(cls, name: str, selection: Selection, threads: int) -> Self:
+        plan = find_plan(selection, threads) if selection.cfg.plan else None
+        planned = (plan.arms.bases, plan.arms.pos[0]) if plan and plan.arms else ()
+        placement = place_arms(selection, *planned) if selection.arm else None
+        motion = selection.reference.motion
+        if plan:
+            track, start = planned_track(selection, plan), Start.planned(plan)
+        else:
+            postures = placement.postures if placement else np.zeros((len(motion), 0))
+            track, start = recorded_track(selection), Start.recorded(motion, postures)
+        return cls(name, selection.reference, plan, placement, track, start)
+
+    @property
+    def performed(self) -> Motion:
+        """The motion whose hands and contacts the policy is to keep near."""
+        return self.plan.motion if self.plan else self.reference.motion
+
+
+def joined(each: Sequence[Tables], device: torch.device) -> Tables:
+    """The clips' tables, one after another along their frames."""
+    return each[0]._make(torch.cat(column).to(device) for column in zip(*each, strict=True))

@@ -1,0 +1,100 @@
+"""What the policy's two kinds of action share: an offset from the reference's targets."""
+
+from abc import abstractmethod
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from unilab_chord.hands.rig import WRIST_EFFORT
+from unilab_chord.mdp.parts import Parts
+from unilab_chord.mdp.playback import Playback
+from unilab_chord.mdp.tracker import Tracker
+from unilab_chord.planning.anchoring import anchored
+from unilab_core import TermContext
+from unilab_core.managers import FeedbackAction
+from unilab_core.masks import select
+
+Targets = tuple[Tensor, Tensor, Tensor]
+"""The wrists' positions and quaternions, and the motors' positions, each (num_envs, hands, ·)."""
+
+
+class OffsetAction(FeedbackAction):
+    """Right hand, then left. Tensors are (num_envs, hands, ·)."""
+
+    stretched: Tensor
+    """The action, after any nonlinearity."""
+    offset: Tensor
+    targets: Tensor
+    """The last position, quaternion and motor targets, (num_envs, hands, 7 + motors)."""
+
+    def __init__(
+        self, runtime: TermContext, tracker: str | None, per_hand: int, offsets: int
+    ) -> None:
+        """`tracker` names the command that stands in for the objects' true poses."""
+        self._parts, self._playback = runtime.command(None, Parts), runtime.command(None, Playback)
+        self._tracker = runtime.command(tracker, Tracker) if tracker else None
+        shape = runtime.num_envs, self._parts.hands
+        self.size = self._parts.hands * per_hand
+        self.stretched = torch.zeros(*shape, per_hand, device=runtime.device)
+        self.previous = self.stretched
+        self.offset = torch.zeros(*shape, offsets, device=runtime.device)
+        self._blank_targets = torch.zeros(7 + self._parts.motors, device=runtime.device)
+        self._blank_targets[3] = 1  # the identity quaternion
+        self.targets = self._blank_targets.expand(*shape, -1)
+
+    @abstractmethod
+    def _advance(self, action: Tensor) -> None:
+        """Set `stretched` and `offset`."""
+
+    @abstractmethod
+    def _offset_targets(self, pos: Tensor, quat: Tensor) -> Targets:
+        """From the wrists' poses under a zero action."""
+
+    @abstractmethod
+    def _formula(self) -> dict[str, Any]:
+        """The `kind` of action, and its constants."""
+
+    def apply(self, action: Tensor) -> None:
+        self.previous = self.stretched
+        self._advance(action.view_as(self.stretched))
+        playback, now = self._playback, self._playback.now
+        pos, quat = now.drive_pos, now.drive_quat
+        if playback.planned:
+            displaced = (self._tracker or playback).displaced
+            pos, quat = anchored(pos, quat, now.anchor, displaced, playback.pivots)
+        pos, quat, motors = self._offset_targets(pos, quat)
+        self.targets = torch.cat([pos, quat, motors], -1)
+        fed = ~playback.settling[:, None, None] & self._parts.rig.gains.feed_velocity
+        velocity = fed * torch.cat([now.wrist_lin_vel_w, now.wrist_ang_vel_b], -1)
+        self._parts.wrists.aim(pos, quat, velocity)
+        self._parts.servos.set_ctrl((motors - playback.slack * now.squeeze).flatten(1))
+
+    def before_substep(self) -> None:
+        self._parts.wrists.before_substep()
+
+    def reset(self, mask: Tensor) -> None:
+        self.stretched = select(mask, 0, self.stretched)
+        self.offset = select(mask, 0, self.offset)
+        self.targets = select(mask, self._blank_targets, self.targets)
+
+    def describe(self) -> dict[str, Any]:
+        """Tables are the first clip's, (frames, hands, ...). The manual has the formulas."""
+        rig, clip = self._parts.rig, self._playback.clips[0]
+        tables = clip.track._asdict() | {
+            f"start_{name}": getattr(clip.start, name)
+            for name in ("object_pos", "object_quat", "hinge_pos", "arm_pos")
+        }
+        del tables["support"], tables["unit_grip"]
+        servo = rig.spec.model_dump(include={"finger_kp", "finger_kd", "finger_effort"})
+        joints = {"slides": rig.slides, "balls": rig.balls, "fingers": rig.fingers}
+        return {
+            **self._formula(),
+            "entity": "hands",
+            "sides": rig.sides,
+            "joints": joints | {"motors": rig.servos, "arms": self._parts.wrists.describe()},
+            "gains": {**vars(rig.gains), "wrist_effort": WRIST_EFFORT, **servo},
+            "reference": tables,
+            "plan": clip.plan
+            and {"id": clip.plan.purpose, "shortfall": clip.plan.shortfall or None},
+        }

@@ -1,0 +1,32 @@
+# What `task.references` changes in the default recipe. Most plans already hold, so training meets
+# rougher worlds than an evaluation's, and weakened grasps, to have failures to learn from.
+task:
+  interface: grasp
+  practice_disturbance: 1.5
+  practice_slack: 0.6
+  stages:
+    - first_frame_share: 0.7
+  reward_weights:
+    object_keypoints: 10
+    object_position: 10
+    wrench_support: 0
+    missed_contact: 0
+    unintended_contact: 0
+    termination: -400
+    action_rate: -1
+    action_size: 0
+train:
+  total_steps: 300_000
+  updates_per_step: 4
+  checkpoint_every: 100_000
+algo:
+  gamma: 0.97
+  target_std: 0.2
+  mean_penalty: 0.0002
+  actor:
+    options:
+      initial_std: 0.25
+      residual_lr_multiplier: 1
+eval:
+  episodes: 16
+  every: 100_000

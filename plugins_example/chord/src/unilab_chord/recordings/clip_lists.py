@@ -1,0 +1,99 @@
+"""Reads a folder's `clips.csv`, which says of each array file what `import`'s flags would."""
+
+import csv
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from unilab_core import UserError
+from unilab_core.errors import located, unknown
+from unilab_core.terminal import notify
+
+LIST = "clips.csv"
+_NUMBERS = ("fps", "mass", "table_height")
+_COLUMNS = ("clip", "object", *_NUMBERS)
+_OBJECT_SUFFIXES = (".urdf", ".obj", ".stl", ".ply", ".off", ".glb")
+
+
+@dataclass(frozen=True)
+class ListedClip:
+    """A row. Its mistakes show only when it is used, so that they stop no other."""
+
+    name: str
+    folder: Path
+    cells: Mapping[str, str]
+
+    @property
+    def arrays(self) -> Path:
+        return self.folder / f"{self.name}.npz"
+
+    def options(self) -> dict[str, Any]:
+        """The arguments of `write_reference` that its cells give."""
+        if Path(self.name).name != self.name or self.name.startswith(".") or "\\" in self.name:
+            raise UserError("a clip is named by its file beside the list, with no folder.")
+        if None in self.cells:
+            raise UserError("its row has more cells than there are columns.")
+        cells = {name: cell for name, cell in self.cells.items() if cell}
+        options: dict[str, Any] = {n: _number(n, cells[n]) for n in _NUMBERS if n in cells}
+        if "object" in cells:
+            options["objects"] = [self._object(name) for name in cells["object"].split("|")]
+        return options
+
+    def _object(self, name: str) -> Path:
+        name = name.strip()
+        files = [name, *(name + suffix for suffix in _OBJECT_SUFFIXES)]
+        places = (home / file for home in (self.folder / "meshes", self.folder) for file in files)
+        found = next((place for place in places if place.is_file() and place != self.arrays), None)
+        if found is None:
+            raise UserError(f"there is no mesh or URDF named {name} in {self.folder / 'meshes'}.")
+        return found
+
+
+def read_clip_list(folder: Path) -> list[ListedClip]:
+    path = folder / LIST
+    if not path.is_file():
+        raise UserError(f"{folder} has no {LIST}, with the columns {', '.join(_COLUMNS)}.")
+    with located(str(path)):
+        try:
+            rows = _rows(path.read_text(encoding="utf-8-sig").lstrip())
+        except (UnicodeDecodeError, csv.Error) as error:
+            raise UserError(f"save it as CSV in UTF-8 ({error}).") from error
+        clips: dict[str, ListedClip] = {}
+        for row in rows:
+            if not (name := row["clip"].removesuffix(".npz")):
+                raise UserError(f"a row has no clip: {', '.join(map(str, row.values()))}.")
+            if name in clips:
+                raise UserError(f"the clip {name} is listed twice.")
+            clips[name] = ListedClip(name, folder, row)
+        if not clips:
+            raise UserError("it lists no clip.")
+    return list(clips.values())
+
+
+def _rows(text: str) -> list[dict[Any, str]]:
+    """Cells beyond the last column are under None."""
+    separator = max(",;\t", key=text.partition("\n")[0].count)
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    header = [name.strip().lower().replace(" ", "_") for name in next(reader, [])]
+    if "clip" not in header:
+        raise UserError(f"its first line must name the columns, such as {','.join(_COLUMNS)}.")
+    for name in filter(None, dict.fromkeys(header)):
+        if header.count(name) > 1:
+            raise UserError(f"it has two columns named {name}.")
+        if name not in _COLUMNS:
+            notify(f"{LIST}: {unknown('column', name, _COLUMNS)} It is not used.")
+    rows: list[dict[Any, str]] = []
+    for cells in ([cell.strip() for cell in line] for line in reader):
+        if any(cells):
+            beyond = {None: extra} if (extra := "".join(cells[len(header) :])) else {}
+            rows.append(dict.fromkeys(header, "") | dict(zip(header, cells, strict=False)) | beyond)
+    return rows
+
+
+def _number(column: str, cell: str) -> float:
+    try:
+        return float(cell.replace(",", "."))  # a spreadsheet's decimal comma
+    except ValueError:
+        raise UserError(f"its {column} must be a number, not {cell!r}.") from None

@@ -1,0 +1,109 @@
+"""A student that real sensors could feed, and data that others can replay."""
+
+from pathlib import Path
+from runpy import run_path
+
+import numpy as np
+import pytest
+import torch
+
+from chord.robots import write_arm
+from support import ROOT, close
+from unilab_chord.mdp.tracker import Tracker
+from unilab_core import make
+from unilab_core.runs import Run
+from unilab_core.spatial import quat_angle
+from unilab_core.tasks import build, configure
+from unilab_rl import export, train
+from unilab_rl.config import TrainSetup
+from unilab_rl.evaluation.scoring import score
+
+BRIEF = {"train.total_steps": 8, "train.collector": "inline", "eval.episodes": 2}
+
+
+def tracked(claw, tracker, worlds=128, **task):
+    keys = {"env": {"num_envs": worlds, "mode": "eval"}, "task": {"tracker": tracker, **task}}
+    env = make("chord_bimanual", claw | keys)
+    env.reset()
+    return env, env.runtime.command(None, Tracker), env.scene["objects"].bodies()
+
+
+def test_the_tracker_errs_by_3_mm_and_2_degrees_on_each_axis(claw):
+    _, tracker, cube = tracked(claw, {}, plan=False)
+    assert (tracker.poses[..., :3] - cube.pos_w).std() == pytest.approx(0.003, rel=0.1)
+    angles = quat_angle(tracker.poses[..., 3:], cube.quat_w)
+    assert angles.square().mean().sqrt() == pytest.approx(np.radians(2) * 3**0.5, rel=0.1)
+
+
+def test_readings_are_one_or_two_steps_old(claw):
+    env, tracker, cube = tracked(claw, {"position_noise": 0}, worlds=16, plan=False, grip=3)
+    heights = []
+    for _ in range(12):
+        env.step(torch.zeros(16, 10))
+        heights.append(cube.pos_w[:, 0, 2])
+    ages = (torch.stack(heights[::-1]) - tracker.poses[:, 0, 2]).abs().argmin(0)
+    assert set(ages.tolist()) == {1, 2}
+
+
+@pytest.mark.parametrize("interface", ["joints", "grasp"])
+def test_neither_the_student_nor_the_plan_reads_the_true_pose(claw, interface):
+    def after_a_step(shift):
+        env, _, _ = tracked(claw, {}, worlds=1, interface=interface)
+        root = env.scene["objects"].root
+        root.write_pose_w(root.pos_w + torch.tensor([0, 0.05 + shift, 0]), root.quat_w)
+        env.runtime.commands["playback"].displaced += shift
+        state = env.step(torch.full((1, env.action_size), 0.5))
+        return env.scene.backend.control.ctrl.clone(), state.obs
+
+    (ctrl, obs), (other_ctrl, other_obs) = map(after_a_step, (0.03, 0.06))
+    assert torch.equal(ctrl, other_ctrl)
+    assert torch.equal(obs["student"], other_obs["student"])
+    assert not torch.equal(obs["actor"], other_obs["actor"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("interface", ["joints", "grasp"])
+def test_the_example_drives_an_exported_student_as_the_task_does(claw, interface, capsys):
+    keys = claw | BRIEF | {"task.interface": interface}
+    train("chord_bimanual", keys, run_dir="teacher")
+    exact = {"position_noise": 0, "angle_noise": 0, "delay": [1, 2]}
+    student = keys | {"algo.teacher": "teacher", "task": {"tracker": exact, "eval_jitter": 0}}
+    train("chord_bimanual", student, preset="deployable", run_dir="student")
+    example = run_path(ROOT / "examples/run_exported_chord.py")
+    assert example["main"](export("student")) == 0
+
+    # An untrained student asks for nothing, so the comparison needs one that does.
+    checkpoint = torch.load(path := Run.open("student").checkpoint)
+    head = checkpoint["policy"]["weights"]["layers.head.weight"]
+    head.normal_(0, 0.3, generator=torch.Generator().manual_seed(0))
+    checkpoint["policy"]["weights"]["layers.head.bias"] += 0.2
+    torch.save(checkpoint, path)
+    asked, names = [], example["main"].__globals__
+    drive = names["Robot"].drive
+    names["Robot"].drive = lambda robot, *given: asked.append(given[0]) or drive(robot, *given)
+    names.update(SHIFT=np.zeros(3), TRACKER_NOISE=np.zeros(6), TRACKER_DELAY=1)
+    example["main"](export("student"))
+
+    run = Run.open("student")
+    env = build(
+        run.setup(TrainSetup, ["env.mode=eval", "env.num_envs=1", "task.tracker.delay=[1,1]"])
+    )
+    policy, state = run.load_policy(), env.reset()
+    for targets in asked[:20]:
+        state = env.step(action := policy(state.obs))
+        close(env.runtime.actions.terms["residual"].targets[0], targets, 2e-4)
+    assert action.abs().max() > 0.1
+
+
+@pytest.mark.parametrize("on_an_arm", [False, True])
+def test_replaying_a_datasets_targets_gives_its_poses(claw, on_an_arm, capsys):
+    arm = {"arm": write_arm(), "arm_base": [-0.45, 0, 0, 0]} if on_an_arm else {}
+    task = {"plan": False, "grip": 6, "disturbance": 0.3, **arm}
+    keys = claw | {"task": task, "eval.episodes": 2}
+    score(configure(TrainSetup, "chord_bimanual", overrides=keys), None, dataset=Path("data"))
+    example = run_path(ROOT / "examples/replay_chord_dataset.py")
+    _, episode = example["read_episode"](Path("data"), 1)
+    assert np.ptp(episode["observation.object_poses"][:, 2]) > 0.03
+    assert abs(episode["observation.contact_forces"]).max() > 0.3
+    example["main"]("data", 1)
+    assert float(capsys.readouterr().out.split()[-2]) < 1  # millimetres: contacts magnify rounding

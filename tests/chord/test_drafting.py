@@ -1,0 +1,170 @@
+"""`unilab-chord hand`, and hands whose joints are coupled."""
+
+from pathlib import Path
+
+import mujoco
+import numpy as np
+import pytest
+import torch
+import trimesh
+from scipy.spatial.transform import Rotation
+
+from chord.conftest import CLAW, CLAW_SPEC
+from chord.robots import NAMES, write_urdf_hand
+from support import close, refusal
+from unilab_chord import cli, write_reference
+from unilab_chord.hands.models import HandModel
+from unilab_chord.hands.rig import Rig
+from unilab_chord.recordings.hand_mistakes import hand_mistakes
+from unilab_chord.recordings.stored import read_stored
+from unilab_core import UserError, make
+from unilab_rl import evaluate_zero
+
+
+def drafted(model, *flags):
+    cli.main(["hand", str(model), "hand.yaml", *flags])
+    return HandModel.find("hand.yaml")
+
+
+def changed(model, **values):
+    return HandModel(model.spec.model_copy(update=values), model.folder)
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+@pytest.mark.parametrize("digits", [3, 4, 5])
+def test_digits_side_and_tips_are_found_in_any_frame(digits, side):
+    frame = Rotation.random(rng=digits)
+    spec = drafted(write_urdf_hand("model.urdf", side, digits, frame)).spec
+    assert (spec.sides, spec.palm, spec.wrist) == ((side,), "plate", (0, 0, 0))
+    assert list(spec.fingertips) == [f"{name}_b" for name in NAMES[:digits]]
+    close(list(spec.fingertips.values()), [[0, 0, 0.04]] * digits, 0.003)
+    assert len(spec.joints) == 1 + 2 * digits
+
+
+@pytest.mark.parametrize(
+    ("file", "side", "tips", "motors"),
+    [
+        ("shadow_hand/right_hand.xml", "right", "rh_{}distal th ff mf rf lf", 18),
+        ("shadow_hand/left_hand.xml", "left", "lh_{}distal th ff mf rf lf", 18),
+        ("wonik_allegro/right_hand.xml", "right", "{}_tip th ff mf rf", 16),
+        ("wonik_allegro/left_hand.xml", "left", "{}_tip th ff mf rf", 16),
+    ],
+)
+def test_real_hands_are_drafted(data, file, side, tips, motors):
+    model, (pattern, *digits) = drafted(data / "robots" / file), tips.split()
+    assert list(model.spec.fingertips) == [pattern.format(digit) for digit in digits]
+    assert len(Rig(model, (side,)).servos) == motors
+    assert not list(hand_mistakes(model, side, retargeted=True))
+
+
+@pytest.mark.slow
+def test_shadows_tendons_and_efforts_hold_for_both_hands_and_in_a_copy(data):
+    right = drafted(data / "robots/shadow_hand/right_hand.xml")
+    changed(right, left=str(data / "robots/shadow_hand/left_hand.xml")).copy_to(Path("copy"))
+    model = Rig(HandModel.find("copy"), ("right", "left")).mjspec.compile()
+    assert (model.ntendon, model.nu) == (8, 2 * (3 + 18))
+    close(model.jnt_actfrcrange[model.joint("left_rh_THJ5").id], [-3, 3])
+    # The vendor's tendon pulls with 1 N·m on each of two joints.
+    state = mujoco.MjData(model)
+    state.actuator("right_rh_FFJ0").ctrl = 100
+    mujoco.mj_forward(model, state)
+    close([state.joint(f"right_rh_FFJ{n}").qfrc_actuator[0] for n in (1, 2)], [1, 1])
+
+
+def test_a_hand_with_six_motors_has_six_actions_and_keeps_its_couplings(capsys):
+    model = drafted(write_urdf_hand("model.urdf", prefix="right_"))
+    assert "11, driven by 6 motors" in capsys.readouterr().out
+    trimesh.creation.box([0.04] * 3).export("cube.stl")
+    still = np.ones((20, 1))
+    arrays = {
+        "object_pos": still * [0.5, 0, 0.02],
+        "object_quat": still * [1, 0, 0, 0],
+        "right_wrist_pos": still * [0, 0, 0.2],
+        "right_wrist_quat": still * [1, 0, 0, 0],
+        "right_finger_pos": still * np.full(11, 0.3),
+    }
+    write_reference("still.npz", arrays, fps=20, objects="cube.stl", hand_model="hand.yaml")
+    first, second = (model.spec.joints.index(f"date_{link}_j") for link in "ab")
+    close(read_stored(Path("still.npz")).motion.finger_pos[0, 0, [first, second]], [0.3, 0.36])
+
+    task = {"reference": "still.npz", "hand_model": "hand.yaml", "plan": False}
+    env = make("chord_bimanual", {"task": task, "env": {"num_envs": 1, "mode": "eval"}})
+    assert env.action_size == 6 + 6
+    env.reset()
+    for _ in range(15):
+        env.step(torch.tensor([[0.0] * 6 + [0.8] * 6]))
+    leader, follower = env.scene["hands"].joints(["right_date_a_j", "right_date_b_j"]).pos[0]
+    assert leader > 0.5
+    close(follower, 1.2 * leader, 0.01)
+    scene = env.scene.model
+    close(scene.jnt_actfrcrange[scene.joint("hands/right_date_a_j").id], [-0.8, 0.8])
+
+
+def test_a_motor_stops_where_the_first_of_its_joints_does():
+    (motors,) = Rig(drafted(write_urdf_hand("model.urdf", ratio=2)), ("right",)).motors
+    close(motors.limits[1], [1.8] + [1.3 / 2] * 5)
+
+
+def test_a_spec_of_version_1_frees_the_joints_and_says_so(capsys):
+    model = changed(drafted(write_urdf_hand("old.urdf")), version=1)
+    compiled = Rig(model, ("right",)).mjspec.compile()
+    assert (compiled.neq, compiled.nu) == (0, 3 + 11)
+    assert "5 of its equality constraints and tendons are left out" in capsys.readouterr().err
+
+
+def test_an_actuator_on_a_follower_is_left_out_and_a_passive_joint_gets_none(capsys):
+    couplings = """<equality><joint joint1="a_2" joint2="a_1" polycoef="0 .5"/></equality>
+    <actuator><position joint="a_2"/><position joint="a_1"/><motor joint="b_1" ctrlrange="-1 2"/>
+    </actuator></mujoco>"""
+    Path("claw.xml").write_text(CLAW.replace("</mujoco>", couplings))
+    Path("hand.yaml").write_text(CLAW_SPEC)
+    (motors,) = Rig(HandModel.find("hand.yaml"), ("right",)).motors
+    assert [(m.name, m.effort) for m in motors.each] == [("a_1", (-10, 10)), ("b_1", (-1, 2))]
+    close(motors.spread, [[1, 0], [0.5, 0], [0, 1], [0, 0]])
+    assert "actuators on a_2 are left out" in capsys.readouterr().err
+
+
+def tips(order, **points):
+    return {"fingertips": {name: points.get(name, (0, 0, 0.04)) for name in order.split()}}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (tips("apple_b date_b fig_b kiwi_b plum_b"), "kiwi_b, date_b, plum_b, apple_b, fig_b"),
+        (tips("kiwi_b fig_b apple_b plum_b date_b"), "from the thumb to the little finger"),
+        (tips("kiwi_b date_a plum_b"), "date_a is not its digit's last link"),
+        (tips("kiwi_b plate"), "plate is on no digit"),
+        (tips("kiwi_b date_b", date_b=(0, 0, 40)), "date_b is 40 m off its link"),
+        ({"right": None, "left": "model.urdf"}, "by its shape is a right hand"),
+    ],
+    ids=["alphabetical", "reversed", "middle link", "palm", "millimetres", "side"],
+)
+def test_a_mistake_in_a_spec_is_found_from_the_geometry(change, message):
+    model = changed(drafted(write_urdf_hand("model.urdf")), **change)
+    (finding,) = hand_mistakes(model, model.spec.sides[0], retargeted=True)
+    assert finding.stops
+    assert message in finding.message
+
+
+def test_what_cannot_be_drafted_is_refused_and_nothing_is_written(capsys):
+    Path("claw.xml").write_text(CLAW)
+    assert "2 chain(s) of joints" in refusal(cli.main, capsys, "hand", "claw.xml", "hand.yaml")
+    assert "no such file" in refusal(cli.main, capsys, "hand", "paw.xml", "hand.yaml")
+    assert not Path("hand.yaml").exists()
+    model = drafted(write_urdf_hand("model.urdf"))
+    assert "exists already" in refusal(cli.main, capsys, "hand", "model.urdf", "hand.yaml")
+    with pytest.raises(UserError, match="has a left hand"):
+        model.load("left")
+
+
+@pytest.mark.slow
+def test_a_drafted_allegro_picks_up_a_real_box(data):
+    drafted(data / "robots/wonik_allegro/right_hand.xml")
+    with np.load(data / "dexycb/foam_brick_153322.npz") as arrays:
+        mesh = data / "dexycb/meshes/foam_brick.obj"
+        table = {"mass": 0.028, "table_height": 0.7492}
+        write_reference("clip.npz", arrays, fps=30, objects=mesh, hand_model="hand.yaml", **table)
+    task = {"reference": "clip.npz", "hand_model": "hand.yaml"}
+    scores = evaluate_zero("chord_bimanual", {"task": task, "env.num_envs": 8, "eval.episodes": 8})
+    assert scores["solved"]

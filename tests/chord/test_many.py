@@ -1,0 +1,175 @@
+"""One policy for many recordings, and the commands that take a folder."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import trimesh
+
+from support import close, refusal
+from unilab_chord import cli
+from unilab_chord.mdp.playback import Playback
+from unilab_chord.recordings.clip_lists import read_clip_list
+from unilab_chord.recordings.stored import read_stored
+from unilab_core import UserError, make
+from unilab_rl import evaluate, evaluate_zero, export, train
+
+LIST = "clip,object,fps,mass,table_height\nlow,cube,20,0.05,\nhigh,slab,20,0.08,0.3\n"
+IMPORT = ["import", "raw", "clips", "--hand-model", "hand.yaml"]
+MANY = {"task.references": "clips", "task.hand_model": "hand.yaml", "env.num_envs": 4}
+
+
+@pytest.fixture
+def raw(claw):
+    """The claw lifts a cube off the ground, and for longer a slab off a table."""
+    Path("raw/meshes").mkdir(parents=True)
+    shutil.copy("cube.stl", "raw/meshes")
+    trimesh.creation.box([0.04, 0.07, 0.04]).export("raw/meshes/slab.obj")
+    for name, height, frames in (("low", 0, 20), ("high", 0.3, 26)):
+        rise = np.outer(np.linspace(height, height + 0.05, frames), [0, 0, 1])
+        upright = np.tile([1, 0, 0, 0], (frames, 1))
+        np.savez(
+            f"raw/{name}.npz",
+            object_pos=np.add(rise, [0, 0, 0.02]),
+            object_quat=upright,
+            left_wrist_pos=np.add(rise, [0, 0, 0.09]),
+            left_wrist_quat=upright,
+            left_finger_pos=np.tile([0, 0.06, 0, -0.06], (frames, 1)),
+        )
+    Path("raw/clips.csv").write_text(LIST)
+
+
+@pytest.fixture
+def clips(raw):
+    cli.main(IMPORT)
+
+
+def table(path):
+    with Path(path).open(newline="") as file:
+        return {row["clip"]: row for row in csv.DictReader(file)}
+
+
+def test_import_goes_past_a_bad_clip_and_resumes(raw, capsys):
+    Path("raw/clips.csv").write_text(LIST.replace("low,cube", "gone,cube,20,1,\nlow,cube"))
+    assert "1 of 3 clips failed" in refusal(cli.main, capsys, *IMPORT)
+    statuses = {name: row["status"] for name, row in table("clips/imports.csv").items()}
+    assert statuses == {"gone": "failed", "low": "imported", "high": "imported"}
+    Path("raw/clips.csv").write_text(LIST.replace("0.08", "0.2"))
+    cli.main(IMPORT)
+    assert capsys.readouterr().err.count("as before") == 1
+    assert read_stored(Path("clips/high.npz")).bodies[0].mass == 0.2
+
+
+def test_import_writes_over_no_file_of_the_users(raw, capsys):
+    Path("clips").mkdir()
+    Path("clips/low.npz").write_text("mine")
+    for _ in range(2):
+        assert "did not write it" in refusal(cli.main, capsys, *IMPORT)
+    assert Path("clips/low.npz").read_text() == "mine"
+    assert "of their own" in refusal(cli.main, capsys, "import", "raw", "raw")
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "\ufeff" + LIST.replace("\n", "\r\n"),
+        LIST.replace(",", ";").replace(".", ","),
+        LIST.replace(",", "\t"),
+        "\n" + LIST.replace(",", ", ").replace("table_height", "Table Height") + ",,,,\n\n",
+        LIST.replace("low,cube", '"low.npz",cube.stl'),
+    ],
+    ids=["windows", "semicolons", "tabs", "typed", "suffixes"],
+)
+def test_a_list_is_read_as_spreadsheets_save_it(raw, saved):
+    Path("raw/clips.csv").write_bytes(saved.encode())
+    low, high = (clip.options() for clip in read_clip_list(Path("raw")))
+    assert low == {"fps": 20, "mass": 0.05, "objects": [Path("raw/meshes/cube.stl")]}
+    assert (high["mass"], high["table_height"]) == (0.08, 0.3)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("high", "low", "listed twice"),
+        ("clip,", "name,", "must name the columns"),
+        ("0.05", "50 g", "mass must be a number"),
+        ("0.05,", "0,05,1", "more cells"),
+        ("low", "../low", "with no folder"),
+        ("cube", "ball", "no mesh or URDF named ball"),
+    ],
+)
+def test_a_mistake_in_a_list_is_named(raw, old, new, message):
+    Path("raw/clips.csv").write_text(LIST.replace(old, new))
+    with pytest.raises(UserError, match=message):
+        read_clip_list(Path("raw"))[0].options()
+
+
+def test_each_clip_plays_among_others_as_it_does_alone(clips):
+    calm = {"task": {"plan": False, "grip": 3, "eval_jitter": 0}, "eval.episodes": 3}
+    scores = evaluate_zero("chord_bimanual", MANY | calm)
+    assert scores["episodes"] == 8
+    for name, length in (("low", 38), ("high", 50)):
+        one = {"task.references": None, "task.reference": f"clips/{name}.npz"}
+        alone, among = evaluate_zero("chord_bimanual", MANY | calm | one), scores["cases"][name]
+        assert among["mean_length"] == length
+        for score in ("mppe_cm", "still_mppe_cm", "mean_return", "add_auc"):
+            assert among[score] == pytest.approx(alone[score], rel=0.02)
+
+
+def test_a_clip_that_fails_is_drawn_more_often(clips):
+    env = make("chord_bimanual", MANY | {"task.plan": False, "task.grip": 3, "env.num_envs": 32})
+    env.reset()
+    playback, drawn = env.runtime.command(None, Playback), []
+    for _ in range(50):
+        flung = torch.zeros(32, 10)
+        flung[playback.clip == 0, :3] = 1
+        done = env.step(flung).done
+        drawn += playback.clip[done].tolist()
+    assert np.mean(np.equal(drawn[len(drawn) // 2 :], 0)) > 0.65
+    assert torch.equal(env.scene["objects"].variants.index, playback.clip)
+    close(env.scene["objects"].bodies().pos_w[:, 0, 2] > 0.2, playback.clip == 0)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"task.references": ["clips/low.npz", "clips"]}, "two clips named low"),
+        ({"task.references": "raw"}, "unilab-chord import"),
+        ({"task.references": "nowhere"}, "task.references=nowhere is not"),
+        ({"task.reference": "clips/low.npz"}, "both set"),
+        (
+            {"task.references": ["open_lid", "two_objects"], "task.hand_model": None},
+            "open_lid has .* a hinged object",
+        ),
+    ],
+)
+def test_mistaken_references_are_named(clips, keys, message):
+    with pytest.raises(UserError, match=message):
+        make("chord_bimanual", MANY | {"task.plan": False} | keys)
+
+
+@pytest.mark.slow
+def test_a_folder_is_planned_trained_on_and_left_behind(raw, capsys):
+    command = ["plan", "raw", "--json", "task.hand_model=hand.yaml", "env.num_envs=4"]
+    for resumed in (0, 4):
+        cli.main([*command, "eval.episodes=4"])
+        printed = capsys.readouterr()
+        assert json.loads(printed.out)["solved"] == 2
+        assert printed.err.count("as before") == resumed
+    assert float(table("raw_references/plans.csv")["high"]["mppe_cm"]) < 1.25
+
+    brief = {"train": {"total_steps": 40, "warmup_steps": 8, "collector": "inline"}}
+    keys = MANY | brief | {"task.references": "raw_references", "eval.episodes": 2}
+    summary = train("chord_bimanual", keys, run_dir="run")
+    assert summary["trained"]["solved_share"] == 1
+    shutil.rmtree("raw_references")
+    capsys.readouterr()
+    assert list(evaluate("run")["cases"]) == ["high", "low"]
+    assert "Planning" not in capsys.readouterr().err
+    assert evaluate("run", ["task.references=lift.npz"])["cases"]["lift"]["solved"]
+    metadata = export("run", overrides=["task.references=lift.npz"]) / "metadata.json"
+    assert json.loads(metadata.read_bytes())["actions"][0]["size"] == 4

@@ -1,0 +1,99 @@
+"""`unilab-eval --dataset` and `--video`."""
+
+import json
+import os
+from ctypes.util import find_library
+from pathlib import Path
+
+import mujoco
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image, ImageSequence
+
+from support import ROOT, close, refusal, run
+from unilab_rl import evaluate
+from unilab_rl.cli.evaluate import main
+
+RUN, FEW = ROOT / "tests/rl/trained_cartpole", ["env.num_envs=2", "eval.episodes=4"]
+ZERO = ["--task", "cartpole", "--policy", "zero"]
+needs_osmesa = pytest.mark.skipif(not find_library("OSMesa"), reason="OSMesa is not installed")
+
+
+def test_a_dataset_holds_every_episode_as_it_was_scored():
+    scores = evaluate(RUN, FEW, dataset="data")
+    frames, episodes = pd.read_parquet("data/data"), pd.read_parquet("data/meta/episodes")
+    info, stats = (
+        json.loads(Path(f"data/meta/{name}.json").read_bytes()) for name in ("info", "stats")
+    )
+    assert (info["total_episodes"], info["total_frames"]) == (4, 4 * scores["mean_length"])
+    assert frames["index"].tolist() == list(range(info["total_frames"]))
+    assert frames["next.reward"].sum() / 4 == pytest.approx(scores["mean_return"], rel=1e-4)
+    assert frames["next.success"].sum() == episodes["success"].sum() == 4 * scores["success_rate"]
+    assert frames.index[frames["next.done"]].tolist() == (episodes["dataset_to_index"] - 1).tolist()
+    assert pd.read_parquet("data/meta/tasks.parquet").index.tolist() == ["cartpole"]
+    states = np.stack(frames["observation.state"])
+    close(stats["observation.state"]["std"], states.std(0), 1e-4)
+    assert len(info["features"]["observation.state"]["names"]) == states.shape[1]
+
+
+def test_a_frames_action_leads_to_the_next_frame_in_plain_mujoco():
+    evaluate(RUN, FEW, dataset="data")
+    frames, layout = (
+        pd.read_parquet("data/data"),
+        json.loads(Path("data/meta/unilab.json").read_bytes()),
+    )
+    model = mujoco.MjModel.from_binary_path("data/scenes/scene-000.mjb")
+    data, (now, later) = mujoco.MjData(model), (frames.iloc[index] for index in (7, 8))
+    data.qpos, data.qvel = now["observation.qpos"], now["observation.qvel"]
+    data.qfrc_applied = now["control.joint_effort"]
+    mujoco.mj_step(model, data, round(1 / (layout["control_hz"] * model.opt.timestep)))
+    assert np.sign(data.qfrc_applied[0]) == np.sign(now["action"]) != 0
+    close(data.qvel, later["observation.qvel"], 1e-4)
+
+
+def test_outputs_are_checked_before_any_work_and_replace_no_folder(capsys):
+    Path("data").mkdir()
+    Path("data/mine").touch()
+    assert "not an empty folder" in refusal(main, capsys, *ZERO, "--dataset", "data")
+    assert ".mp4" in refusal(main, capsys, *ZERO, "--video", "film.avi")
+    assert "not_a_key" in refusal(main, capsys, *ZERO, "--dataset", "new", "env.sim.not_a_key=1")
+    assert [path.name for path in Path().iterdir()] == ["data"]
+
+
+def filmed(*arguments, **variables):
+    headless = {k: v for k, v in os.environ.items() if k not in ("DISPLAY", "MUJOCO_GL")}
+    few = ["env.num_envs=1", "eval.episodes=1", "eval.max_steps=12"]
+    return run("unilab-eval", *arguments, *few, env=headless | variables)
+
+
+@pytest.mark.slow
+@needs_osmesa
+def test_an_mp4_shows_the_motion_with_no_display():
+    from imageio_ffmpeg import read_frames
+
+    filmed(RUN, "--video", "films/pole.mp4").check_returncode()
+    video, *pictures = read_frames("films/pole.mp4")
+    assert video["size"] == (640, 480)
+    first, last = (np.frombuffer(pictures[index], np.uint8).astype(int) for index in (0, -1))
+    assert (abs(first - last) > 40).sum() > 1000
+
+
+@pytest.mark.slow
+@needs_osmesa
+def test_chords_gif_has_the_recordings_ghost_beside_the_result():
+    zero = ["--task", "chord_bimanual", "--policy", "zero", "task.plan=false"]
+    filmed(*zero, "--video", "hands.gif").check_returncode()
+    with Image.open("hands.gif") as gif:
+        *_, last = (np.array(frame.convert("RGB"), int) for frame in ImageSequence.Iterator(gif))
+    red, green, blue = np.moveaxis(last.reshape(480, 2, 640, 3), (3, 1), (0, 1))
+    assert (green[1] > 1.5 * np.maximum(red[1], blue[1])).sum() > 2000  # the box's ghost
+    assert (red[0] > 1.5 * blue[0]).sum() > 2000  # the box itself
+
+
+@pytest.mark.slow
+def test_without_opengl_the_message_names_what_to_install():
+    result = filmed(*ZERO, "--video", "pole.gif", MUJOCO_GL="glfw")
+    assert result.returncode == 2
+    assert "apt install libosmesa6" in result.stderr
+    assert "Traceback" not in result.stderr
