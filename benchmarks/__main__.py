@@ -9,10 +9,10 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import kills, learners, learning, loading, recordings, throughput
+from benchmarks import kills, lab, learners, learning, loading, recordings, throughput
 
 BENCHMARKS = throughput.BENCHMARKS | loading.BENCHMARKS | learning.BENCHMARKS | kills.BENCHMARKS
-BENCHMARKS |= recordings.BENCHMARKS | learners.BENCHMARKS
+BENCHMARKS |= recordings.BENCHMARKS | learners.BENCHMARKS | lab.BENCHMARKS
 
 
 def machine() -> str:

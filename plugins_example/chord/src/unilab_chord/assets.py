@@ -4,9 +4,12 @@ from pathlib import Path, PureWindowsPath
 from urllib.parse import unquote
 
 import mujoco
+import trimesh
 
 from unilab_core import UserError
 from unilab_core.sim import resolve_address, within_run
+
+_NOT_READ_BY_MUJOCO = (".dae", ".glb", ".ply")
 
 
 def find_asset(stored: str, owner: Path, meshdir: str = "") -> Path:
@@ -44,6 +47,17 @@ def find_meshes(robot: mujoco.MjSpec, path: Path, named_in: Path) -> None:
             beside = path.parent / robot.meshdir / mesh.file
             found = beside if beside.is_file() else find_asset(mesh.file, path)
             mesh.file = str(within_run(found, named_in))
+            if found.suffix.lower() in _NOT_READ_BY_MUJOCO:
+                _read_with_trimesh(mesh)
+
+
+def _read_with_trimesh(mesh: mujoco.MjsMesh) -> None:
+    try:
+        shape = trimesh.load_mesh(mesh.file)
+    except Exception as error:
+        raise UserError(f"cannot read {mesh.file}: {error}") from error
+    mesh.file, mesh.content_type = "", ""
+    mesh.uservert, mesh.userface = shape.vertices.ravel(), shape.faces.ravel()
 
 
 def find_support_file(recording: Path) -> Path | None:

@@ -30,8 +30,6 @@ class ManagerEnvCfg:
     """Physics substeps per control step."""
     episode_seconds: float | None = None
     """The time limit, at which an episode is truncated."""
-    cases: Sequence[str] = ()
-    """The names of what an evaluation scores apart, such as recordings. See `TermContext.case`."""
     commands: Mapping[str, Term] = field(default_factory=dict)
     """Goals that change over time, each a `Command` class."""
     actions: Mapping[str, ActionTerm] = field(default_factory=dict)
@@ -55,10 +53,12 @@ class ManagerEnvCfg:
     """Names from the `unilab_curriculum_publishers` hook."""
     overlays: Mapping[str, Callable[..., Overlay] | Term] = field(default_factory=dict)
     """Functions of the runtime that only a viewer calls. A `Term` gives one its params."""
-    records: Mapping[str, Callable[..., Tensor] | Term] = field(default_factory=dict)
-    """Functions of the runtime that only the writer of a dataset calls, by their columns' names."""
     logs: Sequence[Callable[..., Mapping[str, Any]] | Term] = ()
     """Functions of the runtime, called after the rewards, whose entries join `info["log"]`."""
+    cases: Sequence[str] = ()
+    """The names of what an evaluation scores apart, such as recordings. See `TermContext.case`."""
+    records: Mapping[str, Callable[..., Tensor] | Term] = field(default_factory=dict)
+    """Functions of the runtime that only the writer of a dataset calls, by their columns' names."""
 
 
 _KINDS = {

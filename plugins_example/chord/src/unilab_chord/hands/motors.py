@@ -125,7 +125,7 @@ class _Analysis:
         relaxed = self._model.qpos_spring[self._qpos].clip(*self._ranges)
         relaxed -= np.linalg.pinv(self._constraints) @ self._constraints @ (relaxed - self._middle)
         rest = relaxed - spread @ (moments @ relaxed + offsets)
-        limits = self._limits(spread, rest, moments @ self._middle + offsets)
+        limits = self._limits(moments, offsets, spread, rest)
         each = tuple(one.motor for one in chosen)
         return Motors(
             each, moments, offsets.round(_DECIMALS), spread, rest.round(_DECIMALS), limits
@@ -199,16 +199,23 @@ class _Analysis:
         rows = np.vstack([self._constraints, moments])
         return give[:, None] * np.linalg.pinv(rows * give, _NEGLIGIBLE)[:, -len(moments) :]
 
-    def _limits(self, spread: np.ndarray, rest: np.ndarray, middle: np.ndarray) -> np.ndarray:
-        """A motor stops where the first of its joints does, with the others at their `middle`."""
-        limits = []
+    def _limits(
+        self, moments: np.ndarray, offsets: np.ndarray, spread: np.ndarray, rest: np.ndarray
+    ) -> np.ndarray:
+        """A motor stops where the first of its joints does, with the others in the middle."""
+        middle, limits = moments @ self._middle + offsets, []
         for motor, moves in enumerate(spread.T):
             others = rest + np.delete(spread, motor, 1) @ np.delete(middle, motor)
             moved = abs(moves) > 0.01
             lower, upper = np.sort((self._ranges - others)[:, moved] / moves[moved], 0)
             if lower.max() >= upper.min():
                 names = ", ".join(np.compress(moved, self._spec.joints))
-                raise UserError(f"the coupled joints {names} are never all within their ranges.")
+                notify_once(
+                    f"The hand's couplings push {names} out of their ranges, so fitting and "
+                    "planning will misjudge where they are."
+                )
+                main = np.argmax(abs(moments[motor, moved]))
+                lower, upper = lower[main, None], upper[main, None]
             limits.append([lower.max(), upper.min()])
         return np.transpose(limits)
 

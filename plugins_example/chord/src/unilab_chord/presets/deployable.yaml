@@ -2,8 +2,6 @@
 # and give it the teacher's own keys of `task`.
 task:
   tracker: {}
-  stages:
-    - first_frame_share: 0.9
 train:
   total_steps: 150_000
   updates_per_step: 4

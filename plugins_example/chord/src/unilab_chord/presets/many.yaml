@@ -3,7 +3,7 @@
 task:
   interface: grasp
   practice_disturbance: 1.5
-  practice_slack: 0.6
+  practice_slack: 0.9
   stages:
     - first_frame_share: 0.7
   reward_weights:
@@ -12,15 +12,17 @@ task:
     wrench_support: 0
     missed_contact: 0
     unintended_contact: 0
-    termination: -400
+    termination: -1200
     action_rate: -1
     action_size: 0
 train:
-  total_steps: 300_000
+  total_steps: 600_000
   updates_per_step: 4
-  checkpoint_every: 100_000
+  checkpoint_every: 200_000
 algo:
   gamma: 0.97
+  final_lr_ratio: 0.2
+  policy_tau: 0.005
   target_std: 0.2
   mean_penalty: 0.0002
   actor:
@@ -29,4 +31,4 @@ algo:
       residual_lr_multiplier: 1
 eval:
   episodes: 16
-  every: 100_000
+  every: 200_000

@@ -1,0 +1,168 @@
+"""CHORD with other hands, an arm, many recordings and a student, through the commands alone.
+
+What is imported and planned stays in runs/benchmarks/lab, so a stopped benchmark resumes.
+"""
+
+import csv
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmarks import clips
+from benchmarks.measure import HERE, command, report, train
+from unilab_core.tasks import configure
+from unilab_rl.config import TrainSetup
+from unilab_rl.evaluation.evaluator import Evaluator
+
+FOLDER = Path("runs", "benchmarks", "lab").absolute()
+UNSEEN = ("bleach_cleanser", "cracker_box", "gelatin_box")
+"""The objects whose plans are weakest. On most others a plan alone leaves nothing to gain."""
+STEADY_ACTION = (0.4, 0.4, 0.7, 0.7)
+"""A baseline that learns nothing, set by hand on MyoDM's tuning clips."""
+_ROBOTS = {
+    "shadow": ("shadow_hand/right_hand.xml", None),
+    "allegro": ("wonik_allegro/right_hand.xml", None),
+    "panda": ("wonik_allegro/right_hand.xml", "franka_emika_panda/panda_nohand.xml"),
+}
+_LEROBOT_PYTHON = HERE.parent / ".venv-lerobot/bin/python"
+
+
+def other_hands(repeats: int) -> None:
+    for name, (model, arm) in _ROBOTS.items():
+        spec, references = FOLDER / f"{name}.yaml", FOLDER / name
+        if not spec.exists():
+            _run("unilab-chord", "hand", _data() / "robots" / model, spec)
+        _run("unilab-chord", "import", _data() / "dexycb", references, "--hand-model", spec)
+        keys = [
+            f"task.hand_model={spec}",
+            *([f"task.arm={_data() / 'robots' / arm}"] if arm else []),
+        ]
+        _run("unilab-chord", "plan", references, *keys)
+        with (references / "plans.csv").open(newline="") as table:
+            rows = list(csv.DictReader(table))
+        solved = [row for row in rows if row["status"] == "solved"]
+        replayed = sum(float(row["replay_success_rate"]) >= 0.9 for row in rows)
+        print(f"  {name}: {len(solved)} of {len(rows)} solved; replay succeeds on {replayed}")
+        for column in ("mppe_cm", "hand_error_cm"):
+            report(f"{column}, where solved", (float(row[column]) for row in solved))
+        report("search", (float(row["search_seconds"]) for row in rows), "s")
+        for row in (row for row in rows if row not in solved):
+            print(f"    {row['clip']}: {row['message']}")
+
+
+def many_recordings(repeats: int) -> None:
+    """One seed, whatever `repeats` is. It goes on to distil a student, and to run its export."""
+    sets = _clip_sets()
+    teacher = train("--task", "chord_bimanual", f"task.references={sets['seen']}")
+    print(f"  Trained in {teacher['seconds']:.0f} s and {max(teacher['memory']):.2f} GB")
+    keys = ["--task", "chord_bimanual", "--preset", "deployable", f"task.references={sets['seen']}"]
+    student = train(*keys, f"algo.teacher={teacher['folder']}")
+    print(f"  Distilled in {student['seconds']:.0f} s")
+    for name, folder in sets.items():
+        keys = [f"task.references={folder}", "task.disturbance=1"]
+        keys.append(f"eval.episodes={64 if name == 'unseen' else 16}")
+        scores = {
+            "plan": _scores(teacher["folder"], *keys, "--policy", "zero"),
+            "steady action": _of_steady_action(keys),
+            "trained": _scores(teacher["folder"], *keys),
+            "plan, tracked": _scores(student["folder"], *keys, "--policy", "zero"),
+            "student": _scores(student["folder"], *keys),
+        }
+        cells = (f"{k} {v['success_rate']:.3f}, {v['mppe_cm']:.2f} cm" for k, v in scores.items())
+        print(f"  {name}, {len(scores['plan']['cases'])} clips:", "; ".join(cells), flush=True)
+    for clip in sorted(sets["unseen"].glob("*.npz")):
+        _run("unilab-export", student["folder"], f"task.references={clip}")
+        example = [HERE.parent / "examples/run_exported_chord.py", student["folder"] / "export"]
+        said = subprocess.run([sys.executable, *example], capture_output=True, text=True).stdout
+        print(f"    {clip.stem}, exported:", " ".join(said.split()))
+
+
+def memory_of_clips(repeats: int) -> None:
+    """The peak of a brief training run, with all of its processes and evaluators."""
+    brief = ["train.total_steps=6400", "eval.episodes=1"]
+    everything = sorted(_clip_sets()["seen"].glob("*.npz"))
+    for chosen in (everything[:2], everything):
+        listed = json.dumps(list(map(str, chosen)))
+        run = train("--task", "chord_bimanual", f"task.references={listed}", *brief)
+        stored = (run["folder"] / "task_files").glob("*/*.npz")
+        megabytes = sum(path.stat().st_size for path in stored) / 1e6
+        print(
+            f"  {len(chosen)} clips, {megabytes:.1f} MB on disk: {1e3 * max(run['memory']):.0f} MB"
+        )
+
+
+def lerobot(repeats: int) -> None:
+    folder = FOLDER / "dataset"
+    shutil.rmtree(folder, ignore_errors=True)
+    keys = [f"task.references={_clip_sets()['unseen']}", "task.disturbance=1", "env.num_envs=12"]
+    _scores(
+        "--task",
+        "chord_bimanual",
+        "--policy",
+        "zero",
+        *keys,
+        "eval.episodes=4",
+        "--dataset",
+        folder,
+    )
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"}
+    subprocess.run(
+        [_LEROBOT_PYTHON, HERE / "peers/open_dataset.py", folder], env=offline, check=True
+    )
+    replay = [sys.executable, HERE.parent / "examples/replay_chord_dataset.py", folder]
+    said = (subprocess.check_output([*replay, str(episode)]) for episode in range(24))
+    report(
+        "replayed, the largest difference in an episode", (float(s.split()[-2]) for s in said), "mm"
+    )
+
+
+def _clip_sets() -> dict[str, Path]:
+    """Folders of references, for our own hands."""
+    sets = {name: FOLDER / name for name in ("seen", "unseen", "myodm")}
+    myodm = clips.myodm(tuning=False)
+    chosen = {
+        "seen": [clip for clip in clips.dexycb() if not clip.name.startswith(UNSEEN)],
+        "unseen": [clip for clip in clips.dexycb() if clip.name.startswith(UNSEEN)],
+        "myodm": myodm,
+    }
+    for name, members in chosen.items():
+        imported = FOLDER / f"all_{members[0].arrays.parent.name}"
+        _run("unilab-chord", "import", members[0].arrays.parent, imported)
+        sets[name].mkdir(exist_ok=True)
+        for clip in members:
+            shutil.copy(imported / f"{clip.name}.npz", sets[name])
+    return sets
+
+
+def _of_steady_action(keys: Sequence[str]) -> dict[str, float]:
+    evaluator = Evaluator(configure(TrainSetup, "chord_bimanual", overrides=keys))
+    action = torch.tensor(STEADY_ACTION).expand(evaluator.env.num_envs, -1)
+    return evaluator(lambda obs: action)
+
+
+def _scores(*arguments: object) -> dict[str, Any]:
+    return json.loads(_run("unilab-eval", *arguments, "--json"))
+
+
+def _run(name: str, *arguments: object) -> str:
+    done = subprocess.run(command(name, *arguments), capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(done.stderr)
+    return done.stdout
+
+
+def _data() -> Path:
+    return clips.dexycb()[0].arrays.parent.parent
+
+
+BENCHMARKS = {
+    benchmark.__name__: benchmark
+    for benchmark in (other_hands, many_recordings, memory_of_clips, lerobot)
+}
