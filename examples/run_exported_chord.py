@@ -48,6 +48,13 @@ def turn_between(quat, wanted):
     return rotated(quat, in_own_frame)
 
 
+def sizes(departures):
+    """Of (hands, 6) shifts and rotation vectors."""
+    shifts, turns = departures[:, :3] / 0.02, departures[:, 3:] / 0.2
+    lengths, angles = np.linalg.norm([shifts, turns], axis=2)
+    return np.c_[lengths, shifts[:, 2], angles].clip(-5, 5)
+
+
 class Robot:
     """The simulated hardware: encoders, servos and a camera."""
 
@@ -132,6 +139,15 @@ class Controller:
             "offset": self.offsets,
             "planned_grasp": np.c_[plan["touching"][frame], plan["carrying"][frame], squeeze],
         }
+        if self.steers:
+            give = np.einsum("hmj,hj->hm", self.moments, short)
+            along = (give * plan["squeeze"][frame]).sum(1) / squeeze.clip(1e-3)
+            readings |= {
+                "tracked_sizes": sizes(errors),
+                "wrist_sag": sizes(readings["wrist_error"]),
+                "finger_give": (np.c_[np.linalg.norm(give, axis=1), along] / 0.2).clip(-5, 5),
+                "correction": sizes(self.offsets),
+            }
         obs = np.concatenate([readings[term["name"]].ravel() for term in self.terms])
         action, *state = self.network.run(None, {"obs": np.float32([obs]), **self.state})
         self.state = dict(zip(self.state, state, strict=True))

@@ -56,9 +56,16 @@ def test_the_hand_stands_on_the_flange_with_its_fingers_outwards(claw):
 
 def test_the_hand_takes_a_grippers_place_and_says_so(claw, capsys):
     arm = ArmModel.read(write_arm("gripping.xml", GRIPPER))
-    assert (len(arm.joints), arm.flange, arm.flange_pose[2]) == (6, "l5", 0.06)
+    assert (len(arm.joints), arm.flange.body, arm.flange.pose[2]) == (6, "l5", 0.06)
     assert "takes the place of gripper" in capsys.readouterr().err
     assert mounted(arm).mjspec.compile().njnt == 6 + 4
+
+
+def test_an_arm_ends_at_its_flange_and_not_at_a_camera(claw):
+    jaw = '<body name="jaw" pos="0 0 .06"><joint range="0 9"/><geom size=".01"/></body>'
+    arm = ArmModel.read(write_arm(tool=jaw), "end")
+    assert (len(arm.joints), mounted(arm).mjspec.compile().njnt) == (6, 6 + 4)
+    assert ArmModel.read(write_arm(tool='<site name="eye" pos=".08 0 0"/>')).flange.name == "end"
 
 
 def test_actions_end_in_joint_targets_within_the_limits(armed):

@@ -124,6 +124,22 @@ def test_an_actuator_on_a_follower_is_left_out_and_a_passive_joint_gets_none(cap
     assert "actuators on a_2 are left out" in capsys.readouterr().err
 
 
+def test_a_flexor_and_its_extensor_are_one_motor_and_a_follower_needs_no_range():
+    tendons = "".join(
+        f'<fixed name="{name}"><joint joint="a_1" coef="{coef}"/></fixed>'
+        for name, coef in (("flexor", 0.01), ("extensor", -0.02))
+    )
+    couplings = f"""<tendon>{tendons}</tendon>
+    <equality><joint joint1="a_2" joint2="a_1"/></equality>
+    <actuator><motor tendon="flexor" ctrlrange="0 50"/><motor tendon="extensor" ctrlrange="0 50"/>
+    </actuator></mujoco>"""
+    endless = CLAW.replace('"a_2" axis="0 1 0" range="-60 60"', '"a_2" axis="0 1 0"')
+    Path("claw.xml").write_text(endless.replace("</mujoco>", couplings))
+    Path("hand.yaml").write_text(CLAW_SPEC)
+    (motors,) = Rig(HandModel.find("hand.yaml"), ("right",)).motors
+    close([motor.effort for motor in motors.each], [[-1, 0.5]])
+
+
 def tips(order, **points):
     return {"fingertips": {name: points.get(name, (0, 0, 0.04)) for name in order.split()}}
 

@@ -62,13 +62,17 @@ def test_import_goes_past_a_bad_clip_and_resumes(raw, capsys):
     cli.main(IMPORT)
     assert capsys.readouterr().err.count("as before") == 1
     assert read_stored(Path("clips/high.npz")).bodies[0].mass == 0.2
+    Path("raw/clips.csv").write_text(LIST.partition("high")[0])
+    cli.main(IMPORT)
+    assert "also holds high.npz" in capsys.readouterr().err
 
 
 def test_import_writes_over_no_file_of_the_users(raw, capsys):
     Path("clips").mkdir()
     Path("clips/low.npz").write_text("mine")
-    for _ in range(2):
-        assert "did not write it" in refusal(cli.main, capsys, *IMPORT)
+    for listed, cause in ((LIST.replace("cube", "cub"), "no mesh"), (LIST, "did not write it")):
+        Path("raw/clips.csv").write_text(listed)
+        assert cause in refusal(cli.main, capsys, *IMPORT)
     assert Path("clips/low.npz").read_text() == "mine"
     assert "of their own" in refusal(cli.main, capsys, "import", "raw", "raw")
 
@@ -77,7 +81,7 @@ def test_import_writes_over_no_file_of_the_users(raw, capsys):
     "saved",
     [
         "\ufeff" + LIST.replace("\n", "\r\n"),
-        LIST.replace(",", ";").replace(".", ","),
+        "sep=;\n" + LIST.replace(",", ";").replace(".", ","),
         LIST.replace(",", "\t"),
         "\n" + LIST.replace(",", ", ").replace("table_height", "Table Height") + ",,,,\n\n",
         LIST.replace("low,cube", '"low.npz",cube.stl'),
@@ -155,18 +159,18 @@ def test_mistaken_references_are_named(clips, keys, message):
 @pytest.mark.slow
 def test_a_folder_is_planned_trained_on_and_left_behind(raw, capsys):
     command = ["plan", "raw", "--json", "task.hand_model=hand.yaml", "env.num_envs=4"]
-    for resumed in (0, 4):
+    for resumed in (0, 2):
         cli.main([*command, "eval.episodes=4"])
         printed = capsys.readouterr()
         assert json.loads(printed.out)["solved"] == 2
         assert printed.err.count("as before") == resumed
-    assert float(table("raw_references/plans.csv")["high"]["mppe_cm"]) < 1.25
+    assert float(table("raw_hand_references/plans.csv")["high"]["mppe_cm"]) < 1.25
 
     brief = {"train": {"total_steps": 40, "warmup_steps": 8, "collector": "inline"}}
-    keys = MANY | brief | {"task.references": "raw_references", "eval.episodes": 2}
+    keys = MANY | brief | {"task.references": "raw_hand_references", "eval.episodes": 2}
     summary = train("chord_bimanual", keys, run_dir="run")
     assert summary["trained"]["solved_share"] == 1
-    shutil.rmtree("raw_references")
+    shutil.rmtree("raw_hand_references")
     capsys.readouterr()
     assert list(evaluate("run")["cases"]) == ["high", "low"]
     assert "Planning" not in capsys.readouterr().err

@@ -85,6 +85,15 @@ def test_a_large_mesh_in_a_small_ones_place_touches_with_its_far_corners():
     close(scene.state.qpos, [dropped(model, 200)[0] for model in models], 2e-4)
 
 
+def test_a_friction_that_was_set_outlasts_a_change_of_variant():
+    scene = Scene(cfg_of(), SIM, num_envs=2)
+    scene["it"].geoms().set_friction(torch.tensor(0.1), torch.tensor([True, False]))
+    with pytest.raises(UserError, match="0 to 2, not 3"):
+        scene["it"].variants.choose(3)
+    scene["it"].variants.choose(torch.tensor([1, 0]))
+    close(scene.backend.parameters.friction[:, 1], [0.1, 1])
+
+
 def test_a_variants_own_model_can_be_had():
     model = Scene(cfg_of(), SIM).model_with({"it": 2})
     data = mujoco.MjData(model)
@@ -108,7 +117,7 @@ def test_an_event_draws_every_variant():
 @pytest.mark.parametrize(
     ("other", "message"),
     [
-        (thing('<geom size=".02"/>', joint='<joint type="slide"/>'), "qpos0"),
+        (thing('<geom size=".02"/>', joint='<joint type="slide"/>'), "dof_"),
         (MODELS[0].replace('"thing"', '"other"'), "names or the order of its bodies"),
         (MODELS[0].replace("0 0 .25", "0 0 .3"), "qpos0"),
         (MODELS[0].replace("<worldbody>", '<worldbody><geom size="1"/>'), "<worldbody>"),

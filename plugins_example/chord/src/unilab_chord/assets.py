@@ -2,6 +2,7 @@
 
 from pathlib import Path, PureWindowsPath
 from urllib.parse import unquote
+from xml.etree import ElementTree
 
 import mujoco
 import trimesh
@@ -58,6 +59,15 @@ def _read_with_trimesh(mesh: mujoco.MjsMesh) -> None:
         raise UserError(f"cannot read {mesh.file}: {error}") from error
     mesh.file, mesh.content_type = "", ""
     mesh.uservert, mesh.userface = shape.vertices.ravel(), shape.faces.ravel()
+
+
+def meshes_named_in(file: Path) -> list[Path]:
+    """Those of a URDF. Any other file has none."""
+    if file.suffix.lower() != ".urdf":
+        return []
+    robot = ElementTree.parse(file)
+    meshdir = next((part.get("meshdir", "") for part in robot.iter("compiler")), "")
+    return [find_asset(mesh.get("filename", ""), file, meshdir) for mesh in robot.iter("mesh")]
 
 
 def find_support_file(recording: Path) -> Path | None:

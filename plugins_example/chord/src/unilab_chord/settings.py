@@ -88,7 +88,7 @@ class ChordSettings(TaskCfg):
     arm_base: tuple[float, ...] | None = None
     """Each arm's x, y, z and yaw, in metres and radians, the right one's first. None searches."""
     arm_flange: str | None = None
-    """The arm's site or body that carries the hand, along its z axis. None takes its last."""
+    """The site or body at which the arm ends, and the hand stands along z. None finds it."""
     arm_mount: tuple[float, float, float, float, float, float, float] | None = None
     """The palm's position and wxyz quaternion on the flange. None points the fingers outwards."""
     keep_idle_hand: bool = False

@@ -102,4 +102,6 @@ def _observations(cfg: ChordCfg) -> dict[str, ObservationGroup]:
         "actor": ObservationGroup(actor),
         "critic": ObservationGroup(terms(observations.CRITIC_CONTEXT), extends="actor"),
     }
-    return groups | ({"student": ObservationGroup(terms(student.TERMS))} if cfg.tracker else {})
+    return groups | (
+        {"student": ObservationGroup(terms(student.TERMS[cfg.interface]))} if cfg.tracker else {}
+    )

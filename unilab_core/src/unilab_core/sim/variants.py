@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from unilab_core.errors import UserError
-from unilab_core.masks import assign
-from unilab_core.sim.model.variants import VariantTable
+from unilab_core.masks import select
+from unilab_core.sim.model.variants import VariantTable, require_among
 from unilab_core.sim.physics import Physics
 
 
@@ -30,7 +30,7 @@ class Variants:
             field: (physics.indices(rows), physics.floats(table.values[field].astype(float)))
             for field, rows in table.rows.items()
         }
-        self._write(physics.worlds(None))
+        self._write(self.index, physics.worlds(None))
         differing = {field: table.differing(field) for field in table.rows}
         self._fields = {
             field: (rows[differing[field]], values[:, differing[field]])
@@ -41,14 +41,21 @@ class Variants:
     def choose(self, index: Tensor | int, mask: Tensor | None = None) -> None:
         """Give the masked worlds, or all, these variants. They last over resets.
 
-        Do it as an episode starts. A mass scale stays, and multiplies the new variant's masses.
+        Do it as an episode starts. A mass scale stays, and multiplies the new variant's masses. A
+        friction that was set stays too.
         """
         mask = self._physics.worlds(mask)
-        assign(self.index, mask, index)
-        self._write(mask)
+        chosen = select(mask, index, self.index)
+        if chosen.is_cpu:
+            require_among(self.count, int(chosen.min()), int(chosen.max()))
+        self._write(chosen, mask, keep_what_was_set=True)
+        self.index.copy_(chosen)
 
-    def _write(self, mask: Tensor) -> None:
+    def _write(self, chosen: Tensor, mask: Tensor, keep_what_was_set: bool = False) -> None:
         physics = self._physics
         for field, (rows, values) in self._fields.items():
-            physics.write(physics.variation.values(field), rows, values[self.index], mask)
+            whole, wanted = physics.variation.values(field), values[chosen]
+            if keep_what_was_set and field == "geom_friction":
+                wanted = wanted.where(whole[:, rows] == values[self.index], whole[:, rows])
+            physics.write(whole, rows, wanted, mask)
             physics.variation.note_values(field)

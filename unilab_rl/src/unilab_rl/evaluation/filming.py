@@ -25,6 +25,8 @@ _FORMATS = (".gif", ".mp4")
 def require_means_to_film(path: Path) -> None:
     if path.suffix.lower() not in _FORMATS:
         raise UserError(f"--video: {unknown('file type', path.suffix, _FORMATS)}")
+    if path.is_dir():
+        raise UserError(f"--video: {path} is a folder.")
     if path.suffix.lower() == ".mp4" and not find_spec("imageio_ffmpeg"):
         raise UserError(
             "An .mp4 needs `pip install imageio-ffmpeg`, which is the extra `unilab-rl[video]`. "

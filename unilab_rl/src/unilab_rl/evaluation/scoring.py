@@ -32,7 +32,8 @@ def score(
         require_means_to_film(video)
     require_room_to_evaluate(setup)
     with explaining_exhaustion(), ExitStack() as resources:
-        draft = resources.enter_context(new_dataset(dataset)) if dataset else None
+        drafting = resources.enter_context(ExitStack())
+        draft = drafting.enter_context(new_dataset(dataset)) if dataset else None
         evaluator = resources.enter_context(closing(Evaluator(setup)))
         env = evaluator.env
         policy = run.load_policy(env) if run else evaluator.zero_policy
@@ -41,11 +42,15 @@ def score(
             watchers.append(plotting.EpisodePlot(plot, env.describe()["control_hz"]))
         if video:
             watchers.append(Film(video, env))
-        if draft:
-            group = getattr(policy, "group", "actor")
-            watchers.append(DatasetRecorder(draft, env, setup.task.name, group))
+        group = getattr(policy, "group", "actor")
+        recorders = [DatasetRecorder(draft, env, setup.task.name, group)] if draft else []
         steps = getattr(policy, "environment_steps", 0)
-        result = evaluator.evaluate(policy, watchers=watchers, environment_steps=steps)
+        result = evaluator.evaluate(
+            policy, watchers=[*recorders, *watchers], environment_steps=steps
+        )
+        for recorder in recorders:
+            recorder.save()
+        drafting.close()  # so that a picture which fails cannot take the dataset with it
         for watcher in watchers:
             watcher.save()
     assert result is not None

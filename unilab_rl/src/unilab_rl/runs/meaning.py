@@ -62,13 +62,14 @@ class Meaning:
     def require_to_act(self, run: Run, env: ArrayRLEnv, group: str, exactly: bool) -> None:
         """Unless `exactly`, a change around the policy only gets a notice: it may be a test."""
         _refuse_settings(run, [d for d in self._changed_settings(run) if d.path[0] == "task"])
-        self.require_layout_to_act(env.describe(), group, exactly)
+        found = self._changed_for_a_policy(env.describe(), group)
+        if env.cases and not exactly:  # a controller's own tables are those of its first case
+            found = [d for d in found if d.path[0] != "actions" or len(d.path) <= 3]
+        _judge_layout(found, exactly)
 
-    def require_layout_to_act(
-        self, description: Mapping[str, Any], group: str, exactly: bool = False
-    ) -> None:
+    def require_layout_to_act(self, description: Mapping[str, Any], group: str) -> None:
         """For a policy that reads the observation group `group`."""
-        _judge_layout(self._changed_for_a_policy(description, group), exactly)
+        _judge_layout(self._changed_for_a_policy(description, group), exactly=False)
 
     def tell_of_layout(self, description: Mapping[str, Any]) -> None:
         """For weights that go on learning, to which any change may be meant."""

@@ -129,8 +129,8 @@ def _inspect(args: argparse.Namespace) -> None:
     found = list(problems(reference, model))
     if found or not cfg.arm:
         _show(*found or ["Nothing was found that would hurt training."])
-    if cfg.arm:
-        _show(*reach_report(Selection.of(cfg)))
+    if cfg.arm and (selection := Selection.of(cfg)).arm:
+        _show(*reach_report(selection, selection.arm))
 
 
 def _holds_plain_arrays(path: Path) -> bool:
@@ -227,9 +227,10 @@ def _plan_folder(args: argparse.Namespace, start: float) -> None:
     with redirect_stdout(sys.stderr):
         if any(map(_holds_plain_arrays, folder.iterdir())):
             hand = settings_for(args.reference, args.overrides).hand_model
-            arrays, folder = folder, Path(f"{folder.resolve().name}_references")
-            notify(f"{arrays} holds plain arrays, so they are first imported into {folder}.")
-            ledgers.append(import_folder(arrays, folder, {"hand_model": hand}))
+            words = [folder.resolve().name, *([user_path(hand).stem] if hand else []), "references"]
+            arrays, folder = folder, Path("_".join(words))
+            notify(f"{arrays} holds plain arrays. Those that {folder} lacks are imported into it.")
+            ledgers.append(import_folder(arrays, folder, {"hand_model": hand}, only_missing=True))
         ledgers.append(ledger := plan_folder(folder, args.overrides))
     if args.json:
         counts = {"solved": ledger.count(SOLVED), "clips": len(ledgers[0].rows)}

@@ -16,7 +16,10 @@ FAILED = "failed"
 
 
 class Ledger:
-    """A row has a `clip`, its `status`, a `message`, and a `digest` of what it was made from."""
+    """A row has a `clip`, its `status`, a `message`, and a `digest` of what it was made from.
+
+    `written` is the digest of any file that was made for it, and outlasts a later failure.
+    """
 
     def __init__(self, path: Path, columns: Sequence[str] = ()) -> None:
         self.path, self._columns = path, ["clip", "status", *columns, "message", "digest"]
@@ -40,7 +43,8 @@ class Ledger:
                 row = {**work(), "digest": wanted}
         except Exception as error:  # whatever is wrong with one clip, the others are worth doing
             kind = "" if isinstance(error, UserError | OSError) else f"{type(error).__name__}: "
-            row = {"status": FAILED, "message": f"{kind}{error}"}
+            kept = {"written": self.earlier.get(clip, {}).get("written")}
+            row = {"status": FAILED, "message": f"{kind}{error}", **kept}
         self.rows[clip] = {"clip": clip, **row}
         self._write()
         said = f"{clip}: {row['status']}{note}. {row.get('message') or ''}"

@@ -22,6 +22,8 @@ _DISTANCES, _BEARINGS = (0.4, 0.55, 0.7), 12
 """Where bases are tried: at shares of the arm's reach from the wrist's path, all around it."""
 _STARTS, _STARTS_AT_ONE_BASE, _SHORTLIST = 8, 96, 16
 _FRAMES_TRIED, _ITERATIONS_TO_START, _ITERATIONS_TO_FOLLOW = 24, 60, 6
+_ORIGIN_BELOW_TABLE = 0.1
+"""Metres. A mesh's origin need not lie within it."""
 _BASES_APART, _AMPLE_ROOM = 0.4, 0.7
 """Metres between two arms' bases, and radians from a joint's limit past which more is no gain."""
 
@@ -134,7 +136,7 @@ class _Search:
     def _table_height(self) -> float:
         height = self._reference.motion.object_pos[0, 0, 2]
         tops = (support.top for support in self._reference.supports)
-        return max((top for top in tops if top <= height + _BASES_APART / 4), default=0.0)
+        return max((top for top in tops if top <= height + _ORIGIN_BELOW_TABLE), default=0.0)
 
     def _depths(self, bases: np.ndarray, angles: np.ndarray) -> np.ndarray:
         """The mean metres by which the arm is in a support or the ground, for each base."""

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from unilab_chord.hands.shapes import collision_points
+from unilab_chord.hands.trees import lineage
 
 _DISTINCT, _APEX = 0.01, 0.001
 """Metres between joints that count as two, and the depth of the cap that is a fingertip."""
@@ -86,11 +87,6 @@ class StraightHand:
             curl += turn * np.cross(data.xaxis[joint], tip_w - data.xanchor[joint])
         base, tip, curled = self.in_frame_of(self.palm, np.array([places[-1], tip_w, tip_w + curl]))
         return Digit(base, tip, curled - tip)
-
-
-def lineage(model: mujoco.MjModel, body: int) -> list[int]:
-    """From the outermost body that is not the world, down to `body`."""
-    return [*lineage(model, model.body_parentid[body]), int(body)] if body else []
 
 
 def anatomy_of(digits: Sequence[Digit], side: str | None = None) -> Anatomy:

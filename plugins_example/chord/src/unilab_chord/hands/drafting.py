@@ -10,11 +10,12 @@ import mujoco
 import numpy as np
 
 from unilab_chord.hands.anatomy import DIGITS, SIDES
-from unilab_chord.hands.digits import Digit, StraightHand, anatomy_of, lineage
+from unilab_chord.hands.digits import Digit, StraightHand, anatomy_of
 from unilab_chord.hands.models import HandModel, read_hand
 from unilab_chord.hands.rig import Rig
 from unilab_chord.hands.shapes import collision_points
 from unilab_chord.hands.spec import HandSpec
+from unilab_chord.hands.trees import common_ancestor, jointed_leaves, lineage
 from unilab_core import UserError
 from unilab_core.errors import located
 
@@ -39,9 +40,9 @@ class _Fingertip:
 def draft_spec(file: Path, folder: Path, side: str | None = None) -> Draft:
     """The spec is for a file in `folder`. Without a `side`, the hand's shape says which it is."""
     with located(str(file)):
-        model = read_hand(file).compile()
+        model = read_hand(file)
         ends = _digit_ends(model)
-        hand = StraightHand(model, _common_ancestor(model, ends))
+        hand = StraightHand(model, _fork(model, ends))
         hand.palm = _whole_palm(hand, ends)
         tips = [_fingertip(hand, end) for end in ends]
         digits = [hand.digit(tip.link, tip.pos_w) for tip in tips]
@@ -51,7 +52,7 @@ def draft_spec(file: Path, folder: Path, side: str | None = None) -> Draft:
         values = _spec_values(hand, tips, digits, side)
     file, folder = file.absolute(), folder.absolute()
     path = file.relative_to(folder) if file.is_relative_to(folder) else file
-    spec = HandSpec.parse({side: path.as_posix(), **values})
+    spec = HandSpec.parse({"version": 2, side: path.as_posix(), **values})
     rig = Rig(HandModel(spec, folder), (side,))
     doubt = [] if anatomy.is_sure else ["No digit stands apart as a thumb: check their order."]
     return Draft(spec, [f"Side: {side}, {why}", *_described(rig, digits), *doubt])
@@ -59,11 +60,9 @@ def draft_spec(file: Path, folder: Path, side: str | None = None) -> Draft:
 
 def _digit_ends(model: mujoco.MjModel) -> list[int]:
     """The last jointed body of each digit."""
-    jointed = np.flatnonzero(model.body_jntnum).tolist()
-    carrying = {body for link in jointed for body in lineage(model, link)[:-1]}
-    leaves = [body for body in jointed if body not in carrying]
+    leaves = jointed_leaves(model)
     if len(leaves) > 1:
-        leaves = _without_linkages(StraightHand(model, _common_ancestor(model, leaves)), leaves)
+        leaves = _without_linkages(StraightHand(model, _fork(model, leaves)), leaves)
     if not 3 <= len(leaves) <= len(DIGITS):
         names = ", ".join(model.body(body).name or "an unnamed body" for body in leaves)
         raise UserError(
@@ -92,11 +91,10 @@ def _without_linkages(hand: StraightHand, leaves: list[int]) -> list[int]:
     return [leaf for leaf in leaves if leaf not in bars]
 
 
-def _common_ancestor(model: mujoco.MjModel, bodies: list[int]) -> int:
-    shared = set.intersection(*(set(lineage(model, body)) for body in bodies))
-    if not shared:
+def _fork(model: mujoco.MjModel, bodies: list[int]) -> int:
+    if not (fork := common_ancestor(model, bodies)):
         raise UserError("its digits hang from the world, not from one body. Put them in a palm.")
-    return max(shared)
+    return fork
 
 
 def _whole_palm(hand: StraightHand, ends: list[int]) -> int:
@@ -107,7 +105,8 @@ def _whole_palm(hand: StraightHand, ends: list[int]) -> int:
     knuckles = hand.in_world(palm, np.median(bases, 0))
     farthest = _LONGEST_PALM * np.linalg.norm(reached - bases, axis=1).max()
     while not model.body_jntnum[palm] and (parent := model.body_parentid[palm]):
-        if np.linalg.norm(hand.data.xpos[parent] - knuckles) > farthest:
+        is_far = np.linalg.norm(hand.data.xpos[parent] - knuckles) > farthest
+        if is_far or not model.body(parent).name:
             break
         palm = int(parent)
     return palm
@@ -125,10 +124,10 @@ def _fingertip(hand: StraightHand, end: int) -> _Fingertip:
 def _choose_side(seen: str | None, given: str | None, names: str) -> tuple[str, str]:
     if given and seen and given != seen:
         return given, f"as given, but BY ITS SHAPE IT IS A {seen.upper()} HAND"
-    if given or seen:
-        return given or str(
-            seen
-        ), "as given" if given else "by its thumb and the way that it closes"
+    if given:
+        return given, "as given"
+    if seen:
+        return seen, "by its thumb and the way that it closes"
     named = [side for side in SIDES if re.search(side, names, re.IGNORECASE)]
     side = named[0] if len(named) == 1 else SIDES[0]
     return side, "a guess, since its shape does not say. --side sets it"

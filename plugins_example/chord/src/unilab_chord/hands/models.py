@@ -1,28 +1,31 @@
 """Where the hands come from: the anatomy table, the vendor's folder, or a `hand.yaml`."""
 
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import mujoco
 
-from unilab_chord.assets import find_meshes
 from unilab_chord.hands.anatomy import SIDES
 from unilab_chord.hands.generated import generate_hand
 from unilab_chord.hands.renaming import rename
 from unilab_chord.hands.repairs import (
+    bound_followers,
+    compiled,
+    cut_at_the_palm,
     drop_options,
     free_joints,
+    opened,
     repair_inertias,
     strip,
-    tell_of_what_is_behind,
 )
 from unilab_chord.hands.spec import SHARPA, HandSpec
 from unilab_core import UserError
 from unilab_core.config import read_yaml
 from unilab_core.errors import located, unknown
 from unilab_core.paths import user_path
-from unilab_core.sim import copy_model, load_model, within_run
+from unilab_core.sim import copy_model, within_run
 
 _SPEC_FILE = "hand.yaml"
 
@@ -44,6 +47,9 @@ class HandModel:
             values = read_yaml(within_run(file, path))
             with located(str(file)):
                 return cls(HandSpec.parse(values), file.parent)
+        if path.suffix.lower() in (".xml", ".urdf"):
+            command = shlex.join(["unilab-chord", "hand", str(path), _SPEC_FILE])
+            raise UserError(f"task.hand_model takes a hand's spec. Draft one with `{command}`.")
         files = {side: _vendor_file(path, getattr(SHARPA, side)) for side in SIDES}
         return cls(SHARPA.model_copy(update=files), path)
 
@@ -70,11 +76,10 @@ class HandModel:
             hand = _opened(path, self.folder)
             if not spec.keeps_couplings:
                 free_joints(hand, str(path))
-            for exclude in hand.excludes:
-                hand.delete(exclude)  # `never_colliding` has them
             rename(hand, side, spec)
+            bound_followers(hand, str(path))
             self._check_names(hand)
-            tell_of_what_is_behind(hand, spec.palm, str(path))
+            cut_at_the_palm(hand, spec.palm, str(path))
             repair_inertias(hand, spec.palm, str(path))
         return hand
 
@@ -108,22 +113,18 @@ class HandModel:
                 raise UserError(f"the joint {name!r} must be a hinge with a range.")
 
 
-def read_hand(path: Path) -> mujoco.MjSpec:
+def read_hand(path: Path) -> mujoco.MjModel:
     """A model that has no spec yet, under its own names."""
     path = path.absolute()
-    if not path.is_file():
-        raise UserError("there is no such file.")
     hand = _opened(path, path.parent)
     if (first := hand.worldbody.first_body()) and first.name:
         repair_inertias(hand, first.name, str(path))
-    return hand
+    return compiled(hand)
 
 
 def _opened(path: Path, folder: Path) -> mujoco.MjSpec:
-    hand = load_model(path, named_in=folder)
-    hand.compiler.fusestatic = False
+    hand = opened(path, folder)
     strip(hand)
-    find_meshes(hand, path, folder)
     drop_options(hand, str(path))
     return hand
 

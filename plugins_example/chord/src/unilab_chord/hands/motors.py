@@ -10,13 +10,18 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
+from unilab_chord.hands.repairs import compiled
 from unilab_chord.hands.spec import HandSpec
-from unilab_chord.physics.actuators import dense_moments, effort_range
+from unilab_chord.physics.actuators import dense_moments, effort_range, or_else
 from unilab_core import UserError
 from unilab_core.sim import actuators_on
 from unilab_core.terminal import notify_once
 
 _SETTLING_ITERATIONS, _NEGLIGIBLE, _DECIMALS = 20, 1e-6, 9
+_PARALLEL = 0.02
+_KEPT_TRANSMISSIONS = [
+    getattr(mujoco.mjtTrn, f"mjTRN_{kind}").value for kind in ("JOINT", "JOINTINPARENT", "TENDON")
+]
 
 
 class Motor(NamedTuple):
@@ -73,9 +78,15 @@ class Motors:
 
 
 def motors_of(hand: mujoco.MjSpec, spec: HandSpec) -> Motors:
-    model = hand.copy().compile()
+    model = compiled(hand)
     if spec.keeps_couplings:
-        return _Analysis(model, spec).motors()
+        motors = _Analysis(model, spec).motors()
+        if len(motors.each) < len(spec.joints) and "version" not in spec.model_fields_set:
+            notify_once(
+                f"As in its model, {len(motors.each)} motors drive the hand's {len(spec.joints)} "
+                "joints. `version: 1` in its spec would free each joint and give it a servo."
+            )
+        return motors
     effort, count = (-spec.finger_effort, spec.finger_effort), len(spec.joints)
     each, limits = (
         tuple(Motor(name, None, effort) for name in spec.joints),
@@ -86,6 +97,8 @@ def motors_of(hand: mujoco.MjSpec, spec: HandSpec) -> Motors:
 
 def add_servo(robot: mujoco.MjSpec, motor: Motor, kp: float, kd: float) -> None:
     """A position servo with the motor's name. On a joint, its effort also bears the weight."""
+    if robot.actuator(motor.name):
+        raise UserError(f"Two of the robot's motors are named {motor.name}. Rename one.")
     servo = robot.add_actuator(name=motor.name, target=motor.name)
     servo.set_to_position(kp=kp, kv=kd)
     if motor.gear is None:
@@ -147,7 +160,7 @@ class _Analysis:
 
     def _independent(self) -> list[_Candidate]:
         """The model's actuators or, if it has none, its joints: those that add a way to move."""
-        own = self._actuators()
+        own = _with_opponents_joined(self._actuators())
         followers = self._model.eq_obj1id[self._model.eq_type == mujoco.mjtEq.mjEQ_JOINT.value]
         names = {self._model.joint(joint).name for joint in followers}
         chosen: list[_Candidate] = []
@@ -159,6 +172,11 @@ class _Analysis:
             else:
                 surplus.append(one.motor.name)
         if own and surplus:
+            if any(min(map(abs, one.motor.effort)) == 0 for one in chosen):
+                raise UserError(
+                    f"{', '.join(surplus)} and other tendons only pull, and share their joints. "
+                    "A tendon's opponent must span the same joints, or be a spring."
+                )
             notify_once(
                 f"The hand's actuators on {', '.join(surplus)} are left out, since other "
                 "actuators and the model's constraints already decide how those move."
@@ -179,6 +197,9 @@ class _Analysis:
         found = [one for one, joint in each_joint if len(actuators_on(model, joint))]
         moments = dense_moments(model, data)[:, self._dofs]
         on_tendons = model.actuator_trntype == mujoco.mjtTrn.mjTRN_TENDON.value
+        if others := np.flatnonzero(~np.isin(model.actuator_trntype, _KEPT_TRANSMISSIONS)).tolist():
+            names = ", ".join(model.actuator(other).name or f"number {other}" for other in others)
+            notify_once(f"The hand's actuators on no joint or tendon are left out: {names}.")
         for actuator in np.flatnonzero(on_tendons & moments.any(1)).tolist():
             tendon = model.actuator_trnid[actuator, 0]
             moment = moments[actuator] / model.actuator_gear[model.actuator_outadr[actuator], 0]
@@ -189,8 +210,7 @@ class _Analysis:
         return found
 
     def _bounded(self, effort: np.ndarray) -> tuple[float, float]:
-        usual = self._spec.finger_effort * np.array([-1, 1])
-        least, most = np.where(np.isfinite(effort), effort, usual).tolist()
+        least, most = or_else(effort, self._spec.finger_effort).tolist()
         return least, most
 
     def _spread(self, moments: np.ndarray) -> np.ndarray:
@@ -220,9 +240,24 @@ class _Analysis:
         return np.transpose(limits)
 
 
+def _with_opponents_joined(candidates: list[_Candidate]) -> list[_Candidate]:
+    """Those that move the same joints alike, such as a flexor and its extensor, are one motor."""
+    joined: list[_Candidate] = []
+    for one in candidates:
+        for index, other in enumerate(joined):
+            if _rank(np.array([one.moment, other.moment]), _PARALLEL) == 1:
+                added = np.sort(np.sign(one.moment @ other.moment) * np.array(one.motor.effort))
+                least, most = (other.motor.effort + added).tolist()
+                joined[index] = other._replace(motor=other.motor._replace(effort=(least, most)))
+                break
+        else:
+            joined.append(one)
+    return joined
+
+
 def _joint_ranges(model: mujoco.MjModel, spec: HandSpec) -> np.ndarray:
     return np.transpose([model.joint(name).range for name in spec.joints])
 
 
-def _rank(rows: np.ndarray) -> int:
-    return int(np.linalg.matrix_rank(rows, 1e-4)) if len(rows) else 0
+def _rank(rows: np.ndarray, tolerance: float = 1e-4) -> int:
+    return int(np.linalg.matrix_rank(rows, tolerance)) if len(rows) else 0

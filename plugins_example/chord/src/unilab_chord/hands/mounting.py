@@ -45,9 +45,12 @@ class MountedRig(Rig):
         )
         base.attach_body(arm.worldbody.first_body(), f"{side}_arm_", "")
         mount = np.array(self._palm_pose or self._usual_mount(hand))
-        body, pose = self.mjspec.body(f"{side}_arm_{self.arm.flange}"), self.arm.flange_pose
-        flange = body.add_body(name=f"{side}_flange", pos=pose[:3], quat=pose[3:])
-        holder = flange.add_frame(pos=mount[:3], quat=mount[3:])
+        flange = self.arm.flange
+        body = self.mjspec.body(f"{side}_arm_{flange.body}")
+        plate = body.add_body(
+            name=f"{side}_arm_mount_plate", pos=flange.pose[:3], quat=flange.pose[3:]
+        )
+        holder = plate.add_frame(pos=mount[:3], quat=mount[3:])
         holder.attach_body(self._bare_palm(hand), f"{side}_", "")
 
     def _usual_mount(self, hand: mujoco.MjSpec) -> list[float]:

@@ -35,6 +35,8 @@ def rename(hand: mujoco.MjSpec, side: str, spec: HandSpec) -> None:
     for equality in hand.equalities:
         if equality.type == mujoco.mjtEq.mjEQ_JOINT or equality.objtype in (_BODY, _JOINT):
             equality.name1, equality.name2 = renamed(equality.name1), renamed(equality.name2)
+    for exclude in hand.excludes:
+        exclude.bodyname1, exclude.bodyname2 = map(renamed, (exclude.bodyname1, exclude.bodyname2))
     for skin in hand.skins:
         skin.bodyname = list(map(renamed, skin.bodyname))
     for observer in (*hand.cameras, *hand.lights):

@@ -62,7 +62,10 @@ class Rig:
         """The fingers' actuators, one for each motor."""
         for side, hand, motors in each_hand:
             self._adapt(hand, side, motors)
-            self._mount(hand, side)
+            try:
+                self._mount(hand, side)
+            except ValueError as error:  # such as a name that the wrist or the arm has too
+                raise UserError(f"The {side} hand cannot be mounted: {error}") from error
         for name in (*self.slides, *self.balls, *self.fingers):
             self.mjspec.joint(name).armature = 0.01
         self._drive_wrists()

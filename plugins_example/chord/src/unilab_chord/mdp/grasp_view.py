@@ -21,11 +21,11 @@ _DRIFT_SECONDS = 0.1
 
 
 def object_error(runtime: TermContext, parts: Parts, playback: Playback) -> Tensor:
-    return _sizes(off_the_recording(parts, playback))
+    return sizes(off_the_recording(parts, playback))
 
 
 def slip(runtime: TermContext, parts: Parts, playback: Playback) -> Tensor:
-    return _sizes(slipped(parts, playback))
+    return sizes(slipped(parts, playback))
 
 
 def object_drift(runtime: TermContext, parts: Parts, playback: Playback) -> Tensor:
@@ -34,11 +34,11 @@ def object_drift(runtime: TermContext, parts: Parts, playback: Playback) -> Tens
     spin_w = rotate(starts.object_quat[rows, :free], starts.object_ang_vel_b[rows, :free])
     planned = torch.cat([starts.object_lin_vel_w[rows, :free], spin_w], -1)
     actual = torch.cat([parts.root_bodies.lin_vel_w, parts.root_bodies.ang_vel_w], -1)
-    return _sizes(_DRIFT_SECONDS * playback.now.held[..., :free] @ (actual - planned))
+    return sizes(_DRIFT_SECONDS * playback.now.held[..., :free] @ (actual - planned))
 
 
 def wrist_sag(runtime: TermContext, parts: Parts, playback: Playback) -> Tensor:
-    return _sizes(wrist_off_the_plan(parts, playback))
+    return sizes(wrist_off_the_plan(parts, playback))
 
 
 def wrist_leeway(runtime: TermContext, parts: Parts, playback: Playback) -> Tensor:
@@ -55,7 +55,7 @@ def finger_give(runtime: TermContext, parts: Parts, playback: Playback) -> Tenso
 
 
 def correction(runtime: TermContext, residual: OffsetAction) -> Tensor:
-    return _sizes(residual.offset)
+    return sizes(residual.offset)
 
 
 def planned_grasp(runtime: TermContext, playback: Playback) -> Tensor:
@@ -66,14 +66,14 @@ def planned_grasp(runtime: TermContext, playback: Playback) -> Tensor:
 
 def grip(runtime: TermContext, parts: Parts) -> Tensor:
     """log(1 + its contacts' forces in N), and five times the share of its links that touch."""
-    sizes = vector_norm(parts.contacts.force_w, dim=-1).sum(2).unflatten(1, (parts.hands, -1))
-    return torch.stack([sizes.sum(2).log1p(), 5 * (sizes > 0).float().mean(2)], -1)
+    forces = vector_norm(parts.contacts.force_w, dim=-1).sum(2).unflatten(1, (parts.hands, -1))
+    return torch.stack([forces.sum(2).log1p(), 5 * (forces > 0).float().mean(2)], -1)
 
 
-def _sizes(departure: Tensor) -> Tensor:
+def sizes(departure: Tensor) -> Tensor:
     shift, turn = departure[..., :3] / METRES, departure[..., 3:] / RADIANS
-    sizes = vector_norm(shift, dim=-1), shift[..., 2], vector_norm(turn, dim=-1)
-    return torch.stack(sizes, -1).clamp(-MOST, MOST)
+    each = vector_norm(shift, dim=-1), shift[..., 2], vector_norm(turn, dim=-1)
+    return torch.stack(each, -1).clamp(-MOST, MOST)
 
 
 ACTOR = (

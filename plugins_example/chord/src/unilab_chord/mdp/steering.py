@@ -11,7 +11,7 @@ from unilab_chord.mdp.following import OffsetAction, Targets
 from unilab_core import TermContext
 from unilab_core.spatial import quat_from_rotvec, quat_mul, rotate
 
-STEERING, KEPT, CLIPS = 0.4, 0.97, (0.08, 0.9)
+STEERING, KEPT, BOUNDS = 0.4, 0.97, (0.08, 0.9)
 """The most of the object's error that a wrist takes up in a step, the share of that correction
 which outlasts a step, and its bounds in metres and radians.
 """
@@ -32,13 +32,13 @@ class SteeringAction(OffsetAction):
         # Feedback that acts once a step overshoots a servo that settles within one.
         settling = runtime.step_dt * spec.finger_kp / spec.finger_kd if spec.finger_kd else math.inf
         self._stiffening = _MARGIN / math.tanh(settling / 2)
-        self._clip = torch.tensor(CLIPS, device=runtime.device).repeat_interleave(3)
+        self._bounds = torch.tensor(BOUNDS, device=runtime.device).repeat_interleave(3)
 
     def _advance(self, action: Tensor) -> None:
         self.stretched, now = action, self._playback.now
         gains = STEERING * action[..., :2].relu().repeat_interleave(3, -1) * now.carrying[..., None]
         error = off_the_recording(self._parts, self._playback, self._tracker)
-        self.offset = (KEPT * self.offset + gains * error).clamp(-self._clip, self._clip)
+        self.offset = (KEPT * self.offset + gains * error).clamp(-self._bounds, self._bounds)
 
     def _offset_targets(self, pos: Tensor, quat: Tensor) -> Targets:
         now, (shift, rotvec) = self._playback.now, self.offset.split(3, -1)
@@ -53,7 +53,7 @@ class SteeringAction(OffsetAction):
             "kind": "chord_steering",
             "steering": STEERING,
             "kept": KEPT,
-            "clip": self._clip.tolist(),
+            "clip": self._bounds.tolist(),
             "stiffening": self._stiffening,
             "moments": self._parts.moments,
         }

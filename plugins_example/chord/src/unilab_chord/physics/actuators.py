@@ -22,6 +22,11 @@ def effort_range(
     return total
 
 
+def or_else(ranges: np.ndarray, usual: float) -> np.ndarray:
+    """(..., 2) ranges, with ± `usual` where they have no end."""
+    return np.where(np.isinf(ranges), np.sign(ranges) * usual, ranges)
+
+
 def dense_moments(model: mujoco.MjModel, data: mujoco.MjData) -> np.ndarray:
     """How each actuator's length changes with each degree of freedom, (actuators, nv)."""
     moments = np.zeros((len(data.moment_rownnz), model.nv))

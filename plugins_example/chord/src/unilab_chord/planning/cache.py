@@ -39,7 +39,7 @@ _ARM_SETTINGS = {"arm_base", "arm_mount"}
 def find_plan(selection: Selection, threads: int = 0) -> Plan:
     purpose, file = _purpose(selection), selection.cfg.plan_file
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-    if file:
+    if file and not user_path(file).is_dir():  # a folder's plans are for `references`
         if (plan := read_plan(user_path(file))).purpose == purpose:
             _require_same_shape(plan, selection, file)
             return plan
@@ -107,7 +107,10 @@ def _purpose(selection: Selection) -> str:
         numbers += vars(part).values()
     if arm := selection.arm:
         settings |= selection.cfg.model_dump(mode="json", include=_ARM_SETTINGS)
-        settings["arm"] = [arm.joints, arm.flange, arm.flange_pose.round(4).tolist()]
+        settings["arm"] = [
+            arm.joints,
+            *(_rounded(v).tolist() for v in (arm.geometry, arm.flange.pose)),
+        ]
     text = json.dumps([settings, hand, whole.motion.sides], sort_keys=True)
     return _digest([text.encode(), *(np.asarray(n, "<f8").tobytes() for n in numbers)])
 
@@ -119,10 +122,16 @@ def _robot_contents(selection: Selection) -> list[bytes]:
     kinds += " geom_type mesh_vert"
     if selection.model.spec.keeps_couplings:
         kinds += " eq_data wrap_prm jnt_stiffness jnt_actfrcrange actuator_forcerange"
+        kinds += " qpos_spring dof_damping dof_frictionloss site_pos tendon_stiffness"
+        kinds += " tendon_lengthspring tendon_damping tendon_range"
     arrays = [getattr(model, name) for model in models for name in kinds.split()]
     arrays += [selection.arm.efforts] if selection.arm else []
     # Rounded, so that a run's copy of the generated hands finds the same plans as they do.
-    return [(np.round(values, _DECIMALS) + 0.0).tobytes() for values in arrays]
+    return [_rounded(values).tobytes() for values in arrays]
+
+
+def _rounded(values: np.ndarray) -> np.ndarray:
+    return np.round(values, _DECIMALS) + 0.0  # which is never −0
 
 
 def _digest(parts: Iterable[bytes]) -> str:

@@ -74,6 +74,8 @@ def read_clip_list(folder: Path) -> list[ListedClip]:
 
 def _rows(text: str) -> list[dict[Any, str]]:
     """Cells beyond the last column are under None."""
+    if text.lower().startswith("sep="):  # as Excel may put first
+        text = text.partition("\n")[2]
     separator = max(",;\t", key=text.partition("\n")[0].count)
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     header = [name.strip().lower().replace(" ", "_") for name in next(reader, [])]

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import mujoco
 import numpy as np
 
-from unilab_chord.hands.digits import StraightHand, anatomy_of, lineage
+from unilab_chord.hands.digits import StraightHand, anatomy_of
 from unilab_chord.hands.models import HandModel
+from unilab_chord.hands.trees import jointed_leaves, lineage
 from unilab_chord.recordings.findings import Finding
 
 _OFF_THE_LINK = 0.02
@@ -46,8 +47,7 @@ def _misplaced(hand: StraightHand, name: str, tip_w: np.ndarray) -> str | None:
     if hand.palm not in lineage(model, link) or not hand.joints_to(link):
         return f"fingertip {name} is on no digit of the palm: no joint lies between them."
     last = model.body_weldid[link]
-    jointed = np.flatnonzero(model.body_jntnum).tolist()
-    beyond = [b for b in jointed if last in lineage(model, b)[:-1]]
+    beyond = [b for b in jointed_leaves(model) if last in lineage(model, b)[:-1]]
     has_linkages = (model.eq_type == mujoco.mjtEq.mjEQ_CONNECT.value).any()
     if beyond and not has_linkages:
         return f"fingertip {name} is not its digit's last link. {model.body(beyond[-1]).name} is."

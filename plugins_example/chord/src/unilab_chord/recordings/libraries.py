@@ -3,13 +3,17 @@
 from pathlib import Path
 from urllib.parse import unquote
 
+import numpy as np
+
 from unilab_chord.builtin import BUILT_INS
 from unilab_chord.recordings.loading import find_reference, recordings_under, references_in
 from unilab_chord.recordings.selection import Selection
+from unilab_chord.reference import Hinge
 from unilab_chord.settings import ChordSettings
 from unilab_core import UserError
 from unilab_core.errors import located
 from unilab_core.paths import user_path
+from unilab_core.runs import TASK_FILES
 
 MOST_CLIPS = 10_000
 
@@ -19,7 +23,7 @@ def selections_of(cfg: ChordSettings) -> dict[str, Selection]:
     if cfg.references is None:
         return {Path(cfg.reference).stem: Selection.of(cfg)}
     # A run's own `reference` gives way to the clips that it is evaluated on.
-    is_a_runs = Path(cfg.reference).parent.name == "task_files"
+    is_a_runs = Path(cfg.reference).parent.name == TASK_FILES
     if cfg.reference != ChordSettings().reference and not is_a_runs:
         raise UserError(
             "task.reference and task.references are both set. For one recording in place of a "
@@ -78,6 +82,10 @@ def _name_of(source: str) -> str:
     return path.stem
 
 
+def _turn_alike(one: Hinge, other: Hinge) -> bool:
+    return np.array_equal(one.axis, other.axis) and np.array_equal(one.limits, other.limits)
+
+
 def _require_alike(selections: dict[str, Selection]) -> None:
     """One policy has one size of observation and of action."""
 
@@ -92,6 +100,12 @@ def _require_alike(selections: dict[str, Selection]) -> None:
             raise UserError(
                 "The clips of task.references must have the same hands and as many objects. "
                 f"{name} has {cast(first)}, and {other_name} has {cast(other)}."
+            )
+        hinges = [each.reference.hinge for each in (first, other)]
+        if hinges[0] and hinges[1] and not _turn_alike(hinges[0], hinges[1]):
+            raise UserError(
+                f"The hinges of {name} and {other_name} differ in their axes or limits, which the "
+                "clips of task.references must share."
             )
     if others and first.arm and not first.cfg.arm_base:
         raise UserError(

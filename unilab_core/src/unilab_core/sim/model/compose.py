@@ -43,7 +43,7 @@ def compose_with_variants(
 
 
 def _each_alone(name: str, entity: EntityCfg, sim: SimCfg) -> list[Composed]:
-    if isinstance(entity.variants, str):
+    if not isinstance(entity.variants, list | tuple):
         raise UserError(f"{_label(name, entity)}: `variants` must be a list of models.")
     composed: list[Composed] = []
     for index, model in enumerate([entity.model, *entity.variants]):

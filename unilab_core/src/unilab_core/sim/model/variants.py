@@ -15,14 +15,39 @@ from unilab_core.errors import UserError
 from unilab_core.sim.model.fields import SHAPE_FIELDS, values_of
 from unilab_core.sim.model.naming import parts_of
 
-_SHARED_FIELDS = (
-    *("body_parentid", "body_mocapid", "qpos0", "qpos_spring", "site_pos", "site_quat"),
-    *("jnt_type", "jnt_bodyid", "jnt_pos", "jnt_axis", "jnt_range", "jnt_stiffness"),
-    *("jnt_actfrcrange", "dof_armature", "dof_damping", "dof_frictionloss", "eq_data"),
-    *("actuator_trnid", "actuator_gear", "actuator_gainprm", "actuator_biasprm"),
-    *("actuator_ctrlrange", "actuator_forcerange", "wrap_objid", "wrap_prm", "sensor_type"),
-    *("tendon_stiffness", "tendon_damping", "tendon_range", "pair_geom1", "exclude_signature"),
+_SHARED_KINDS = (
+    "actuator_",
+    "dof_",
+    "eq_",
+    "exclude_",
+    "jnt_",
+    "pair_",
+    "qpos",
+    "sensor_",
+    "site_",
+    "tendon_",
+    "wrap_",
 )
+_FOLLOWING_THE_SHAPES = (
+    "invweight0",
+    "M0",
+    "acc0",
+    "length0",
+    "_length",
+    "lengthrange",
+    "simplenum",
+    "sameframe",
+    "matid",
+)
+_SHARED_FIELDS = [
+    "body_parentid",
+    "body_mocapid",
+    *(
+        name
+        for name in dir(mujoco.MjModel)
+        if name.startswith(_SHARED_KINDS) and not name.endswith(_FOLLOWING_THE_SHAPES)
+    ),
+]
 _OF_THE_WORLD = ("geom_type", "geom_size", "geom_pos", "geom_quat", "geom_friction")
 _SPARE_GEOM = {
     "geom_type": mujoco.mjtGeom.mjGEOM_SPHERE.value,
@@ -57,7 +82,7 @@ def _differences(first: mujoco.MjModel, other: mujoco.MjModel) -> Iterator[str]:
             yield f"the names or the order of its {'bodies' if kind == 'body' else 'joints'}"
     for field in _SHARED_FIELDS:
         if not np.array_equal(getattr(first, field), getattr(other, field)):
-            yield field
+            yield "where a free body starts (qpos0)" if field == "qpos0" else field
     for field in _OF_THE_WORLD:
         one, two = (getattr(model, field)[model.geom_bodyid == 0] for model in (first, other))
         if not np.array_equal(one, two):
@@ -84,6 +109,13 @@ def assets_of(compiled: mujoco.MjSpec) -> mujoco.MjSpec:
     for part in (*world.bodies, *world.geoms, *world.sites, *world.lights, *world.cameras):
         compiled.delete(part)
     return compiled
+
+
+def require_among(count: int, least: int, most: int) -> None:
+    if least < 0 or most >= count:
+        raise UserError(
+            f"Variants are numbered 0 to {count - 1}, not {least if least < 0 else most}."
+        )
 
 
 def asset_prefix(variant: int) -> str:
@@ -132,6 +164,7 @@ class VariantTable:
 
     def write(self, model: mujoco.MjModel, variant: int) -> None:
         """Make the scene's model, or a copy of it, that of one variant."""
+        require_among(self.count, variant, variant)
         for field, rows in self.rows.items():
             whole = getattr(model, field)
             whole[rows] = self.values[field][variant].reshape(-1, *whole.shape[1:])
