@@ -10,7 +10,7 @@ from support import ROOT, summary
 from unilab_rl import evaluate, export, resume
 
 STORED = sorted(path.name for path in (ROOT / "tests/stored").iterdir())
-OF_CHORD = [name for name in STORED if name.startswith("version_")]
+OF_CHORD = [name for name in STORED if name.startswith(("version_", "clips_"))]
 
 
 def test_all_that_is_public_is_listed():

@@ -9,6 +9,7 @@ import griffe
 ROOT = Path(__file__).parents[2]
 
 # A name that several modules export is described under the first of them.
+OF_PYDANTIC = ("model_config", "model_post_init")
 PUBLIC_MODULES = [
     "unilab_core",
     "unilab_core.cli",
@@ -117,7 +118,7 @@ def public_members(cls: griffe.Class) -> dict[str, list[griffe.Object]]:
 
 def _is_public(name: str, declared: list[griffe.Object]) -> bool:
     is_documented = any(member.docstring for member in declared)
-    if name == "__init__" or name.startswith(("test_", "model_")):
+    if name == "__init__" or name.startswith(("test_", *OF_PYDANTIC)):
         return False
     if name.startswith("__"):
         return is_documented

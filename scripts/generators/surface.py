@@ -9,7 +9,14 @@ from importlib.metadata import EntryPoint, entry_points
 from unittest.mock import patch
 
 from generators.configuration import SECTIONS, keys
-from generators.sources import PUBLIC_MODULES, ROOT, definition, hook_names, public_members
+from generators.sources import (
+    OF_PYDANTIC,
+    PUBLIC_MODULES,
+    ROOT,
+    definition,
+    hook_names,
+    public_members,
+)
 
 LIST = ROOT / "tests/public_surface.txt"
 
@@ -39,7 +46,7 @@ def _described(path: str, value: object) -> Iterator[str]:
 
 def _member_names(path: str, cls: type) -> set[str]:
     ours = [base for base in cls.__mro__ if base.__module__.startswith("unilab_")]
-    hidden = ("_", "test_", "model_")
+    hidden = ("_", "test_", *OF_PYDANTIC)
     names = {name for base in ours for name in vars(base) if not name.startswith(hidden)}
     # Only the source shows the attributes that instances are given.
     source = definition(path)
