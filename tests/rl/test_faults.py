@@ -34,16 +34,23 @@ def job():
             process.kill()
 
 
+def children_of(job):
+    """The collector, and then the tracker of resources that `multiprocessing` keeps."""
+    children = psutil.Process(job.pid).children()
+    return sorted(children, key=lambda child: "resource_tracker" in " ".join(child.cmdline()))
+
+
 def gone(process):
     return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_saves_the_weights_then_replay_and_leaves_no_child(job, number):
-    (child,) = psutil.Process(job.pid).children()
+    collector, tracker = children_of(job)
     job.send_signal(number)
     assert job.wait(60) == 128 + number
-    assert gone(child)
+    assert gone(collector)
+    wait_for(lambda: gone(tracker))
     saved = Run.open("run").checkpoint
     assert saved == Run.open("run").checkpoint_path(summary("run")["environment_steps"])
     assert saved.stat().st_mtime_ns <= Path("run/checkpoints/replay_0.pt").stat().st_mtime_ns
@@ -51,10 +58,10 @@ def test_a_signal_saves_the_weights_then_replay_and_leaves_no_child(job, number)
 
 
 def test_a_killed_run_takes_its_child_along_and_resumes_with_no_step_drawn_twice(job):
-    (child,) = psutil.Process(job.pid).children()
+    children = children_of(job)
     job.kill()
     job.wait()
-    wait_for(lambda: gone(child))
+    wait_for(lambda: all(map(gone, children)))
     total = summary("run")["environment_steps"] + 200
     resume("run", {"train.total_steps": total, "train.collector": "inline"})
     assert [steps for steps, _ in curves("run")["Reward/total"]] == list(range(20, total + 1, 20))

@@ -34,7 +34,7 @@ class TwoBiases(nn.Module):
         self.fast, self.slow = nn.Parameter(torch.zeros(2)), nn.Parameter(torch.zeros(2))
 
     def forward(self, obs):
-        return (self.fast + self.slow).expand(len(obs), -1), torch.zeros(len(obs), 2)
+        return (self.fast + self.slow).expand(len(obs), -1), obs.new_zeros(len(obs), 2)
 
 
 class GroupedActor:

@@ -16,7 +16,7 @@ import torch
 from support import command, on_loopback_only, refusal, run, succeed, summary, wait_for
 from unilab_core.runs import Run
 from unilab_rl.cli.sweep import main
-from unilab_rl.sweeps import shares
+from unilab_rl.sweeps import cluster, shares
 from unilab_rl.sweeps.cluster import names_a_cluster
 from unilab_rl.sweeps.planning import plan
 
@@ -146,7 +146,7 @@ def test_a_stopped_sweep_saves_its_runs_and_leaves_no_process(send, number, stat
     ],
 )
 def test_eight_cpus_and_three_gpus_are_shared_out(monkeypatch, cpus, gpus, expected):
-    monkeypatch.setattr(shares, "_cpu_count", lambda: 8)
+    monkeypatch.setattr(shares, "usable_cores", lambda: 8)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6,7")
     assert ["".join(share.gpus) for share in shares.shares(cpus, gpus)] == expected
@@ -181,6 +181,14 @@ def test_a_sweep_runs_on_a_ray_cluster():
     sweep = command("unilab-sweep", *TOY, "--over", "task.fault=raise,none")
     on_loopback_only(WITH_A_CLUSTER, *sweep)  # since Ray queries cloud metadata
     assert [row["error"] for row in results()] == ["the toy broke", ""]
+
+
+@pytest.mark.parametrize(("cpus", "gpus", "fits"), [(8, 0, True), (2, 1, True), (8, 1, False)])
+def test_a_run_that_fits_no_node_of_the_cluster_is_told(capsys, cpus, gpus, fits):
+    offers = [(True, {"CPU": 8}), (True, {"CPU": 2, "GPU": 1}), (False, {"CPU": 8, "GPU": 8})]
+    nodes = [{"Alive": alive, "Resources": offer} for alive, offer in offers]
+    cluster.tell_if_none_fits(nodes, cpus, gpus)
+    assert ("No node" not in capsys.readouterr().err) == fits
 
 
 def test_a_folder_stands_for_each_recording_in_it():

@@ -40,7 +40,7 @@ class TrainCfg(Config):
     loggers: tuple[str, ...] = ("tensorboard",)
     """Names from the `unilab_loggers` hook, such as `csv` and `wandb`. `console` is always on."""
     device: str = "cpu"
-    """The learner's, such as `cuda`. Physics follows `env.backend`."""
+    """The learner's, such as `cuda:1`; `auto` is a CUDA GPU, if any. Newton takes the same one."""
     threads: int = Field(default=0, ge=0, le=1024)
     """CPU threads for torch; 0 leaves the choice to torch."""
     collector: Literal["inline", "process"] = "inline"

@@ -55,7 +55,7 @@ class EnvCfg(Config):
     mode: Literal["train", "eval", "play"] = "train"
     """Set by the commands. In `eval` a task follows its evaluation protocol; `play` is a viewer."""
     threads: int = Field(default=0, ge=0, le=1024)
-    """CPU threads for physics; 0 uses every core."""
+    """CPU threads for physics; 0 uses every core that the process is allowed."""
     sim: dict[str, Any] = {}
     """Solver settings that replace the task's own, such as `max_contacts`."""
     commands: dict[str, Changes] = {}

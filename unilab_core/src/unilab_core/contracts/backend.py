@@ -71,7 +71,7 @@ class BackendSpec:
     num_envs: int
     """How many worlds to simulate."""
     threads: int = 0
-    """CPU threads for physics; 0 uses every core."""
+    """CPU threads for physics; 0 uses every core that the process is allowed."""
     geom_pairs: Sequence[GeomPair] = ()
     """Sets of geoms whose contacts are sensed. In `SimState` they follow `contact_pairs`."""
 

@@ -1,23 +1,22 @@
 """A collector in a second process, which takes the next step while this one learns."""
 
-import subprocess
-import sys
+import atexit
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from multiprocessing import Pipe
 from typing import Any, TypeVar, TypeVarTuple
 
+import torch
 from torch import Tensor
 
 from unilab_core import UserError
 from unilab_core.contracts.learning import Algorithm, Experience, TaskShape
 from unilab_rl.collection.channel import send
+from unilab_rl.collection.spawning import spawn_collector
 from unilab_rl.collection.worker import Worker
 from unilab_rl.config import TrainSetup
 
 _SECONDS_TO_EXIT = 2
-_START = f"from {Worker.__module__} import main; main()"
 Arguments = TypeVarTuple("Arguments")
 Answer = TypeVar("Answer")
 
@@ -31,18 +30,13 @@ class RemoteCollector:
 
     def __init__(self, setup: TrainSetup[Any], ranks: int) -> None:
         self._num_envs = setup.env.num_envs * ranks
-        self._connection, theirs = Pipe()
-        # A fresh interpreter: `multiprocessing` would run the user's main script again.
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _START, str(theirs.fileno())],
-            pass_fds=[theirs.fileno()],
-            process_group=0,
-        )
-        theirs.close()
+        self._process, self._connection = spawn_collector()
+        atexit.register(self.close)  # Python waits at exit for the processes that it spawned
         self._in_flight = False
         self._ready: Experience | None = None
         self._shape: TaskShape | None = None
-        self._send((sys.path, setup.model_dump(mode="json")))
+        gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else None
+        self._send((setup.model_dump(mode="json"), None if setup.env.backend == "mujoco" else gpu))
 
     @property
     def shape(self) -> TaskShape:
@@ -74,12 +68,11 @@ class RemoteCollector:
         self._call(Worker.load_state_dict, state)
 
     def close(self) -> None:
+        atexit.unregister(self.close)
         self._connection.close()
-        try:
-            self._process.wait(_SECONDS_TO_EXIT)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
+        self._process.join(_SECONDS_TO_EXIT)
+        self._process.kill()
+        self._process.join()
 
     def _land(self) -> None:
         if self._in_flight:
@@ -103,7 +96,8 @@ class RemoteCollector:
         try:
             answer = self._connection.recv()
         except (EOFError, OSError) as error:
-            code = self._process.wait()
+            self._process.join()
+            code = self._process.exitcode or 0
             cause = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
             hint = " The system may have run out of memory." if code == -9 else ""
             raise UserError(f"The collector process {cause}.{hint}") from error

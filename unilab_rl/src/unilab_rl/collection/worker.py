@@ -1,7 +1,5 @@
-"""The collector process. It answers requests until the trainer's end of the socket closes."""
+"""The collector process. It answers requests until the trainer's end of the pipe closes."""
 
-import signal
-import sys
 import traceback
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
@@ -9,6 +7,7 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from unilab_core import UserError
@@ -19,7 +18,6 @@ from unilab_rl.collection.channel import send
 from unilab_rl.collection.collector import Collector
 from unilab_rl.config import TrainSetup, algorithm_named
 from unilab_rl.machine.hardware import use_threads
-from unilab_rl.machine.stopping import STOP_SIGNALS
 
 
 class Worker(Collector):
@@ -37,9 +35,11 @@ class Worker(Collector):
         return replace(self.collect(environment_steps, self._explorer), obs={})
 
 
-def _serve(connection: Connection) -> None:
+def _answer_requests(connection: Connection) -> None:
     config: Mapping[str, Any]
-    sys.path[:], config = connection.recv()
+    config, gpu = connection.recv()
+    if gpu is not None:
+        torch.cuda.set_device(gpu)
     setup = validate(TrainSetup, config["task"]["name"], config)
     use_threads(1)
     with closing(Worker(setup)) as worker:
@@ -49,14 +49,10 @@ def _serve(connection: Connection) -> None:
             send(connection, method(worker, *arguments))
 
 
-def main() -> None:
-    # A scheduler signals every process of a job; the trainer still needs this one for its save.
-    for stop in STOP_SIGNALS:
-        signal.signal(stop, signal.SIG_IGN)
-    connection = Connection(int(sys.argv[1]))
+def serve(connection: Connection) -> None:
     try:
         with outliving_the_reader():
-            _serve(connection)
+            _answer_requests(connection)
     except Exception as error:
         crash = UserError(f"The collector process failed.\n{traceback.format_exc().rstrip()}")
         with suppress(OSError):  # the trainer has gone, which is how this process is told to end

@@ -4,25 +4,34 @@ import os
 import shutil
 import sys
 import zlib
+from typing import TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from unilab_core import UserError
 from unilab_rl.machine.memory_limits import free_address_space, free_memory
 
 USABLE_SHARE = 0.9
 """Of what is free, the most that a run plans to take."""
+Statistics = TypeVar("Statistics", bound=nn.Module)
 
 
 def find_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         return torch.zeros(1, device=name).cpu().to(name).device
     except (RuntimeError, AssertionError, NotImplementedError) as error:
-        choices = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+        choices = ["cpu", "auto", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
         raise UserError(
             f"train.device={name} is not available here. Choices: {', '.join(choices)}."
         ) from error
+
+
+def statistics_on(device: torch.device, statistics: Statistics) -> Statistics:
+    """Running sums stay in float64 wherever there is one. Apple's GPUs have none."""
+    return (statistics.float() if device.type == "mps" else statistics).to(device)
 
 
 def sent_to(device: torch.device, tensor: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """The processes of one data-parallel run, as `torchrun` starts them. Alone, each call is free."""
 
 import os
+import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -66,6 +67,22 @@ def joined_ranks() -> Iterator[TorchRanks]:
         yield TorchRanks(distributed.get_rank(), distributed.get_world_size())
     finally:
         distributed.destroy_process_group()
+
+
+@contextmanager
+def on_own_gpu(device: torch.device, ranks: TorchRanks) -> Iterator[None]:
+    """Make the learner's GPU the current one, which Newton takes too. A CPU needs nothing."""
+    if device.type != "cuda":
+        yield
+        return
+    gpus = ranks.gather((socket.gethostname(), str(torch.cuda.get_device_properties(device).uuid)))
+    if len(set(gpus)) < len(gpus):
+        raise UserError(
+            f"{len(gpus)} ranks would learn on {len(set(gpus))} GPU(s), and NCCL cannot share one. "
+            "Start one rank for each GPU, with train.device=cuda and no index."
+        )
+    with torch.cuda.device(device):
+        yield
 
 
 def _together(collective: Callable[..., object], *arguments: object) -> None:

@@ -4,11 +4,13 @@ It never starts Ray, which on starting queries cloud metadata addresses whatever
 """
 
 import os
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from unilab_core import UserError
+from unilab_core.terminal import notify
 from unilab_rl.sweeps.job import RETRIES_AFTER_A_DEATH, Job, run_job
 
 
@@ -35,8 +37,9 @@ def run_on_cluster(
     except (ConnectionError, ValueError) as error:
         raise UserError(f"Cannot reach Ray at {address}: {error}") from error
     try:
+        tell_if_none_fits(ray.nodes(), cpus, gpus)
         options = {"num_cpus": cpus, "num_gpus": gpus, "max_retries": RETRIES_AFTER_A_DEATH}
-        remote = ray.remote(max_calls=1, **options)(run_job)
+        remote = ray.remote(max_calls=1, **options)(run_job if gpus else _run_without_gpus)
         running = {remote.remote(job, Path.cwd()): job for job in jobs}
         while running:
             (ended,), _ = ray.wait(list(running))
@@ -47,3 +50,18 @@ def run_on_cluster(
             yield running.pop(ended), problem
     finally:
         ray.shutdown()
+
+
+def tell_if_none_fits(nodes: Sequence[Mapping[str, Any]], cpus: int, gpus: float) -> None:
+    """Ray waits silently for a node that fits. A cluster that scales itself may yet add one."""
+    offers = [node["Resources"] for node in nodes if node["Alive"]]
+    if not any(offer.get("CPU", 0) >= cpus and offer.get("GPU", 0) >= gpus for offer in offers):
+        notify(
+            f"No node of the cluster has the {cpus} CPUs and {gpus:g} GPUs of one run, so the "
+            "sweep waits for one to join. Otherwise stop it, and lower --cpus or --gpus."
+        )
+
+
+def _run_without_gpus(job: Job, working_folder: Path) -> str:
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray shows all of them to a task that asks for none
+    return run_job(job, working_folder)

@@ -2,11 +2,9 @@
 
 import os
 from dataclasses import dataclass
-from pathlib import Path
 
 from unilab_core import UserError
-
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/cpu.max")
+from unilab_core.cores import usable_cores
 
 
 @dataclass(frozen=True)
@@ -18,7 +16,7 @@ class Share:
 
 def shares(cpus: int, gpus: float) -> list[Share]:
     """As many as fit. Runs that each ask for a fraction of a GPU take the GPUs in turn."""
-    by_cpus, devices = _cpu_count() // cpus, _visible_gpus() if gpus else []
+    by_cpus, devices = usable_cores() // cpus, _visible_gpus() if gpus else []
     if not by_cpus or gpus > len(devices):
         raise UserError(f"This machine lacks the {cpus} CPUs and {gpus:g} GPUs of one run.")
     if not gpus:
@@ -29,14 +27,6 @@ def shares(cpus: int, gpus: float) -> list[Share]:
     each = int(gpus)
     count = min(by_cpus, len(devices) // each)
     return [Share(cpus, tuple(devices[index * each :][:each])) for index in range(count)]
-
-
-def _cpu_count() -> int:
-    has_affinity = hasattr(os, "sched_getaffinity")
-    count = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
-    limit = _CONTAINER_LIMIT.read_text() if _CONTAINER_LIMIT.exists() else "max 1"
-    quota, period = limit.split()
-    return count if quota == "max" else min(count, max(1, int(quota) // int(period)))
 
 
 def _visible_gpus() -> list[str]:

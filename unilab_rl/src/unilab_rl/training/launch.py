@@ -15,8 +15,9 @@ from unilab_rl.collection.choosing import open_collector
 from unilab_rl.collection.room import require_room_to_collect
 from unilab_rl.config import TrainSetup, algorithm_named
 from unilab_rl.evaluation.evaluator import Evaluator
+from unilab_rl.machine.hardware import find_device
 from unilab_rl.machine.memory import explaining_exhaustion
-from unilab_rl.machine.ranks import TorchRanks, joined_ranks
+from unilab_rl.machine.ranks import TorchRanks, joined_ranks, on_own_gpu
 from unilab_rl.runs.checkpoints import read_checkpoint
 from unilab_rl.runs.claiming import claimed, new_folder
 from unilab_rl.runs.starting import checkpoint_to_resume, require_no_results, resumable_changes
@@ -101,6 +102,7 @@ def _follow(ranks: TorchRanks, resources: ExitStack) -> dict[str, Any]:
 def _require_sound(setup: TrainSetup[Any]) -> None:
     """What can be told before the task prepares its files, which may take minutes."""
     logger_factories(setup)
+    find_device(setup.train.device)
     algorithm_named(setup.algo.name).check(setup)
     if setup.train.init_from:
         read_source(setup.train.init_from)
@@ -110,6 +112,7 @@ def _assemble(
     plan: _Start, ranks: TorchRanks, resources: ExitStack, start: float
 ) -> tuple[TrainSetup[Any], TrainingState, Supervisor]:
     setup = plan.run.setup(TrainSetup, plan.overrides)
+    resources.enter_context(on_own_gpu(find_device(setup.train.device), ranks))
     # The collector comes first, so that its process starts while the evaluator is built.
     collector = resources.enter_context(closing(open_collector(setup, ranks)))
     evaluator = None if ranks.index else resources.enter_context(closing(Evaluator(setup)))

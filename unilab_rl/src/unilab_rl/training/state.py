@@ -35,6 +35,7 @@ class TrainingState:
         self.worlds = setup.env.num_envs * ranks.count
         """Of all the ranks together."""
         device, shape = find_device(setup.train.device), collector.shape
+        self.device = device
         use_threads(setup.train.threads)
         if shape.action_size == 0:
             raise UserError(f"The task {setup.task.name!r} has no actions, so nothing to learn.")

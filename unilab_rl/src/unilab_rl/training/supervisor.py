@@ -85,6 +85,8 @@ class Supervisor:
                 if self._resumed_at is not None:
                     self._loggers.say(self._resuming())
                 self._loggers.say(f"Training {self._setup.task.name} in {self._run.folder}")
+                physics = self._setup.env.backend
+                self._loggers.say(f"Learning on {self._state.device}, with physics from {physics}")
             yield
 
     def reason_to_stop(self) -> str | None:

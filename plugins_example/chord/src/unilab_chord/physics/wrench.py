@@ -1,6 +1,7 @@
 """Compares the wrenches that two sets of contacts could exert on an object."""
 
 import math
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -51,7 +52,9 @@ class WrenchSupport:
         forces = self._rays @ (frames * used[rows, None, None])  # (rows, rays, 3)
         torques = cross(points[rows, None] / self._radius, forces)
         wrenches = torch.cat([forces, torques], -1)  # (rows, rays, 6)
-        reach = (wrenches @ self.basis).amax(1)  # (rows, 512)
+        # With every slot of thousands of worlds, all the rays at once would take gigabytes.
+        parts = [wrenches] if used.is_cpu else wrenches.split(1, dim=1)
+        reach = reduce(torch.maximum, ((part @ self.basis).amax(1) for part in parts))
 
         # A group reaches as far as the farthest of its slots, and at least to zero.
         support = reach.new_zeros(len(used) // slots, _DIRECTIONS)

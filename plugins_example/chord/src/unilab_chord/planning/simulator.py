@@ -24,6 +24,7 @@ from unilab_chord.scene import (
     compile_alone,
     object_qpos,
 )
+from unilab_core.cores import usable_cores
 
 MOST_WORLDS = 96
 FAILURES = (
@@ -77,7 +78,7 @@ class Simulator:
         add_stage(scene, reference.supports, rig.collisions)
         model = compile_alone(scene)
         self._problem, self._model = problem, model
-        self._batch = Batch(model, MOST_WORLDS, threads, persistent=True)
+        self._batch = Batch(model, MOST_WORLDS, threads or usable_cores(), persistent=True)
         self._xpos, self._xquat = self._batch.xpos, self._batch.xquat
         self._bodies = [model.body(body_name(i)).id for i in range(len(reference.bodies))]
         self._recorded, self._object_qpos = body_poses(reference.motion), object_qpos(reference)

@@ -11,6 +11,7 @@ from mujoco.batch import Batch, SimulationError
 from torch import Tensor
 
 from unilab_core.contracts.backend import Backend, BackendSpec, RayCaster, SpeedLimit
+from unilab_core.cores import usable_cores
 from unilab_core.errors import UserError
 from unilab_core.sim.backends.mujoco_contacts import GeomContacts, Part
 from unilab_core.sim.backends.mujoco_rays import MujocoRays
@@ -92,7 +93,9 @@ class MujocoBackend(Backend):
             model.opt.jacobian = mujoco.mjtJacobian.mjJAC_DENSE
         # A persistent batch resumes each step from the kinematics that ended the last one, so
         # current poses cost no second collision pass.
-        self._batch = batch = Batch(model, spec.num_envs, spec.threads, persistent=True)
+        self._batch = batch = Batch(
+            model, spec.num_envs, spec.threads or usable_cores(), persistent=True
+        )
         if self._binds_effort:
             batch.bind("qfrc_actuator")
         self._sensor_stages = spec.model.sensor_needstage

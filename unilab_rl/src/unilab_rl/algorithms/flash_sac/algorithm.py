@@ -35,13 +35,16 @@ class FlashSac(Algorithm):
 
         train, worlds = setup.train, setup.env.num_envs * ranks.count
         learning_iterations = max(train.total_steps - train.warmup_steps, 0) / worlds
+        precision = fastest_precision(device) if train.precision == "auto" else train.precision
+        if train.precision == "auto" and ranks.index == 0:
+            print(f"train.precision=auto chose {precision}.")
         self.learner = Learner(
             setup.algo,
             Sizes(layout.actor_size, layout.critic_size, shape.action_size),
             planned_updates=math.ceil(learning_iterations * train.updates_per_step),
             device=device,
             seed=setup.seed,
-            precision=fastest_precision(device) if train.precision == "auto" else train.precision,
+            precision=precision,
             compiled=train.compile and can_compile(device),
             graphed=train.cuda_graph and device.type == "cuda" and ranks.count == 1,
             ranks=ranks,

@@ -13,7 +13,7 @@ from unilab_rl.algorithms.flash_sac.learner import Batch
 from unilab_rl.algorithms.flash_sac.relabel import Relabeller
 from unilab_rl.algorithms.flash_sac.renewal import ScaleRenewal
 from unilab_rl.algorithms.flash_sac.reward_scale import RewardScale
-from unilab_rl.machine.hardware import USABLE_SHARE, free_bytes, sent_to
+from unilab_rl.machine.hardware import USABLE_SHARE, free_bytes, sent_to, statistics_on
 from unilab_rl.replay.buffer import Replay, ReplayShape
 from unilab_rl.replay.layout import ObservationLayout
 
@@ -28,7 +28,7 @@ class Batcher:
         self._device, self._ranks = device, ranks
         # Replay is each rank's own, but the statistics are of all ranks' worlds.
         worlds = num_envs * ranks.count
-        self.scale = RewardScale(worlds, algo.gamma, algo.critic.value_bound).to(device)
+        self.scale = statistics_on(device, RewardScale(worlds, algo.gamma, algo.critic.value_bound))
         self.relabeller: Relabeller | None = None
         channels = 1
         if cfg.reward is not None:
@@ -37,7 +37,9 @@ class Batcher:
             if not self._terms:
                 raise UserError("replay.reward needs weighted reward terms; this task has none.")
             combine = factory(self._terms, env.step_dt)
-            self.relabeller = Relabeller(combine, channels, worlds, algo.gamma).to(device)
+            self.relabeller = statistics_on(
+                device, Relabeller(combine, channels, worlds, algo.gamma)
+            )
         shape = ReplayShape(
             cfg.capacity, num_envs, cfg.n_step, layout.width, env.action_size, channels
         )

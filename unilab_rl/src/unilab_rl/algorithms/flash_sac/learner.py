@@ -103,8 +103,8 @@ class Learner:
         self._actor_loss = torch.compile(self.actor_loss) if compiled else self.actor_loss
         self._critic_loss = torch.compile(self.critic_loss) if compiled else self.critic_loss
         full_step, critic_step = partial(self._step, True), partial(self._step, False)
-        self._full_step = Graphed(full_step) if graphed else full_step
-        self._critic_step = Graphed(critic_step) if graphed else critic_step
+        self._full_step = Graphed(full_step, device) if graphed else full_step
+        self._critic_step = Graphed(critic_step, device) if graphed else critic_step
 
     def update(self, batch: Batch, index: int, noise: Tensor | None = None) -> dict[str, Tensor]:
         """Run update number `index` on a batch whose rewards are scaled, and return its losses.

@@ -48,7 +48,7 @@ class Relabeller(nn.Module):
         self.weights.copy_(weights)
         if not maybe_any(changed):
             return
-        worth = self(torch.eye(len(self.weights), device=self.weights.device)).double()
+        worth = self(torch.eye(len(self.weights), device=self.weights.device)).to(self.sums)
         mean = worth @ self.sums / self.count
         variance = (worth @ self.products @ worth / self.count - mean.square()).clamp_min(0)
         scale.rebase(self.returns @ worth, mean, variance, changed)

@@ -23,6 +23,7 @@ from unilab_core.sim.backends.newton.importing import import_scene
 from unilab_core.sim.backends.newton.rays import WarpRays
 from unilab_core.sim.backends.newton.sensors import NewtonSensors
 from unilab_core.sim.backends.newton.solver_ids import solver_dofs, solver_ids
+from unilab_core.terminal import notify_once
 
 # Bits of the solver's overflow observable. The two that only mean an iteration limit are harmless.
 _BAD_ACCELERATION, _ITERATION_LIMITS = 4096, 512 | 1024
@@ -34,11 +35,23 @@ _RANDOMISED = (
 )
 
 
-@cache
-def _start_warp() -> wp.Device:
-    print("Starting Newton. Its first use compiles kernels for a minute or two.", file=sys.stderr)
+def _warp_device() -> wp.Device:
+    """Torch's current GPU, so that a learner and its worlds share one."""
     wp.config.log_level = wp.LOG_WARNING
-    return wp.get_device("cuda" if torch.cuda.is_available() and wp.is_cuda_available() else "cpu")
+    if torch.cuda.is_available() and wp.is_cuda_available():
+        return _start_on(f"cuda:{torch.cuda.current_device()}")
+    lacking = "Warp" if torch.cuda.is_available() else "torch"
+    notify_once(
+        f"Newton runs on the CPU, since {lacking} finds no CUDA device. "
+        "There env.backend=mujoco is much faster."
+    )
+    return _start_on("cpu")
+
+
+@cache
+def _start_on(device: str) -> wp.Device:
+    print(f"Starting Newton on {device}. Its first use compiles for minutes.", file=sys.stderr)
+    return wp.get_device(device)
 
 
 def _build_solver(model: newton.Model, spec: BackendSpec) -> SolverMuJoCo:
@@ -68,7 +81,7 @@ class NewtonBackend(Backend):
     senses_geoms = True
 
     def __init__(self, spec: BackendSpec) -> None:
-        self._warp = _start_warp()
+        self._warp = _warp_device()
         imported = import_scene(spec, self._warp)
         super().__init__(spec, torch.device(wp.device_to_torch(self._warp)), imported.body_rows)
         self._model = model = imported.model
