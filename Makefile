@@ -34,8 +34,7 @@ lowest: .venv-lowest/.done
 	.venv-lowest/bin/pytest -m 'not slow' $(ON_LOWEST) $(ARGS)
 
 gpu: .venv/.dev
-	$(BIN)/pytest -m gpu $(ARGS)
-	$(BIN)/python -m benchmarks learner
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 benchmark: .venv/.dev .venv-peers/.done .venv-lerobot/.done
 	$(BIN)/python -m benchmarks $(ARGS)

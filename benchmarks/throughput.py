@@ -74,7 +74,7 @@ def scaling(repeats: int) -> None:
         report("memory", (float(memory) for _, memory in samples), "GB")
 
 
-def _updater(device: torch.device, precision: str, compiled: bool) -> Callable[[], None]:
+def updater(device: torch.device, precision: str, compiled: bool) -> Callable[[], None]:
     """Runs two updates, of which one has the actor's, at default widths and CHORD's sizes."""
     on_gpu, indices = device.type == "cuda", count()
     learner = Learner(
@@ -98,7 +98,7 @@ def learner(repeats: int) -> None:
     rates = []
     fastest = fastest_precision(device)
     for precision, compiled in dict.fromkeys([("fp32", False), (fastest, False), (fastest, True)]):
-        work = _updater(device, precision, compiled)
+        work = updater(device, precision, compiled)
         label = f"{device}, {precision}, {'compiled' if compiled else 'eager'}"
         rates.append(report(label, (2 * rate(work, 3) for _ in range(repeats)), "updates/s"))
     theirs = (peer("flash_sac_learner.py", device) for _ in range(repeats))

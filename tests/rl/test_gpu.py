@@ -1,4 +1,4 @@
-"""The CUDA path. `make gpu` runs these and the learner's benchmark."""
+"""The CUDA path. `make gpu` runs these, and then its benchmarks."""
 
 from contextlib import contextmanager
 

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,10 +14,13 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from rl.test_learner import batch, learner
 from support import close, command, summary, wait_for
 from unilab_core import UserError, cores
 from unilab_rl import train
+from unilab_rl.algorithms.flash_sac.config import FlashSacCfg
 from unilab_rl.algorithms.flash_sac.graphs import Graphed
+from unilab_rl.algorithms.flash_sac.learner import Batch, Learner, Sizes
 from unilab_rl.algorithms.flash_sac.relabel import Relabeller
 from unilab_rl.algorithms.flash_sac.reward_scale import RewardScale
 from unilab_rl.machine.hardware import statistics_on
@@ -123,6 +127,33 @@ def test_a_graph_is_warmed_up_and_captured_on_the_same_buffers_and_device(monkey
     for value in range(5):
         graphed(torch.full((4, 6), value)[:, :5])
     assert seen == [(seen[0][0], (5, 1), "cuda:1", total) for total in (0, 20, 40, 60)]
+
+
+@pytest.mark.slow
+def test_the_losses_compile_whole_and_only_once(monkeypatch):
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend, fullgraph=True))
+    torch.compiler.reset()
+    ours = learner("bf16", compiled=True, guidance=0.5)
+    for index in range(8):
+        ours.update(batch(index), index)
+    assert len(graphs) == 2
+
+
+def test_an_update_makes_no_tensor_on_another_device(monkeypatch):
+    """Tensors on `meta` hold no values, and refuse to be mixed with the host's."""
+    monkeypatch.setattr(torch.optim, "Adam", lambda groups, **options: torch.optim.SGD(groups))
+    monkeypatch.setattr(torch, "autocast", lambda *args, **options: nullcontext())
+    meta, cfg = torch.device("meta"), FlashSacCfg.parse({"guidance": 0.5})
+    ours = Learner(cfg, Sizes(5, 6, 2), 10, meta, 0, rng=torch.Generator())
+    given = Batch(*(part.to(meta) for part in vars(batch()).values()))
+    losses = ours.update(given, 0, torch.zeros(2, 32, 2, device=meta))
+    assert {loss.device for loss in losses.values()} == {meta}
 
 
 def test_ranks_that_share_a_gpu_are_refused(monkeypatch):
