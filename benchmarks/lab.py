@@ -88,7 +88,13 @@ def memory_of_clips(repeats: int) -> None:
     """The peak of a brief training run, with all of its processes and evaluators."""
     brief = ["train.total_steps=6400", "eval.episodes=1"]
     everything = sorted(_clip_sets()["seen"].glob("*.npz"))
-    for chosen in (everything[:2], everything):
+    (FOLDER / "copies").mkdir(exist_ok=True)
+    copies = [  # further clips of the same objects
+        shutil.copy(clip, FOLDER / "copies" / f"{clip.stem}_{count}.npz")
+        for clip in everything
+        for count in range(3)
+    ]
+    for chosen in (everything[:2], everything, copies):
         listed = json.dumps(list(map(str, chosen)))
         run = train("--task", "chord_bimanual", f"task.references={listed}", *brief)
         stored = (run["folder"] / "task_files").glob("*/*.npz")
