@@ -37,7 +37,7 @@ def train_briefly(words):
     result = summary(latest.parent)
     steps = 96 if is_resumed else 64
     assert result["environment_steps"] == steps
-    if is_ppo or "algo.name=distill" in words:
+    if is_ppo or any(word.startswith("algo.teacher=") for word in words):
         # A student's first batch of 16 takes 8 of the 32 vector steps to gather.
         assert result["updates"] == (4 if is_ppo else 32 - 7)
     else:  # one for each step of both worlds after the warm-up, which n-step windows prolong

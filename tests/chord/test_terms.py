@@ -236,7 +236,7 @@ def test_the_manual_lists_the_observations(reference, bodies):
     table, groups = manual_table("Observations"), started(reference=reference).describe()
     for group, readers in {"actor": ["both"], "critic": ["both", "critic"]}.items():
         listed = [
-            (name, size_of(size, H=2, J=22, L=17, B=bodies))
+            (name, size_of(size, H=2, J=22, M=22, L=17, B=bodies))
             for name, (size, _, seen_by) in table.items()
             if seen_by in readers
         ]

@@ -12,7 +12,7 @@ import trimesh
 from support import ROOT, close, succeed
 from unilab_core.runs import Run
 from unilab_rl import evaluate, export, train
-from unilab_rl.exporting.export import _as_mjb
+from unilab_rl.scene_files import as_mjb
 
 pytestmark = pytest.mark.slow
 
@@ -30,7 +30,7 @@ def test_an_exported_scene_keeps_its_meshes_and_not_where_they_lay():
     mesh.parent.mkdir()
     trimesh.creation.box([1, 1, 1]).export(mesh)
     model = mujoco.MjModel.from_xml_string(f'<mujoco><asset><mesh file="{mesh}"/></asset></mujoco>')
-    Path("scene.mjb").write_bytes(_as_mjb(model))
+    Path("scene.mjb").write_bytes(as_mjb(model))
     assert b"private" in model.paths
     assert b"private" not in Path("scene.mjb").read_bytes()
     close(abs(mujoco.MjModel.from_binary_path("scene.mjb").mesh_vert), np.full((8, 3), 0.5))

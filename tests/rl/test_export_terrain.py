@@ -6,14 +6,14 @@ import torch
 
 from support import close
 from unilab_core.sim import EntityCfg, Scene, SceneCfg, TerrainCfg
-from unilab_rl.exporting.export import _as_mjb
+from unilab_rl.scene_files import as_mjb
 
 BALL = '<mujoco><worldbody><body><freejoint/><geom size=".1"/></body></worldbody></mujoco>'
 
 
 def test_an_exported_scene_holds_its_terrain():
     scene = Scene(SceneCfg({"ball": EntityCfg(BALL)}, terrain=TerrainCfg(levels=1)))
-    Path("scene.mjb").write_bytes(_as_mjb(scene.model))
+    Path("scene.mjb").write_bytes(as_mjb(scene.model))
     model = mujoco.MjModel.from_binary_path("scene.mjb")
     data = mujoco.MjData(model)
     mujoco.mj_forward(model, data)
