@@ -223,6 +223,7 @@ def test_an_articulated_object_is_found_and_its_parent_comes_first(articulated, 
     assert reference.motion.contact_body[-1].max(1).tolist() == [1, 0]
 
 
+@pytest.mark.slow
 def test_a_run_needs_no_urdf_that_the_user_named(articulated):
     named = {
         "task.reference": "assets",

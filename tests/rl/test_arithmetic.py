@@ -125,6 +125,7 @@ def test_the_critics_and_their_targets_step_as_worked_out(updated):
     close(learner.targets.bias, torch.tensor(BIASES) + TAU * step)
 
 
+@pytest.mark.slow
 def test_flash_sac_learns_to_pay_now_for_a_later_reward():
     """Only a critic that bootstraps can find this policy: the immediate reward opposes it."""
     summary = train("delayed", run_dir="run")

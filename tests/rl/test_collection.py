@@ -28,7 +28,9 @@ def test_exploration_has_the_actors_mean_and_deviation_before_the_squash():
     close([unsquashed.mean(), unsquashed.std()], [0.3, 0.2], 0.01)
 
 
-@pytest.mark.parametrize(("collector", "lag"), [("inline", 0), ("process", 1)])
+@pytest.mark.parametrize(
+    ("collector", "lag"), [("inline", 0), pytest.param("process", 1, marks=pytest.mark.slow)]
+)
 def test_a_step_holds_what_was_acted_on_and_follows_the_latest_weights(collector, lag):
     overrides = {"train.collector": collector, "train.warmup_actions": "policy"}
     setup = configure(TrainSetup, "toy", overrides=overrides)

@@ -25,6 +25,7 @@ def steps_of(folder):
     return [int(path.stem.removeprefix("step_")) for path in Run.open(folder).checkpoints()]
 
 
+@pytest.mark.slow
 def test_the_toy_is_learned_and_shown_beside_the_untrained_policy(capsys):
     algo = {"learning_rate": 0.01, "final_lr_ratio": 0.05, "gamma": 0, "batch_size": 64}
     scores = train("toy", {"train.total_steps": 3200, "algo": algo, "eval.every": 0}, run_dir="run")
