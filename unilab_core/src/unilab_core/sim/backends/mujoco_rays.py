@@ -6,8 +6,6 @@ import torch
 from mujoco.batch import Batch
 from torch import Tensor
 
-from unilab_core.cores import usable_cores
-
 _FIRST_GROUP = np.array([1, 0, 0, 0, 0, 0], np.uint8)
 
 
@@ -15,7 +13,7 @@ class MujocoRays:
     """It has its own batch, since rays would cost the physics' one its finished collision pass."""
 
     def __init__(self, model: mujoco.MjModel, qpos: Tensor, threads: int) -> None:
-        self._batch = Batch(model, len(qpos), threads or usable_cores())
+        self._batch = Batch(model, len(qpos), threads)
         self._qpos = qpos.numpy()
 
     def __call__(self, origins: Tensor, directions: Tensor) -> Tensor:
