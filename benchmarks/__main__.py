@@ -9,10 +9,10 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import kills, lab, learners, learning, loading, recordings, throughput
+from benchmarks import kills, lab, learners, learning, loading, recordings, throughput, updates
 
 BENCHMARKS = throughput.BENCHMARKS | loading.BENCHMARKS | learning.BENCHMARKS | kills.BENCHMARKS
-BENCHMARKS |= recordings.BENCHMARKS | learners.BENCHMARKS | lab.BENCHMARKS
+BENCHMARKS |= recordings.BENCHMARKS | learners.BENCHMARKS | lab.BENCHMARKS | updates.BENCHMARKS
 
 
 def machine() -> str:

@@ -17,7 +17,7 @@ import pytest
 import torch
 
 from benchmarks.measure import HERE, rate, train
-from benchmarks.throughput import updater
+from benchmarks.updates import updater
 from unilab_core import make
 
 LOGS = Path("runs", "benchmarks", "gpu")

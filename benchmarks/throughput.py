@@ -4,15 +4,11 @@ import subprocess
 import time
 from collections.abc import Callable
 from contextlib import closing
-from itertools import count
 
 import torch
 
-from benchmarks.measure import command, peer, rate, report, seconds_of, train
+from benchmarks.measure import command, rate, report, seconds_of, train
 from unilab_core import make
-from unilab_rl.algorithms.flash_sac.config import FlashSacCfg
-from unilab_rl.algorithms.flash_sac.learner import Batch, Learner, Sizes
-from unilab_rl.machine.hardware import fastest_precision
 from unilab_viz.config import ViserCfg
 from unilab_viz.player import Player
 from unilab_viz.viewer import Viewer
@@ -74,37 +70,6 @@ def scaling(repeats: int) -> None:
         report("memory", (float(memory) for _, memory in samples), "GB")
 
 
-def updater(device: torch.device, precision: str, compiled: bool) -> Callable[[], None]:
-    """Runs two updates, of which one has the actor's, at default widths and CHORD's sizes."""
-    on_gpu, indices = device.type == "cuda", count()
-    learner = Learner(
-        FlashSacCfg(), Sizes(504, 514, 56), 10**6, device, 0, precision, compiled, on_gpu
-    )
-    obs, rest = torch.randn(1024, 514, device=device), torch.rand(512, 58, device=device)
-    batch = Batch(obs[:, :504], obs, rest[:, :56], rest[:, 56], rest[:, 57])
-
-    def two_updates() -> None:
-        learner.update(batch, next(indices))
-        learner.update(batch, next(indices))["critic"].item()
-
-    for _ in range(5):
-        two_updates()
-    return two_updates
-
-
-def learner(repeats: int) -> None:
-    torch.set_num_threads(torch.get_num_interop_threads())
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    rates = []
-    fastest = fastest_precision(device)
-    for precision, compiled in dict.fromkeys([("fp32", False), (fastest, False), (fastest, True)]):
-        work = updater(device, precision, compiled)
-        label = f"{device}, {precision}, {'compiled' if compiled else 'eager'}"
-        rates.append(report(label, (2 * rate(work, 3) for _ in range(repeats)), "updates/s"))
-    theirs = (peer("flash_sac_learner.py", device) for _ in range(repeats))
-    print(f"  ratio {max(rates) / report('unilab-rl 1.4.15', theirs, 'updates/s'):.2f}")
-
-
 def collector(repeats: int) -> None:
     """Steps 8,000 to 16,000 of the default run, with evaluations cut to one step."""
     short = [
@@ -152,6 +117,4 @@ def _seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-BENCHMARKS = {
-    each.__name__: each for each in (start_up, environment, scaling, learner, collector, viewer)
-}
+BENCHMARKS = {each.__name__: each for each in (start_up, environment, scaling, collector, viewer)}
