@@ -1,6 +1,5 @@
 """Stepping and learning never wait for a device. Here the CPU takes a GPU's branches."""
 
-import sys
 from contextlib import closing, contextmanager
 from unittest.mock import patch
 
@@ -9,6 +8,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from devices import is_native_physics, on_another_device
 from support import close
 from unilab_core import make
 from unilab_core.sim import Scene
@@ -29,14 +29,6 @@ TASKS = [
     pytest.param("chord_bimanual", {}, marks=pytest.mark.slow),
     pytest.param("chord_bimanual", {"task.interface": "grasp"}, marks=pytest.mark.slow),
 ]
-
-
-def is_native_physics():
-    """The `mujoco` backend works on the host by its nature."""
-    frame = sys._getframe()  # noqa: SLF001
-    while frame and "sim.backends.mujoco" not in frame.f_globals.get("__name__", ""):
-        frame = frame.f_back
-    return frame is not None
 
 
 class Operations(TorchDispatchMode):
@@ -83,7 +75,7 @@ def test_the_watch_catches_waiting(wait):
 
 @pytest.mark.parametrize(("task", "keys"), TASKS)
 def test_every_step_is_the_same_operations_and_agrees_with_the_cpus(task, keys):
-    ours, plain = (make(task, {"env.num_envs": 2, **keys}) for _ in range(2))
+    ours, plain = (make(task, {"env.num_envs": 2, "env.compile": False, **keys}) for _ in range(2))
     action, traces = torch.full((2, ours.action_size), 0.1), []
     for env in (ours, plain):
         env.reset(seed=0)
@@ -101,10 +93,32 @@ def test_every_step_is_the_same_operations_and_agrees_with_the_cpus(task, keys):
     assert traces[0] == traces[1] == traces[2]
 
 
+@pytest.mark.parametrize(
+    "mix", [lambda x: x + torch.ones(2), lambda x: torch.cat([x.cpu(), x]), torch.Tensor.numpy]
+)
+def test_the_other_device_refuses_the_hosts_tensors(mix):
+    with on_another_device() as device:
+        there = torch.ones(2).to(device)
+        assert (there + torch.zeros_like(there) * torch.tensor(2.0)).device == device
+        with pytest.raises(AssertionError):
+            mix(there)
+
+
+@pytest.mark.parametrize(("task", "keys"), TASKS)
+def test_every_tensor_of_a_task_is_on_its_backends_device(task, keys):
+    make(task, {"env.num_envs": 2, **keys}).close()  # so that no plan is made under the watch
+    with on_another_device() as device:
+        env = make(task, {"env.num_envs": 2, "env.compile": False, **keys})
+        env.reset()
+        state = env.step(torch.zeros(2, env.action_size))
+        for tensor in (state.reward, state.done, *state.obs.values()):
+            assert tensor.device == device
+
+
 def test_acting_storing_and_learning_never_wait():
     small = {"algo.batch_size": 8, "train.warmup_steps": 8, "replay.capacity": 200}
     keys = {"task.plan": False, "env.num_envs": 2, "train.precision": "fp32", **small}
-    setup = configure(TrainSetup, "chord_bimanual", overrides=keys)
+    setup = configure(TrainSetup, "chord_bimanual", overrides=keys | {"env.compile": False})
     with closing(Collector(setup)) as collector:
         state = TrainingState(setup, collector)
         algorithm, clocks = state.algorithm, state.clocks

@@ -13,6 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unilab_core.compiling.marks import is_recording, side_effect
+
 _HOLDS_NO_TASK_STATE = {*sys.stdlib_module_names, "unilab_core", "gymnasium", "mujoco"}
 # A longer list or dictionary is a table of data, which would be slow to go through at each reset.
 _MOST_ITEMS = 1000
@@ -24,13 +26,28 @@ def drawing_apart(rng: torch.Generator, purpose: object, seed: int | None = None
 
     So these draws do not depend on how many were made before, and do not move those made after.
     """
-    key = repr((rng.initial_seed() if seed is None else seed, purpose))
-    state = rng.get_state()
-    rng.manual_seed(int.from_bytes(hashlib.blake2b(key.encode(), digest_size=7).digest()))
+    detour = _Detour(rng, purpose, seed)
+    detour.begin()
     try:
         yield
     finally:
-        rng.set_state(state)
+        detour.end()
+
+
+class _Detour:
+    def __init__(self, rng: torch.Generator, purpose: object, seed: int | None) -> None:
+        self._rng, self._purpose, self._seed = rng, purpose, seed
+
+    @side_effect
+    def begin(self) -> None:
+        rng = self._rng
+        key = repr((rng.initial_seed() if self._seed is None else self._seed, self._purpose))
+        self._state = rng.get_state()
+        rng.manual_seed(int.from_bytes(hashlib.blake2b(key.encode(), digest_size=7).digest()))
+
+    @side_effect
+    def end(self) -> None:
+        self._rng.set_state(self._state)
 
 
 class StepDraws:
@@ -59,7 +76,7 @@ def advancing_only(mask: Tensor, owner: object) -> Iterator[None]:
     That covers arrays with an axis of worlds, the first of that length, also inside containers
     and helper objects. Counters that all worlds share, such as a ring's index, are put back.
     """
-    if mask.is_cpu and mask.all():
+    if mask.is_cpu and not is_recording() and mask.all():
         yield
         return
     attributes = getattr(owner, "__dict__", {})

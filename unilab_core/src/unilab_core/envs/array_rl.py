@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,11 +13,22 @@ from unilab_core.config import EnvCfg
 from unilab_core.config.models import term_changes
 from unilab_core.config.term_changes import not_a_manager_task
 from unilab_core.contracts.environment import ArrayEnvState, StepOutcome
-from unilab_core.envs.base import BatchedEnv
+from unilab_core.envs.base import BatchedEnv, compiled
 from unilab_core.envs.divergence import Forfeit, non_finite, terms_summing_to
 from unilab_core.errors import UserError
 from unilab_core.isolation import StepDraws
 from unilab_core.masks import EnvIds, as_mask, maybe_any, select
+
+_Groups = dict[str, Tensor]
+
+
+class _Advance(NamedTuple):
+    """A step before any reset. The masks count divergence and the time limit too."""
+
+    outcome: StepOutcome
+    terminated: Tensor
+    truncated: Tensor
+    done: Tensor
 
 
 class ArrayRLEnv(BatchedEnv, ABC):
@@ -59,6 +70,9 @@ class ArrayRLEnv(BatchedEnv, ABC):
         self._state: ArrayEnvState | None = None
         self._step_draws = StepDraws(rng)
         self._forfeit = Forfeit(self.num_envs, self.device, self.max_episode_steps)
+        self._compiled_advance = compiled(self._advance, self.device, env.compile)
+        self._compiled_contain = compiled(self._contain_divergence, self.device, env.compile)
+        self._compiled_restart = compiled(self._restart_finished, self.device, env.compile)
 
     @abstractmethod
     def _step_worlds(self, action: Tensor) -> StepOutcome:
@@ -144,22 +158,15 @@ class ArrayRLEnv(BatchedEnv, ABC):
         if self._state is None:
             raise UserError("Call reset() before step().")
         action = self._as_action(action)
-        self.episode_steps = self.episode_steps + 1
         with self._step_draws.next_step():
-            outcome = self._contain_divergence(self._step_worlds(action), action)
-        terminated = outcome.terminated
-        truncated = torch.zeros_like(terminated) if outcome.truncated is None else outcome.truncated
-        if self.max_episode_steps is not None:
-            age = self.episode_steps
-            if self._head_start is not None:
-                age = age + self._head_start
-            truncated = truncated | (age >= self.max_episode_steps)
+            outcome, terminated, truncated, done = self._compiled_advance(action)
+            if maybe_any(outcome.info["diverged"]):
+                outcome = self._compiled_contain(outcome)
         obs = final_obs = outcome.obs
-        if self.auto_reset and maybe_any(done := terminated | truncated):
-            final_obs = _copied(obs)
-            obs = self._restart(done, final_obs)
+        if self.auto_reset and maybe_any(done):
+            obs, final_obs = self._compiled_restart(done, obs)
         self._state = ArrayEnvState(
-            obs, outcome.reward, terminated, truncated & ~terminated, final_obs, outcome.info
+            obs, outcome.reward, terminated, truncated, final_obs, outcome.info
         )
         return self._state
 
@@ -181,19 +188,32 @@ class ArrayRLEnv(BatchedEnv, ABC):
         fresh = self._reset_worlds(mask)
         return {name: select(mask, fresh[name], obs[name]) for name in obs}
 
-    def _contain_divergence(self, outcome: StepOutcome, action: Tensor) -> StepOutcome:
-        """Make failures of the worlds that went non-finite, and let no such number out."""
+    def _restart_finished(self, done: Tensor, obs: _Groups) -> tuple[_Groups, _Groups]:
+        """The observations to act on next, and the final ones."""
+        final_obs = _copied(obs)
+        return self._restart(done, final_obs), final_obs
+
+    def _advance(self, action: Tensor) -> _Advance:
+        self.episode_steps = self.episode_steps + 1
+        outcome = self._step_worlds(action)
         diverged = non_finite(outcome.reward.unsqueeze(1), action, *outcome.obs.values())
         if outcome.diverged is not None:
             diverged |= outcome.diverged
-        info: dict[str, Any] = {"reward_terms": {}, "terminations": {}, "metrics": {}, "log": {}}
-        info |= {**outcome.info, "diverged": diverged}
-        outcome = replace(outcome, info=info)
-        if not maybe_any(diverged):
-            self._forfeit.observe(outcome.reward, outcome.terminated)
-            return outcome
-
         self._forfeit.observe(select(diverged, 0, outcome.reward), outcome.terminated)
+        terminated = outcome.terminated | diverged
+        truncated = torch.zeros_like(terminated) if outcome.truncated is None else outcome.truncated
+        if self.max_episode_steps is not None:
+            age = self.episode_steps
+            if self._head_start is not None:
+                age = age + self._head_start
+            truncated = truncated | (age >= self.max_episode_steps)
+        info: dict[str, Any] = {"reward_terms": {}, "terminations": {}, "metrics": {}, "log": {}}
+        outcome = replace(outcome, info=info | outcome.info | {"diverged": diverged})
+        return _Advance(outcome, terminated, truncated & ~terminated, terminated | truncated)
+
+    def _contain_divergence(self, outcome: StepOutcome) -> StepOutcome:
+        """Make failures of the worlds that went non-finite, and let no such number out."""
+        info, diverged = outcome.info, outcome.info["diverged"]
         claimed, terms = self._rewards_as_failures(outcome)
         reward = select(diverged, self._forfeit.reward(claimed), outcome.reward)
         terms = {name: select(diverged, terms[name], v) for name, v in info["reward_terms"].items()}
@@ -209,7 +229,6 @@ class ArrayRLEnv(BatchedEnv, ABC):
             outcome,
             obs={name: select(diverged, 0, values) for name, values in outcome.obs.items()},
             reward=reward,
-            terminated=outcome.terminated | diverged,
             info=info | {"reward_terms": terms, "metrics": metrics},
         )
 

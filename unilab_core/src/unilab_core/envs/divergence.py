@@ -26,14 +26,14 @@ class Forfeit:
 
     def __init__(self, num_envs: int, device: torch.device, episode_steps: int | None) -> None:
         self._forfeited_steps = max(episode_steps or _STEPS_WITHOUT_LIMIT, _FEWEST_FORFEITED_STEPS)
-        self._lowest = self._earned = torch.zeros(num_envs, device=device)
-        self._steps = 0
+        self._lowest, self._earned = torch.zeros(2, num_envs, device=device)
+        self._steps = torch.zeros((), dtype=torch.long, device=device)
 
     def observe(self, reward: Tensor, terminated: Tensor) -> None:
         """Take one step's rewards, which are 0 in the worlds that diverged."""
         self._lowest = torch.minimum(self._lowest, reward)
         self._earned = self._earned + torch.where(terminated, 0, reward)
-        self._steps += 1
+        self._steps = self._steps + 1
 
     def reward(self, claimed: Tensor) -> Tensor:
         """For each world, if it diverged in a step for which its task gave `claimed`."""

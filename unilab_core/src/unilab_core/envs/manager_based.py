@@ -10,7 +10,7 @@ from torch import Tensor
 
 from unilab_core.config import EnvCfg
 from unilab_core.contracts.overlays import Overlay
-from unilab_core.envs.base import BatchedEnv
+from unilab_core.envs.base import BatchedEnv, compiled
 from unilab_core.envs.divergence import non_finite
 from unilab_core.errors import UserError
 from unilab_core.isolation import StepDraws
@@ -45,6 +45,7 @@ class ManagerBasedEnv(BatchedEnv):
         self._step_draws = StepDraws(runtime.rng)
         self._diverged = torch.zeros(self.num_envs, dtype=torch.bool, device=self.device)
         self._unreported = self._diverged
+        self._compiled_advance = compiled(self._advance, self.device, env.compile)
 
     @property
     def diverged(self) -> Tensor:
@@ -69,11 +70,7 @@ class ManagerBasedEnv(BatchedEnv):
             raise UserError("Call reset() before step().")
         action = self._as_action(action)
         with self._step_draws.next_step():
-            self.runtime.actions.act(action, self.runtime.cfg.substeps)
-            obs = move_on(self.runtime)
-        now = self.scene.state.diverged | non_finite(action, *obs.values())
-        self._unreported = self._unreported | (now & ~self._diverged)
-        self._diverged = self._diverged | now
+            obs = self._compiled_advance(action)
         if self.device.type == "cpu":
             self._warn_of_divergence()
         return obs
@@ -87,6 +84,14 @@ class ManagerBasedEnv(BatchedEnv):
     def close(self) -> None:
         self.scene.close()
         self._warn_of_divergence()
+
+    def _advance(self, action: Tensor) -> dict[str, Tensor]:
+        self.runtime.actions.act(action, self.runtime.cfg.substeps)
+        obs = move_on(self.runtime)
+        now = self.scene.state.diverged | non_finite(action, *obs.values())
+        self._unreported = self._unreported | (now & ~self._diverged)
+        self._diverged = self._diverged | now
+        return obs
 
     def _warn_of_divergence(self) -> None:
         if self._unreported.any():

@@ -4,6 +4,7 @@ import mujoco
 import torch
 from torch import Tensor
 
+from unilab_core.compiling.marks import eager, side_effect
 from unilab_core.contracts.backend import Backend, SimState
 from unilab_core.masks import EnvIds, as_mask, assign, select
 from unilab_core.sim.variation import Variation
@@ -40,7 +41,7 @@ class Physics:
 
     def step(self, substeps: int) -> None:
         self._commit()
-        self.backend.step(substeps)
+        self._step_backend(substeps)
 
     def write(self, buffer: Tensor, columns: Tensor, value: Tensor, mask: Tensor | None) -> None:
         """Set `columns` of `coordinates.qpos` or `.qvel` in the masked worlds."""
@@ -61,7 +62,7 @@ class Physics:
         return as_mask(mask, self.backend.num_envs, self.backend.device)
 
     def reset(self, mask: Tensor) -> None:
-        self.backend.clear(mask)
+        self._clear_backend(mask)
         state, control = self.backend.state, self.control
         assign(state.qpos, mask, self.default_qpos)
         assign(control.ctrl, mask, self.default_ctrl)
@@ -80,5 +81,22 @@ class Physics:
     def _commit(self) -> None:
         if self._written is not None:
             self.variation.apply(self._written)
-            self.backend.commit(self._written)
+            self._commit_backend(self._written)
             self._written = None
+
+    @eager
+    def applied_effort(self) -> Tensor:
+        """As the backend gives it. Commit first."""
+        return self.backend.applied_effort()
+
+    @side_effect
+    def _step_backend(self, substeps: int) -> None:
+        self.backend.step(substeps)
+
+    @side_effect
+    def _clear_backend(self, mask: Tensor) -> None:
+        self.backend.clear(mask)
+
+    @side_effect
+    def _commit_backend(self, mask: Tensor) -> None:
+        self.backend.commit(mask)

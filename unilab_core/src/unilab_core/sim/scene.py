@@ -10,6 +10,7 @@ import mujoco
 import torch
 
 from unilab_core import plugins
+from unilab_core.compiling.marks import side_effect
 from unilab_core.contracts.backend import Backend, BackendSpec, SimState
 from unilab_core.contracts.overlays import Ghost
 from unilab_core.errors import UserError, located, unknown
@@ -179,6 +180,7 @@ class Scene:
         for sensor in self._accumulating:
             sensor.clear(mask)
 
+    @side_effect
     def warn_of_overflow(self) -> None:
         """Warn, once, if contacts were dropped. It waits for a GPU, so there `step` leaves it."""
         if not self._warned and self.backend.state.overflows.any():

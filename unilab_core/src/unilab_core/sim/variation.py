@@ -4,6 +4,7 @@ import mujoco
 import torch
 from torch import Tensor
 
+from unilab_core.compiling.marks import side_effect
 from unilab_core.contracts.backend import Backend
 from unilab_core.errors import UserError, unknown
 from unilab_core.sim.model.fields import SHAPE_FIELDS, values_of
@@ -86,9 +87,10 @@ class Variation:
     def apply(self, mask: Tensor) -> None:
         """Give the backend what was written, all of it in the masked worlds."""
         if self._stale and self._values:
-            self._backend.apply_fields(mask, {f: self._combined(f) for f in sorted(self._stale)})
+            fields = {field: self._combined(field) for field in sorted(self._stale)}
+            side_effect(self._backend.apply_fields)(mask, fields)
         elif self._stale:
-            self._backend.apply_parameters(mask)
+            side_effect(self._backend.apply_parameters)(mask)
         self._stale.clear()
 
     def _combined(self, field: str) -> Tensor:

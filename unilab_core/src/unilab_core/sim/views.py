@@ -159,7 +159,7 @@ class Joints:
         It is zero after a reset. (num_envs, joints).
         """
         self._physics.commit()
-        return self._physics.backend.applied_effort().index_select(1, self._dofs)
+        return self._physics.applied_effort().index_select(1, self._dofs)
 
     @cached_property
     def actuators(self) -> Tensor:

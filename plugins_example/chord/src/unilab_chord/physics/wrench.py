@@ -1,16 +1,16 @@
 """Compares the wrenches that two sets of contacts could exert on an object."""
 
 import math
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from unilab_core.compiling import eager
 from unilab_core.spatial import cross
 
-_DIRECTIONS, _FRICTION, _CONE_RAYS = 512, 0.1, 8
+_DIRECTIONS, _FRICTION = 512, 0.1
 _PRESENT = 1e-3
 _TOLERANCE = 0.1
 """A support within this share of the demanded one is a perfect match."""
@@ -35,32 +35,40 @@ class WrenchSupport:
         basis /= np.linalg.norm(basis, axis=1, keepdims=True)
         self.basis = torch.tensor(basis.T, dtype=torch.float32, device=device).contiguous()
         self._radius = radius
-        angles = (2 * math.pi * ray / _CONE_RAYS for ray in range(_CONE_RAYS))
-        edges = [(1, _FRICTION * math.cos(angle), _FRICTION * math.sin(angle)) for angle in angles]
-        rays = torch.tensor([(1, 0, 0), *edges], device=device)
-        self._rays = rays / rays.norm(dim=1, keepdim=True)
 
     def __call__(self, points: Tensor, normals: Tensor) -> Tensor:
         """(..., slots, 3) in the object's frame to (..., 512). A zero normal is an empty slot."""
-        *groups, slots, _ = points.shape
-        points, normals = points.reshape(-1, 3), normals.reshape(-1, 3)
-        used = torch.linalg.vector_norm(normals, dim=1) > _PRESENT
-        # Most slots are empty. Skipping them is free on a CPU, but would stall a GPU.
-        rows = used.nonzero()[:, 0] if used.is_cpu else torch.arange(len(used), device=used.device)
-        normals = normals[rows]
-        frames = torch.stack([normals, *tangents(normals)], 1)  # (rows, 3 axes, 3)
-        forces = self._rays @ (frames * used[rows, None, None])  # (rows, rays, 3)
-        torques = cross(points[rows, None] / self._radius, forces)
-        wrenches = torch.cat([forces, torques], -1)  # (rows, rays, 6)
-        # With every slot of thousands of worlds, all the rays at once would take gigabytes.
-        parts = [wrenches] if used.is_cpu else wrenches.split(1, dim=1)
-        reach = reduce(torch.maximum, ((part @ self.basis).amax(1) for part in parts))
+        used = torch.linalg.vector_norm(normals, dim=-1) > _PRESENT
+        forces = torch.stack([normals, *tangents(normals)])  # (3 axes, ..., slots, 3)
+        wrenches = torch.cat([forces, cross(points / self._radius, forces)], -1)
+        return _farthest(wrenches, used, self.basis)
 
-        # A group reaches as far as the farthest of its slots, and at least to zero.
-        support = reach.new_zeros(len(used) // slots, _DIRECTIONS)
-        group_of_row = (rows // slots).unsqueeze(1).expand_as(reach)
-        support.scatter_reduce_(0, group_of_row, reach, "amax")
-        return support.view(*groups, _DIRECTIONS)
+
+@eager
+def _farthest(wrenches: Tensor, used: Tensor, basis: Tensor) -> Tensor:
+    """The reach of the farthest used slot, and at least zero."""
+    if not used.is_cpu:
+        return _reach(wrenches, basis).mul_(used.unsqueeze(-1)).amax(-2).clamp_min_(0)
+    # Most slots are empty. Skipping them is free on a CPU, but would stall a GPU.
+    *groups, slots = used.shape
+    rows = np.flatnonzero(used.numpy())
+    reach = _reach(torch.from_numpy(wrenches.numpy().reshape(3, -1, 6)[:, rows]), basis)
+    support = reach.new_zeros(math.prod(groups), _DIRECTIONS)
+    group_of_row = torch.from_numpy(rows[:, None] // slots).expand_as(reach)
+    return support.scatter_reduce_(0, group_of_row, reach, "amax").view(*groups, _DIRECTIONS)
+
+
+def _reach(wrenches: Tensor, basis: Tensor) -> Tensor:
+    """The most that a cone's rays give along each direction: its normal, and eight unit edges.
+
+    `wrenches` are those of unit forces along the normal and the two tangents, (3, ..., 6).
+    """
+    normal, first, second = wrenches @ basis
+    first, second = first.abs_(), second.abs_()
+    # The edges lean along the tangents and along their diagonals.
+    sideways = torch.maximum(first, second).clamp_min_(first.add_(second).mul_(math.sqrt(0.5)))
+    edge = sideways.mul_(_FRICTION).add_(normal).div_(math.hypot(1, _FRICTION))
+    return edge.clamp_min_(normal)
 
 
 class WrenchScores(NamedTuple):
@@ -76,15 +84,15 @@ class WrenchScores(NamedTuple):
 
 def compare(demanded: Tensor, actual: Tensor) -> WrenchScores:
     """Both are support functions, (num_envs, hands, bodies, 512)."""
-    wanted = (demanded > _PRESENT).float()
-    present = (actual > _PRESENT).float()
-    met = wanted * present
-    excess = ((actual - demanded).abs() - _TOLERANCE * demanded).clamp_min(0)
-    closeness = torch.exp(excess * excess / -_LOSS_SCALE)
+    # In place where that can be, since these tensors are the largest of a step.
+    wanted = demanded > _PRESENT
+    met = (wanted & (actual > _PRESENT)).float()
+    excess = (actual - demanded).abs_().sub_(demanded, alpha=_TOLERANCE).clamp_min_(0)
+    closeness = excess.square_().mul_(-1 / _LOSS_SCALE).exp_()
 
     # From here on, one value for each pair of a hand and a body: (num_envs, hands, bodies).
-    wanted_count = wanted.sum(-1)
-    matched = (met * closeness).sum(-1)
+    wanted_count = wanted.float().sum(-1)
+    matched = closeness.mul_(met).sum(-1)
     unmet_count = wanted_count - met.sum(-1)
     should_touch = wanted_count > 0
 
@@ -96,7 +104,7 @@ def compare(demanded: Tensor, actual: Tensor) -> WrenchScores:
 
     bodies = should_touch.shape[2]
     idle_bodies = (bodies - busy_bodies).clamp_min(1)
-    touches = present.amax(-1)
+    touches = actual.amax(-1) > _PRESENT
     mean_square = (actual * actual).mean(-1)
     stray = touches / bodies + mean_square / idle_bodies
     return WrenchScores(

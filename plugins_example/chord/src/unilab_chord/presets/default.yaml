@@ -1,6 +1,7 @@
 # The CPU recipe: a tracking wrist and a plan, with a small learner on top.
 env:
   num_envs: 64
+  compile: auto
 task:
   plan: true
   reward_weights:

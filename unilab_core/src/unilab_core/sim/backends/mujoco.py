@@ -142,11 +142,12 @@ class MujocoBackend(Backend):
         diverged |= ~np.isfinite(self.state.qvel.numpy()).all(axis=1)
 
     def commit(self, mask: Tensor) -> None:
-        worlds = mask.numpy()
-        for published, native in self._coordinates:
-            native[worlds] = published[worlds]
-        self._run(self._batch.forward, ids=worlds)
-        self._publish_bodies()
+        worlds = np.flatnonzero(mask.numpy())
+        if len(worlds):
+            for published, native in self._coordinates:
+                native[worlds] = published[worlds]
+            self._run(self._batch.forward, ids=worlds)
+            self._publish_bodies(worlds)
 
     def clear(self, mask: Tensor) -> None:
         self._batch.reset(mask.numpy(), stage=_NO_STAGE)
@@ -245,13 +246,14 @@ class MujocoBackend(Backend):
             self.state.overflows.numpy()[counts > 0] += 1
             self._batch.warning[:, _OUT_OF_ROOM, 1] = 0
 
-    def _publish_bodies(self) -> None:
+    def _publish_bodies(self, worlds: np.ndarray | slice = slice(None)) -> None:
         for destination, source in self._poses:
-            destination[...] = source
+            destination[worlds] = source[worlds]
         # cvel is (angular, linear) about the centre of mass of the body's whole tree.
-        lever = self._com - self._subtree_com[:, self._tree_roots]
-        spin, velocity = self._cvel[..., :3], self.state.body_com_vel_w.numpy()
+        cvel = self._cvel[worlds]
+        lever = self._com[worlds] - self._subtree_com[worlds].take(self._tree_roots, axis=1)
+        velocity = self.state.body_com_vel_w.numpy()
         for x, y, z in ((0, 1, 2), (1, 2, 0), (2, 0, 1)):
-            swept = spin[..., y] * lever[..., z] - spin[..., z] * lever[..., y]
-            velocity[..., x] = self._cvel[..., 3 + x] + swept
-            velocity[..., 3 + x] = spin[..., x]
+            swept = cvel[..., y] * lever[..., z] - cvel[..., z] * lever[..., y]
+            velocity[worlds, :, x] = cvel[..., 3 + x] + swept
+            velocity[worlds, :, 3 + x] = cvel[..., x]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
+from unilab_core.compiling import eager
 from unilab_core.errors import UserError
 from unilab_core.sim.model.options import read_option
 from unilab_core.sim.physics import Physics
@@ -31,7 +32,7 @@ class Sensors:
         self.names = tuple(ids)
         self.sizes = tuple(physics.model.sensor_dim[list(ids.values())].tolist())
         physics.commit()
-        self._read = physics.backend.sensor_reader(list(ids.values()))
+        self._read = eager(physics.backend.sensor_reader(list(ids.values())))
 
     @property
     def values(self) -> Tensor:

@@ -8,13 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unilab_core.compiling import eager
 from unilab_core.contracts.backend import RayCaster
 from unilab_core.sim.physics import Physics
 
 
 class Rays:
     def __init__(self, cast: RayCaster) -> None:
-        self._cast = cast
+        self._cast = eager(cast)
 
     @classmethod
     def as_drawn(cls, physics: Physics, geoms: np.ndarray) -> Self:

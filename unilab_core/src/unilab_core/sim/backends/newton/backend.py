@@ -1,6 +1,5 @@
 """The backend: each operation is one captured Warp graph over buffers that torch shares."""
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property, partial
 from typing import Any
@@ -17,13 +16,13 @@ from unilab_core.contracts.backend import Backend, BackendSpec, RayCaster, Speed
 from unilab_core.errors import UserError
 from unilab_core.sim.backends.newton import kernels
 from unilab_core.sim.backends.newton.contacts import geom_sets, sum_geom_contacts
+from unilab_core.sim.backends.newton.device import show_compilation, warp_device
 from unilab_core.sim.backends.newton.fidelity import check_import
 from unilab_core.sim.backends.newton.fields import FIELDS, FieldWriter, flags_of
 from unilab_core.sim.backends.newton.importing import import_scene
 from unilab_core.sim.backends.newton.rays import WarpRays
 from unilab_core.sim.backends.newton.sensors import NewtonSensors
 from unilab_core.sim.backends.newton.solver_ids import solver_dofs, solver_ids
-from unilab_core.terminal import notify_once
 
 # Bits of the solver's overflow observable. The two that only mean an iteration limit are harmless.
 _BAD_ACCELERATION, _ITERATION_LIMITS = 4096, 512 | 1024
@@ -33,25 +32,6 @@ _RANDOMISED = (
     | newton.ModelFlags.SHAPE_PROPERTIES
     | newton.ModelFlags.ACTUATOR_PROPERTIES
 )
-
-
-def _warp_device() -> wp.Device:
-    """Torch's current GPU, so that a learner and its worlds share one."""
-    wp.config.log_level = wp.LOG_WARNING
-    if torch.cuda.is_available() and wp.is_cuda_available():
-        return _start_on(f"cuda:{torch.cuda.current_device()}")
-    lacking = "Warp" if torch.cuda.is_available() else "torch"
-    notify_once(
-        f"Newton runs on the CPU, since {lacking} finds no CUDA device. "
-        "There env.backend=mujoco is much faster."
-    )
-    return _start_on("cpu")
-
-
-@cache
-def _start_on(device: str) -> wp.Device:
-    print(f"Starting Newton on {device}. Its first use compiles for minutes.", file=sys.stderr)
-    return wp.get_device(device)
 
 
 def _build_solver(model: newton.Model, spec: BackendSpec) -> SolverMuJoCo:
@@ -81,7 +61,8 @@ class NewtonBackend(Backend):
     senses_geoms = True
 
     def __init__(self, spec: BackendSpec) -> None:
-        self._warp = _warp_device()
+        show_compilation()
+        self._warp = warp_device()
         imported = import_scene(spec, self._warp)
         super().__init__(spec, torch.device(wp.device_to_torch(self._warp)), imported.body_rows)
         self._model = model = imported.model
@@ -111,6 +92,7 @@ class NewtonBackend(Backend):
         self._speed_limits: list[Any] = []
         self._graphs: dict[str, Any] = {}
         self._check_kinematics(spec.model)
+        self._compile_solver(spec.model)
 
     def step(self, substeps: int) -> None:
         for _ in range(substeps):
@@ -299,6 +281,19 @@ class NewtonBackend(Backend):
         for index, (body, other) in enumerate(spec.contact_pairs):
             table[rows[body], -1 if other is None else rows[other]] = index
         return wp.array(table, device=self._warp)
+
+    def _compile_solver(self, source: mujoco.MjModel) -> None:
+        """Now, while a signal still stops a program. A run meets one only between its steps."""
+        everywhere = torch.ones_like(self.state.diverged)
+        self.state.qpos.copy_(torch.from_numpy(source.qpos0))
+        self.commit(everywhere)
+        with wp.ScopedDevice(self._warp):
+            wp.synchronize_device()
+            self._substep()
+            wp.synchronize_device()
+        self.clear(everywhere)
+        for tensor in vars(self.state).values():
+            tensor.zero_()
 
     def _check_kinematics(self, source: mujoco.MjModel) -> None:
         """Newton merges and reorders some joints. Refuse a scene that it would get wrong."""
