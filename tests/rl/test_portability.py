@@ -147,7 +147,6 @@ def test_the_losses_compile_whole_and_only_once(monkeypatch):
 
 def test_an_update_makes_no_tensor_on_another_device(monkeypatch):
     """Tensors on `meta` hold no values, and refuse to be mixed with the host's."""
-    monkeypatch.setattr(torch.optim, "Adam", lambda groups, **options: torch.optim.SGD(groups))
     monkeypatch.setattr(torch, "autocast", lambda *args, **options: nullcontext())
     meta, cfg = torch.device("meta"), FlashSacCfg.parse({"guidance": 0.5})
     ours = Learner(cfg, Sizes(5, 6, 2), 10, meta, 0, rng=torch.Generator())

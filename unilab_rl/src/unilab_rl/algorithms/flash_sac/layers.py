@@ -10,8 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_MOMENTUM = 0.01
-_BATCH_NORM_EPS = 1e-5
+from unilab_rl.algorithms.flash_sac.passes import (
+    BATCH_NORM_EPS,
+    MOMENTUM,
+    product_into_grad,
+    rectified_batch_norm,
+)
 
 
 class Projected(nn.Module):
@@ -26,6 +30,13 @@ def project(network: nn.Module) -> None:
     for layer in network.modules():
         if isinstance(layer, Projected):
             layer.project()
+
+
+def write_gradients_in_place(network: nn.Module) -> None:
+    """From now on, its blocks' matrices add to a `grad` that exists, and autograd returns none."""
+    for layer in network.modules():
+        if isinstance(layer, Block):
+            layer.writes_gradients = True
 
 
 class UnitLinear(Projected):
@@ -69,17 +80,24 @@ class BatchNorm(Projected):
         self.register_buffer("running_mean", torch.zeros(members, features))
         self.register_buffer("running_var", torch.ones(members, features))
 
-    def forward(self, features: Tensor) -> Tensor:
-        return functional.batch_norm(
+    def rectified(self, features: Tensor) -> Tensor:
+        """ReLU of the norm of (members, features, batch), which it may overwrite."""
+        plain_cpu = features.device.type == "cpu" and features.dtype == torch.float32
+        if self.training and plain_cpu and not torch.compiler.is_compiling():
+            statistics = self.running_mean, self.running_var
+            return rectified_batch_norm(features, self.gain, self.shift, *statistics)
+        normalised = functional.batch_norm(
             features.reshape(1, self.gain.numel(), -1),
             self.running_mean.view(-1),
             self.running_var.view(-1),
             self.gain.view(-1),
             self.shift.view(-1),
             self.training,
-            _MOMENTUM,
-            _BATCH_NORM_EPS,
-        ).view_as(features)
+            MOMENTUM,
+            BATCH_NORM_EPS,
+        )
+        # In this order, since autograd copies the whole gradient of a view changed in place.
+        return normalised.relu_().view_as(features)
 
     def project(self) -> None:
         squared = (self.gain.square() + self.shift.square()).sum(-1, keepdim=True)
@@ -110,10 +128,17 @@ class Block(nn.Module):
         self.expand_norm = BatchNorm(4 * width, members)
         self.contract = UnitLinear(4 * width, width, members)
         self.contract_norm = BatchNorm(width, members)
+        self.writes_gradients = False
 
     def forward(self, features: Tensor) -> Tensor:
-        wide = self.expand_norm(self.expand(features)).relu_()
-        return features + self.contract_norm(self.contract(wide)).relu_()
+        wide = self.expand_norm.rectified(self._product(self.expand, features))
+        return features + self.contract_norm.rectified(self._product(self.contract, wide))
+
+    def _product(self, layer: UnitLinear, features: Tensor) -> Tensor:
+        learning = self.training and self.writes_gradients and layer.weight.requires_grad
+        if learning and not torch.compiler.is_compiling():
+            return product_into_grad(layer.weight, features)
+        return layer(features)
 
 
 class Trunk(nn.Module):
@@ -145,12 +170,12 @@ class Trunk(nn.Module):
             centred = inputs - mean
             variance = (centred * centred).mean(0)
             with torch.no_grad():
-                norm.running_mean.lerp_(mean, _MOMENTUM)
-                norm.running_var.lerp_(variance * len(inputs) / (len(inputs) - 1), _MOMENTUM)
+                norm.running_mean.lerp_(mean, MOMENTUM)
+                norm.running_var.lerp_(variance * len(inputs) / (len(inputs) - 1), MOMENTUM)
         else:
             mean, variance = norm.running_mean[0], norm.running_var
             centred = inputs - mean
-        scale = norm.gain * torch.rsqrt(variance + _BATCH_NORM_EPS)
+        scale = norm.gain * torch.rsqrt(variance + BATCH_NORM_EPS)
         shift = norm.shift if self.training else norm.shift + scale * (mean - norm.running_mean)
         matrix = (weight * scale.unsqueeze(1)).flatten(0, 1)
         bias = (weight * shift.unsqueeze(1)).sum(-1).view(-1, 1)

@@ -17,8 +17,9 @@ from unilab_rl.algorithms.flash_sac.actor import actor_spec, build_actor, squash
 from unilab_rl.algorithms.flash_sac.config import FlashSacCfg
 from unilab_rl.algorithms.flash_sac.critic import Critics
 from unilab_rl.algorithms.flash_sac.graphs import Graphed
-from unilab_rl.algorithms.flash_sac.layers import project
+from unilab_rl.algorithms.flash_sac.layers import project, write_gradients_in_place
 from unilab_rl.algorithms.flash_sac.optimizer import ScheduledAdam, check_groups
+from unilab_rl.machine.allocator import keep_freed_memory
 from unilab_rl.machine.hardware import restore_generator
 from unilab_rl.machine.ranks import ALONE
 
@@ -89,6 +90,10 @@ class Learner:
             name: ScheduledAdam(members, cfg.learning_rate, cfg.final_lr_ratio, horizon, ranks)
             for name, members in groups.items()
         }
+        write_gradients_in_place(self.actor)
+        write_gradients_in_place(self.critics)
+        if device.type == "cpu":
+            keep_freed_memory()
         self._target_parameters: list[Tensor] = list(self.targets.parameters())
         self._averaged = [
             [value for value in network.state_dict().values() if value.is_floating_point()]
@@ -134,12 +139,12 @@ class Learner:
             self.optimizers["actor"].minimise(actor_loss, self.scaler)
             project(self.actor)
             self.actor.eval()
+            self.critics.train()
             if self.policy is not self.actor:
                 torch._foreach_lerp_(self._averaged[0], self._averaged[1], self.cfg.policy_tau)
             alpha_loss = self.log_alpha.exp() * (entropy - self.target_entropy)
             self.optimizers["temperature"].minimise(alpha_loss, self._no_scaler)
             losses = {"actor": actor_loss, "temperature": alpha_loss, "entropy": entropy}
-        self.critics.train()
         with self._autocast():
             losses["critic"] = self._critic_loss(batch, noise[1])
         self.optimizers["critic"].minimise(losses["critic"], self.scaler)

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from unilab_core import UserError
 from unilab_core.contracts.learning import Ranks
 from unilab_core.hookspecs import ParamGroup
+from unilab_rl.algorithms.adam import Adam
 
 
 def check_groups(network: nn.Module, groups: Sequence[ParamGroup]) -> list[ParamGroup]:
@@ -36,7 +37,7 @@ def check_groups(network: nn.Module, groups: Sequence[ParamGroup]) -> list[Param
 
 
 class ScheduledAdam:
-    """Gradient buffers are allocated once and overwritten in place."""
+    """Each parameter's `grad` is a part of one buffer, which is allocated once."""
 
     def __init__(
         self,
@@ -50,17 +51,15 @@ class ScheduledAdam:
         self._learning_rate, self._final_ratio, self._horizon = learning_rate, final_ratio, horizon
         trainable = [[p for p in group.parameters if p.requires_grad] for group in groups]
         self.parameters: list[Tensor] = [parameter for group in trainable for parameter in group]
-        self._gradients = [torch.zeros_like(parameter) for parameter in self.parameters]
+        sizes, device = [p.numel() for p in self.parameters], self.parameters[0].device
+        self._flat_gradient = torch.zeros(sum(sizes), device=device)
+        parts = zip(self.parameters, self._flat_gradient.split(sizes), strict=True)
+        self._gradients = [part.view_as(parameter) for parameter, part in parts]
         for parameter, gradient in zip(self.parameters, self._gradients, strict=True):
             parameter.grad = gradient
         # A CUDA graph would freeze a rate that is a number, but reads a tensor afresh.
-        device = self.parameters[0].device
-        on_gpu = device.type == "cuda"
-        options = [
-            {"params": group, "lr": torch.zeros((), device=device) if on_gpu else 0.0}
-            for group in trainable
-        ]
-        self._adam = torch.optim.Adam(options, fused=True, capturable=on_gpu)
+        rates = [torch.zeros((), device=device) if device.type == "cuda" else 0.0 for _ in groups]
+        self._adam = Adam(trainable, rates)
         self.schedule(0)
 
     def schedule(self, step: int) -> None:
@@ -73,15 +72,19 @@ class ScheduledAdam:
 
     def minimise(self, loss: Tensor, scaler: torch.amp.GradScaler) -> None:
         """Only this optimizer's own parameters get gradients."""
-        gradients = torch.autograd.grad(scaler.scale(loss), self.parameters, materialize_grads=True)
-        torch._foreach_copy_(self._gradients, gradients)
-        self._ranks.average(self._gradients)
-        scaler.step(self._adam)
+        self._flat_gradient.zero_()
+        # Autograd has none for a parameter that is unused, or whose layer wrote to its buffer.
+        found = torch.autograd.grad(scaler.scale(loss), self.parameters, allow_unused=True)
+        rest = [index for index, gradient in enumerate(found) if gradient is not None]
+        if rest:
+            torch._foreach_add_([self._gradients[i] for i in rest], [found[i] for i in rest])
+        self._ranks.average([self._flat_gradient])
+        scaler.step(cast("torch.optim.Optimizer", self._adam))
         scaler.update()
 
     def state_dict(self) -> dict[str, Any]:
         """The moments alone: the groups' options belong to the config and the device."""
-        return {"state": self._adam.state_dict()["state"]}
+        return {"state": self._adam.moments()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._adam.load_state_dict({**self._adam.state_dict(), "state": state["state"]})
+        self._adam.load_moments(state["state"])

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from unilab_core.contracts.learning import Ranks
+from unilab_rl.algorithms.adam import Adam
 
 
 class Descent:
@@ -18,7 +19,7 @@ class Descent:
         self._parameters = [parameter for network in self._networks for parameter in network]
         self._most_norm, self._ranks = most_norm, ranks
         self.rate = torch.tensor(rate, device=self._parameters[0].device)
-        self._adam = torch.optim.Adam(self._parameters, self.rate, fused=True)
+        self._adam = Adam([self._parameters], [self.rate])
 
     def differentiate(self, loss: Tensor, also_averaged: Sequence[Tensor] = ()) -> None:
         gradients = torch.autograd.grad(loss, self._parameters)
@@ -32,9 +33,8 @@ class Descent:
         self._adam.step()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"moments": self._adam.state_dict()["state"], "rate": self.rate}
+        return {"moments": self._adam.moments(), "rate": self.rate}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._adam.load_state_dict({**self._adam.state_dict(), "state": state["moments"]})
-        # Loading gave the optimizer a copy of the rate.
-        self._adam.param_groups[0]["lr"] = self.rate.copy_(state["rate"])
+        self._adam.load_moments(state["moments"])
+        self.rate.copy_(state["rate"])
