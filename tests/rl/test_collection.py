@@ -12,6 +12,7 @@ from support import close
 from unilab_core.tasks import configure
 from unilab_rl.algorithms.flash_sac.exploration import NoisyExplorer
 from unilab_rl.collection.choosing import open_collector
+from unilab_rl.collection.collector import Collector
 from unilab_rl.config import TrainSetup
 from unilab_rl.machine.ranks import ALONE
 from unilab_rl.training.state import TrainingState
@@ -46,6 +47,16 @@ def test_a_step_holds_what_was_acted_on_and_follows_the_latest_weights(collector
     assert [step.obs["actor"][0, 1] for step in steps] == [0, 1, 2, 3, 4, 0, 1]
     assert [step.final_obs["actor"][0, 1] for step in steps] == [1, 2, 3, 4, 5, 1, 2]
     assert [step.next_obs["actor"][0, 1] for step in steps] == [1, 2, 3, 4, 0, 1, 2]
+
+
+@pytest.mark.parametrize("on_gpu", ["train.device=cuda", "train.device=auto", "env.backend=newton"])
+def test_a_run_that_uses_a_gpu_collects_inline_and_says_so(on_gpu, monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (10**10, 10**10))
+    setup = configure(TrainSetup, "toy", overrides=["train.collector=process", on_gpu])
+    with closing(open_collector(setup, ALONE)) as worlds:
+        assert isinstance(worlds, Collector)
+    assert "uses a GPU acts only inline" in capsys.readouterr().err
 
 
 def test_a_logged_return_is_of_one_episode():

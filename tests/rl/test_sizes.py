@@ -5,9 +5,13 @@ import pytest
 import torch
 
 from support import refusal, run
+from toy_tasks import Toy
 from unilab_core import UserError
+from unilab_core.tasks import configure
 from unilab_rl import train
 from unilab_rl.cli import train as train_command
+from unilab_rl.collection.room import require_room_to_collect
+from unilab_rl.config import TrainSetup
 from unilab_rl.machine import memory, memory_limits
 
 GB = 10**9
@@ -68,6 +72,28 @@ def test_parts_that_fit_singly_are_refused_together(monkeypatch):
     large = {"replay.capacity": 10**7, "algo.critic": {"width": 1024, "blocks": 1}}
     with pytest.raises(UserError, match=r"Replay needs about 588 MB.* in all, where 900 MB"):
         train("toy", large)
+
+
+def test_scratch_that_worlds_take_of_a_gpu_as_they_step_is_counted(monkeypatch):
+    free, step = [10 * GB], Toy.step
+
+    def step_with_scratch(env, action):
+        if env.steps == 1:
+            free[0] -= 10**7 + 2 * 10**6 * env.num_envs
+        return step(env, action)
+
+    def check(worlds):
+        free[0] = 10 * GB
+        keys = {"env.backend": "newton", "env.num_envs": worlds}
+        require_room_to_collect(configure(TrainSetup, "toy", overrides=keys))
+
+    monkeypatch.setattr(Toy, "step", step_with_scratch)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free[0], 10 * GB))
+    check(2_000)
+    # Training and evaluation each have the worlds, at 2 MB each, and 90% of 10 GB may be used.
+    with pytest.raises(UserError, match=r"16\.4 GB of GPU memory, in 2 copies.* to 2,250 or less"):
+        check(4_096)
 
 
 @pytest.mark.slow

@@ -5,9 +5,11 @@ from typing import Any
 from unilab_core.contracts.learning import Algorithm, Ranks
 from unilab_core.terminal import notify
 from unilab_rl.collection.collector import Collector
+from unilab_rl.collection.environments import gpu_for_worlds
 from unilab_rl.collection.remote import RemoteCollector
 from unilab_rl.collection.room import require_room_to_collect
 from unilab_rl.config import TrainSetup, algorithm_named
+from unilab_rl.machine.hardware import names_the_cpu
 
 _SEEDS_APART = 1_000_003
 
@@ -18,12 +20,15 @@ def open_collector(setup: TrainSetup[Any], ranks: Ranks) -> Collector | RemoteCo
     own = setup.model_copy(update={"seed": (setup.seed + _SEEDS_APART * ranks.index) % 2**32})
     if setup.train.collector == "inline":
         return Collector(own)
-    if _has_explorer(algorithm_named(setup.algo.name)):
+    if not _has_explorer(algorithm_named(setup.algo.name)):
+        reason = f"The algorithm {setup.algo.name!r} acts only inline"
+    elif not names_the_cpu(setup.train.device) or gpu_for_worlds(setup):
+        # A second process would take the weights and the experience through the host each step.
+        reason = "A run that uses a GPU acts only inline"
+    else:
         return RemoteCollector(own, ranks.count)
     if ranks.index == 0:
-        notify(
-            f"The algorithm {setup.algo.name!r} acts only inline, whatever train.collector says."
-        )
+        notify(f"{reason}, whatever train.collector says.")
     return Collector(own)
 
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch
+
 from unilab_core import ArrayRLEnv, UserError, tasks
 from unilab_core.contracts.learning import TaskShape
 from unilab_rl.config import TrainSetup
@@ -17,6 +19,12 @@ def build_env(setup: TrainSetup[Any], **changes: Any) -> ArrayRLEnv:
             "episodes. To train or evaluate it, write it as a ManagerRLEnv or a DirectRLEnv."
         )
     return env
+
+
+def gpu_for_worlds(setup: TrainSetup[Any]) -> torch.device | None:
+    """Told before any is built: a backend other than `mujoco` takes the current GPU, if any."""
+    on_gpu = setup.env.backend != "mujoco" and torch.cuda.is_available()
+    return torch.device("cuda") if on_gpu else None
 
 
 def shape_of(env: ArrayRLEnv) -> TaskShape:

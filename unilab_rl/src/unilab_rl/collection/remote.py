@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar, TypeVarTuple
 
-import torch
 from torch import Tensor
 
 from unilab_core import UserError
@@ -35,8 +34,7 @@ class RemoteCollector:
         self._in_flight = False
         self._ready: Experience | None = None
         self._shape: TaskShape | None = None
-        gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else None
-        self._send((setup.model_dump(mode="json"), None if setup.env.backend == "mujoco" else gpu))
+        self._send(setup.model_dump(mode="json"))
 
     @property
     def shape(self) -> TaskShape:

@@ -1,24 +1,42 @@
 """Refuses more worlds than fit in memory, before they are built."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from typing import Any
 
 import psutil
+import torch
 
 from unilab_core import UserError
 from unilab_core.contracts.learning import Ranks
-from unilab_rl.collection.environments import build_env
+from unilab_rl.collection.environments import build_env, gpu_for_worlds
 from unilab_rl.config import TrainSetup
-from unilab_rl.machine.hardware import USABLE_SHARE
+from unilab_rl.machine.hardware import USABLE_SHARE, free_bytes
 from unilab_rl.machine.memory import in_units
 from unilab_rl.machine.memory_limits import free_address_space, free_memory
 from unilab_rl.machine.ranks import ALONE
 
 # Several times what a world of two hands takes. If that much is free, nothing is measured.
 _AMPLE_MEMORY, _AMPLE_ADDRESS_SPACE = 2e6, 64e6
+# The same on a batched backend, whose solver has scratch for every world.
+_AMPLE_WITH_SCRATCH = 8e6
 _FEWEST_MEASURED, _MOST_MEASURED = 2, 130
+
+
+@dataclass(frozen=True)
+class _Store:
+    """Something of which worlds take bytes."""
+
+    name: str
+    free: float
+    copies: int
+    """How many environments draw on it."""
+    ample: float
+    """More than any one world is expected to take."""
+    taken: Callable[[], float]
+    """Counted from any fixed level."""
 
 
 def require_room_to_collect(setup: TrainSetup[Any], ranks: Ranks = ALONE) -> None:
@@ -42,16 +60,15 @@ def _most_evaluators(setup: TrainSetup[Any]) -> int:
 
 
 def _require_room_for_worlds(setup: TrainSetup[Any], sets: int, in_this_process: int) -> None:
-    """There are `sets` environments of `env.num_envs` worlds. Other backends may use a GPU."""
-    worlds = setup.env.num_envs
-    free = free_memory() / sets, free_address_space() / in_this_process
-    ample = free[0] >= worlds * _AMPLE_MEMORY and free[1] >= worlds * _AMPLE_ADDRESS_SPACE
-    if ample or worlds <= 2 * _FEWEST_MEASURED or setup.env.backend != "mujoco":
+    """There are `sets` environments of `env.num_envs` worlds."""
+    worlds, stores = setup.env.num_envs, _stores(setup, sets, in_this_process)
+    rooms = [store.free / store.copies for store in stores]
+    safe = min(room / store.ample for store, room in zip(stores, rooms, strict=True))
+    if worlds <= max(safe, 2 * _FEWEST_MEASURED):
         return
-    kinds = ("memory", sets), ("address space (ulimit)", in_this_process)
     shortages = [
-        (math.floor(USABLE_SHARE * room / each), kind, count, each, room)
-        for (kind, count), each, room in zip(kinds, _measure_a_world(setup), free, strict=True)
+        (math.floor(USABLE_SHARE * room / each), store.name, store.copies, each, room)
+        for store, each, room in zip(stores, _measure_a_world(setup, stores), rooms, strict=True)
         if worlds * each > room
     ]
     if shortages:
@@ -64,23 +81,45 @@ def _require_room_for_worlds(setup: TrainSetup[Any], sets: int, in_this_process:
         )
 
 
-def _measure_a_world(setup: TrainSetup[Any]) -> tuple[float, float]:
-    """The bytes of memory and of address space that one more world takes."""
+def _stores(setup: TrainSetup[Any], sets: int, in_this_process: int) -> list[_Store]:
+    process = psutil.Process()
+    ample = _AMPLE_MEMORY if setup.env.backend == "mujoco" else _AMPLE_WITH_SCRATCH
+    if gpu := gpu_for_worlds(setup):
+        # The driver's count, since a backend's allocations need not be torch's.
+        return [_Store("GPU memory", free_bytes(gpu), sets, ample, lambda: -free_bytes(gpu))]
+    return [
+        _Store("memory", free_memory(), sets, ample, lambda: process.memory_info().rss),
+        _Store(
+            "address space (ulimit)",
+            free_address_space(),
+            in_this_process,
+            _AMPLE_ADDRESS_SPACE,
+            lambda: process.memory_info().vms,
+        ),
+    ]
+
+
+def _measure_a_world(setup: TrainSetup[Any], stores: Sequence[_Store]) -> list[float]:
+    """The bytes of each store that one more world takes."""
     # A baseline is the task without its slow preparation, in worlds of much the same size.
     review = setup.task.review()
     baselines = review.baselines.values() if review else ()
     plain: Mapping[str, Any] = next(filter(None, baselines), {})
     task = setup.task.parse({**dict(setup.task), **plain}, "task.")
-    safe = min(free_memory() / _AMPLE_MEMORY, free_address_space() / _AMPLE_ADDRESS_SPACE)
+    safe = min(store.free / store.ample for store in stores)
     many = int(max(2 * _FEWEST_MEASURED, min(safe, setup.env.num_envs, _MOST_MEASURED)))
-    held = []
+    taken = []
     with ExitStack() as alive:
         # The first also pays for imports and caches. The others differ only in their worlds.
         for worlds in (_FEWEST_MEASURED, _FEWEST_MEASURED, many):
-            env = build_env(setup.model_copy(update={"task": task}), num_envs=worlds, threads=1)
-            alive.enter_context(closing(env)).reset()
-            held.append(psutil.Process().memory_info())
-    first, few, more = held
-    memory = (more.rss - few.rss) - max(few.rss - first.rss, 0)
-    address_space = (more.vms - few.vms) - max(few.vms - first.vms, 0)
-    return memory / (many - _FEWEST_MEASURED), address_space / (many - _FEWEST_MEASURED)
+            probe = setup.model_copy(update={"task": task})
+            env = alive.enter_context(closing(build_env(probe, num_envs=worlds, threads=1)))
+            env.reset()
+            # A backend may record its first step, and take its scratch only on replaying that.
+            for _ in range(2):
+                env.step(torch.zeros(worlds, env.action_size, device=env.device))
+            taken.append([store.taken() for store in stores])
+    return [
+        ((more - few) - max(few - first, 0)) / (many - _FEWEST_MEASURED)
+        for first, few, more in zip(*taken, strict=True)
+    ]

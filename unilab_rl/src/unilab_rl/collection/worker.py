@@ -7,7 +7,6 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from unilab_core import UserError
@@ -26,7 +25,7 @@ class Worker(Collector):
     def __init__(self, setup: TrainSetup[Any]) -> None:
         super().__init__(setup)
         self._explorer = algorithm_named(setup.algo.name).new_explorer(setup, self.shape)
-        self._weights = list(self._explorer.network.to(self.env.device).state_dict().values())
+        self._weights = list(self._explorer.network.state_dict().values())
 
     def collect_with(self, weights: Sequence[Tensor], environment_steps: int) -> Experience:
         """`obs` is left out, since the trainer has it from the step before."""
@@ -36,10 +35,7 @@ class Worker(Collector):
 
 
 def _answer_requests(connection: Connection) -> None:
-    config: Mapping[str, Any]
-    config, gpu = connection.recv()
-    if gpu is not None:
-        torch.cuda.set_device(gpu)
+    config: Mapping[str, Any] = connection.recv()
     setup = validate(TrainSetup, config["task"]["name"], config)
     use_threads(1)
     with closing(Worker(setup)) as worker:

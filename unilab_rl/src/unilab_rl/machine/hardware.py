@@ -17,9 +17,15 @@ USABLE_SHARE = 0.9
 Statistics = TypeVar("Statistics", bound=nn.Module)
 
 
+def names_the_cpu(name: str) -> bool:
+    """Whether `train.device` does, which is told without starting any device."""
+    return not torch.cuda.is_available() if name == "auto" else name.partition(":")[0] == "cpu"
+
+
 def find_device(name: str) -> torch.device:
+    """Starts it, or refuses it."""
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        name = "cpu" if names_the_cpu(name) else "cuda"
     try:
         return torch.zeros(1, device=name).cpu().to(name).device
     except (RuntimeError, AssertionError, NotImplementedError) as error:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from unilab_core.config import Overrides
 from unilab_core.paths import user_path
 from unilab_core.runs import CHECKPOINTS, Run
@@ -17,7 +19,7 @@ from unilab_rl.config import TrainSetup, algorithm_named
 from unilab_rl.evaluation.evaluator import Evaluator
 from unilab_rl.machine.hardware import find_device
 from unilab_rl.machine.memory import explaining_exhaustion
-from unilab_rl.machine.ranks import TorchRanks, joined_ranks, on_own_gpu
+from unilab_rl.machine.ranks import ALONE, TorchRanks, joined_ranks, on_own_gpu
 from unilab_rl.runs.checkpoints import read_checkpoint
 from unilab_rl.runs.claiming import claimed, new_folder
 from unilab_rl.runs.starting import checkpoint_to_resume, require_no_results, resumable_changes
@@ -51,15 +53,17 @@ def train(
     with outliving_the_reader(), explaining_exhaustion(), ExitStack() as resources:
         if (ranks := resources.enter_context(joined_ranks())).index:
             return _follow(ranks, resources)
+        device = find_device(setup.train.device)
         _require_sound(setup)
-        require_room_to_collect(setup)
+        with on_own_gpu(device, ALONE):
+            require_room_to_collect(setup)
         folder = user_path(run_dir) if run_dir else new_folder(task)
         resources.enter_context(claimed(folder, is_new=not run_dir))
         require_no_results(folder)
         had_checkpoints_folder = (folder / CHECKPOINTS).is_dir()
         run = Run.create(folder, setup)
         try:
-            parts = _assemble(ranks.from_first(_Start(run)), ranks, resources, start)
+            parts = _assemble(ranks.from_first(_Start(run)), ranks, resources, start, device)
         except BaseException:
             run.discard()  # so that the corrected command can use the same folder
             if had_checkpoints_folder:
@@ -102,22 +106,28 @@ def _follow(ranks: TorchRanks, resources: ExitStack) -> dict[str, Any]:
 def _require_sound(setup: TrainSetup[Any]) -> None:
     """What can be told before the task prepares its files, which may take minutes."""
     logger_factories(setup)
-    find_device(setup.train.device)
     algorithm_named(setup.algo.name).check(setup)
     if setup.train.init_from:
         read_source(setup.train.init_from)
 
 
 def _assemble(
-    plan: _Start, ranks: TorchRanks, resources: ExitStack, start: float
+    plan: _Start,
+    ranks: TorchRanks,
+    resources: ExitStack,
+    start: float,
+    device: torch.device | None = None,
 ) -> tuple[TrainSetup[Any], TrainingState, Supervisor]:
+    """`device` is the config's, if that has been found already."""
     setup = plan.run.setup(TrainSetup, plan.overrides)
-    resources.enter_context(on_own_gpu(find_device(setup.train.device), ranks))
+    device = device or find_device(setup.train.device)
+    resources.enter_context(on_own_gpu(device, ranks))
     # The collector comes first, so that its process starts while the evaluator is built.
     collector = resources.enter_context(closing(open_collector(setup, ranks)))
     evaluator = None if ranks.index else resources.enter_context(closing(Evaluator(setup)))
     description = evaluator.env.describe() if evaluator else None
-    state = TrainingState(setup, collector, ranks, plan.checkpoint is not None, description)
+    resuming = plan.checkpoint is not None
+    state = TrainingState(setup, collector, ranks, resuming, description, device)
     return setup, state, Supervisor(plan.run, setup, state, evaluator, start)
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from unilab_core import UserError
 from unilab_core.contracts.learning import AlgorithmSpec, Clocks
+from unilab_core.terminal import notify
 from unilab_rl.collection.collector import Collector
 from unilab_rl.collection.remote import RemoteCollector
 from unilab_rl.config import TrainSetup, algorithm_named
@@ -29,13 +30,16 @@ class TrainingState:
         ranks: TorchRanks = ALONE,
         resuming: bool = False,
         description: Mapping[str, Any] | None = None,
+        device: torch.device | None = None,
     ) -> None:
-        """The last two are as in `AlgorithmSpec`."""
+        """The last three are as in `AlgorithmSpec`. The device defaults to the config's."""
         self.collector, self.ranks = collector, ranks
         self.worlds = setup.env.num_envs * ranks.count
         """Of all the ranks together."""
-        device, shape = find_device(setup.train.device), collector.shape
+        device, shape = device or find_device(setup.train.device), collector.shape
         self.device = device
+        if isinstance(collector, Collector) and collector.env.device.type != "cpu":
+            _tell_if_apart(collector.env.device, device)
         use_threads(setup.train.threads)
         if shape.action_size == 0:
             raise UserError(f"The task {setup.task.name!r} has no actions, so nothing to learn.")
@@ -95,6 +99,14 @@ class TrainingState:
         state = self.algorithm.state_dict()
         require_storable(state, "The algorithm's state_dict()")
         return state
+
+
+def _tell_if_apart(worlds: torch.device, learner: torch.device) -> None:
+    if worlds != learner:
+        notify(
+            f"The worlds are on {worlds} and the learner on {learner}, so every step is copied "
+            f"between them. Set train.device={worlds}."
+        )
 
 
 def _as_number(loss: Tensor | float) -> float:

@@ -6,7 +6,7 @@ import torch
 
 from unilab_rl.algorithms.flash_sac.config import FlashSacCfg
 from unilab_rl.config import TrainSetup
-from unilab_rl.machine.hardware import USABLE_SHARE, find_device, free_bytes
+from unilab_rl.machine.hardware import USABLE_SHARE, free_bytes, names_the_cpu
 from unilab_rl.machine.memory import Need, require_room
 from unilab_rl.replay.buffer import ReplayShape
 from unilab_rl.replay.layout import ObservationLayout
@@ -17,7 +17,7 @@ _BYTES_PER_WEIGHT = 6 * 4
 
 def require_room_to_start(setup: TrainSetup[Any]) -> None:
     """What can be told before the task prepares its files, which may take minutes."""
-    if find_device(setup.train.device).type == "cpu":
+    if names_the_cpu(setup.train.device):
         needs = [*_learner_needs(setup, 0, 0, 0), _replay_need(setup, 0, 0)]
         require_room(needs, free_bytes(torch.device("cpu")), "on cpu", "at least")
 
