@@ -36,7 +36,7 @@ lowest: .venv-lowest/.done
 gpu: .venv/.dev
 	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
-benchmark: .venv/.dev .venv-peers/.done .venv-lerobot/.done
+benchmark: .venv/.dev .venv-peers/.done .venv-lerobot/.done .venv-mjlab/.done
 	$(BIN)/python -m benchmarks $(ARGS)
 
 dist: .venv/.dev
@@ -63,6 +63,12 @@ dist: .venv/.dev
 .venv-lerobot/.done:
 	$(PYTHON) -m venv .venv-lerobot
 	.venv-lerobot/bin/pip install --quiet lerobot==0.4.4
+	touch $@
+
+# For the benchmark `go1_environment`. It brings another MuJoCo and another torch.
+.venv-mjlab/.done:
+	$(PYTHON) -m venv .venv-mjlab
+	.venv-mjlab/bin/pip install --quiet mjlab==1.6.1
 	touch $@
 
 # On Linux the usual torch wheel brings gigabytes of CUDA. With no GPU, take the CPU build: from

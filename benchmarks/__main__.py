@@ -9,10 +9,21 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import kills, lab, learners, learning, loading, recordings, throughput, updates
+from benchmarks import (
+    environments,
+    kills,
+    lab,
+    learners,
+    learning,
+    loading,
+    recordings,
+    throughput,
+    updates,
+)
 
 BENCHMARKS = throughput.BENCHMARKS | loading.BENCHMARKS | learning.BENCHMARKS | kills.BENCHMARKS
 BENCHMARKS |= recordings.BENCHMARKS | learners.BENCHMARKS | lab.BENCHMARKS | updates.BENCHMARKS
+BENCHMARKS |= environments.BENCHMARKS
 
 
 def machine() -> str:

@@ -23,12 +23,13 @@ from unilab_core import make
 LOGS = Path("runs", "benchmarks", "gpu")
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 WORLDS = 4096 if DEVICE.type == "cuda" else 4
+_TESTS = [HERE.parent / "tests" / name for name in ("rl/test_gpu.py", "test_compiled_tasks.py")]
 _NEWTON = ["task.plan=false", "env.backend=newton", f"env.num_envs={WORLDS}"]
 
 
-def stepping() -> str:
+def stepping(compiled: bool) -> str:
     start = time.perf_counter()
-    env = make("chord_bimanual", _NEWTON)
+    env = make("chord_bimanual", [*_NEWTON, f"env.compile={str(compiled).lower()}"])
     print(f"Built after {time.perf_counter() - start:.0f} s", flush=True)
     env.reset()
 
@@ -59,19 +60,20 @@ def learning(precision: str, compiled: bool) -> str:
 
 
 def tests() -> str:
-    if pytest.main(["-q", "-m", "gpu", str(HERE.parent / "tests/rl/test_gpu.py")]):
+    if pytest.main(["-q", "-m", "gpu", *map(str, _TESTS)]):
         raise SystemExit(1)
     return "passed" if DEVICE.type == "cuda" else "skipped"
 
 
-# With each row's seconds. Stepping comes first, as it compiles the kernels that the next two use.
+# With each row's seconds. Stepping comes first, as it compiles the kernels that the next rows use.
 ROWS: dict[str, tuple[Callable[[], str], int]] = {
-    "stepping": (stepping, 220),
+    "stepping": (partial(stepping, False), 200),
+    "stepping_compiled": (partial(stepping, True), 50),
     "training": (training, 100),
     "tests": (tests, 110),
-    "learner_fp32": (partial(learning, "fp32", False), 30),
-    "learner_bf16": (partial(learning, "bf16", False), 30),
-    "learner_compiled": (partial(learning, "bf16", True), 90),
+    "learner_fp32": (partial(learning, "fp32", False), 25),
+    "learner_bf16": (partial(learning, "bf16", False), 25),
+    "learner_compiled": (partial(learning, "bf16", True), 80),
 }
 
 
@@ -102,7 +104,7 @@ def main() -> None:
     results = []
     for row, (_, seconds) in ROWS.items():
         results.append(_result_of(row, seconds))
-        print(f"  {row:<18}{results[-1]}", flush=True)
+        print(f"  {row:<20}{results[-1]}", flush=True)
     raise SystemExit(any(result.startswith(("failed", "not done")) for result in results))
 
 

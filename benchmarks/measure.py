@@ -14,7 +14,6 @@ from typing import Any
 import psutil
 
 HERE = Path(__file__).parent
-_PEER_PYTHON = HERE.parent / ".venv-peers/bin/python"
 
 
 def report(label: str, samples: Iterable[float], unit: str = "") -> float:
@@ -78,10 +77,10 @@ def seconds_to_steady(
     return math.inf
 
 
-def peer(script: str, *arguments: object) -> float:
+def peer(script: str, *arguments: object, home: str = ".venv-peers") -> float:
     """The number that one of the scripts in `peers/` prints last."""
-    if not _PEER_PYTHON.exists():
+    if not (python := HERE.parent / home / "bin/python").exists():
         print("  The peers are not installed; `make benchmark` installs them.")
         return math.nan
-    line = [_PEER_PYTHON, HERE / "peers" / script, *map(str, arguments)]
+    line = [python, HERE / "peers" / script, *map(str, arguments)]
     return float(subprocess.run(line, check=True, stdout=subprocess.PIPE).stdout.split()[-1])

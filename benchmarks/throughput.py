@@ -7,7 +7,7 @@ from contextlib import closing
 
 import torch
 
-from benchmarks.measure import command, rate, report, seconds_of, train
+from benchmarks.measure import command, report, seconds_of, train
 from unilab_core import make
 from unilab_viz.config import ViserCfg
 from unilab_viz.player import Player
@@ -38,28 +38,6 @@ def start_up(repeats: int) -> None:
     report(
         "first CHORD step", (seconds_of("python", "-c", _FIRST_STEP) for _ in range(repeats)), "s"
     )
-
-
-def environment(repeats: int) -> None:
-    """Bare physics is the time inside the backend's `step`, in the very same steps."""
-    torch.set_num_threads(1)
-    env, inside = make("chord_bimanual", ["task.plan=false"]), []
-    step = env.scene.backend.step
-
-    def timed(substeps: int) -> None:
-        start = time.perf_counter()
-        step(substeps)
-        inside.append(time.perf_counter() - start)
-
-    env.scene.backend.step = timed
-    env.reset()
-    whole, bare = [], []
-    for _ in range(repeats):
-        inside.clear()
-        whole.append(64 * rate(lambda: env.step(0.1 * torch.randn(64, 56)), 3))
-        bare.append(64 * len(inside) / 5 / sum(inside))
-    ratio = report("CHORD, 64 worlds", whole, "steps/s") / report("its physics", bare, "steps/s")
-    print(f"  ratio {ratio:.2f}")
 
 
 def scaling(repeats: int) -> None:
@@ -117,4 +95,4 @@ def _seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-BENCHMARKS = {each.__name__: each for each in (start_up, environment, scaling, collector, viewer)}
+BENCHMARKS = {each.__name__: each for each in (start_up, scaling, collector, viewer)}

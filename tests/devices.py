@@ -56,7 +56,7 @@ class _Placement(TorchFunctionMode):
             there = asked == [OTHER]
         for made in _tensors(result):
             if not any(made is given for given in tensors):
-                made.is_there = there or is_native_physics()
+                made.is_there = there or (name == "float" and is_native_physics())  # a reading
             elif name in ("to", "as_tensor", "cpu") and there != _is_there(made):
                 result = made.clone()
                 result.is_there = there

@@ -65,6 +65,26 @@ def test_steps_resets_divergence_and_curricula_agree(task, preset, keys, player)
         torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-3, equal_nan=True)
 
 
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+def test_cuda_graphs_agree_and_never_wait():
+    pytest.importorskip("newton")
+    keys = {**UNPLANNED, "env.backend": "newton"}
+    ours, plain = (make("chord_bimanual", {**keys, "env.compile": on}) for on in (True, False))
+    action = torch.full((64, ours.action_size), 0.1, device=ours.device)
+    for env in (ours, plain):
+        env.reset(seed=0)
+    for _ in range(8):
+        actual, expected = ours.step(action), plain.step(action)
+        # The solver's sums have no fixed order, and a few contacts magnify that.
+        assert (actual.obs["critic"] - expected.obs["critic"]).abs().amax(1).median() < 0.01
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        ours.step(action)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
 def test_a_seed_repeats_a_compiled_rollout_exactly():
     env = make("chord_bimanual", {**UNPLANNED, "env.num_envs": 2, "env.compile": True})
     action, rollouts = torch.full((2, env.action_size), 0.2), []

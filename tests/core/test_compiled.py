@@ -140,12 +140,10 @@ def test_reading_values_is_refused_by_line_or_else_runs_as_written(read, capsys)
     def step(x):
         return counter.step(x) + read(x)
 
-    step_of = type("Task", (), {"__call__": staticmethod(step)})()
-    step_of.counter = counter
     with pytest.raises(UserError, match=r"reads a tensor's values.*test_compiled\.py:\d+"):
-        compiled(step_of)(ONE)
+        compiled(step)(ONE)
     assert firsts([counter.now, counter.total]) == [0, 0]
-    falling_back = compiled(step_of, "auto")
+    falling_back = compiled(step, "auto")
     assert firsts([falling_back(ONE), falling_back(2 * ONE)]) == [4, 10]
     assert capsys.readouterr().err.count("cannot be compiled") == 1
 
@@ -162,6 +160,23 @@ def test_a_number_that_changes_in_every_call_is_right_and_is_named(capsys):
     step = compiled(Clock().step, "auto")
     assert firsts(step(ONE) for _ in range(20)) == list(range(1, 21))
     assert "Clock.ticks keeps changing" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("rebinds", [True, False])
+def test_state_in_a_closure_is_right_and_is_named(rebinds, capsys):
+    total, seen = torch.zeros(2), []
+
+    def remember(x):
+        nonlocal total
+        if rebinds:
+            total = total + x
+        else:
+            seen.append(x)
+        return sum(seen, total)
+
+    step = compiled(remember, "auto")
+    assert firsts(step(ONE) for _ in range(3)) == [1, 2, 3]
+    assert "remember keeps state outside any attribute" in capsys.readouterr().err
 
 
 def test_inference_mode_may_come_and_go():

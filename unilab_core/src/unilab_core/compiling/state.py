@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from operator import is_
-from types import MethodType, SimpleNamespace
+from types import CellType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 from pydantic import BaseModel
@@ -37,7 +37,7 @@ class Attribute:
     name: str
     value: Any
     containers: list[tuple[Any, list[Any]]]
-    """The lists, sets, deques and dictionaries in `value`, each with what it held."""
+    """The lists, sets, deques, dictionaries and cells in `value`, each with what it held."""
     layout: list[Any]
     tensors: list[Tensor]
 
@@ -52,6 +52,9 @@ class Attribute:
     def restore(self) -> None:
         vars(self.owner)[self.name] = self.value
         for container, held in self.containers:
+            if isinstance(container, CellType):
+                (container.cell_contents,) = held
+                continue
             container.clear()
             if isinstance(container, dict):
                 container.update(zip(held[::2], held[1::2], strict=True))
@@ -60,29 +63,30 @@ class Attribute:
 
 
 class Snapshot:
-    """Follows attributes, containers, partials and bound methods, but not closures or globals."""
+    """Follows attributes, containers, bound methods, partials and closures, but not globals."""
 
     def __init__(self, root: Any, opaque: tuple[type, ...]) -> None:
         self.attributes: list[Attribute] = []
         self.owners: dict[int, tuple[Any, set[str]]] = {}
         """Each object, with the names of its attributes, by its `id`."""
+        self._enclosed: dict[int, Attribute] = {}
+        """What each function keeps. A replay could not change that, so a step may not."""
         waiting = [root]
         while waiting:
             found = waiting.pop()
-            if isinstance(found, partial):
-                waiting += _leaves([found.func, found.args, found.keywords], [])
-            elif isinstance(found, MethodType):
+            if isinstance(found, MethodType):
                 waiting.append(found.__self__)
+            elif isinstance(found, partial | FunctionType) and id(found) not in self._enclosed:
+                self._enclosed[id(found)] = _noted(_Enclosure(found), "kept", waiting)
             elif id(found) not in self.owners and holds_state(type(found), opaque):
                 self.owners[id(found)] = found, set(vars(found))
-                for name, value in vars(found).items():
-                    attribute = Attribute(found, name, value, [], [], [])
-                    flatten([value], attribute.layout, attribute.tensors)
-                    waiting += _leaves([value], attribute.containers)
-                    self.attributes.append(attribute)
+                self.attributes += [_noted(found, name, waiting) for name in vars(found)]
 
     def changes(self) -> list[tuple[Any, str]]:
         """The owner and the name of each attribute that was since changed or added."""
+        for attribute in self._enclosed.values():
+            if attribute.has_changed():
+                raise NotRecordableError(f"{attribute.owner} keeps state outside any attribute")
         changed = [(each.owner, each.name) for each in self.attributes if each.has_changed()]
         for owner, name in changed:
             if name not in vars(owner):
@@ -98,11 +102,31 @@ class Snapshot:
         ]
 
     def restore(self) -> None:
-        for attribute in self.attributes:
+        for attribute in chain(self.attributes, self._enclosed.values()):
             if attribute.has_changed():
                 attribute.restore()
         for owner, name in self.additions():
             del vars(owner)[name]
+
+
+class _Enclosure:
+    def __init__(self, function: Any) -> None:
+        self._function = function
+        if isinstance(function, partial):
+            self.kept: tuple[Any, ...] = function.func, function.args, function.keywords
+        else:
+            self.kept = function.__closure__, function.__defaults__, function.__kwdefaults__
+
+    def __str__(self) -> str:
+        return str(getattr(getattr(self._function, "func", self._function), "__qualname__", "?"))
+
+
+def _noted(owner: Any, name: str, waiting: list[Any]) -> Attribute:
+    """The attribute as it is now. The objects in it are added to `waiting`."""
+    attribute = Attribute(owner, name, vars(owner)[name], [], [], [])
+    flatten([attribute.value], attribute.layout, attribute.tensors)
+    waiting += _leaves([attribute.value], attribute.containers)
+    return attribute
 
 
 def same(these: list[Any], those: list[Any]) -> bool:
@@ -110,15 +134,18 @@ def same(these: list[Any], those: list[Any]) -> bool:
 
 
 def _contents(container: Any) -> list[Any]:
+    if isinstance(container, CellType):
+        return [] if container == CellType() else [container.cell_contents]
     return list(chain(*container.items()) if isinstance(container, dict) else container)
 
 
 def _leaves(values: Collection[Any], containers: list[tuple[Any, list[Any]]]) -> Iterator[Any]:
     """The objects in these trees. Their containers that can change are added to `containers`."""
     for value in values:
-        if isinstance(value, list | set | deque | dict):
+        if isinstance(value, list | set | deque | dict | CellType):
             containers.append((value, _contents(value)))
-        if (items := items_of(value)) is not None:
+        items = _contents(value) if isinstance(value, CellType) else items_of(value)
+        if items is not None:
             yield from _leaves(items, containers)
         elif kind_of(type(value)) == "other":
             yield value

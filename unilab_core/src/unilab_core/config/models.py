@@ -56,8 +56,6 @@ class EnvCfg(Config):
     """Set by the commands. In `eval` a task follows its evaluation protocol; `play` is a viewer."""
     threads: int = Field(default=0, ge=0, le=1024)
     """CPU threads for physics; 0 uses every core that the process is allowed."""
-    compile: bool | Literal["auto"] = False
-    """Record a step once, and replay it without Python. `auto` does so on a CPU, if it can."""
     sim: dict[str, Any] = {}
     """Solver settings that replace the task's own, such as `max_contacts`."""
     commands: dict[str, Changes] = {}
@@ -76,6 +74,8 @@ class EnvCfg(Config):
     """Changes to its metrics, as in `NAME.reduce`."""
     curricula: dict[str, Changes] = {}
     """Changes to its curricula, as in `NAME.params.KEY`."""
+    compile: bool | Literal["auto"] = False
+    """Record a step once, and replay it without Python. `auto` does so on a CPU, if it can."""
 
 
 def term_changes(env: EnvCfg) -> dict[TermPath, Any]:

@@ -1,0 +1,82 @@
+"""How near an environment comes to the speed of its physics, and to another's."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+import torch
+
+from benchmarks.learning import DATA, GO1
+from benchmarks.measure import peer, report
+from unilab_core import make
+
+_WORLDS, _SECONDS = 64, 4
+
+
+class _Clock:
+    """Adds up the time spent in a function."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self.seconds = function, 0.0
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        start = time.perf_counter()
+        self._function(*args, **kwargs)
+        self.seconds += time.perf_counter() - start
+
+
+def _against_physics(label: str, task: str, keys: list[str], repeats: int) -> float:
+    """Small random actions, with resets as they fall. Returns the steps per second.
+
+    Bare physics is the time inside the backend's `step`, in the very same steps. That includes
+    its float32 copy of the state, so the share of MuJoCo's own call is given too.
+    """
+    torch.set_num_threads(1)
+    with closing(make(task, [*keys, f"env.num_envs={_WORLDS}"])) as env:
+        backend = env.scene.backend
+        backend.step = physics = _Clock(backend.step)
+        backend._batch.step = mujoco = _Clock(backend._batch.step)  # noqa: SLF001
+        actions = 0.1 * torch.randn(100, _WORLDS, env.action_size)
+        env.reset()
+        if env.max_episode_steps:
+            env.shorten_episodes(torch.randint(env.max_episode_steps, (_WORLDS,)))
+        for action in actions:
+            env.step(action)
+        rates, ratios, shares = [], [], []
+        for _ in range(repeats):
+            physics.seconds = mujoco.seconds = steps = 0
+            start = time.perf_counter()
+            while (elapsed := time.perf_counter() - start) < _SECONDS:
+                env.step(actions[steps % len(actions)])
+                steps += 1
+            rates.append(_WORLDS * steps / elapsed)
+            ratios.append(physics.seconds / elapsed)
+            shares.append(mujoco.seconds / elapsed)
+    rate = report(label, rates, "steps/s")
+    report("  against its bare physics", ratios)
+    report("  against MuJoCo's own call", shares)
+    return rate
+
+
+def environment(repeats: int) -> None:
+    for compiled in ("false", "true"):
+        keys = ["task.plan=false", f"env.compile={compiled}"]
+        _against_physics(f"CHORD, env.compile={compiled}", "chord_bimanual", keys, repeats)
+
+
+def go1_environment(repeats: int) -> None:
+    """Both have 64 worlds on flat ground, and take four substeps for each action."""
+    if not DATA:
+        print("  Skipped: UNILAB_TEST_DATA is not set.")
+        return
+    *_, on_one_core, ours = (
+        _against_physics(f"Go1, {key}", "legged_velocity", [*GO1, key], repeats)
+        for key in ("env.compile=false", "env.threads=1", "env.compile=true")
+    )
+    samples = (peer("mjlab_go1.py", _WORLDS, home=".venv-mjlab") for _ in range(repeats))
+    theirs = report("mjlab 1.6.1", samples, "steps/s")
+    print(f"  ratio {ours / theirs:.1f}, and {on_one_core / theirs:.1f} with one thread")
+
+
+BENCHMARKS = {each.__name__: each for each in (environment, go1_environment)}
