@@ -1,6 +1,7 @@
 """Makes a reference from plain arrays and meshes: read, check, retarget, fit, label, store."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from unilab_chord.recordings.capture import Capture, HumanHand
 from unilab_chord.recordings.conventions import Conventions
 from unilab_chord.recordings.labelling import label_contacts
 from unilab_chord.recordings.mistakes import NO_TOUCH
+from unilab_chord.recordings.objects import Link
 from unilab_chord.recordings.reading import read_arrays
 from unilab_chord.recordings.stored import store_reference
 from unilab_chord.reference import Hinge, Motion, Reference, Support
@@ -80,8 +82,10 @@ def write_reference(
     if mistakes := [finding.message for finding in reading.findings if finding.stops]:
         raise UserError("\n".join(mistakes))
 
-    motion = _retargeted(reading.capture, reading.hinge, model)
-    bodies = tuple(link.solid() for link in reading.links)
+    with ThreadPoolExecutor(1) as beside:  # Qhull lets go of the GIL
+        solids = beside.map(Link.solid, reading.links)
+        motion = _retargeted(reading.capture, reading.hinge, model)
+        bodies = tuple(solids)
     supports = () if table_height is None else (_table(motion, table_height),)
     reference = Reference(motion, bodies, supports, reading.hinge)
     if fit and table_height is not None:

@@ -1,12 +1,14 @@
 """The arguments of `unilab-chord`, and what each of its commands does."""
 
 import argparse
+import gc
 import json
 import shlex
 import sys
 import time
 import zipfile
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 from unilab_core.cli import explain_unrecognized, reporting_errors
@@ -171,9 +173,9 @@ def _inspect_arrays(args: argparse.Namespace) -> None:
 
 
 def _import(args: argparse.Namespace) -> None:
-    from unilab_chord.cli.folders import IMPORTED, import_folder
-    from unilab_chord.importing import write_reference
-    from unilab_chord.recordings.arrays import load_arrays
+    with _loading():
+        from unilab_chord.importing import write_reference
+        from unilab_chord.recordings.arrays import load_arrays
 
     options = {
         "fps": args.fps,
@@ -188,6 +190,8 @@ def _import(args: argparse.Namespace) -> None:
     hand = [f"task.hand_model={args.hand_model}"] if args.hand_model else []
     next_step = f"Next: {shlex.join(['unilab-chord', 'plan', str(args.output), *hand])}"
     if args.arrays.is_dir():
+        from unilab_chord.cli.folders import IMPORTED, import_folder
+
         ledger = import_folder(args.arrays, args.output, options)
         _show(f"Imported {ledger.count(IMPORTED)} of {len(ledger.rows)} clips: {ledger.path}")
         _show(next_step)
@@ -206,8 +210,9 @@ def _import(args: argparse.Namespace) -> None:
 def _plan(args: argparse.Namespace) -> None:
     start = time.monotonic()
     with redirect_stdout(sys.stderr):
-        from unilab_chord.cli.plan_report import plan_and_score, report_lines
-        from unilab_chord.recordings.libraries import is_a_library
+        with _loading():
+            from unilab_chord.cli.plan_report import plan_and_score, report_lines
+            from unilab_chord.recordings.libraries import is_a_library
 
         if not (is_many := is_a_library(args.reference)):
             report = plan_and_score(args.reference, args.overrides)
@@ -258,6 +263,20 @@ def _hand(args: argparse.Namespace) -> None:
     args.output.write_text(draft.spec.to_yaml(), encoding="utf-8")
     option = shlex.join(["--hand-model", str(args.output)])
     _show(*draft.guesses, f"Wrote {args.output}. Next: unilab-chord import … {option}")
+
+
+@contextmanager
+def _loading() -> Iterator[None]:
+    """Modules are never garbage. Searching them for it costs a second, and more at exit."""
+    collecting, loaded = gc.isenabled(), len(sys.modules)
+    gc.disable()
+    try:
+        yield
+    finally:
+        if len(sys.modules) > loaded:
+            gc.freeze()
+        if collecting:
+            gc.enable()
 
 
 def _require_new(path: Path) -> None:

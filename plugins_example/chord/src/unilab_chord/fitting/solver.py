@@ -24,7 +24,7 @@ SUPPORT = -1
 
 _MOST_SHIFT, _MOST_TURN, _SETTLED = 0.02, 0.25, 1e-3
 _ACTIVE_SET_ROUNDS = 3
-_PERMUTATION_SIGN = np.cross(np.eye(3)[:, None], np.eye(3))
+_PERMUTATION_SIGN = np.cross(np.eye(3)[:, None], np.eye(3)).reshape(9, 3)
 
 
 @dataclass(frozen=True)
@@ -98,6 +98,7 @@ class HandSolver:
         self._on_hand = hand.model.body_rootid[hand.model.geom_bodyid] == self._root
         freedoms = self._to_step.shape[1]
         self._scratch = np.zeros((freedoms, freedoms + 7))
+        self._longest_step = np.repeat([_MOST_SHIFT, _MOST_TURN], [3, freedoms - 3])
 
     def place_objects(self, motion: Motion, frame: int) -> None:
         """It takes effect at the next `set_pose` or `solve`."""
@@ -137,8 +138,9 @@ class HandSolver:
         With forces for directions, these are the efforts that exert them.
         """
         levers = points - self._data.subtree_com[self._root]
-        moments = np.einsum("ijk,ni,nj->nk", _PERMUTATION_SIGN, levers, along)
-        return np.hstack([moments, along]) @ self._data.cdof[self._dofs].T * self.moves[links]
+        moments = (levers[:, :, None] * along[:, None]).reshape(-1, 9) @ _PERMUTATION_SIGN
+        wrenches = np.concatenate([moments, along], 1)
+        return wrenches @ self._data.cdof[self._dofs].T * self.moves[links]
 
     def solve(self, start: np.ndarray, goal: Goal, iterations: int) -> np.ndarray:
         """Gauss-Newton from `start`, within the joints' ranges. The hand is left in the result."""
@@ -147,12 +149,17 @@ class HandSolver:
         links = self.links[used].repeat(3)
         axes = (goal.point_weights[used, None, None] * np.eye(3)).reshape(-1, 3)
         stiffness = goal.pose_weights**2
+        springs, weights, wanted = (
+            np.diag(stiffness),
+            goal.point_weights[used, None],
+            goal.points[used],
+        )
         self.set_pose(pose)
         for _ in range(iterations):
             points = self.points()[used]
             rows = self.jacobian(links, points.repeat(3, 0), axes)
-            errors = (goal.point_weights[used, None] * (points - goal.points[used])).ravel()
-            curvature = rows.T @ rows + np.diag(stiffness)
+            errors = (weights * (points - wanted)).ravel()
+            curvature = rows.T @ rows + springs
             slope = rows.T @ errors + stiffness * difference(pose, goal.pose)
             step = self._step_outside(pose, goal, curvature, slope)
             pose = moved(pose, step)
@@ -170,15 +177,15 @@ class HandSolver:
         overlaps = goal.overlap_weight * (goal.clearance * (contacts.body >= 0) - contacts.gap)
         to_step, motors = self._to_step, self.motors
         rows, curvature, slope = rows @ to_step, to_step.T @ curvature @ to_step, slope @ to_step
-        upper = np.repeat([_MOST_SHIFT, _MOST_TURN], [3, len(slope) - 3])
-        lower, step = -upper, np.zeros(len(slope))
+        lower, upper, step = -self._longest_step, self._longest_step.copy(), np.zeros(len(slope))
         room = motors.limits - motors.positions(pose[7:])
         lower[6:], upper[6:] = room.clip(-_MOST_TURN, _MOST_TURN)
         active = overlaps > 0
         for _ in range(_ACTIVE_SET_ROUNDS):
             # MuJoCo's stopping rule is absolute, and squared millimetres are small numbers.
-            hessian = 1e6 * (curvature + rows[active].T @ rows[active])
-            gradient = 1e6 * (slope + rows[active].T @ overlaps[active])
+            pushing = rows[active]
+            hessian = 1e6 * (curvature + pushing.T @ pushing)
+            gradient = 1e6 * (slope + overlaps[active] @ pushing)
             mujoco.mju_boxQP(step, self._scratch, None, hessian, gradient, lower, upper)
             entering = (overlaps + rows @ step > 0) & ~active
             if not entering.any():

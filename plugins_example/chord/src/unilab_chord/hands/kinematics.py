@@ -19,6 +19,8 @@ class PosedHands:
             np.array([self.model.joint(name).id for name in names]).reshape(len(rig.sides), -1)
             for names in (rig.slides, rig.balls, rig.fingers)
         )
+        first = self.model.jnt_qposadr
+        self._addresses = first[self.slides], first[self.balls] + np.arange(4), first[self.fingers]
 
     def bodies(self, *names: str) -> np.ndarray:
         """The links' IDs, (hands, names)."""
@@ -26,10 +28,8 @@ class PosedHands:
         return np.reshape(ids, (-1, len(names)))
 
     def pose(self, wrist_pos: np.ndarray, wrist_quat: np.ndarray, fingers: np.ndarray) -> None:
-        address, qpos = self.model.jnt_qposadr, self.data.qpos
-        qpos[address[self.slides]] = wrist_pos
-        qpos[address[self.balls] + np.arange(4)] = wrist_quat
-        qpos[address[self.fingers]] = fingers
+        qpos, (slides, balls, angles) = self.data.qpos, self._addresses
+        qpos[slides], qpos[balls], qpos[angles] = wrist_pos, wrist_quat, fingers
         mujoco.mj_kinematics(self.model, self.data)
         mujoco.mj_comPos(self.model, self.data)
 
@@ -39,7 +39,7 @@ class PosedHands:
     def points_w(self, bodies: np.ndarray, points_b: np.ndarray) -> np.ndarray:
         """Where (..., 3) points, fixed in their (...) bodies, are now."""
         axes = self.data.xmat.reshape(-1, 3, 3)[bodies]
-        return self.data.xpos[bodies] + np.einsum("...ij,...j->...i", axes, points_b)
+        return self.data.xpos[bodies] + (axes @ points_b[..., None])[..., 0]
 
     def slot_bodies(self, motion: Motion, frame: int) -> np.ndarray:
         """The link that makes each of the frame's contacts, (hands, slots).

@@ -6,7 +6,9 @@ then joined again where they can be. Every corner is a point of the mesh, so not
 
 import hashlib
 from dataclasses import dataclass
+from functools import cache
 from itertools import combinations
+from operator import le
 
 import numpy as np
 import trimesh
@@ -60,17 +62,22 @@ class _Piece:
     def __init__(self, points: np.ndarray, solid: Voxels) -> None:
         hull = _hull(points)
         self.points, self.corners = points, points[hull.vertices]
-        triangles, random = points[hull.simplices], np.random.default_rng(0)
-        areas = trimesh.triangles.area(triangles) + 1e-18
-        chosen = triangles[random.choice(len(areas), _PROBES, p=areas / areas.sum())]
-        self.gaps = solid.outside(
-            np.einsum("nk,nkd->nd", random.dirichlet([1] * 3, _PROBES), chosen)
-        )
+        self.low, self.high = self.corners.min(0).tolist(), self.corners.max(0).tolist()
+        triangles, (shares, weights) = points[hull.simplices], _probes()
+        areas = np.cumsum(trimesh.triangles.area(triangles) + 1e-18)
+        chosen = triangles[np.searchsorted(areas / areas[-1], shares, side="right")]
+        self.gaps = solid.outside(np.einsum("nk,nkd->nd", weights, chosen))
         self.gap = float(np.quantile(self.gaps, 0.99))
 
     def touches(self, other: "_Piece") -> bool:
-        ours, theirs = self.corners, other.corners
-        return bool((ours.min(0) <= theirs.max(0)).all() and (theirs.min(0) <= ours.max(0)).all())
+        return all(map(le, self.low + other.low, other.high + self.high))
+
+
+@cache
+def _probes() -> tuple[np.ndarray, np.ndarray]:
+    """Random points of any hull: a share of its area, and weights on that triangle's corners."""
+    random = np.random.default_rng(0)
+    return random.random(_PROBES), random.dirichlet([1] * 3, _PROBES)
 
 
 def _decompose(mesh: trimesh.Trimesh) -> list[np.ndarray]:
