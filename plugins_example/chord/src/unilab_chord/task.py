@@ -33,7 +33,7 @@ from unilab_core.managers import (
 def chord_bimanual(setup: Setup[ChordCfg]) -> ManagerRLEnv:
     cfg, mode = setup.task, setup.env.mode
     selections = selections_of(cfg)
-    clips = [Clip.of(name, selections[name], setup.env.threads) for name in selections]
+    clips = [Clip.of(name, selections[name], setup.env) for name in selections]
     first, placement = selections[clips[0].name], clips[0].placement
     rig = mounted(first, placement.bases) if placement else first.rig
     references = [clip.reference for clip in clips]

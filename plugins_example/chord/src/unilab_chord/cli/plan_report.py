@@ -37,7 +37,7 @@ def plan_and_score(reference: str, overrides: Sequence[str]) -> dict[str, Any]:
     # The replay comes first: it is quick, and shows a mistake in any key before the search.
     replay = evaluate_zero(_TASK, merge([chosen, {"task.plan": False}]))
     selection, start = Selection.of(setup.task), time.monotonic()
-    plan = find_plan(selection, setup.env.threads)
+    plan = find_plan(selection, setup.env)
     search_seconds = time.monotonic() - start
     scores = evaluate_zero(_TASK, chosen)
     return {

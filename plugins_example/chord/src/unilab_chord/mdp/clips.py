@@ -14,6 +14,7 @@ from unilab_chord.planning.cache import find_plan
 from unilab_chord.planning.plan import Plan
 from unilab_chord.recordings.selection import Selection
 from unilab_chord.reference import Motion, Reference
+from unilab_core import EnvCfg
 
 Tables = TypeVar("Tables", bound=NamedTuple)
 
@@ -30,8 +31,8 @@ class Clip:
     start: Start
 
     @classmethod
-    def of(cls, name: str, selection: Selection, threads: int) -> Self:
-        plan = find_plan(selection, threads) if selection.cfg.plan else None
+    def of(cls, name: str, selection: Selection, env: EnvCfg) -> Self:
+        plan = find_plan(selection, env) if selection.cfg.plan else None
         planned = (plan.arms.bases, plan.arms.pos[0]) if plan and plan.arms else ()
         placement = place_arms(selection, *planned) if selection.arm else None
         motion = selection.reference.motion

@@ -13,12 +13,13 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from unilab_chord.planning.plan import Plan, read_plan, store_plan
+from unilab_chord.planning.venue import Venue
 from unilab_chord.recordings.selection import Selection
-from unilab_core import UserError
+from unilab_core import EnvCfg, UserError
 from unilab_core.paths import user_path
 from unilab_core.terminal import printable
 
-_METHOD = 1
+_METHOD = 2
 """Raise this when the search would find other plans. Those kept in runs stay valid."""
 _SETTINGS = {
     "start_frame",
@@ -36,7 +37,8 @@ _DECIMALS = 4
 _ARM_SETTINGS = {"arm_base", "arm_mount"}
 
 
-def find_plan(selection: Selection, threads: int = 0) -> Plan:
+def find_plan(selection: Selection, env: EnvCfg | None = None) -> Plan:
+    """`env` says where a search would run."""
     purpose, file = _purpose(selection), selection.cfg.plan_file
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     if file and not user_path(file).is_dir():  # a folder's plans are for `references`
@@ -46,21 +48,21 @@ def find_plan(selection: Selection, threads: int = 0) -> Plan:
         console.print(
             "The stored plan is for another recording or other settings, and is not used."
         )
-    cached = user_cache_path("unilab") / "plans" / f"{plan_digest(selection)}.npz"
+    cached = user_cache_path("unilab") / "plans" / f"{plan_digest(selection, env)}.npz"
     cached.parent.mkdir(parents=True, exist_ok=True)
     # The runs of a sweep wait for one search, and do not repeat it.
     with FileLock(cached.with_suffix(".lock")):
         try:
             return read_plan(cached)
         except UserError:
-            store_plan(_search(selection, purpose, threads, console), cached)
+            store_plan(_search(selection, purpose, Venue.of(selection, env), console), cached)
         return read_plan(cached)
 
 
-def plan_digest(selection: Selection) -> str:
+def plan_digest(selection: Selection, env: EnvCfg | None = None) -> str:
     """Of everything that decides which plan is found."""
-    purpose = _purpose(selection)
-    return _digest([purpose.encode(), str(_METHOD).encode(), *_robot_contents(selection)])
+    method = f"{_METHOD} {Venue.of(selection, env).backend}"
+    return _digest([_purpose(selection).encode(), method.encode(), *_robot_contents(selection)])
 
 
 def _require_same_shape(plan: Plan, selection: Selection, file: str) -> None:
@@ -73,7 +75,7 @@ def _require_same_shape(plan: Plan, selection: Selection, file: str) -> None:
         raise UserError(f"{file}: arms/pos must have {joints} joints.")
 
 
-def _search(selection: Selection, purpose: str, threads: int, console: Console) -> Plan:
+def _search(selection: Selection, purpose: str, venue: Venue, console: Console) -> Plan:
     from unilab_chord.planning.planner import make_plan
 
     steps, name = len(selection.reference.motion), Path(selection.cfg.reference).stem
@@ -86,9 +88,7 @@ def _search(selection: Selection, purpose: str, threads: int, console: Console) 
         *columns, console=console, transient=True, disable=not console.is_terminal
     ) as bar:
         task = bar.add_task("", total=1)
-        plan = make_plan(
-            selection, purpose, threads, lambda share: bar.update(task, completed=share)
-        )
+        plan = make_plan(selection, purpose, venue, lambda share: bar.update(task, completed=share))
     console.print(f"Planned in {time.monotonic() - start:.0f} s.")
     return plan
 

@@ -37,6 +37,7 @@ class Floating(Carrier):
     def __init__(self, rig: Rig, batch: Batch) -> None:
         self._gains, self._batch = rig.gains, batch
         self._springs = batch.expand("qpos_spring")
+        self._torques = batch.qfrc_applied
         slides, balls = (joint_ids(batch.model, rig, names) for names in (rig.slides, rig.balls))
         self.qpos, self.dofs = (
             np.hstack([table[slides], table[balls] + np.arange(size)])
@@ -49,7 +50,7 @@ class Floating(Carrier):
     def aim(self, worlds: np.ndarray, poses: np.ndarray, velocities: np.ndarray) -> np.ndarray:
         gains, rows = self._gains, worlds[:, None, None]
         self._springs[rows, self.qpos[:, 3:]] = poses[..., 3:]
-        self._batch.qfrc_applied[rows, self.dofs[:, 3:]] = velocities[..., 3:] * gains.angular_kd
+        self._torques[rows, self.dofs[:, 3:]] = velocities[..., 3:] * gains.angular_kd
         return poses[..., :3] + velocities[..., :3] * (gains.linear_kd / gains.linear_kp)
 
 

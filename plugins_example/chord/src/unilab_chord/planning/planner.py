@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -13,27 +14,33 @@ from unilab_chord.hands.kinematics import PosedHands
 from unilab_chord.hands.mounting import MountedRig
 from unilab_chord.limits import SOLVED_SUCCESS, solved_mppe_cm
 from unilab_chord.planning.carriers import Carrier
+from unilab_chord.planning.engines import start_engine
+from unilab_chord.planning.entries import Entry
 from unilab_chord.planning.plan import Plan, PlannedArms
-from unilab_chord.planning.poses import body_poses, still_mppe_cm
+from unilab_chord.planning.poses import body_poses, still_mppe_cm, velocities
 from unilab_chord.planning.problem import Problem
-from unilab_chord.planning.search import LONGEST_SEARCHED, Entry, Search
-from unilab_chord.planning.simulator import FAILURES, Rollouts, Simulator
+from unilab_chord.planning.rollouts import FAILURES, Rollouts
+from unilab_chord.planning.search import LONGEST_SEARCHED, Search
+from unilab_chord.planning.simulator import Simulator, planning_model
+from unilab_chord.planning.venue import Venue
 from unilab_chord.recordings.labelling import label_contacts
 from unilab_chord.recordings.selection import Selection
-from unilab_chord.reference import turn_per_frame
 
 _LOSING_STEPS = 15
 """How long before a failure the states are already no good to start an episode from."""
 
 
 def make_plan(
-    selection: Selection, purpose: str, threads: int, on_progress: Callable[[float], None]
+    selection: Selection, purpose: str, venue: Venue, on_progress: Callable[[float], None]
 ) -> Plan:
     problem = Problem(selection)
-    simulator = Simulator(problem, threads)
-    search = Search(problem, simulator, selection.cfg.plan_seed)
-    best = search.run(on_progress)
-    rollout = simulator.run([best.schedule], search.worlds[:1])
+    model = planning_model(problem)
+    engine, pace = start_engine(problem, model, venue)
+    with closing(engine):
+        search = Search(problem, engine, pace, selection.cfg.plan_seed)
+        best = search.run(on_progress)
+        rollout = engine.submit([best.schedule], search.worlds[:1])()
+    simulator = Simulator(problem, model, 1)
     recorded, roots = problem.reference.motion, problem.reference.roots
 
     # Past a failure there is no rollout to learn from, so the intended motion stands in.
@@ -50,7 +57,7 @@ def make_plan(
     hinge_pos[:played] = rollout.qpos[:played, rollout.qpos.shape[1] - hinges :]
     hand_vel = np.concatenate([best.schedule.velocity, np.zeros_like(hands[..., 7:])], -1)
     hand_vel[:played] = hand_velocities[:played]
-    root_vel = _velocities(bodies[:, :roots], recorded.fps)
+    root_vel = velocities(bodies[:, :roots], recorded.fps)
     object_vel = rollout.qvel[:, -6 * roots - hinges :]
     root_vel[:played] = object_vel[:played, : 6 * roots].reshape(played, roots, 6)
 
@@ -86,11 +93,6 @@ def _arms(
         pos[frame] = problem.robot.chains.follow(last, wanted[:, :3], wanted[:, 3:7]).numpy()
         vel[frame] = (pos[frame] - pos[frame - 1]) * problem.reference.motion.fps
     return PlannedArms(problem.robot.bases, pos, vel)
-
-
-def _velocities(poses: np.ndarray, fps: float) -> np.ndarray:
-    per_frame = np.gradient(poses[..., :3], axis=0), turn_per_frame(poses[..., 3:])
-    return np.concatenate(per_frame, -1) * fps
 
 
 def _shortfall(problem: Problem, best: Entry, recorded_frames: np.ndarray) -> str:

@@ -36,6 +36,15 @@ def blend(first: np.ndarray, second: np.ndarray, share: np.ndarray | float) -> n
     return mixed
 
 
+def velocities(poses: np.ndarray, fps: float) -> np.ndarray:
+    """Central differences of (T, n, 7) poses: linear in the world, then angular in their frames."""
+    frames = np.arange(len(poses))
+    before, after = np.maximum(frames - 1, 0), np.minimum(frames + 1, len(poses) - 1)
+    turn = turns.product(turns.inverse(poses[before, :, 3:7]), poses[after, :, 3:7])
+    change = np.concatenate([poses[after, :, :3] - poses[before, :, :3], turns.to_rotvec(turn)], -1)
+    return change * (fps / (after - before))[:, None, None]
+
+
 def point_error(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The MPPE between (..., 7) poses, in metres, (...)."""
     apart = turns.matrix(first[..., 3:7]) - turns.matrix(second[..., 3:7])
@@ -51,7 +60,7 @@ def still_mppe_cm(motion: Motion) -> float:
 
 def ramp(frames: np.ndarray, start: float, end: float) -> np.ndarray:
     """A smooth step, 0 up to `start` and 1 from `end`."""
-    share = np.clip((frames - start) / max(end - start, 1e-6), 0, 1)
+    share = np.minimum(np.maximum((frames - start) / max(end - start, 1e-6), 0), 1)
     return share**2 * (3 - 2 * share)
 
 

@@ -13,9 +13,8 @@ from unilab_chord.planning.efforts import loads, squeezes
 from unilab_chord.planning.grasps import Grasp, GraspMaker
 from unilab_chord.planning.holds import Hold
 from unilab_chord.planning.phases import Phases, phases_of
-from unilab_chord.planning.poses import blend, in_frame, in_world, ramp, unit
+from unilab_chord.planning.poses import blend, in_frame, in_world, ramp, unit, velocities
 from unilab_chord.planning.problem import Problem
-from unilab_chord.reference import turn_per_frame
 
 _FADING = 0.1
 """The share of steering's correction that a hand lets go in each step, once it holds nothing."""
@@ -61,8 +60,7 @@ def lay_out(problem: Problem, makers: Sequence[GraspMaker], candidate: Candidate
         gains[:, hold.hand, 0] += manner.steering * phase.carrying
         gains[(phase.reached > 0) & (problem.frames >= hold.start), hold.hand, 1] = 0
     efforts = squeezes(problem, candidate, phases) + loads(problem, phases)
-    per_frame = np.gradient(poses[..., :3], axis=0), turn_per_frame(poses[..., 3:7])
-    velocity = np.concatenate(per_frame, -1) * problem.reference.motion.fps
+    velocity = velocities(poses, problem.reference.motion.fps)
     wanted = path[np.maximum(problem.frames - 1, 0)[:, None], body]
     drive, anchor = _drive(problem, poses, efforts), _anchor(problem, phases)
     return Schedule(poses, drive, velocity, anchor, gains, body, wanted)

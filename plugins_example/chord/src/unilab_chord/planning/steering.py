@@ -8,7 +8,8 @@ import numpy as np
 
 from unilab_chord.planning import turns
 
-_MOST = np.repeat([0.06, 0.7], 3)
+MOST = np.repeat([0.06, 0.7], 3)
+"""The largest correction, in metres and radians."""
 
 
 def corrected(
@@ -20,7 +21,7 @@ def corrected(
     """
     turn = turns.product(wanted[..., 3:], turns.inverse(body[..., 3:]))
     error = np.concatenate([wanted[..., :3] - body[..., :3], turns.to_rotvec(turn)], -1)
-    return np.clip((1 - gains[..., 1:]) * correction + gains[..., :1] * error, -_MOST, _MOST)
+    return ((1 - gains[..., 1:]) * correction + gains[..., :1] * error).clip(-MOST, MOST)
 
 
 def moved(poses: np.ndarray, correction: np.ndarray, pivot: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ The search makes thousands of small calls, in which SciPy's checks would take mo
 import numpy as np
 
 _CONJUGATE = np.array([1.0, -1, -1, -1])
+_SUM = np.ones((3, 1))
 _PRODUCTS = np.array(
     [
         [[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]],
@@ -37,15 +38,20 @@ def apply(quat: np.ndarray, vector: np.ndarray) -> np.ndarray:
 
 
 def from_rotvec(rotvec: np.ndarray) -> np.ndarray:
-    half = np.linalg.norm(rotvec, axis=-1, keepdims=True) / 2
-    return np.concatenate([np.cos(half), rotvec * np.sinc(half / np.pi) / 2], -1)
+    angle = _length(rotvec)
+    return np.concatenate([np.cos(angle / 2), rotvec * (np.sin(angle / 2) / angle)], -1)
 
 
 def to_rotvec(quat: np.ndarray) -> np.ndarray:
     """Along the shortest arc."""
     w, axis = quat[..., :1], quat[..., 1:]
-    sine = np.maximum(np.linalg.norm(axis, axis=-1, keepdims=True), 1e-12)
+    sine = _length(axis)
     return axis * np.copysign(2 * np.arctan2(sine, abs(w)) / sine, w)
+
+
+def _length(vector: np.ndarray) -> np.ndarray:
+    """Never quite zero, (..., 1)."""
+    return np.sqrt(np.square(vector) @ _SUM + 1e-24)
 
 
 def _pairs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
