@@ -2,8 +2,10 @@
 
 import csv
 import os
+import random
 import tempfile
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -39,6 +41,7 @@ TUNING = (
 _MYODM_FPS = 20  # the files say 50, but are sped up
 _MYODM_RISE = 0.75  # MyoDM's table is at z = 0, where the task has its ground
 _NOISE = 0.002
+_DRAWN, _DRAW_SEED = 12, 0
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,15 @@ class Clip:
     fps: float
     mass: float
     table_height: float
+
+    @property
+    def import_flags(self) -> list[str]:
+        return [
+            f"--fps={self.fps}",
+            f"--object={self.mesh}",
+            f"--mass={self.mass}",
+            f"--table-height={self.table_height}",
+        ]
 
 
 def dexycb() -> list[Clip]:
@@ -71,6 +83,11 @@ def myodm(tuning: bool) -> list[Clip]:
             _convert_myodm(draft)
             draft.rename(folder)
     return [clip for clip in _listed(folder) if (clip.name in TUNING) == tuning]
+
+
+def drawn(everything: Sequence[Clip]) -> list[Clip]:
+    """The twelve that are timed, of DexYCB's and then MyoDM's unseen clips."""
+    return random.Random(_DRAW_SEED).sample(everything, _DRAWN)
 
 
 def mirrored(clip: Clip, folder: Path) -> Clip:

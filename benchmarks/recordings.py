@@ -6,7 +6,6 @@ runs/benchmarks/recordings to start again.
 
 import json
 import os
-import random
 import shutil
 import subprocess
 import time
@@ -18,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import clips
+from benchmarks import clips, planning
 from benchmarks.clips import Clip
 from benchmarks.measure import command, report, train
 from unilab_chord.fitting.solver import HandSolver, hand_poses
@@ -27,7 +26,6 @@ from unilab_chord.recordings.stored import read_stored
 
 Result = dict[str, Any]
 FOLDER = Path("runs", "benchmarks", "recordings").absolute()
-_DRAWN, _DRAW_SEED = 12, 0
 _BUILT_INS = ("lift_and_turn", "open_lid", "two_objects")
 
 
@@ -38,7 +36,7 @@ def recordings(repeats: int) -> None:
         return
     sets = {"DexYCB": clips.dexycb(), "MyoDM, unseen": clips.myodm(tuning=False)}
     everything = [clip for members in sets.values() for clip in members]
-    drawn = random.Random(_DRAW_SEED).sample(everything, _DRAWN)
+    drawn = clips.drawn(everything)
     _whole_runs(drawn)
     for title, members in sets.items():
         _plans(title, members)
@@ -110,18 +108,12 @@ def _planned(clip: Clip, threads: int) -> Result:
             raise SystemExit(f"{clip.name}: {done.stderr}")
         return done.stdout, time.perf_counter() - start
 
-    flags = {
-        "fps": clip.fps,
-        "object": clip.mesh,
-        "mass": clip.mass,
-        "table-height": clip.table_height,
-    }
-    _, importing = timed(
-        "import", clip.arrays, reference, *(f"--{k}={v}" for k, v in flags.items())
-    )
-    said, planning = timed("plan", reference, "--json", f"env.threads={threads}")
+    _, importing = timed("import", clip.arrays, reference, *clip.import_flags)
+    said, searching = timed("plan", reference, "--json", f"env.threads={threads}")
     return (
-        json.loads(said) | _fit(reference) | {"import_seconds": importing, "plan_seconds": planning}
+        json.loads(said)
+        | _fit(reference)
+        | {"import_seconds": importing, "plan_seconds": searching}
     )
 
 
@@ -171,4 +163,4 @@ def _kept(name: str, step: str, work: Callable[[], Result]) -> Result:
     return json.loads(path.read_text())
 
 
-BENCHMARKS = {"recordings": recordings}
+BENCHMARKS = {"recordings": recordings} | planning.BENCHMARKS
