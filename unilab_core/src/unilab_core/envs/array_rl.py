@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unilab_core.compiling.marks import NotRecordableError, is_recording
 from unilab_core.config import EnvCfg
 from unilab_core.config.models import term_changes
 from unilab_core.config.term_changes import not_a_manager_task
 from unilab_core.contracts.environment import ArrayEnvState, StepOutcome
-from unilab_core.envs.base import BatchedEnv, compiled
+from unilab_core.envs.base import BatchedEnv, Latest, compiled
 from unilab_core.envs.divergence import Forfeit, non_finite, terms_summing_to
 from unilab_core.errors import UserError
 from unilab_core.isolation import StepDraws
@@ -67,7 +68,7 @@ class ArrayRLEnv(BatchedEnv, ABC):
         )
         self.episode_steps = torch.zeros(self.num_envs, dtype=torch.long, device=self.device)
         self._head_start: Tensor | None = None
-        self._state: ArrayEnvState | None = None
+        self._latest = Latest()
         self._step_draws = StepDraws(rng)
         self._forfeit = Forfeit(self.num_envs, self.device, self.max_episode_steps)
         self._compiled_advance = compiled(self._advance, self.device, env.compile)
@@ -118,25 +119,27 @@ class ArrayRLEnv(BatchedEnv, ABC):
     @property
     def state(self) -> ArrayEnvState:
         """The result of the last step or reset."""
-        if self._state is None:
+        if is_recording():
+            raise NotRecordableError("it reads `env.state`. Keep what it needs in an attribute")
+        if self._latest.state is None:
             raise UserError("Call reset() first.")
-        return self._state
+        return self._latest.state
 
     def reset(self, env_ids: EnvIds = None, *, seed: int | None = None) -> ArrayEnvState:
         """Start new episodes in the chosen worlds; the first call starts them in all."""
-        mask = as_mask(env_ids if self._state else None, self.num_envs, self.device)
+        mask = as_mask(env_ids if self._latest.state else None, self.num_envs, self.device)
         if seed is not None:
             self._step_draws.reseed(seed, mask)
             if mask.all():  # a seed repeats a rollout, whatever came before it
                 self._forfeit = Forfeit(self.num_envs, self.device, self.max_episode_steps)
-        if self._state is None:
+        if self._latest.state is None:
             obs = self._reset_worlds(mask)
             reward = torch.zeros(self.num_envs, device=self.device)
-            self._state = ArrayEnvState(obs, reward, ~mask, ~mask, obs, {"log": {}})
+            self._latest.state = ArrayEnvState(obs, reward, ~mask, ~mask, obs, {"log": {}})
         else:
-            old = replace(self._state, final_obs=_copied(self._state.final_obs))
+            old = replace(self._latest.state, final_obs=_copied(self._latest.state.final_obs))
             obs = self._restart(mask, _copied(old.obs))
-            self._state = replace(
+            self._latest.state = replace(
                 old,
                 obs=obs,
                 reward=select(mask, 0, old.reward),
@@ -144,7 +147,7 @@ class ArrayRLEnv(BatchedEnv, ABC):
                 truncated=old.truncated & ~mask,
                 final_obs={name: select(mask, obs[name], old.final_obs[name]) for name in obs},
             )
-        return self._state
+        return self._latest.state
 
     def shorten_episodes(self, steps: Tensor) -> None:
         """Bring the time limit of each world's present episode closer by `steps`, (num_envs,).
@@ -155,20 +158,20 @@ class ArrayRLEnv(BatchedEnv, ABC):
 
     def step(self, action: Tensor | np.ndarray) -> ArrayEnvState:
         """Apply (num_envs, action_size) values, which are clamped to [-1, 1]."""
-        if self._state is None:
+        if self._latest.state is None:
             raise UserError("Call reset() before step().")
         action = self._as_action(action)
         with self._step_draws.next_step():
             outcome, terminated, truncated, done = self._compiled_advance(action)
             if maybe_any(outcome.info["diverged"]):
-                outcome = self._compiled_contain(outcome)
+                outcome = self._compiled_contain(outcome, self.state.info.get("metrics", {}))
         obs = final_obs = outcome.obs
         if self.auto_reset and maybe_any(done):
             obs, final_obs = self._compiled_restart(done, obs)
-        self._state = ArrayEnvState(
+        self._latest.state = ArrayEnvState(
             obs, outcome.reward, terminated, truncated, final_obs, outcome.info
         )
-        return self._state
+        return self._latest.state
 
     def state_dict(self) -> dict[str, Any]:
         """What a checkpoint keeps of the environment. Episodes are not kept."""
@@ -211,7 +214,7 @@ class ArrayRLEnv(BatchedEnv, ABC):
         outcome = replace(outcome, info=info | outcome.info | {"diverged": diverged})
         return _Advance(outcome, terminated, truncated & ~terminated, terminated | truncated)
 
-    def _contain_divergence(self, outcome: StepOutcome) -> StepOutcome:
+    def _contain_divergence(self, outcome: StepOutcome, scores_before: _Groups) -> StepOutcome:
         """Make failures of the worlds that went non-finite, and let no such number out."""
         info, diverged = outcome.info, outcome.info["diverged"]
         claimed, terms = self._rewards_as_failures(outcome)
@@ -222,7 +225,7 @@ class ArrayRLEnv(BatchedEnv, ABC):
             worth = self.step_dt * info["reward_weights"].float()
             terms |= terms_summing_to(reward, weighted, worth, diverged)
         metrics = {
-            name: select(diverged, self._failing_score(name), score)
+            name: select(diverged, self._failing_score(name, scores_before.get(name)), score)
             for name, score in info["metrics"].items()
         }
         return replace(
@@ -237,10 +240,9 @@ class ArrayRLEnv(BatchedEnv, ABC):
         terms = outcome.info["reward_terms"]
         return outcome.reward, {name: torch.zeros_like(terms[name]) for name in terms}
 
-    def _failing_score(self, metric: str) -> Tensor | float:
+    def _failing_score(self, metric: str, before: Tensor | None) -> Tensor | float:
         if (declared := self.score_if_diverged(metric)) is not None:
             return declared
-        before = self.state.info.get("metrics", {}).get(metric)
         return 0.0 if before is None else select(self.episode_steps == 1, 0, before)
 
 

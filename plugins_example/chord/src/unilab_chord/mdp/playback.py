@@ -1,7 +1,7 @@
 """Each world's clip and its place in it, and how its episodes start."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -78,6 +78,11 @@ class Playback(Command):
         """A table for `clip` to index, (clips, ...)."""
         values = np.array([value(clip) for clip in self.clips])
         return torch.tensor(values, dtype=torch.float32, device=self._runtime.device)
+
+    @property
+    def now(self) -> Track:
+        """Each world's current frame."""
+        return cast(Track, _AtRows(self.track, self.row))
 
     @property
     def stage(self) -> Stage:
@@ -185,5 +190,14 @@ class Playback(Command):
 
     def _look_up(self) -> None:
         self.row = self.first_row + self.frame
-        self.now = Track._make(values.index_select(0, self.row) for values in self.track)
-        """Each world's current frame."""
+
+
+class _AtRows:
+    """A track whose tables are looked up as they are read. A step needs few of them."""
+
+    def __init__(self, track: Track, rows: Tensor) -> None:
+        self._track, self._rows = track, rows
+
+    def __getattr__(self, name: str) -> Tensor:
+        table: Tensor = getattr(self._track, name)
+        return table.index_select(0, self._rows)

@@ -63,12 +63,13 @@ def _reach(wrenches: Tensor, basis: Tensor) -> Tensor:
 
     `wrenches` are those of unit forces along the normal and the two tangents, (3, ..., 6).
     """
-    normal, first, second = wrenches @ basis
-    first, second = first.abs_(), second.abs_()
+    reaches = wrenches @ basis
+    normal, (first, second) = reaches[0], reaches[1:].abs_()
     # The edges lean along the tangents and along their diagonals.
-    sideways = torch.maximum(first, second).clamp_min_(first.add_(second).mul_(math.sqrt(0.5)))
-    edge = sideways.mul_(_FRICTION).add_(normal).div_(math.hypot(1, _FRICTION))
-    return edge.clamp_min_(normal)
+    diagonal = (first + second).mul_(math.sqrt(0.5))
+    sideways = first.clamp_min_(second).clamp_min_(diagonal)
+    edge = torch.add(normal, sideways, alpha=_FRICTION, out=diagonal)
+    return edge.div_(math.hypot(1, _FRICTION)).clamp_min_(normal)
 
 
 class WrenchScores(NamedTuple):
