@@ -1,9 +1,13 @@
 """`before_substep` and `substep` name one method, which runs before each physics substep."""
 
+import math
+from dataclasses import replace
+
 import pytest
 import torch
 
 from core.scenes import config, started
+from support import close
 from unilab_core import DirectRLEnv, DirectRLEnvCfg, UserError
 from unilab_core.managers import ActionTerm, FeedbackAction
 
@@ -82,3 +86,27 @@ def test_a_direct_task_with_neither_steps_in_one_call(monkeypatch):
     monkeypatch.setattr(env.scene.backend, "step", calls.append)
     env.step(torch.zeros(3, 0))
     assert calls == [4]
+
+
+class Ramp(Idle):
+    """Pushes the gantry along x with 1 N more than its velocity. The last world blows up once."""
+
+    reads_only_coordinates = True
+
+    def __init__(self, runtime):
+        self._slide = runtime.scene["gantry"].joints("x")
+        self._faults = iter([0, math.nan, 0, 0])
+
+    def before_substep(self):
+        self._slide.set_effort(self._slide.vel + torch.tensor([[1], [1], [next(self._faults)]]))
+
+
+def test_reading_only_coordinates_leaves_the_whole_state_current_after_the_step():
+    cfg = config(actions={"it": ActionTerm(Ramp)})
+    env = started(replace(cfg, scene=replace(cfg.scene, sensors={})), auto_reset=False)
+    state = env.step(torch.zeros(3, 0))
+    speeds = [(1 + 0.005 / 2) ** substep - 1 for substep in range(1, 5)]  # of 2 kg
+    bridge = env.scene["gantry"].bodies("bridge")
+    close(bridge.lin_vel_w[:2, 0, 0], [speeds[-1]] * 2, 1e-7)
+    close(bridge.pos_w[:2, 0, 0], [0.005 * sum(speeds)] * 2, 1e-8)
+    assert state.info["diverged"].tolist() == [False, False, True]

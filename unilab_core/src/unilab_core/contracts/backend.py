@@ -173,6 +173,8 @@ class Backend(ABC):
     """What it reads at each step."""
     parameters: SimParameters
     """What it reads in `apply_parameters`."""
+    coordinates_suffice = False
+    """Set for a `step` after which only `qpos` and `qvel` are read. It may leave the rest stale."""
 
     def __init__(self, spec: BackendSpec, device: torch.device, body_rows: dict[int, int]) -> None:
         if spec.geom_pairs and not self.senses_geoms:

@@ -54,6 +54,9 @@ class Action(Stateful, ABC):
 class FeedbackAction(Action):
     """An action that also reads the scene and updates controls before every physics substep."""
 
+    reads_only_coordinates = False
+    """Set it if `before_substep` reads only joints and free roots: substeps are then cheaper."""
+
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         share_substep_names(cls)

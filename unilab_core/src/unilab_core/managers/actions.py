@@ -75,7 +75,11 @@ class ActionManager(Actions):
         ):
             line = self._delay_lines.get(name)
             term.apply(part if line is None else line.pass_on(part))
-        self._runtime.scene.step(substeps, self._before_substep if self._feedback else None)
+        self._runtime.scene.step(
+            substeps,
+            self._before_substep if self._feedback else None,
+            reads_only_coordinates=all(term.reads_only_coordinates for term in self._feedback),
+        )
 
     def reset(self, mask: Tensor) -> None:
         self.current = select(mask, 0, self.current)

@@ -39,9 +39,9 @@ class Physics:
         """The state, of which only `qpos` and `qvel` are sure to be current."""
         return self.backend.state
 
-    def step(self, substeps: int) -> None:
+    def step(self, substeps: int, coordinates_suffice: bool = False) -> None:
         self._commit()
-        self._step_backend(substeps)
+        self._step_backend(substeps, coordinates_suffice)
 
     def write(self, buffer: Tensor, columns: Tensor, value: Tensor, mask: Tensor | None) -> None:
         """Set `columns` of `coordinates.qpos` or `.qvel` in the masked worlds."""
@@ -90,8 +90,12 @@ class Physics:
         return self.backend.applied_effort()
 
     @side_effect
-    def _step_backend(self, substeps: int) -> None:
-        self.backend.step(substeps)
+    def _step_backend(self, substeps: int, coordinates_suffice: bool) -> None:
+        self.backend.coordinates_suffice = coordinates_suffice
+        try:
+            self.backend.step(substeps)
+        finally:
+            self.backend.coordinates_suffice = False
 
     @side_effect
     def _clear_backend(self, mask: Tensor) -> None:

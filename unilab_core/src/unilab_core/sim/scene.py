@@ -154,20 +154,27 @@ class Scene:
             qpos[:, start : start + columns.shape[1]] = columns
         return qpos
 
-    def step(self, substeps: int = 1, feedback: Callable[[], None] | None = None) -> None:
+    def step(
+        self,
+        substeps: int = 1,
+        feedback: Callable[[], None] | None = None,
+        reads_only_coordinates: bool = False,
+    ) -> None:
         """Advance physics, calling `feedback` before each substep.
 
-        With no feedback and no accumulating sensor, this is one call to the backend.
+        With no feedback and no accumulating sensor, this is one call to the backend. A
+        feedback that reads only joints and free roots may say so, which spares updating bodies.
         """
         if feedback is None and not self._accumulating:
             self._physics.step(substeps)
         else:
             for sensor in self._accumulating:
                 sensor.clear(self._everywhere)
-            for _ in range(substeps):
+            briefly = reads_only_coordinates and not self._accumulating
+            for left in reversed(range(substeps)):
                 if feedback is not None:
                     feedback()
-                self._physics.step(1)
+                self._physics.step(1, coordinates_suffice=briefly and left > 0)
                 for sensor in self._accumulating:
                     sensor.add_substep(1 / substeps)
         if self.device.type == "cpu":

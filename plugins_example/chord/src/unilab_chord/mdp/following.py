@@ -22,6 +22,7 @@ Targets = tuple[Tensor, Tensor, Tensor]
 class OffsetAction(FeedbackAction):
     """Right hand, then left. Tensors are (num_envs, hands, ·)."""
 
+    reads_only_coordinates = True
     stretched: Tensor
     """The action, after any nonlinearity."""
     offset: Tensor

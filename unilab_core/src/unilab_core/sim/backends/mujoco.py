@@ -130,7 +130,11 @@ class MujocoBackend(Backend):
             self._run(self._batch.step, nstep=substeps)
         else:
             self._step_along(self._curves, substeps)
-        for destination, source in self._coordinates + self._contacts:
+        for destination, source in self._coordinates:
+            destination[...] = source
+        if self.coordinates_suffice:
+            return
+        for destination, source in self._contacts:
             destination[...] = source
         if self._geom_readings.size:
             combined = self._geom_contacts.combine(self._geom_readings)
