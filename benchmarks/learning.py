@@ -4,6 +4,7 @@ import math
 import os
 from functools import partial
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 
@@ -43,17 +44,27 @@ def _learn(arguments: tuple[str, ...], most_cm: float, repeats: int) -> None:
 
 
 def cartpole(repeats: int) -> None:
-    """Both clocks include start-up and evaluations of 64 episodes."""
+    """Both clocks start with their process, and include evaluations of 64 episodes."""
     runs = [
         train("--task", "cartpole", "eval.every=4000", f"seed={seed}") for seed in range(repeats)
     ]
     report("whole run", (run["seconds"] for run in runs), "s")
     report("trained success_rate", (run["trained"]["success_rate"] for run in runs))
-    ours = report("until swung up", (seconds_to_steady(run, in_a_row=1) for run in runs), "s")
+    swung_up = (_seconds_of_imports(run) + seconds_to_steady(run, in_a_row=1) for run in runs)
+    ours = report("until swung up", swung_up, "s")
     theirs = report(
         "Stable-Baselines3 SAC", (peer("sb3_cartpole.py", s) for s in range(repeats)), "s"
     )
     print(f"  ratio {theirs / ours:.2f}")
+
+
+def _seconds_of_imports(run: dict[str, Any]) -> float:
+    """From a run's launch, after which its folder is named, until its own clock started."""
+    launched, ended = (
+        int(run["folder"].name) / 1e9,
+        (run["folder"] / "summary.json").stat().st_mtime,
+    )
+    return ended - launched - run["wall_seconds"]
 
 
 def half_cheetah(repeats: int) -> None:

@@ -32,14 +32,15 @@ def updater(device: torch.device, precision: str, compiled: bool) -> Callable[[]
 def learner(repeats: int) -> None:
     torch.set_num_threads(torch.get_num_interop_threads())
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    rates = []
-    fastest = fastest_precision(device)
+    rates, fastest = {}, fastest_precision(device)
     for precision, compiled in dict.fromkeys([("fp32", False), (fastest, False), (fastest, True)]):
         work = updater(device, precision, compiled)
         label = f"{device}, {precision}, {'compiled' if compiled else 'eager'}"
-        rates.append(report(label, (2 * rate(work, 3) for _ in range(repeats)), "updates/s"))
-    theirs = (peer("flash_sac_learner.py", device) for _ in range(repeats))
-    print(f"  ratio {max(rates) / report('unilab-rl 1.4.15', theirs, 'updates/s'):.2f}")
+        rates[label] = report(label, (2 * rate(work, 3) for _ in range(repeats)), "updates/s")
+    samples = (peer("flash_sac_learner.py", device) for _ in range(repeats))
+    theirs = report("unilab-rl 1.4.15", samples, "updates/s")
+    for label, ours in rates.items():
+        print(f"  ratio {ours / theirs:.2f} with {label}")
 
 
 BENCHMARKS = {"learner": learner}
