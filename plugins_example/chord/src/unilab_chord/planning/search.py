@@ -33,7 +33,7 @@ _MOSTLY = 0.85
 _DISTURBED = int(np.count_nonzero(~CALM))
 _CALM_MISS = 3
 """How many misses in disturbed worlds one in a calm world counts for."""
-_MISSES_ALLOWED = ((0.3, 1), (0.9, 4), (1.5, 9), (1.6, _DISTURBED + _CALM_MISS))
+_MISSES_ALLOWED = ((0, 1), (0.25, 2), (0.6, 3), (0.9, 4), (1.5, 9), (1.6, _DISTURBED + _CALM_MISS))
 """By the share of its patience that the search has spent, how many disturbed worlds a plan may
 fail. So it ends soon with a robust plan, and goes on for longer while its best is brittle.
 """
