@@ -87,7 +87,8 @@ class SceneEngine(Engine):
         inputs = self._start(schedules, worlds)
         tables = self._play(inputs, torch.tensor(firsts[:-1], device=self.scene.device))
         *outcome, corrections, qpos, qvel = (
-            table[:, : len(worlds)].double().cpu().numpy().swapaxes(0, 1) for table in tables
+            table[:, : len(worlds)].double().nan_to_num(0, 0, 0).cpu().numpy().swapaxes(0, 1)
+            for table in tables
         )
         self.scene.warn_of_overflow()
         palms, bodies, hinge, diverged = outcome
@@ -98,6 +99,7 @@ class SceneEngine(Engine):
         frames[failure < 0] = length
         for index, request in enumerate(requests):
             ours = slice(firsts[index], firsts[index + 1])
+            qvel[index, frames[ours.start] + 1 :] = 0  # or a plan would keep a wreck's speeds
             request.rollouts = Rollouts(
                 frames[ours],
                 failure[ours],

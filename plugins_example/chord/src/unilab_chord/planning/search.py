@@ -118,7 +118,8 @@ class Search:
     def _misses_allowed(self) -> int:
         # The budget of a very short or very long recording would end before its patience.
         patience = min(self._patience, self._budget / 2)
-        return int(np.interp(self._spent / patience, *zip(*_MISSES_ALLOWED, strict=True)))
+        shares, misses = np.transpose(_MISSES_ALLOWED)
+        return int(np.interp(self._spent / patience, shares, misses))
 
     def _will_do(self, entry: Entry) -> bool:
         return entry.holds and self._could_do(entry)
@@ -211,7 +212,7 @@ class Search:
     def _judged(self, errors: np.ndarray, frames: int, failure: int, calm: bool) -> Trial:
         running = self._problem.frames < frames
         # Past its failure a world may have been stopped, or may have gone anywhere.
-        errors = np.where(self._problem.frames <= frames, np.nan_to_num(errors), 0)
+        errors = np.where(self._problem.frames <= frames, errors, 0)
         # A disturbed body starts off its path, through no fault of the plan.
         allowed = 0 if calm else errors[0]
         excess = np.maximum(errors - allowed, 0)

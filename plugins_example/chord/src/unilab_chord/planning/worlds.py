@@ -35,7 +35,7 @@ def draw_worlds(at_rest: np.ndarray, rng: np.random.Generator) -> list[World]:
     roots = len(at_rest)
     worlds = [World(1.0, 1.0, np.zeros((roots, 3)), np.zeros(roots))]
     # Evenly spread, so that few worlds already cover the corners.
-    count = np.count_nonzero(~CALM)
+    count = int(np.count_nonzero(~CALM))
     draws = np.transpose([_halton(base, count, rng) for base in (5, 7, 11, 3, 2)])
     # The most slippery comes first, since it tells grasps apart soonest.
     draws = np.roll(draws, -draws[:, 4].argmin(), axis=0)
