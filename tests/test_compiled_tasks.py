@@ -85,6 +85,16 @@ def test_cuda_graphs_agree_and_never_wait():
         torch.cuda.set_sync_debug_mode("default")
 
 
+def test_a_smooth_curriculum_and_inference_mode_leave_a_step_compiled():
+    with torch.inference_mode():
+        env = make("quadruped_velocity", {"env.num_envs": 2, "env.compile": True})
+        env.reset(seed=0)
+        for step in range(20):  # if a recording did not last, `true` would raise
+            env.update_curriculum(1000 * step)
+            state = env.step(torch.zeros(2, env.action_size))
+    assert state.reward.isfinite().all()
+
+
 def test_a_seed_repeats_a_compiled_rollout_exactly():
     env = make("chord_bimanual", {**UNPLANNED, "env.num_envs": 2, "env.compile": True})
     action, rollouts = torch.full((2, env.action_size), 0.2), []

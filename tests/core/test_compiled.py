@@ -4,6 +4,7 @@ from collections import deque
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -90,6 +91,8 @@ def test_the_python_is_not_run_again():
         (lambda counter: setattr(counter, "now", torch.tensor([9.0, 0, 9, 0])[::2]), 20, 20),
         (lambda counter: setattr(counter, "total", 100 * ONE), 10, 105),
         (lambda counter: counter.now.fill_(9), 20, 20),
+        (lambda counter: counter.total.share_memory_(), 10, 15),
+        (lambda counter: setattr(counter.total, "data", 100 * ONE), 10, 105),
     ],
 )
 def test_a_change_between_calls_is_followed(change, result, total):
@@ -116,6 +119,48 @@ def test_attributes_that_began_as_one_tensor_part():
         assert firsts([lagging.before, lagging.now]) == [value - 1, value]
 
 
+def test_a_container_stays_the_one_that_others_hold():
+    held = {"total": torch.zeros(2), "gain": 1.0}
+    task = SimpleNamespace(one=held, other=held)
+
+    def add(x):
+        task.one["total"] = task.other["total"] + task.other["gain"] * x
+
+    step = compiled(add)
+    for gain in (1.0, 1.0, 1.0, 10.0):
+        held["gain"] = gain
+        step(ONE)
+    assert task.one is task.other is held
+    assert firsts([held["total"]]) == [13]
+
+
+def test_a_network_is_followed_and_gives_no_gradients():
+    network = torch.nn.Linear(2, 1, bias=False)
+    step = compiled(torch.inference_mode()(lambda x: network(x.expand(3, 2).mT.reshape(3, 2))[0]))
+    for weight in (1.0, 1.0, 1.0, 2.0):
+        network.load_state_dict({"weight": torch.full((1, 2), weight)}, assign=True)
+        assert step(torch.tensor([3.0, 5.0])).numpy().tolist() == [6 * weight]
+
+
+@dataclass(slots=True)
+class Slotted:
+    value: torch.Tensor
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda x, box=Slotted(ONE): box.value + x, "Slotted has slots"),  # noqa: B008
+        (lambda x: eager(lambda counter: counter.now + x)(Counter()), "takes a Counter"),
+        (lambda x: x.new_empty(0).resize_(99).fill_(1), "resize_ moves"),
+        (lambda x: torch.multinomial(x.add_(1), 1), "recording it raised"),
+    ],
+)
+def test_what_a_replay_would_get_wrong_is_refused(function, cause):
+    with pytest.raises(UserError, match=cause):
+        compiled(function)(torch.zeros(2))
+
+
 def test_a_literal_is_new_in_each_call():
     step = compiled(lambda x: torch.tensor([1.0, 1.0]).add_(x))
     assert firsts(step(ONE) for _ in range(4)) == [2] * 4
@@ -132,7 +177,14 @@ def test_an_eager_function_may_read_values():
 
 
 @pytest.mark.parametrize(
-    "read", [lambda x: x.sum().item(), lambda x: x.tolist()[0] * 2, lambda x: x[x > 0].sum()]
+    "read",
+    [
+        lambda x: x.sum().item(),
+        lambda x: x.tolist()[0] * 2,
+        lambda x: x[x > 0].sum(),
+        lambda x: torch.tensor([x.sum(), 0]),
+        torch.inference_mode()(lambda x: 4 if x[0] > 1 else 2),
+    ],
 )
 def test_reading_values_is_refused_by_line_or_else_runs_as_written(read, capsys):
     counter = Counter()

@@ -98,7 +98,7 @@ def test_an_index_out_of_range_is_an_error(pick, index):
 def test_draws_are_those_of_the_generator_in_order():
     def draw(rng, other):
         uniform = [torch.rand(shape, generator=rng) for shape in ((3,), (40, 2), ())]
-        rest = torch.randn(2, generator=rng), torch.rand(2, generator=other)
+        rest = torch.poisson(torch.ones(2), generator=rng), torch.rand(2, generator=other)
         return uniform, rest, torch.rand(5, generator=rng)
 
     ours, plain = ([torch.Generator().manual_seed(seed) for seed in (1, 2)] for _ in range(2))

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unilab_core.compiling.marks import is_recording, side_effect
+from unilab_core.compiling.marks import NotRecordableError, is_recording, side_effect
 
 _HOLDS_NO_TASK_STATE = {*sys.stdlib_module_names, "unilab_core", "gymnasium", "mujoco"}
 # A longer list or dictionary is a table of data, which would be slow to go through at each reset.
@@ -120,6 +120,8 @@ def _merge(before: _Remembered, now: Any, mask: Tensor) -> Any:
     if type(now) is not type(before.value):
         return now
     if isinstance(now, int | float) and not isinstance(now, bool):
+        if is_recording() and now != before.value:  # it would stand if every world were reset
+            raise NotRecordableError("an observation counts with a Python number")
         return before.value
     if before.contents is None:
         return now

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from unilab_core.compiling.tape import Call, View
-from unilab_core.compiling.trees import flatten, mapped
+from unilab_core.compiling.trees import mapped, tensors_in
 
 
 def make_call(call: Call, tensors: dict[int, Tensor]) -> None:
@@ -20,9 +20,7 @@ def make_call(call: Call, tensors: dict[int, Tensor]) -> None:
         args, kwargs = mapped(args, resolved), mapped(kwargs, resolved)
     result = call.function(*args, **kwargs)
     if call.made:
-        results: list[Tensor] = []
-        flatten([result], [], results)
-        for whole, tensor in zip(call.made, results, strict=True):
+        for whole, tensor in zip(call.made, tensors_in(result), strict=True):
             tensors[whole.buffer] = _as_recorded(call, whole, tensor)
 
 

@@ -17,8 +17,8 @@ from unilab_core.terminal import notify_once
 Result = TypeVar("Result")
 
 _KEPT_RECORDINGS = 4
-# A recording costs about as much as a hundred replays save.
-_FREE_RECORDINGS, _CALLS_PER_RECORDING = 12, 100
+# A recording costs as much as a few dozen replays save.
+_FREE_RECORDINGS, _CALLS_PER_RECORDING = 12, 500
 
 
 class Compiled(Generic[Result]):
@@ -43,37 +43,43 @@ class Compiled(Generic[Result]):
         self._calls = self._recorded = 0
 
     def __call__(self, *args: Any) -> Result:
-        found = self._recording_for(args) if self._is_on else None
-        result: Result = found[0].play(found[1]) if found else self._invocation.function(*args)
+        result: Result
+        if self._is_on:
+            self._invocation.args = args
+            self._calls += 1
+            try:
+                if found := self._holding() or self._record():
+                    result = found[0].play(found[1])
+                    return result
+            except NotRecordableError as reason:  # which is raised before anything has changed
+                self._is_on, self._recordings = self._is_required, []
+                self._report(reason)
+        result = self._invocation.function(*args)
         return result
 
-    def _recording_for(self, args: tuple[Any, ...]) -> tuple[Recording, dict[int, Tensor]] | None:
-        """One that holds, and its inputs, or None if there can be none."""
-        self._invocation.args = args
-        self._calls += 1
+    def _holding(self) -> tuple[Recording, dict[int, Tensor]] | None:
+        """A recording that holds, and its inputs."""
         for recording in self._recordings:
             if (inputs := recording.guard.inputs()) is not None:
                 self._recordings.sort(key=lambda each: each is not recording)
                 return recording, inputs
-        try:
-            self._record()
-        except NotRecordableError as reason:
-            self._give_up(reason)
-            return None
-        return self._recordings[0], {}
+        return None
 
-    def _record(self) -> None:
+    def _record(self) -> tuple[Recording, dict[int, Tensor]] | None:
+        """None while recordings are outdated too soon to pay, as under a smooth curriculum."""
+        allowed = _FREE_RECORDINGS + self._calls / _CALLS_PER_RECORDING
+        if self._recordings and self._recorded >= allowed:
+            del self._recordings[1:]
+            difference = self._recordings[0].guard.difference
+            self._report(NotRecordableError(f"{difference} keeps changing"))
+            return None
         self._recorded += 1
-        if self._recordings and (
-            self._recorded > _FREE_RECORDINGS + self._calls / _CALLS_PER_RECORDING
-        ):
-            raise NotRecordableError(f"{self._recordings[0].guard.difference} keeps changing")
         newest = Recording(self._invocation, self._opaque, self._player_of)
         self._recordings = [newest, *self._recordings][:_KEPT_RECORDINGS]
+        return newest, {}
 
-    def _give_up(self, reason: NotRecordableError) -> None:
+    def _report(self, reason: NotRecordableError) -> None:
         message = f"The step cannot be compiled, because {reason}."
         if self._is_required:
             raise UserError(f"{message} Set env.compile=false.") from reason
         notify_once(f"{message} It runs as it is written, which is slower.")
-        self._is_on, self._recordings = False, []

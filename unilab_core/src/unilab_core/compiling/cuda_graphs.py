@@ -6,13 +6,14 @@ torch would then no longer know which memory is the graph's.
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from itertools import groupby
+from itertools import groupby, product
 
 import torch
 from torch import Tensor
 
 from unilab_core.compiling.calls import allocated, make_call
-from unilab_core.compiling.tape import Call, Tape
+from unilab_core.compiling.marks import NotRecordableError
+from unilab_core.compiling.tape import Call, Tape, generator_in
 
 Launch = Callable[[], None]
 
@@ -43,32 +44,44 @@ class GraphPlayer:
             self._make(tape.calls)
             return self._fixed
         if not self._launches or self._moving != set(inputs):
-            self._moving = set(inputs)
-            with torch.inference_mode(False):  # or they could be written to only in that mode
-                self._capture(inputs)
-        _copy({buffer: self._fixed[buffer] for buffer in inputs}, inputs)
+            self._check(inputs)
+            try:
+                with torch.inference_mode(False):  # or they could be written to only in that mode
+                    self._launches, self._moving = self._capture(inputs), set(inputs)
+            except RuntimeError as error:
+                raise NotRecordableError(f"capturing it raised {error!r}") from error
+        _copy_all({buffer: self._fixed[buffer] for buffer in inputs}, inputs)
         for launch in self._launches:
             launch()
-        _copy({buffer: inputs[buffer] for buffer in tape.written & self._moving}, self._fixed)
+        _copy_all({buffer: inputs[buffer] for buffer in tape.written & self._moving}, self._fixed)
         outputs = {buffer: self._like(buffer) for buffer in self._outputs}
-        _copy(outputs, self._fixed)
+        _copy_all(outputs, self._fixed)
         return {**tape.given, **inputs, **outputs}
 
-    def _capture(self, inputs: Mapping[int, Tensor]) -> None:
+    def _check(self, inputs: Mapping[int, Tensor]) -> None:
+        if self._tape.devices - {self._device}:
+            raise NotRecordableError(f"it has tensors that are not on {self._device}")
+        given = {**self._tape.given, **inputs}
+        memory = {buffer: tensor.untyped_storage().data_ptr() for buffer, tensor in given.items()}
+        for written, other in product(self._tape.written, given):
+            is_copied = written in inputs or other in inputs
+            if is_copied and written != other and memory[written] == memory[other] != 0:
+                raise NotRecordableError("an attribute is set to a view of a tensor that it writes")
+
+    def _capture(self, inputs: Mapping[int, Tensor]) -> list[Launch]:
         """Nothing runs yet."""
         self._fixed = self._tape.given | {buffer: self._like(buffer) for buffer in inputs}
-        self._launches, graphs = [], Graphs(self._device)
+        launches, graphs = [], Graphs(self._device)
         for are_operations, run in groupby(self._tape.calls, lambda call: call.is_operation):
             calls = list(run)
             if are_operations:
-                self._launches.append(
-                    graphs.capture(partial(self._make, calls), _generators(calls))
-                )
+                launches.append(graphs.capture(partial(self._make, calls), _generators(calls)))
                 continue
             for call in calls:
                 results = {whole.buffer: self._like(whole.buffer) for whole in call.made}
                 self._fixed |= results
-                self._launches.append(partial(self._make_outside, call, results))
+                launches.append(partial(self._make_outside, call, results))
+        return launches
 
     def _make(self, calls: Sequence[Call]) -> None:
         for call in calls:
@@ -81,7 +94,7 @@ class GraphPlayer:
     def _make_outside(self, call: Call, results: Mapping[int, Tensor]) -> None:
         tensors = {view.buffer: self._fixed[view.buffer] for view in call.operands}
         make_call(call, tensors)
-        _copy(results, tensors)
+        _copy_all(results, tensors)
 
     def _like(self, buffer: int) -> Tensor:
         return allocated(self._tape.buffers[buffer], self._device)
@@ -100,16 +113,16 @@ class Graphs:
             graph = torch.cuda.CUDAGraph()
             for generator in generators:
                 graph.register_generator_state(generator)
-            with torch.cuda.graph(graph, self._pool, self._stream):
+            with torch.cuda.graph(graph, self._pool, self._stream, "thread_local"):
                 work()
         return graph.replay
 
 
 def _generators(calls: Sequence[Call]) -> list[torch.Generator]:
-    return list({call.kwargs["generator"] for call in calls if call.kwargs.get("generator")})
+    return list(filter(None, {generator_in(call.args, call.kwargs) for call in calls}))
 
 
-def _copy(destinations: Mapping[int, Tensor], sources: Mapping[int, Tensor]) -> None:
+def _copy_all(destinations: Mapping[int, Tensor], sources: Mapping[int, Tensor]) -> None:
     """Torch copies a list of one type in one launch."""
     for dtype in {tensor.dtype for tensor in destinations.values()}:
         chosen = [at for at, tensor in destinations.items() if tensor.dtype == dtype]

@@ -12,12 +12,19 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from unilab_core.compiling.marks import NotRecordableError, is_recording, listener
-from unilab_core.compiling.tape import Call, Tape, View
-from unilab_core.compiling.trees import flatten, mapped
+from unilab_core.compiling.marks import Kind, NotRecordableError, is_recording, listener
+from unilab_core.compiling.state import holds_state
+from unilab_core.compiling.tape import Call, Tape, View, generator_in
+from unilab_core.compiling.trees import mapped, tensors_in
 
 _aten = torch.ops.aten
-_TO_THE_HOST = {"numpy", "tolist", "__array__", "__dlpack__", "data_ptr"}
+_READING_VALUES = {
+    **dict.fromkeys(["numpy", "__array__", "__dlpack__", "data_ptr"], "NumPy or another library"),
+    **dict.fromkeys(["item", "__float__", "__int__", "__index__"], "a conversion to a number"),
+    **dict.fromkeys(["tolist", "__deepcopy__", "__reduce_ex__"], "a copy made in Python"),
+    "__bool__": "a condition",
+}
+_MOVING_MEMORY = {"set_", "resize_", "resize_as_"}
 _NOT_THE_CAUSE = Path(torch.__file__).parent, Path(__file__).parent
 
 
@@ -38,7 +45,7 @@ class Recorder(TorchDispatchMode):
     def recording(self) -> Iterator[None]:
         token = listener.set(self)
         try:
-            with torch.inference_mode(False), torch.no_grad(), _HostReadsRefused(), self:
+            with torch.no_grad(), _HostReadsRefused(), self:
                 yield
         finally:
             listener.reset(token)
@@ -53,26 +60,33 @@ class Recorder(TorchDispatchMode):
             return whole
         return View(buffer, offset, shape, strides, tensor.dtype)
 
-    def note_call(self, function: Callable[..., Any], args: Any, kwargs: Any, run: bool) -> Any:
+    def note_call(self, function: Callable[..., Any], args: Any, kwargs: Any, kind: Kind) -> Any:
+        if kind == "eager":
+            mapped((args, kwargs), _refuse_objects)
         call, token = self._call(function, args, kwargs), listener.set(None)
         call.is_operation = False
         try:
-            result = mapped(function(*args, **kwargs), _own_copy) if run else None
+            result = mapped(function(*args, **kwargs), _own_copy) if kind == "eager" else None
         finally:
             listener.reset(token)
         self._append(call, result)
         return result
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        kwargs, name = kwargs or {}, op.overloadpacket.__name__
         if not is_recording():
             return op(*args, **kwargs)
+        if op._can_decompose():  # these arrive whole only in inference mode
+            with self:
+                return op.decompose(*args, **kwargs)
+        if name in _MOVING_MEMORY:
+            raise _refusal(f"{name} moves a tensor's memory")
         if op is _aten.lift_fresh.default:  # a literal, which each step must get anew
             op = _aten.clone.default
         if op.is_view or op is _aten._unsafe_view.default or torch.Tag.inplace_view in op.tags:
             return self._note_view(op, args, kwargs)
         if _reads_values(op, args):
-            raise _refusal(f"{op.overloadpacket.__name__} reads a tensor's values")
+            raise _reading("an operation" if name.startswith("_") else name)
         call = self._call(op, args, kwargs)
         if op._schema.is_mutable:
             return self._note_write(call, op, args, kwargs)
@@ -86,8 +100,9 @@ class Recorder(TorchDispatchMode):
             raise _refusal(f"{op.overloadpacket.__name__} reshapes a tensor in place")
         result = op(*args, **kwargs)
         for view in [result] if isinstance(result, Tensor) else result:
-            if view.dtype != base.dtype:
-                raise _refusal("a tensor is viewed as another type")
+            shares_memory = view.untyped_storage()._cdata == args[0].untyped_storage()._cdata
+            if view.dtype != base.dtype or not shares_memory:
+                raise _refusal(f"{op.overloadpacket.__name__} gives no plain view")
             self._buffer_of[id(view)] = base.buffer, view
         return result
 
@@ -117,15 +132,14 @@ class Recorder(TorchDispatchMode):
         return Call(function, mapped(args, seen), mapped(kwargs, seen), operands, [])
 
     def _append(self, call: Call, result: Any) -> None:
-        tensors: list[Tensor] = []
-        flatten([result], [], tensors)
-        for tensor in tensors:
+        for tensor in tensors_in(result):
             call.made.append(self.tape.new_buffer(tensor.shape, tensor.stride(), tensor.dtype))
             self._adopt(tensor, call.made[-1])
         self.tape.calls.append(call)
 
     def _adopt(self, tensor: Tensor, whole: View) -> None:
         self._buffer_of[id(tensor)] = whole.buffer, tensor
+        self.tape.devices.add(tensor.device)
         self._first_offsets[whole.buffer] = int(tensor.storage_offset())
 
 
@@ -133,9 +147,31 @@ class _HostReadsRefused(TorchFunctionMode):
     """These read memory without dispatching an operation."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func.__name__ in _TO_THE_HOST and is_recording():
-            raise _refusal(f"{func.__name__} reads a tensor's values")
+        name = getattr(func, "__name__", "")
+        if is_recording():
+            if name in _READING_VALUES:
+                raise _reading(_READING_VALUES[name])
+            if _takes_tensors_as_numbers(name, args):
+                raise _reading("an argument that is meant for numbers")
+            if name == "__set__" and func.__self__.__name__ == "data":
+                raise _refusal("setting `data` moves a tensor's memory")
         return func(*args, **kwargs or {})
+
+
+def _takes_tensors_as_numbers(name: str, args: tuple[Any, ...]) -> bool:
+    if name in ("tensor", "as_tensor", "asarray", "new_tensor"):
+        numbers = [value for value in args if not isinstance(value, Tensor)]
+    elif name in ("__getitem__", "__setitem__"):
+        indices = args[1] if isinstance(args[1], tuple) else [args[1]]
+        numbers = [index for index in indices if not isinstance(index, Tensor)]
+    else:
+        numbers = list(args[1:]) if name == "tensor_split" else []
+    return bool(tensors_in(numbers))
+
+
+def _refuse_objects(leaf: Any) -> None:
+    if not isinstance(leaf, Tensor) and holds_state(type(leaf), ()):
+        raise _refusal(f"an eager function takes a {type(leaf).__name__}, and not its tensors")
 
 
 def _own_copy(leaf: Any) -> Tensor:
@@ -161,12 +197,16 @@ def _without_drawing(op: Any, args: Any, kwargs: Any) -> Any:
     """Run the operation, and put back any random numbers that it takes."""
     if torch.Tag.nondeterministic_seeded not in op.tags:
         return op(*args, **kwargs)
-    generator = kwargs.get("generator") or torch.default_generator
+    generator = generator_in(args, kwargs) or torch.default_generator
     state = generator.get_state()
     try:
         return op(*args, **kwargs)
     finally:
         generator.set_state(state)
+
+
+def _reading(what: str) -> NotRecordableError:
+    return _refusal(f"{what} reads a tensor's values outside an `eager` function")
 
 
 def _refusal(what: str) -> NotRecordableError:

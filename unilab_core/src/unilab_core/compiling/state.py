@@ -4,6 +4,7 @@ import sys
 from collections import deque
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from enum import Enum
 from functools import partial
 from itertools import chain
 from operator import is_
@@ -11,7 +12,7 @@ from types import CellType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 from pydantic import BaseModel
-from torch import Tensor
+from torch import Tensor, nn
 
 from unilab_core.compiling.marks import NotRecordableError
 from unilab_core.compiling.trees import flatten, items_of, kind_of
@@ -21,12 +22,16 @@ _LIBRARIES -= {"__main__"}
 
 
 def holds_state(cls: type, opaque: tuple[type, ...]) -> bool:
-    """Whether its instances' attributes are followed. Configs are frozen, so theirs are not."""
-    if cls is SimpleNamespace:
+    """Whether its instances' attributes are followed."""
+    if issubclass(cls, SimpleNamespace | nn.Module):
         return True
+    is_frozen = issubclass(cls, BaseModel) and cls.model_config.get("frozen", False)
     is_a_librarys = cls.__module__.partition(".")[0] in _LIBRARIES
-    is_closed = issubclass(cls, (BaseModel, type, *opaque))
-    return bool(cls.__dictoffset__) and not is_a_librarys and not is_closed
+    if is_frozen or is_a_librarys or issubclass(cls, (type, Enum, *opaque)):
+        return False
+    if getattr(cls, "__slots__", None) and not issubclass(cls, BaseModel):
+        raise NotRecordableError(f"{cls.__name__} has slots, which cannot be followed")
+    return bool(cls.__dictoffset__)
 
 
 @dataclass(eq=False)
@@ -46,26 +51,25 @@ class Attribute:
 
     def has_changed(self) -> bool:
         return vars(self.owner).get(self.name, self) is not self.value or not all(
-            same(_contents(container), held) for container, held in self.containers
+            same(contents(container), held) for container, held in self.containers
         )
 
     def restore(self) -> None:
         vars(self.owner)[self.name] = self.value
         for container, held in self.containers:
-            if isinstance(container, CellType):
-                (container.cell_contents,) = held
-                continue
-            container.clear()
-            if isinstance(container, dict):
-                container.update(zip(held[::2], held[1::2], strict=True))
-            else:
-                (container.update if isinstance(container, set) else container.extend)(held)
+            refill(container, held)
+
+    def containers_now(self) -> list[Any]:
+        containers: list[tuple[Any, list[Any]]] = []
+        list(_leaves([vars(self.owner)[self.name]], containers))
+        return [container for container, _ in containers]
 
 
 class Snapshot:
     """Follows attributes, containers, bound methods, partials and closures, but not globals."""
 
     def __init__(self, root: Any, opaque: tuple[type, ...]) -> None:
+        self.opaque = opaque
         self.attributes: list[Attribute] = []
         self.owners: dict[int, tuple[Any, set[str]]] = {}
         """Each object, with the names of its attributes, by its `id`."""
@@ -82,16 +86,18 @@ class Snapshot:
                 self.owners[id(found)] = found, set(vars(found))
                 self.attributes += [_noted(found, name, waiting) for name in vars(found)]
 
-    def changes(self) -> list[tuple[Any, str]]:
-        """The owner and the name of each attribute that was since changed or added."""
-        for attribute in self._enclosed.values():
-            if attribute.has_changed():
-                raise NotRecordableError(f"{attribute.owner} keeps state outside any attribute")
-        changed = [(each.owner, each.name) for each in self.attributes if each.has_changed()]
-        for owner, name in changed:
-            if name not in vars(owner):
-                raise NotRecordableError(f"it deletes {type(owner).__name__}.{name}")
-        return changed + self.additions()
+    def rebound(self) -> list[tuple[Any, str]]:
+        """The owner and the name of each attribute that was since given a value."""
+        for each in self._enclosed.values():
+            if each.has_changed():
+                raise NotRecordableError(f"{each.owner} keeps state outside any attribute")
+        for each in self.attributes:
+            if each.name not in vars(each.owner):
+                raise NotRecordableError(f"it deletes {each}")
+        changed = (
+            each for each in self.attributes if vars(each.owner)[each.name] is not each.value
+        )
+        return [(each.owner, each.name) for each in changed] + self.additions()
 
     def additions(self) -> list[tuple[Any, str]]:
         return [
@@ -133,7 +139,20 @@ def same(these: list[Any], those: list[Any]) -> bool:
     return len(these) == len(those) and all(map(is_, these, those))
 
 
-def _contents(container: Any) -> list[Any]:
+def refill(container: Any, items: list[Any]) -> None:
+    """With what `contents` gives."""
+    if isinstance(container, CellType):
+        (container.cell_contents,) = items
+        return
+    container.clear()
+    if isinstance(container, dict):
+        container.update(zip(items[::2], items[1::2], strict=True))
+    else:
+        (container.update if isinstance(container, set) else container.extend)(items)
+
+
+def contents(container: Any) -> list[Any]:
+    """A dictionary's are its keys and values in turn."""
     if isinstance(container, CellType):
         return [] if container == CellType() else [container.cell_contents]
     return list(chain(*container.items()) if isinstance(container, dict) else container)
@@ -143,8 +162,8 @@ def _leaves(values: Collection[Any], containers: list[tuple[Any, list[Any]]]) ->
     """The objects in these trees. Their containers that can change are added to `containers`."""
     for value in values:
         if isinstance(value, list | set | deque | dict | CellType):
-            containers.append((value, _contents(value)))
-        items = _contents(value) if isinstance(value, CellType) else items_of(value)
+            containers.append((value, contents(value)))
+        items = contents(value) if isinstance(value, CellType) else items_of(value)
         if items is not None:
             yield from _leaves(items, containers)
         elif kind_of(type(value)) == "other":

@@ -63,6 +63,12 @@ class Call:
     is_operation: bool = True
 
 
+def generator_in(args: Any, kwargs: Any) -> torch.Generator | None:
+    return next(
+        (each for each in (*args, *kwargs.values()) if isinstance(each, torch.Generator)), None
+    )
+
+
 @dataclass
 class Tape:
     buffers: list[View] = field(default_factory=list)
@@ -71,6 +77,7 @@ class Tape:
     """The tensors that existed before the step, by buffer."""
     written: set[int] = field(default_factory=set)
     """Those of them that it changes in place."""
+    devices: set[torch.device] = field(default_factory=set)
     calls: list[Call] = field(default_factory=list)
     outputs: list[View] = field(default_factory=list)
     """What the step returns, or leaves in attributes."""

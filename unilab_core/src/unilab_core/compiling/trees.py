@@ -37,26 +37,31 @@ def items_of(value: Any) -> Collection[Any] | None:
     return vars(value).values() if kind == "record" else None
 
 
-def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
-    """A copy of the tree, with `change` applied to each leaf that is no plain value."""
+def mapped(value: Any, change: Callable[[Any], Any], copies: dict[int, Any] | None = None) -> Any:
+    """A copy of the tree, with `change` applied to each leaf that is no plain value.
+
+    `copies` has what stands for each container, by its `id`. With it, shared ones stay shared.
+    """
     cls = type(value)
     kind = kind_of(cls)
     if kind == "plain":
         return value
+    if kind in ("tensor", "other"):
+        return change(value)
+    if copies and id(value) in copies:
+        return copies[id(value)]
+    result: Any
     if kind == "sequence":
-        items = [mapped(item, change) for item in value]
-        if cls is deque:
-            return deque(items, value.maxlen)
-        return cls._make(items) if hasattr(cls, "_make") else cls(items)
-    if kind == "mapping":
-        changed = {key: mapped(item, change) for key, item in value.items()}
-        if cls is not dict:
-            (like_it := copy(value)).update(changed)
-            return like_it
-        return changed
-    if kind == "record":
-        return instance_of(cls, mapped(vars(value), change))
-    return change(value)
+        items = [mapped(item, change, copies) for item in value]
+        result = deque(items, value.maxlen) if cls is deque else getattr(cls, "_make", cls)(items)
+    elif kind == "mapping":
+        result = copy(value)
+        result.update({key: mapped(item, change, copies) for key, item in value.items()})
+    else:
+        result = instance_of(cls, mapped(vars(value), change, copies))
+    if copies is not None:
+        copies[id(value)] = result
+    return result
 
 
 def instance_of(cls: type, attributes: dict[str, Any]) -> Any:
@@ -83,3 +88,9 @@ def flatten(values: Collection[Any], layout: list[Any], tensors: list[Tensor]) -
             items = value if kind == "mapping" else vars(value)
             layout.append(tuple(items))
             flatten(items.values(), layout, tensors)
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    tensors: list[Tensor] = []
+    flatten([value], [], tensors)
+    return tensors

@@ -14,8 +14,6 @@ Range = tuple[float, float]
 class VelocityCommand(Command):
     """`value` is forward and sideways m/s and yaw rad/s in the root's frame, (num_envs, 3)."""
 
-    scale: float
-    """Multiplies new draws; a curriculum may raise it."""
     value: Tensor
     """The velocity to follow, (num_envs, 3)."""
 
@@ -30,13 +28,23 @@ class VelocityCommand(Command):
         self._runtime, self._hold = runtime, hold_seconds
         ranges = torch.tensor([forward, sideways, yaw], dtype=torch.float32, device=runtime.device)
         self._low, self._high = ranges.T
-        self.scale = 1.0
+        # A tensor, so that a curriculum does not have a compiled step recorded again and again.
+        self._scale = torch.ones((), dtype=torch.float64, device=runtime.device)
         self.value = torch.zeros(runtime.num_envs, 3, device=runtime.device)
         self._steps_left = torch.zeros(runtime.num_envs, dtype=torch.long, device=runtime.device)
 
+    @property
+    def scale(self) -> float:
+        """Multiplies new draws; a curriculum may raise it."""
+        return self._scale.item()
+
+    @scale.setter
+    def scale(self, scale: float) -> None:
+        self._scale.fill_(scale)
+
     def reset(self, mask: Tensor) -> None:
         runtime = self._runtime
-        drawn = self.scale * runtime.uniform(self._low, self._high, 3)
+        drawn = self._scale * runtime.uniform(self._low, self._high, 3)
         steps = (runtime.uniform(*self._hold) / runtime.step_dt).round().long()
         self.value = select(mask, drawn, self.value)
         self._steps_left = select(mask, steps, self._steps_left)

@@ -84,10 +84,9 @@ class Physics:
             self._commit_backend(self._written)
             self._written = None
 
-    @eager
     def applied_effort(self) -> Tensor:
-        """As the backend gives it. Commit first."""
-        return self.backend.applied_effort()
+        self._commit()
+        return eager(self.backend.applied_effort)()
 
     @side_effect
     def _step_backend(self, substeps: int, coordinates_suffice: bool) -> None:

@@ -158,7 +158,6 @@ class Joints:
 
         It is zero after a reset. (num_envs, joints).
         """
-        self._physics.commit()
         return self._physics.applied_effort().index_select(1, self._dofs)
 
     @cached_property

@@ -49,6 +49,7 @@ struct Map<f> {
     const i64 out_stride = strides[0], in_strides[] = {strides[i + 1]...};
     if (out_stride == sizeof(Out) && ((in_strides[i] == sizeof(In) || !in_strides[i]) && ...)) {
       Out* first = &at<Out>(out, 0);
+      // Bit i is set if input i is one value. The rarer patterns take the loop below.
       switch (((unsigned(!in_strides[i]) << i) | ...)) {
         case 0: return dense<0, i...>(count, first, &at<In>(in[i], 0)...);
         case 1: return dense<1, i...>(count, first, &at<In>(in[i], 0)...);
@@ -132,6 +133,7 @@ template <class T> b8 le(T a, T b) { return a <= b; }
 f32 divide(f32 a, f32 b) { return a / b; }
 f32 add_product(f32 total, f32 a, f32 b) { return total + a * b; }
 f32 sub_product(f32 total, f32 a, f32 b) { return total - a * b; }
+f32 lerp(f32 a, f32 b, f32 t) { return t < 0.5f ? a + t * (b - a) : b - (1 - t) * (b - a); }
 f32 frac(f32 x) { return x - std::trunc(x); }
 f32 modulo(f32 a, f32 b) {
   const f32 rest = std::fmod(a, b);
@@ -168,7 +170,8 @@ const struct {
     COMMON(f32), COMMON(i64), COMMON(b8), NUMBER(f32), NUMBER(i64),
     MAP(offset, i64, offset_of), MAP(remainder, i64, whole_modulo), MAP(mul, b8, mul<b8>),
     MAP(div, f32, divide), MAP(add_product, f32, add_product), MAP(sub_product, f32, sub_product),
-    MAP(frac, f32, frac), MAP(remainder, f32, modulo), MAP(nan_to_num, f32, nan_to_num),
+    MAP(lerp, f32, lerp), MAP(frac, f32, frac),
+    MAP(remainder, f32, modulo), MAP(nan_to_num, f32, nan_to_num),
     MAP(sqrt, f32, sqrtf), MAP(exp, f32, expf), MAP(log, f32, logf), MAP(tanh, f32, tanhf),
     MAP(sin, f32, sinf), MAP(cos, f32, cosf), MAP(atan2, f32, atan2f),
     MAP(floor, f32, floorf), MAP(round, f32, nearbyintf), MAP(copysign, f32, copysignf),

@@ -35,7 +35,7 @@ class LoopWriter:
         dtype = dtype or out.dtype
         self.emit(kernel, dtype, out, *(self.cast(value, dtype) for value in inputs))
 
-    def mapped(self, kernel: str, like: View, *inputs: Any) -> View:
+    def computed(self, kernel: str, like: View, *inputs: Any) -> View:
         self.map(kernel, out := self.temporary(like.shape, like.dtype), *inputs)
         return out
 

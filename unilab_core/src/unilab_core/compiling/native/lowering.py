@@ -26,7 +26,7 @@ def lower(call: Call, writer: LoopWriter) -> list[Loop] | None:
     out = call.made[0] if call.made else call.args[0]
     writer.loops = []
     try:
-        if rule is _constant:
+        if rule is _constant:  # which needs the operation itself
             _constant(writer, out, call)
         else:
             rule(writer, out, *call.args, **call.kwargs)
@@ -97,17 +97,17 @@ def _remainder(writer: LoopWriter, out: View, x: Any, divisor: Any) -> None:
 
 
 def _addcmul(writer: LoopWriter, out: View, x: View, a: View, b: View, value: float = 1) -> None:
-    writer.map("add_product", out, x, a if value == 1 else writer.mapped("mul", out, a, value), b)
+    writer.map("add_product", out, x, a if value == 1 else writer.computed("mul", out, a, value), b)
 
 
 def _lerp(writer: LoopWriter, out: View, start: View, end: View, weight: Any) -> None:
-    writer.map("add_product", out, start, writer.mapped("sub", out, end, start), weight)
+    writer.map("lerp", out, start, end, weight)
 
 
 def _nan_to_num(
     writer: LoopWriter, out: View, x: View, nan: Any = None, posinf: Any = None, neginf: Any = None
 ) -> None:
-    if posinf != (neginf and -neginf):
+    if posinf != (None if neginf is None else -neginf):  # the kernel has one value for both
         raise LeftToTorchError
     large = torch.finfo(torch.float32).max if posinf is None else posinf
     writer.map("nan_to_num", out, x, nan or 0, large)
@@ -159,7 +159,7 @@ def _norm(
 ) -> None:
     if ord != 2:
         raise LeftToTorchError
-    _reduce("add", writer, out, writer.mapped("mul", x, x, x), *args, **options)
+    _reduce("add", writer, out, writer.computed("mul", x, x, x), *args, **options)
     writer.map("sqrt", out, out)
 
 

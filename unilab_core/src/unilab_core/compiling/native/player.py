@@ -4,6 +4,7 @@ import ctypes
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from itertools import chain, groupby
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,6 +21,12 @@ _CPU = torch.device("cpu")
 _CACHE_LINE = 64
 
 
+class _Loops(NamedTuple):
+    table: np.ndarray
+    address: int
+    length: int
+
+
 class NativePlayer:
     def __init__(self, tape: Tape) -> None:
         library = load_library()
@@ -31,25 +38,26 @@ class NativePlayer:
             work += [call] if loops is None else loops
         calls = [each for each in work if isinstance(each, Call)]
 
-        self._steps: list[Call | tuple[int, int, np.ndarray]] = []
+        self._steps: list[Call | _Loops] = []
         for is_call, run in groupby(work, lambda each: isinstance(each, Call)):
             if is_call:
                 self._steps += run  # type: ignore[arg-type]
             else:
                 table = library.table(list(run))  # type: ignore[arg-type]
-                self._steps.append((table.ctypes.data, len(table), table))
+                self._steps.append(_Loops(table, table.ctypes.data, len(table)))
 
-        # Buffers are given, returned by a call, new in each step, passed to a call, or scratch.
-        placed = {*tape.given, *(view.buffer for call in calls for view in call.made)}
-        outputs = {view.buffer for view in tape.outputs} - placed
-        passed = {view.buffer for call in calls for view in call.operands} - placed - outputs
+        # A buffer that Python never sees is scratch. Each of the others has a tensor.
+        from_outside = {*tape.given, *(view.buffer for call in calls for view in call.made)}
+        outputs = {view.buffer for view in tape.outputs} - from_outside
+        arguments = {view.buffer for call in calls for view in call.operands}
+        arguments -= from_outside | outputs
         self._outputs = [tape.buffers[buffer] for buffer in outputs]
         with torch.inference_mode(False):
-            self._tensors = tape.given | {at: allocated(tape.buffers[at], _CPU) for at in passed}
+            self._tensors = tape.given | {at: allocated(tape.buffers[at], _CPU) for at in arguments}
         self._addresses = (ctypes.c_void_p * len(tape.buffers))()
         for buffer, tensor in self._tensors.items():
             self._addresses[buffer] = tensor.data_ptr()
-        offsets, size = _share_memory(tape, work, placed | outputs | passed)
+        offsets, size = _share_memory(tape, work, from_outside | outputs | arguments)
         self._scratch = torch.empty(size, dtype=torch.uint8)
         for buffer, offset in offsets.items():
             self._addresses[buffer] = self._scratch.data_ptr() + offset
@@ -64,7 +72,7 @@ class NativePlayer:
                 make_call(step, tensors)
                 for whole in step.made:
                     addresses[whole.buffer] = tensors[whole.buffer].data_ptr()
-            elif not self._run_loops(step[0], step[1], addresses):
+            elif not self._run_loops(step.address, step.length, addresses):
                 raise IndexError(
                     "An index is out of range in a compiled step. env.compile=false shows where."
                 )
