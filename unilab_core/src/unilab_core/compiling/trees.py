@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Collection
-from copy import copy
 from functools import cache
 from typing import Any, Literal
 
@@ -55,7 +54,7 @@ def mapped(value: Any, change: Callable[[Any], Any], copies: dict[int, Any] | No
         items = [mapped(item, change, copies) for item in value]
         result = deque(items, value.maxlen) if cls is deque else getattr(cls, "_make", cls)(items)
     elif kind == "mapping":
-        result = copy(value)
+        result = value.copy()
         result.update({key: mapped(item, change, copies) for key, item in value.items()})
     else:
         result = instance_of(cls, mapped(vars(value), change, copies))
