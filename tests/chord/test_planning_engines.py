@@ -1,5 +1,7 @@
 """Where the search's rollouts run."""
 
+import threading
+from concurrent.futures import CancelledError
 from contextlib import closing
 
 import numpy as np
@@ -165,3 +167,11 @@ def test_half_of_the_worlds_are_disturbed_and_cover_the_ranges_evenly():
     assert list(np.histogram([w.friction for w in disturbed], 2, (0.6, 1.2))[0]) == [9, 9]
     assert list(np.histogram([w.mass for w in disturbed], 9, (0.5, 2))[0]) == [2] * 9
     assert disturbed[0].friction == min(world.friction for world in disturbed)
+
+
+def test_a_search_that_is_abandoned_leaves_no_plan_and_no_thread(claw, monkeypatch, tmp_path):
+    monkeypatch.setattr(cache, "user_cache_path", lambda name: tmp_path)
+    with pytest.raises(CancelledError):
+        cache.find_plan(selected(**CLAW), EnvCfg(threads=2), abandon=lambda: True)
+    assert not list(tmp_path.glob("plans/*.npz"))
+    assert not any(thread.name.startswith("planning") for thread in threading.enumerate())

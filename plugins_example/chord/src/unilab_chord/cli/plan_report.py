@@ -1,15 +1,19 @@
 """What `unilab-chord plan` does and says."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from threading import Event
 from typing import Any
 
 from unilab_chord.config import ChordCfg
 from unilab_chord.limits import SOLVED_SUCCESS, solved_mppe_cm
-from unilab_chord.planning.cache import find_plan
+from unilab_chord.planning.cache import Abandon, find_plan
+from unilab_chord.planning.plan import Plan
 from unilab_chord.recordings.selection import Selection
 from unilab_chord.verdicts import REVIEW
-from unilab_core import Setup, UserError
+from unilab_core import EnvCfg, Setup, UserError
 from unilab_core.config import merge
 from unilab_core.tasks import configure
 from unilab_rl import evaluate_zero
@@ -34,11 +38,13 @@ def plan_and_score(reference: str, overrides: Sequence[str]) -> dict[str, Any]:
     chosen = merge([{"task.reference": reference}, overrides])
     if not (setup := _setup(chosen)).task.plan:
         raise UserError("task.plan=false leaves nothing to plan.")
-    # The replay comes first: it is quick, and shows a mistake in any key before the search.
-    replay = evaluate_zero(_TASK, merge([chosen, {"task.plan": False}]))
-    selection, start = Selection.of(setup.task), time.monotonic()
-    plan = find_plan(selection, setup.env)
-    search_seconds = time.monotonic() - start
+    search = partial(_timed_search, Selection.of(setup.task), setup.env)
+    replaying = partial(evaluate_zero, _TASK, merge([chosen, {"task.plan": False}]))
+    # The replay never waits for the search, since it shows a mistake in any key.
+    if setup.env.backend == "mujoco" and setup.env.threads != 1:
+        replay, (plan, search_seconds) = _side_by_side(replaying, search)
+    else:
+        replay, (plan, search_seconds) = replaying(), search(lambda: False)
     scores = evaluate_zero(_TASK, chosen)
     return {
         "replay": replay,
@@ -46,6 +52,24 @@ def plan_and_score(reference: str, overrides: Sequence[str]) -> dict[str, Any]:
         "search_seconds": search_seconds,
         "shortfall": None if scores["solved"] else plan.shortfall or _missed(scores),
     }
+
+
+def _timed_search(selection: Selection, env: EnvCfg, abandon: Abandon) -> tuple[Plan, float]:
+    start = time.monotonic()
+    return find_plan(selection, env, abandon), time.monotonic() - start
+
+
+def _side_by_side(
+    replaying: Callable[[], dict[str, Any]], search: Callable[[Abandon], tuple[Plan, float]]
+) -> tuple[dict[str, Any], tuple[Plan, float]]:
+    """Each leaves a core idle at times. The search ends if the replay fails, or on Ctrl-C."""
+    over = Event()
+    with ThreadPoolExecutor(1) as beside:
+        try:
+            searching = beside.submit(search, over.is_set)
+            return replaying(), searching.result()
+        finally:
+            over.set()
 
 
 def report_lines(report: Mapping[str, Any]) -> Iterator[str]:

@@ -3,7 +3,8 @@
 import hashlib
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from concurrent.futures import CancelledError
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,8 @@ from unilab_chord.recordings.selection import Selection
 from unilab_core import EnvCfg, UserError
 from unilab_core.paths import user_path
 from unilab_core.terminal import printable
+
+Abandon = Callable[[], bool]
 
 _METHOD = 2
 """Raise this when the search would find other plans. Those kept in runs stay valid."""
@@ -37,8 +40,10 @@ _DECIMALS = 4
 _ARM_SETTINGS = {"arm_base", "arm_mount"}
 
 
-def find_plan(selection: Selection, env: EnvCfg | None = None) -> Plan:
-    """`env` says where a search would run."""
+def find_plan(
+    selection: Selection, env: EnvCfg | None = None, abandon: Abandon = lambda: False
+) -> Plan:
+    """`env` says where a search would run. It raises `CancelledError` once `abandon` is true."""
     purpose, file = _purpose(selection), selection.cfg.plan_file
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     if file and not user_path(file).is_dir():  # a folder's plans are for `references`
@@ -55,7 +60,8 @@ def find_plan(selection: Selection, env: EnvCfg | None = None) -> Plan:
         try:
             return read_plan(cached)
         except UserError:
-            store_plan(_search(selection, purpose, Venue.of(selection, env), console), cached)
+            venue = Venue.of(selection, env)
+            store_plan(_search(selection, purpose, venue, console, abandon), cached)
         return read_plan(cached)
 
 
@@ -75,7 +81,9 @@ def _require_same_shape(plan: Plan, selection: Selection, file: str) -> None:
         raise UserError(f"{file}: arms/pos must have {joints} joints.")
 
 
-def _search(selection: Selection, purpose: str, venue: Venue, console: Console) -> Plan:
+def _search(
+    selection: Selection, purpose: str, venue: Venue, console: Console, abandon: Abandon
+) -> Plan:
     from unilab_chord.planning.planner import make_plan
 
     steps, name = len(selection.reference.motion), Path(selection.cfg.reference).stem
@@ -88,7 +96,13 @@ def _search(selection: Selection, purpose: str, venue: Venue, console: Console) 
         *columns, console=console, transient=True, disable=not console.is_terminal
     ) as bar:
         task = bar.add_task("", total=1)
-        plan = make_plan(selection, purpose, venue, lambda share: bar.update(task, completed=share))
+
+        def on_progress(share: float) -> None:
+            if abandon():
+                raise CancelledError
+            bar.update(task, completed=share)
+
+        plan = make_plan(selection, purpose, venue, on_progress)
     console.print(f"Planned in {time.monotonic() - start:.0f} s.")
     return plan
 
