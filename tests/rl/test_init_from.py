@@ -80,7 +80,8 @@ def test_it_does_not_go_with_resuming(capsys):
 def test_a_released_run_can_be_started_from():
     old = ROOT / "tests/rl/trained_cartpole"
     few = ["eval.episodes=1", "env.num_envs=4", "seed=0"]
-    new = train("cartpole", [f"train.init_from={old}", "algo.critic.width=32", *few, ONE_STEP])
+    its_critic = "algo.critic={width: 32, blocks: 1, atoms: 101}"
+    new = train("cartpole", [f"train.init_from={old}", its_critic, *few, ONE_STEP])
     assert new["untrained"]["mean_return"] == evaluate(old, few)["mean_return"]
 
 
