@@ -95,6 +95,16 @@ def test_a_smooth_curriculum_and_inference_mode_leave_a_step_compiled():
     assert state.reward.isfinite().all()
 
 
+@pytest.mark.parametrize(("task", "keys"), [("cartpole", {}), ("chord_bimanual", UNPLANNED)])
+def test_many_evaluations_leave_a_step_compiled(task, keys):
+    env = make(task, {**keys, "env.num_envs": 2, "env.mode": "eval", "env.compile": True})
+    for _ in range(15):
+        env.reset(seed=1)
+        for _ in range(2):
+            state = env.step(torch.zeros(2, env.action_size))
+    assert state.reward.isfinite().all()
+
+
 def test_a_seed_repeats_a_compiled_rollout_exactly():
     env = make("chord_bimanual", {**UNPLANNED, "env.num_envs": 2, "env.compile": True})
     action, rollouts = torch.full((2, env.action_size), 0.2), []

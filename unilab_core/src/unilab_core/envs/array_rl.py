@@ -131,7 +131,7 @@ class ArrayRLEnv(BatchedEnv, ABC):
         if seed is not None:
             self._step_draws.reseed(seed, mask)
             if mask.all():  # a seed repeats a rollout, whatever came before it
-                self._forfeit = Forfeit(self.num_envs, self.device, self.max_episode_steps)
+                self._forfeit.forget()
         if self._latest.state is None:
             obs = self._reset_worlds(mask)
             reward = torch.zeros(self.num_envs, device=self.device)

@@ -26,8 +26,12 @@ class Forfeit:
 
     def __init__(self, num_envs: int, device: torch.device, episode_steps: int | None) -> None:
         self._forfeited_steps = max(episode_steps or _STEPS_WITHOUT_LIMIT, _FEWEST_FORFEITED_STEPS)
-        self._lowest, self._earned = torch.zeros(2, num_envs, device=device)
-        self._steps = torch.zeros((), dtype=torch.long, device=device)
+        self._num_envs, self._device = num_envs, device
+        self.forget()
+
+    def forget(self) -> None:
+        self._lowest, self._earned = torch.zeros(2, self._num_envs, device=self._device)
+        self._steps = torch.zeros((), dtype=torch.long, device=self._device)
 
     def observe(self, reward: Tensor, terminated: Tensor) -> None:
         """Take one step's rewards, which are 0 in the worlds that diverged."""
