@@ -1,9 +1,12 @@
 """The tables of docs/configuration.md."""
 
+import ast
+import inspect
 import json
 from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
+from itertools import pairwise
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -51,8 +54,24 @@ def _keys_of(model: type[BaseModel], prefix: str) -> Iterator[Key]:
         if isinstance(field.default, BaseModel):
             yield from _keys_of(type(field.default), f"{prefix}{name}.")
         elif prefix + name not in ("task", "task.name"):
-            meaning = " ".join((field.description or "").split())
+            meaning = " ".join(_docstrings(model).get(name, "").split())
             yield Key(prefix + name, _default(field), meaning, model)
+
+
+@cache
+def _docstrings(model: type[BaseModel]) -> dict[str, str]:
+    """Of each key. pydantic could read them, but would take a second at every command's start."""
+    found: dict[str, str] = {}
+    for owner in reversed(model.__mro__):
+        if owner.__module__.startswith("unilab") and "[" not in owner.__name__:
+            try:
+                (definition,) = ast.parse(inspect.getsource(owner)).body
+            except OSError:  # made at run time, so it has only what it inherits
+                continue
+            for key, text in pairwise(definition.body):
+                if isinstance(key, ast.AnnAssign) and isinstance(text, ast.Expr):
+                    found[key.target.id] = text.value.value
+    return found
 
 
 def _default(field: FieldInfo) -> str:

@@ -49,7 +49,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name in __all__:
             for home in _HOMES:
-                members = vars(import_module(f"{__name__}.{home}"))
-                if name in members:
-                    return members[name]
+                module = import_module(f"{__name__}.{home}")
+                if hasattr(module, name):
+                    return getattr(module, name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -26,7 +26,6 @@ class Config(BaseModel):
         extra="forbid",
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
-        use_attribute_docstrings=True,
     )
 
     @classmethod
@@ -144,6 +143,10 @@ class TaskCfg(Config):
         None clears a key whose file has become part of another.
         """
         return {}
+
+    def bundle_for(self, env: EnvCfg, folder: Path) -> Mapping[str, Path | None]:
+        """`bundle`, for a task whose files are made on the run's backend."""
+        return self.bundle(folder)
 
     def bundled_keys(self) -> Sequence[str]:
         """The keys that `bundle` redirects. A run that has no entry for one is refused."""

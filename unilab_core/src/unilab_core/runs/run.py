@@ -46,7 +46,7 @@ class Run:
         for name in (task_files.TASK_FILES, task_files.MANIFEST):
             if os.path.lexists(folder / name):
                 raise UserError(in_the_way(folder / name))
-        task_files.write_task_files(files, setup.task)
+        task_files.write_task_files(files, setup.task, setup.env)
         try:
             (folder / CHECKPOINTS).mkdir(exist_ok=True)
             run.write_config(setup)

@@ -9,7 +9,7 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from unilab_core.config import Config, TaskCfg
+from unilab_core.config import Config, EnvCfg, TaskCfg
 from unilab_core.errors import UserError
 from unilab_core.runs.folders import Folder
 
@@ -31,13 +31,13 @@ def remove_unfinished(run: Folder) -> None:
         run.remove(TASK_FILES)
 
 
-def write_task_files(run: Folder, task: TaskCfg) -> None:
+def write_task_files(run: Folder, task: TaskCfg, env: EnvCfg) -> None:
     """It leaves nothing behind if it fails."""
     home = run.path(TASK_FILES)
     home.mkdir()
     try:
         run.append(_UNFINISHED).close()
-        keys = task.bundle(home)
+        keys = task.bundle_for(env, home)
         run.remove(_UNFINISHED)
         files = sorted(path.relative_to(home) for path in home.rglob("*") if path.is_file())
         manifest = _Manifest(
