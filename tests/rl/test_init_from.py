@@ -80,8 +80,7 @@ def test_it_does_not_go_with_resuming(capsys):
 def test_a_released_run_can_be_started_from():
     old = ROOT / "tests/rl/trained_cartpole"
     few = ["eval.episodes=1", "env.num_envs=4", "seed=0"]
-    its_critic = "algo.critic={width: 32, blocks: 1, atoms: 101}"
-    new = train("cartpole", [f"train.init_from={old}", its_critic, *few, ONE_STEP])
+    new = train("cartpole", [f"train.init_from={old}", "algo.critic.width=32", *few, ONE_STEP])
     assert new["untrained"]["mean_return"] == evaluate(old, few)["mean_return"]
 
 
@@ -105,3 +104,9 @@ def test_settings_that_the_old_weights_overrule_or_depend_on_get_a_notice(capsys
     said = capsys.readouterr().err
     assert "takes the place of algo.initial_temperature" in said
     assert "critic.value_bound was 5.0, and is now 50.0" in said
+
+
+def test_critics_keep_their_sizes_when_the_preset_has_others(capsys):
+    old = ROOT / "tests/rl/trained_cartpole"
+    train("cartpole", [f"train.init_from={old}", "eval.max_steps=1", "env.num_envs=4", ONE_STEP])
+    assert "algo.critic.width=32 algo.critic.blocks=1" in capsys.readouterr().err

@@ -6,10 +6,12 @@ from typing import Any
 from torch import Tensor, nn
 
 from unilab_core import UserError
+from unilab_core.config import read_yaml
 from unilab_core.contracts.learning import Algorithm, AlgorithmSpec
 from unilab_core.errors import located
 from unilab_core.runs import Run
 from unilab_core.terminal import notify
+from unilab_rl.config import TrainSetup
 from unilab_rl.networks import group_of
 from unilab_rl.runs.checkpoints import read_checkpoint
 from unilab_rl.runs.differences import ABSENT, differences, listed
@@ -17,11 +19,33 @@ from unilab_rl.runs.meaning import Meaning
 from unilab_rl.runs.policies import policy_from_record
 
 _FLAG = "--init-from"
+_CRITIC_SIZES = ("width", "blocks", "atoms")
 
 
 def read_source(run: str) -> dict[str, Any]:
     with located(_FLAG):
         return read_checkpoint(Run.open(run).checkpoint)
+
+
+def critic_sizes_to_keep(setup: TrainSetup[Any], asked: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys that make the critics of `train.init_from` fit, since a preset may have changed.
+
+    `asked` is the user's own file and keys. A size that they give is left to be refused.
+    """
+    if not setup.train.init_from:
+        return {}
+    then = read_yaml(Run.open(setup.train.init_from).folder / "config.yaml")
+    old, new, typed = map(_critic_sizes, (then, setup.model_dump(), asked))
+    return {
+        f"algo.critic.{key}": size
+        for key, size in old.items()
+        if key not in typed and size != new.get(key, size)
+    }
+
+
+def _critic_sizes(config: Mapping[str, Any]) -> dict[str, Any]:
+    critic = (config.get("algo") or {}).get("critic") or {}
+    return {key: critic[key] for key in _CRITIC_SIZES if key in critic}
 
 
 def start_from(run: str, algorithm: Algorithm, spec: AlgorithmSpec) -> None:

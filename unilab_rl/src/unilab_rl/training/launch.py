@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
-from unilab_core.config import Overrides
+from unilab_core.config import Overrides, merge, read_yaml
 from unilab_core.paths import user_path
 from unilab_core.runs import CHECKPOINTS, Run
 from unilab_core.tasks import configure
-from unilab_core.terminal import outliving_the_reader
+from unilab_core.terminal import notify, outliving_the_reader
 from unilab_rl.collection.choosing import open_collector
 from unilab_rl.collection.room import require_room_to_collect
 from unilab_rl.config import TrainSetup, algorithm_named
@@ -23,7 +23,7 @@ from unilab_rl.machine.ranks import ALONE, TorchRanks, joined_ranks, on_own_gpu
 from unilab_rl.runs.checkpoints import read_checkpoint
 from unilab_rl.runs.claiming import claimed, new_folder
 from unilab_rl.runs.starting import checkpoint_to_resume, require_no_results, resumable_changes
-from unilab_rl.runs.weights import read_source
+from unilab_rl.runs.weights import critic_sizes_to_keep, read_source
 from unilab_rl.training import loop
 from unilab_rl.training.reporting import logger_factories
 from unilab_rl.training.state import TrainingState
@@ -49,12 +49,18 @@ def train(
 ) -> dict[str, Any]:
     """Do what `unilab-train` does. Returns the run's summary, which is empty past rank 0."""
     start = time.monotonic()
-    setup = configure(TrainSetup, task, preset, Path(config) if config else None, overrides)
+    file = Path(config) if config else None
+    setup = configure(TrainSetup, task, preset, file, overrides)
     with outliving_the_reader(), explaining_exhaustion(), ExitStack() as resources:
         if (ranks := resources.enter_context(joined_ranks())).index:
             return _follow(ranks, resources)
         device = find_device(setup.train.device)
         _require_sound(setup)
+        asked = merge([read_yaml(user_path(file)) if file else {}, overrides])
+        if sizes := critic_sizes_to_keep(setup, asked):
+            keys = " ".join(f"{key}={value}" for key, value in sizes.items())
+            notify(f"As in the run that this starts from, {keys}.")
+            setup = configure(TrainSetup, task, preset, file, merge([sizes, overrides]))
         with on_own_gpu(device, ALONE):
             require_room_to_collect(setup)
         folder = user_path(run_dir) if run_dir else new_folder(task)

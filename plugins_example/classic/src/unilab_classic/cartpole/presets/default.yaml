@@ -1,10 +1,10 @@
 env:
-  num_envs: 64
+  num_envs: 32
   threads: 1
 train:
   total_steps: 48_000
   warmup_steps: 2_048
-  updates_per_step: 4
+  updates_per_step: 2
   threads: 1
   precision: auto
 algo:
