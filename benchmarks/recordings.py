@@ -158,7 +158,7 @@ def _kept(name: str, step: str, work: Callable[[], Result]) -> Result:
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_suffix(".partial")
-        draft.write_text(json.dumps(work()))
+        draft.write_text(json.dumps(work(), default=str))  # a run has its folder
         draft.replace(path)
     return json.loads(path.read_text())
 
