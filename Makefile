@@ -2,7 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
-PARTS := unilab_core unilab_rl unilab_viz plugins_example/chord plugins_example/classic
+PARTS := unilab_core unilab_rl unilab_viz plugins_example/chord plugins_example/classic \
+  plugins_example/humanoid
 TORCH := $(shell grep '^torch==' constraints.txt)
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadgroup
 ON_LOWEST := tests/lowest tests/core tests/viz/test_player.py tests/viz/test_model_view.py \

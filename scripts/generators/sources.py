@@ -12,6 +12,7 @@ ROOT = Path(__file__).parents[2]
 OF_PYDANTIC = ("model_config", "model_post_init")
 PUBLIC_MODULES = [
     "unilab_core",
+    "unilab_core.archives",
     "unilab_core.cli",
     "unilab_core.config",
     "unilab_core.contracts.context",
@@ -27,6 +28,7 @@ PUBLIC_MODULES = [
     "unilab_core.overlays",
     "unilab_core.paths",
     "unilab_core.plugins",
+    "unilab_core.robots",
     "unilab_core.runs",
     "unilab_core.sim",
     "unilab_core.spatial",

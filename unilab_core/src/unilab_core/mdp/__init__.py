@@ -32,6 +32,7 @@ from unilab_core.mdp.observations import (
     root_height,
     root_lin_vel_b,
 )
+from unilab_core.mdp.playhead import Playhead
 from unilab_core.mdp.randomization import (
     randomize_armature,
     randomize_com,
@@ -70,6 +71,7 @@ __all__ = [
     "JointEffortAction",
     "JointPositionAction",
     "JointVelocityAction",
+    "Playhead",
     "RelativeJointPositionAction",
     "TerrainLevels",
     "VelocityCommand",

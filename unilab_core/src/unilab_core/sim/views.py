@@ -329,6 +329,8 @@ class BallJoints:
 class FreeRoot:
     """The body on an entity's free joint. Tensors are (num_envs, 3 or 4), about its origin."""
 
+    joint_name: str
+    """The free joint's name in the entity's own model, as a `Ghost` takes it."""
     default_pos_w: Tensor
     """Where a reset puts the origin, in metres, (3,)."""
     default_quat_w: Tensor
@@ -336,6 +338,7 @@ class FreeRoot:
 
     def __init__(self, physics: Physics, joint: int) -> None:
         self._physics = physics
+        self.joint_name = physics.model.joint(joint).name.partition("/")[2]
         qpos = physics.indices(physics.model.jnt_qposadr[joint] + np.arange(7))
         dofs = physics.indices(physics.model.jnt_dofadr[joint] + np.arange(6))
         self._pos, self._quat = qpos.split([3, 4])

@@ -1,6 +1,6 @@
 """Each world's clip and its place in it, and how its episodes start."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -11,25 +11,20 @@ from unilab_chord.mdp.clips import Clip, joined
 from unilab_chord.mdp.disturbance import Disturbance
 from unilab_chord.mdp.parts import Parts
 from unilab_chord.mdp.placing import Start
-from unilab_chord.mdp.starts import StartClips, StartFrames
 from unilab_chord.mdp.track import Track
 from unilab_chord.physics.surfaces import FRICTION
 from unilab_chord.planning.anchoring import displacement
 from unilab_chord.scene import object_variants
 from unilab_chord.settings import ChordSettings, Stage
-from unilab_core import TermContext
-from unilab_core.managers import Command
+from unilab_core import TermContext, mdp
 from unilab_core.masks import select
 
 _MOST_CLOSED = 0.7
 _FIRST_FRAME_BELOW_ASSIST = 0.1
 
 
-class Playback(Command):
-    """Outside training every episode runs from the first frame, unassisted, with no settling.
-
-    Tables hold the clips one after another, and a *row* is a place in them.
-    """
+class Playback(mdp.Playhead):
+    """Outside training every episode runs from the first frame, unassisted, with no settling."""
 
     def __init__(
         self,
@@ -39,17 +34,14 @@ class Playback(Command):
         cfg: ChordSettings,
         training: bool,
     ) -> None:
+        lengths = [len(clip.reference.motion) for clip in clips]
+        super().__init__(runtime, lengths, training, cfg.hard_start_share)
         self._runtime, self._cfg, self._training = runtime, cfg, training
         self._parts, self.clips, self.planned = parts, clips, cfg.plan
         self.track = joined([clip.track for clip in clips], runtime.device)
         self.starts = joined([clip.start for clip in clips], runtime.device)
-        self._lengths = self.by_clip(lambda clip: len(clip.reference.motion)).long()
-        self._first_rows = self._lengths.cumsum(0) - self._lengths
         self.settle_steps = cfg.settle_steps if training else 0
         self.stage_index = 0
-        self.frame = torch.zeros(runtime.num_envs, dtype=torch.long, device=runtime.device)
-        self.clip = torch.zeros_like(self.frame)
-        """Each world's, as an index into `clips`."""
         self.age = torch.zeros_like(self.frame)
         """Control steps since each world's reset."""
         self.played = self.frame
@@ -64,15 +56,12 @@ class Playback(Command):
             [[1, FRICTION]] * runtime.num_envs, device=runtime.device
         )
         """As `Disturbance.draw` gives them."""
-        self._start_clips = StartClips(runtime, len(clips))
-        self._start_frames = StartFrames(runtime, self._lengths, cfg.hard_start_share)
         kinds = object_variants([clip.reference for clip in clips])
         self._object_variants = torch.tensor(kinds, device=runtime.device)
         practice = cfg.practice_disturbance if cfg.plan else 0.0
         strength = practice if training else cfg.disturbance
         self._disturbance = Disturbance(runtime, parts, clips, strength) if strength else None
-        self._take_up_clips()
-        self._look_up()
+        self._find_pivots()
 
     def by_clip(self, value: Callable[[Clip], Any]) -> Tensor:
         """A table for `clip` to index, (clips, ...)."""
@@ -97,20 +86,24 @@ class Playback(Command):
         """The virtual object controller's strength in each world."""
         return torch.where(self.settling, 1.0, self.stage.assist)
 
+    @property
+    def playing(self) -> Tensor:
+        return ~self.settling
+
+    @property
+    def first_frame_share(self) -> float:
+        barely_assisted = self.stage.assist < _FIRST_FRAME_BELOW_ASSIST
+        return self.stage.first_frame_share if barely_assisted else 0.0
+
     def advance(self) -> None:
-        ends = self._runtime.terminations
-        self._start_frames.record(self.row, ends.terminated)
-        if self._training and len(self.clips) > 1:
-            self._start_clips.record(self.clip, ends.terminated | ends.truncated, ends.terminated)
         self.played = self.frame
-        self.frame = (self.frame + ~self.settling).minimum(self.last_frame)
+        super().advance()
         self.age = self.age + 1
-        self._look_up()
 
     def reset(self, mask: Tensor) -> None:
+        super().reset(mask)
         if len(self.clips) > 1:
-            self._change_clips(mask)
-        self.frame = select(mask, self._draw_start_frames(), self.frame)
+            self._change_scenes(mask)
         self.age = select(mask, 0, self.age)
         self.played = select(mask, self.frame, self.played)
         most_lent = self._cfg.practice_grip - self._cfg.grip
@@ -121,7 +114,6 @@ class Playback(Command):
         if self._training and self.planned and (most_lost := self._cfg.practice_slack):
             drawn = self._runtime.uniform(-most_lost, most_lost, 1, 1).clamp_min(0)
             self.slack = select(mask, drawn, self.slack)
-        self._look_up()
         start = Start._make(values.index_select(0, self.row) for values in self.starts)
         self._place_hands(start, mask)
         self._place_objects(start, mask)
@@ -139,34 +131,15 @@ class Playback(Command):
         poses = torch.cat([self.starts.object_pos[rows], self.starts.object_quat[rows]], -1)
         return poses[:, : len(self._parts.roots)]
 
-    def state_dict(self) -> dict[str, Any]:
-        rates = self._start_clips.failure_rates
-        return {"failures": self._start_frames.failures, "failure_rates": rates}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._start_frames.failures = state["failures"].to(self.frame.device)
-        if "failure_rates" in state:
-            self._start_clips.failure_rates = state["failure_rates"].to(self.frame.device)
-
-    def _change_clips(self, mask: Tensor) -> None:
-        chosen = self._start_clips.draw() if self._training else self._runtime.case
-        self.clip = select(mask, chosen, self.clip)
-        self._take_up_clips()
+    def _change_scenes(self, mask: Tensor) -> None:
+        self._find_pivots()
         wanted = {"stage": self.clip, "objects": self._object_variants[self.clip]}
         for entity, variants in self._runtime.scene.variants.items():
             variants.choose(wanted[entity], mask)
 
-    def _take_up_clips(self) -> None:
-        self.first_row, self.last_frame = self._first_rows[self.clip], self._lengths[self.clip] - 1
+    def _find_pivots(self) -> None:
         self.pivots = self.track.object_pos[self.first_row, None, : len(self._parts.roots)]
         """Where the free bodies were first recorded, (num_envs, 1, roots, 3)."""
-
-    def _draw_start_frames(self) -> Tensor | int:
-        if not self._training:
-            return 0
-        barely_assisted = self.stage.assist < _FIRST_FRAME_BELOW_ASSIST
-        share = self.stage.first_frame_share if barely_assisted else 0.0
-        return self._start_frames.draw(self.first_row, self.last_frame, share)
 
     def _place_hands(self, start: Start, mask: Tensor) -> None:
         parts, now = self._parts, self.now
@@ -187,9 +160,6 @@ class Playback(Command):
                 position = position + self._runtime.uniform(-1, 1, 3) * self._cfg.eval_jitter
             root.write_pose_w(position, start.object_quat[:, index], mask)
         self._parts.hinge.write_pos(start.hinge_pos, mask)
-
-    def _look_up(self) -> None:
-        self.row = self.first_row + self.frame
 
 
 class _AtRows:

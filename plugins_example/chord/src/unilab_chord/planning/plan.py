@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from unilab_chord.recordings.archives import Archive, DamagedError, open_archive, require_unit
 from unilab_chord.recordings.stored_motion import MAX_STORED_MEGABYTES, expect_motion, read_motion
+from unilab_chord.recordings.unit_length import require_unit
 from unilab_chord.reference import Motion
 from unilab_core import UserError
+from unilab_core.archives import Archive, DamagedError, open_archive
 from unilab_core.runs import atomic_write
 
 VERSION = 2

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from unilab_chord.recordings.archives import UNIT_TOLERANCE
+from unilab_chord.recordings.unit_length import UNIT_TOLERANCE
 from unilab_chord.reference import MAX_FRAMES
 from unilab_core import UserError
 

@@ -4,17 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
-from unilab_chord.recordings.archives import (
-    Archive,
-    DamagedError,
-    open_archive,
-    require,
-    require_unit,
-)
 from unilab_chord.recordings.objects import MAX_MESH_FACES, MAX_SIZE_METRES
 from unilab_chord.recordings.stored_motion import MAX_STORED_MEGABYTES, expect_motion, read_motion
+from unilab_chord.recordings.unit_length import require_unit
 from unilab_chord.reference import MAX_HULLS, Hinge, Reference, RigidBody, Support
 from unilab_core import UserError
+from unilab_core.archives import Archive, DamagedError, open_archive, require
 from unilab_core.runs import atomic_write
 
 VERSION = 1

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from unilab_chord.hands.anatomy import SIDES
-from unilab_chord.recordings.archives import Archive, require, require_unit
+from unilab_chord.recordings.unit_length import require_unit
 from unilab_chord.reference import MAX_BODIES, MAX_FRAMES, Motion
+from unilab_core.archives import Archive, require
 
 MAX_STORED_MEGABYTES = 750
 _MOST_PER_HAND = 256

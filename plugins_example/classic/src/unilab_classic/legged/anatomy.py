@@ -11,23 +11,11 @@ import mujoco
 import numpy as np
 
 from unilab_classic.legged.description import LeggedRobot
-from unilab_classic.legged.scenery import without_scenery
 from unilab_core import UserError
-from unilab_core.sim import (
-    Entity,
-    EntityCfg,
-    Joints,
-    Scene,
-    SceneCfg,
-    Servo,
-    SimCfg,
-    actuators_on,
-    load_model,
-)
-from unilab_core.terminal import notify_once
+from unilab_core.robots import check_drives
+from unilab_core.sim import Entity, EntityCfg, Scene, SceneCfg, SimCfg
 
 _PHYSICS_DT = 0.005
-_ACTION_SCALE = 0.5
 
 
 @dataclass(frozen=True)
@@ -61,16 +49,9 @@ class Anatomy:
 
     @classmethod
     def of(cls, robot: LeggedRobot, source: Path | str) -> Self:
-        spec = without_scenery(load_model(source))
-        entity = EntityCfg(
-            spec,
-            keyframe=robot.keyframe,
-            joint_pos=robot.joint_pos,
-            floating=not any(joint.type == mujoco.mjtJoint.mjJNT_FREE for joint in spec.joints),
-            servos={joints: Servo(**dict(gains)) for joints, gains in robot.gains.items()},
-        )
+        entity = robot.entity(source)
         # Servos' damping is stable at this step only if it is integrated implicitly.
-        sim = SimCfg.from_model(spec, dt=_PHYSICS_DT, integrator="implicitfast")
+        sim = SimCfg.from_model(entity.model, dt=_PHYSICS_DT, integrator="implicitfast")
         with closing(Scene(SceneCfg({"robot": entity}), sim, threads=1)) as scene:
             return cls._measured(robot, entity, sim, scene)
 
@@ -84,7 +65,7 @@ class Anatomy:
 
         base, joints = _free_body(model, parts, robot.base), parts.joints()
         fixed_to_base = [body for body in parts.bodies().ids if model.body_weldid[body] == base]
-        _check_actuators(model, joints)
+        check_drives(model, joints)
         geoms = {name: model.geom(f"robot/{name}") for name in parts.geoms().names}
         # The terrain's contype and conaffinity are 1.
         solid = {name: g for name, g in geoms.items() if (g.contype[0] | g.conaffinity[0]) & 1}
@@ -99,9 +80,6 @@ class Anatomy:
         foot_radius = max(_reach_below(model, data, foot) for foot in foot_ids)
         standing = foot_radius - float(from_base[:, 2].min())
 
-        scales = dict.fromkeys(joints.names, _ACTION_SCALE)
-        for pattern, scale in robot.action_scale.items():
-            scales |= dict.fromkeys(parts.joints(pattern).names, scale)
         jacobians = [to_heading @ _jacobian(model, data, foot, joints.ids) for foot in foot_ids]
         return cls(
             entity=entity,
@@ -113,7 +91,7 @@ class Anatomy:
             legs=legs,
             feet_from_base=from_base,
             joints_per_metre=np.linalg.pinv(np.concatenate(jacobians), rcond=0.02),
-            action_scale=list(scales.values()),
+            action_scale=robot.action_scales(parts),
             foot_radius=foot_radius,
             height=robot.height or standing,
             lift_to_stand=standing - float(data.xpos[base, 2]),
@@ -157,24 +135,6 @@ def _feet(
             f"A robot needs at least two separate feet, and has: {', '.join(feet) or 'none'}."
         )
     return list(feet)
-
-
-def _check_actuators(model: mujoco.MjModel, joints: Joints) -> None:
-    unlimited = []
-    for name, joint in zip(joints.names, joints.ids, strict=True):
-        actuators = actuators_on(model, joint)
-        if len(actuators) != 1:
-            raise UserError(
-                f"Joint {name!r} needs one actuator, and has {len(actuators)}. This task drives "
-                "every joint: give it `gains` in the robot's file."
-            )
-        if not (model.actuator_forcelimited[actuators[0]] or model.jnt_actfrclimited[joint]):
-            unlimited.append(name)
-    if unlimited:
-        notify_once(
-            f"Nothing limits the torque of {', '.join(unlimited)}. `gains` replace a motor and its "
-            "limit, so give them an `effort_limit`."
-        )
 
 
 def _jacobian(

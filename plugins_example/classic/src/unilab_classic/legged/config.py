@@ -6,11 +6,12 @@ from typing import Literal
 
 from pydantic import Field
 
-from unilab_classic.legged.description import LeggedRobot, description_file
-from unilab_classic.quadruped.robot import MODEL as BUILT_IN_MODEL
-from unilab_core import TaskCfg, UserError
-from unilab_core.paths import user_path
-from unilab_core.sim import copy_model, within_run
+from unilab_classic.legged.description import LeggedRobot
+from unilab_classic.quadruped.robot import MODEL
+from unilab_core import TaskCfg
+from unilab_core.robots import RobotCatalogue
+
+_ROBOTS = RobotCatalogue(LeggedRobot, Path(__file__).with_name("robots"), {"quadruped": MODEL})
 
 
 class LeggedCfg(TaskCfg):
@@ -30,35 +31,8 @@ class LeggedCfg(TaskCfg):
         return ("robot", "robot_model")
 
     def bundle(self, folder: Path) -> Mapping[str, Path | None]:
-        robot, model = self.load_robot()
-        copy_model(model, folder / "model" / "robot.xml")
-        own = robot.model_copy(update={"model": "model/robot.xml"})
-        (folder / "robot.yaml").write_text(own.to_yaml(), encoding="utf-8")
-        return {"robot": folder / "robot.yaml", "robot_model": None}
+        return _ROBOTS.bundle(self.robot, self.robot_model, folder)
 
     def load_robot(self) -> tuple[LeggedRobot, Path | str]:
         """The description, and the model's file or text."""
-        file = description_file(self.robot)
-        robot = LeggedRobot.read(file)
-        if self.robot_model:
-            return robot, _model_at(user_path(self.robot_model), robot.model)
-        if self.robot == "quadruped":
-            return robot, BUILT_IN_MODEL
-        model = robot.model and within_run(file.parent / Path(robot.model).expanduser(), file)
-        if not (model and model.is_file()):
-            raise UserError(
-                f"The robot {self.robot!r} needs its model, {robot.model or 'an MJCF or URDF file'}"
-                ". Give that file, or its folder, as task.robot_model."
-            )
-        return robot, model
-
-
-def _model_at(given: Path, named: str | None) -> Path:
-    if given.is_file():
-        return given
-    if not given.is_dir():
-        raise UserError(f"task.robot_model: there is no file or folder {given}.")
-    for candidate in (given / named, given / Path(named).name) if named else ():
-        if candidate.is_file():
-            return candidate
-    raise UserError(f"task.robot_model: the folder {given} holds no {named or 'named model'}.")
+        return _ROBOTS.load(self.robot, self.robot_model)

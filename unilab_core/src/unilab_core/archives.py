@@ -12,9 +12,10 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 from numpy.lib import format as npy
 
-from unilab_core import UserError
+from unilab_core.errors import UserError
 
-UNIT_TOLERANCE = 0.05
+__all__ = ["Archive", "DamagedError", "open_archive", "require"]
+
 _MOST_ARRAYS = 20_000
 _LARGEST_NUMBER = 1e12
 """Squares of smaller ones fit in float32."""
@@ -42,7 +43,7 @@ class _Header(NamedTuple):
 
 
 class Archive:
-    """Errors name the array; the caller adds the file."""
+    """What `open_archive` gives. Errors name the array; the caller adds the file."""
 
     def __init__(self, file: ZipFile, most_megabytes: int) -> None:
         self._file = file
@@ -57,6 +58,7 @@ class Archive:
         _require_within({name: h.megabytes for name, h in self._headers.items()}, most_megabytes)
 
     def names(self, prefix: str = "") -> list[str]:
+        """The arrays whose names begin so."""
         return [name for name in self._headers if name.startswith(prefix)]
 
     def version(self, name: str) -> int:
@@ -101,6 +103,7 @@ class Archive:
         return tuple(array.tolist()) if kind is str else array
 
     def array(self, name: str) -> np.ndarray:
+        """As it is stored, unchecked. Nothing is ever unpickled."""
         with self._opened(name) as stream:
             return npy.read_array(stream, allow_pickle=False)
 
@@ -129,6 +132,7 @@ class Archive:
 
 @contextmanager
 def open_archive(path: Path, most_megabytes: int) -> Iterator[Archive]:
+    """A file that would unpack to more than `most_megabytes` is refused at once."""
     try:
         file = ZipFile(path)
     except _DAMAGE as error:
@@ -138,16 +142,11 @@ def open_archive(path: Path, most_megabytes: int) -> Iterator[Archive]:
 
 
 def require(name: str, good: np.ndarray | np.bool_ | bool, problem: str) -> None:
-    """`good` has the array's first axis, or none."""
+    """Report `problem` with the first row that is not `good`, which may also have no axes."""
     if not np.all(good):
         first = np.unravel_index(np.argmin(good), np.shape(good))
         row = f" in row {first[0]}" if first else ""
         raise UserError(f"{name} {problem}{row}.")
-
-
-def require_unit(name: str, vectors: np.ndarray, unused: np.ndarray | bool = False) -> None:
-    is_unit = abs(np.linalg.norm(vectors, axis=-1) - 1) < UNIT_TOLERANCE
-    require(name, is_unit | unused, "is not of unit length")
 
 
 def _require_within(megabytes: dict[str, float], most: int) -> None:

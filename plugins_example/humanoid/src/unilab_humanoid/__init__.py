@@ -1,0 +1,1 @@
+"""A humanoid repeats a recorded motion."""

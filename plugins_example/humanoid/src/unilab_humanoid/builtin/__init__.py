@@ -1,0 +1,1 @@
+"""The humanoid and the motion that need no files."""

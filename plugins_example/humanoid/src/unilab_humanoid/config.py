@@ -1,0 +1,74 @@
+"""The keys of `motion_tracking`, and the files that they name."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from pydantic import Field
+
+from unilab_core import TaskCfg, UserError
+from unilab_core.errors import located
+from unilab_core.paths import user_path
+from unilab_core.robots import RobotCatalogue
+from unilab_core.sim import copy_model
+from unilab_humanoid.anatomy import CONTROL_HZ, Anatomy
+from unilab_humanoid.builtin.robot import MODEL
+from unilab_humanoid.builtin.walk import walk
+from unilab_humanoid.description import Humanoid
+from unilab_humanoid.motions.checks import check_motion
+from unilab_humanoid.motions.files import read_motion
+from unilab_humanoid.motions.motion import Motion
+
+_ROBOTS = RobotCatalogue(Humanoid, Path(__file__).with_name("robots"), {"humanoid": MODEL})
+
+
+class TrackingCfg(TaskCfg):
+    robot: str = "humanoid"
+    """`humanoid`, `g1`, or a [robot's YAML file](#a-humanoids-yaml-file)."""
+    robot_model: str | None = None
+    """The robot's MJCF or URDF file, or a folder that holds the one that its YAML names."""
+    motion: str | None = None
+    """A [CSV or `.npz` file](motion-tracking.md#your-motion). The built-in robot has a walk."""
+    motion_fps: float | None = Field(default=None, gt=0)
+    """Frames a second, in place of the file's own. A CSV without times has 30."""
+    motion_start: float = Field(default=0.0, ge=0)
+    """Where in the file the part to track begins, in seconds."""
+    motion_end: float | None = Field(default=None, gt=0)
+    """Where it ends, if before the file does."""
+    scenery: str | None = None
+    """An MJCF file of fixed things that the motion needs, such as a ramp or a chair."""
+    disturbance: float = Field(default=0.0, ge=0, le=10)
+    """The strength of an evaluation's pushes, where training's have 1."""
+
+    def bundled_keys(self) -> Sequence[str]:
+        return ("robot", "robot_model", "motion", "scenery")
+
+    def bundle(self, folder: Path) -> Mapping[str, Path | None]:
+        self.load()  # so that a bad file is reported by its own name
+        files = _ROBOTS.bundle(self.robot, self.robot_model, folder)
+        if self.motion:
+            source = user_path(self.motion)
+            name = "motion.npz" if source.suffix.lower() == ".npz" else "motion.csv"
+            files["motion"] = shutil.copyfile(source, folder / name)
+        else:
+            files["motion"] = None
+        scenery = self.scenery and copy_model(user_path(self.scenery), folder / "scenery/model.xml")
+        return {**files, "scenery": scenery or None}
+
+    def load(self) -> tuple[Anatomy, Motion]:
+        """The robot, and the part of the motion to track, at the control rate."""
+        scenery = user_path(self.scenery) if self.scenery else None
+        robot = Anatomy(*_ROBOTS.load(self.robot, self.robot_model), scenery)
+        with located(f"task.motion {self.motion}" if self.motion else "task.motion"):
+            whole = self._whole_motion(robot.joints)
+            motion = whole.resampled(CONTROL_HZ, self.motion_start, self.motion_end)
+            check_motion(motion, robot)
+        return robot, motion
+
+    def _whole_motion(self, joints: Sequence[str]) -> Motion:
+        if self.motion:
+            return read_motion(user_path(self.motion), joints, self.motion_fps)
+        motion = walk()
+        if set(joints) != set(motion.joint_names):
+            raise UserError("give a CSV or .npz file. Only the built-in robot has its own motion.")
+        return motion.in_order(joints)

@@ -1,0 +1,16 @@
+"""The short YAML file that says what a humanoid is."""
+
+from pydantic import Field
+
+from unilab_core.robots import Robot
+
+
+class Humanoid(Robot):
+    """Where a key takes joint names or patterns, a later entry wins."""
+
+    anchor: str
+    """The body, usually the torso, that the others' poses are measured against."""
+    bodies: tuple[str, ...] = Field(min_length=1)
+    """The bodies that are rewarded and scored, by name or pattern."""
+    extremities: tuple[str, ...] = Field(min_length=1)
+    """The hands and feet. An episode fails when one is 25 cm too high or too low."""

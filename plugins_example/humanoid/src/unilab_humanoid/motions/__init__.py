@@ -1,0 +1,1 @@
+"""Recorded motions: reading them, and checking them against a robot."""
