@@ -11,6 +11,7 @@ import torch
 
 from benchmarks import (
     environments,
+    humanoid,
     kills,
     lab,
     learners,
@@ -23,7 +24,7 @@ from benchmarks import (
 
 BENCHMARKS = throughput.BENCHMARKS | loading.BENCHMARKS | learning.BENCHMARKS | kills.BENCHMARKS
 BENCHMARKS |= recordings.BENCHMARKS | learners.BENCHMARKS | lab.BENCHMARKS | updates.BENCHMARKS
-BENCHMARKS |= environments.BENCHMARKS
+BENCHMARKS |= environments.BENCHMARKS | humanoid.BENCHMARKS
 
 
 def machine() -> str:

@@ -20,6 +20,7 @@ TASKS = {
 SLOW_TASKS = {
     "quadruped": ("quadruped_velocity", "default", {}),
     "rough": ("legged_velocity", "default", {"task.terrain": "rough"}),
+    "tracking": ("motion_tracking", "default", {}),
     "planned": ("chord_bimanual", "default", {}),
     "hard": ("chord_bimanual", "hard", {**UNPLANNED, "task.reference": "two_objects"}),
     "assisted": ("chord_bimanual", "assisted", {"task.reference": "open_lid"}),

@@ -26,6 +26,7 @@ TASKS = [
     ("chord_bimanual", {"task.plan": False, "task.reference": "open_lid"}),
     pytest.param("quadruped_velocity", {}, marks=pytest.mark.slow),
     pytest.param("legged_velocity", {}, marks=pytest.mark.slow),
+    pytest.param("motion_tracking", {}, marks=pytest.mark.slow),
     pytest.param("chord_bimanual", {}, marks=pytest.mark.slow),
     pytest.param("chord_bimanual", {"task.interface": "grasp"}, marks=pytest.mark.slow),
 ]

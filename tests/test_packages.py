@@ -17,6 +17,7 @@ PARTS = [
     "unilab_viz",
     "plugins_example/chord",
     "plugins_example/classic",
+    "plugins_example/humanoid",
 ]
 CORE_ALONE = """
 import unilab_core as u

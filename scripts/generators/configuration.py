@@ -30,6 +30,8 @@ SECTIONS = {
     "`hand.yaml`": {"": "HandSpec"},
     "`legged_velocity`": {"task.": "LeggedCfg"},
     "A legged robot's YAML file": {"": "LeggedRobot", "gains.JOINTS.": "Gains"},
+    "`motion_tracking`": {"task.": "TrackingCfg"},
+    "A humanoid's YAML file": {"": "Humanoid", "gains.JOINTS.": "Gains"},
     "`gymnasium`": {"task.": "GymnasiumCfg"},
 }
 LONGEST_DEFAULT = 29

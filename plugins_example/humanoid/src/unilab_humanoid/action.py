@@ -29,23 +29,17 @@ class ReferenceOffset(Action):
         self._ctrl_offset, self._ctrl_slope = self._joints.ctrl_for("position")
 
     def apply(self, action: Tensor) -> None:
-        target = self._joints.from_encoder(
-            self._targets[self._playback.goal] + self._scale * action
-        )
-        self._joints.set_ctrl(self._ctrl_offset + self._ctrl_slope * target)
+        joints, reading = self._joints, self._targets[self._playback.goal] + self._scale * action
+        joints.set_ctrl(self._ctrl_offset + self._ctrl_slope * joints.from_encoder(reading))
 
     def describe(self) -> dict[str, Any]:
         """All that a controller needs of the reference, to act and to observe."""
-        reference = self._playback.reference
+        tables = self._playback.reference._asdict()
+        shared = ("root_pos", "root_quat", "root_vel", "joint_pos", "joint_vel")
         return {
             "kind": "reference_offset",
             "entity": "robot",
             "joints": list(self._joints.names),
             "scale": self._scale.tolist(),
-            "targets": self._targets,
-            "joint_pos": reference.joint_pos,
-            "joint_vel": reference.joint_vel,
-            "root_pos": reference.root_pos,
-            "root_quat": reference.root_quat,
-            "root_vel": reference.root_vel,
+            "reference": {"targets": self._targets, **{name: tables[name] for name in shared}},
         }

@@ -53,7 +53,7 @@ def motion_tracking(setup: Setup[TrackingCfg]) -> ManagerRLEnv:
         },
         rewards=rewards(),
         metrics={
-            "success_rate": MetricTerm(mdp.alive, reduce="min", if_diverged=0),
+            "success_rate": MetricTerm(tracking.succeeded, reduce="last", if_diverged=0),
             "progress": MetricTerm(tracking.progress, reduce="last"),
             "global_error_cm": MetricTerm(tracking.global_error_cm),
             "relative_error_cm": MetricTerm(tracking.relative_error_cm),

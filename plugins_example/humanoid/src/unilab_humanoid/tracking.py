@@ -51,6 +51,10 @@ def finished(runtime: TermContext, playback: Playback) -> Tensor:
     return playback.goal == playback.last_frame
 
 
+def succeeded(runtime: TermContext, playback: Playback) -> Tensor:
+    return finished(runtime, playback) & ~runtime.terminations.terminated
+
+
 def progress(runtime: TermContext, playback: Playback) -> Tensor:
     """The share of the clip that lies behind."""
     return playback.goal / playback.last_frame

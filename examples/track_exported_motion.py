@@ -1,0 +1,121 @@
+"""Play an exported `motion_tracking` policy in the vendor's own scene, without UniLab.
+
+python track_exported_motion.py RUN/export unitree_g1/scene.xml
+
+It takes the servos' gains from the export, through walk_exported_robot.py beside it.
+"""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+import mujoco
+import numpy as np
+import onnxruntime
+from walk_exported_robot import tune
+
+MOST_HEIGHT_ERROR = 0.25
+
+
+class Controller:
+    """What would run on the robot: from its IMU and encoders to its servos' targets."""
+
+    def __init__(self, folder, model):
+        self.metadata = json.loads((folder / "metadata.json").read_bytes())
+        if self.metadata.get("state_size"):
+            sys.exit("This example keeps no memory, which the policy needs.")
+        self.policy = onnxruntime.InferenceSession(folder / "policy.onnx")
+        (term,) = self.metadata["actions"]
+        self.joints, self.scale = term["joints"], np.array(term["scale"])
+        with np.load(folder / "tables.npz") as tables:
+            rows = term["reference"].items()
+            self.reference = {name: tables[at["table"]].astype(float) for name, at in rows}
+        self.action = np.zeros(len(self.joints))
+
+        described = {joint["name"]: joint for joint in self.metadata["entities"]["robot"]["joints"]}
+        servos = [described[name]["actuators"][0] for name in self.joints]
+        self.actuators = [model.actuator(servo["name"]).id for servo in servos]
+        for actuator, servo in zip(self.actuators, servos, strict=True):
+            tune(model, actuator, servo)
+
+    def at(self, frame):
+        return {name: table[frame] for name, table in self.reference.items()}
+
+    def act(self, data, frame):
+        """Lead from `frame` to the next."""
+        self.action = self.policy.run(None, {"obs": self.observe(data, frame)[None]})[0][0]
+        data.ctrl[self.actuators] = self.at(frame + 1)["targets"] + self.scale * self.action
+
+    def observe(self, data, frame):
+        now, goal = self.at(frame), self.at(frame + 1)
+        orientation, turn = data.qpos[3:7], np.empty(3)
+        mujoco.mju_subQuat(turn, now["root_quat"], orientation)
+        joints = [data.joint(name) for name in self.joints]
+        readings = {
+            "goal_joint_pos": goal["joint_pos"],
+            "goal_joint_vel": goal["joint_vel"],
+            "goal_root_vel": (goal["root_vel"].reshape(2, 3) @ matrix(goal["root_quat"])).ravel(),
+            "root_turn": turn,
+            "gravity": -matrix(orientation)[2],
+            "ang_vel": data.qvel[3:6],
+            "joint_error": np.concatenate([joint.qpos for joint in joints]) - now["joint_pos"],
+            "joint_vel": np.concatenate([joint.qvel for joint in joints]),
+            "last_action": self.action,
+        }
+        terms = self.metadata["observations"]
+        return np.concatenate([t["scale"] * readings[t["name"]] for t in terms], dtype=np.float32)
+
+
+def matrix(quat):
+    rotation = np.empty(9)
+    mujoco.mju_quat2Mat(rotation, quat)
+    return rotation.reshape(3, 3)
+
+
+def pose(data, joints, frame):
+    data.qpos[:7] = [*frame["root_pos"], *frame["root_quat"]]
+    data.qvel[:6] = [*frame["root_vel"][:3], *frame["root_vel"][3:] @ matrix(frame["root_quat"])]
+    for name, pos, vel in zip(joints, frame["joint_pos"], frame["joint_vel"], strict=True):
+        data.joint(name).qpos, data.joint(name).qvel = pos, vel
+
+
+def track(folder, model):
+    """Yields MuJoCo's data after each control step, and the reference's beside it."""
+    controller, data, wanted = Controller(folder, model), mujoco.MjData(model), mujoco.MjData(model)
+    substeps = round(1 / controller.metadata["control_hz"] / model.opt.timestep)
+    pose(data, controller.joints, controller.at(0))
+    for frame in range(len(controller.reference["targets"]) - 1):
+        controller.act(data, frame)
+        mujoco.mj_step(model, data, substeps)
+        pose(wanted, controller.joints, controller.at(frame + 1))
+        for state in (data, wanted):
+            mujoco.mj_kinematics(model, state)
+        yield data, wanted
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("export", type=Path)
+    parser.add_argument("scene", type=Path, help="the robot on a floor, as its vendor wrote it")
+    parser.add_argument("--scenery", type=Path, help="the run's task.scenery, if it had one")
+    args = parser.parse_args()
+
+    scene = mujoco.MjSpec.from_file(str(args.scene))
+    if args.scenery:
+        scenery = mujoco.MjSpec.from_file(str(args.scenery))
+        scene.attach(scenery, prefix="scenery/", frame=scene.worldbody.add_frame())
+    model, errors = scene.compile(), []
+    for data, wanted in track(args.export, model):
+        offsets = (data.xpos - wanted.xpos)[model.body_weldid > 0]
+        if abs(offsets[:, 2]).max() > MOST_HEIGHT_ERROR:
+            sys.exit(f"It lost the motion after {data.time:.1f} s.")
+        errors.append(np.linalg.norm(offsets, axis=1).mean())
+    print(
+        f"It finished the {data.time:.1f} s, with its bodies a mean of "
+        f"{100 * np.mean(errors):.1f} cm from where they were recorded."
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,217 @@
+"""Motions as users save them, for the built-in humanoid."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import pandas
+import pytest
+
+from support import close
+from unilab_core import UserError
+from unilab_humanoid.config import TrackingCfg
+
+LEG = ("hip_yaw", "hip_roll", "hip_pitch", "knee", "ankle_pitch", "ankle_roll")
+ARM = ("shoulder_pitch", "shoulder_roll", "elbow")
+JOINTS = [
+    *(f"{side}_{name}" for side in ("left", "right") for name in LEG),
+    "waist",
+    *(f"{side}_{name}" for side in ("left", "right") for name in ARM),
+]
+ROOT_COLUMNS = ["x", "y", "z", "qx", "qy", "qz", "qw"]
+STANDING = 0.05 + 2 * 0.33 + 0.05
+WAIST, ELBOW = JOINTS.index("waist"), JOINTS.index("right_elbow")
+
+
+def rows(fps=30):
+    """For a second it slides at 0.5 m/s, turns at 1 rad/s, twists and bends an elbow."""
+    time = np.arange(fps + 1) / fps
+    table = np.zeros((fps + 1, 7 + len(JOINTS)))
+    table[:, 0], table[:, 1], table[:, 2] = 0.5 * time, 2, STANDING
+    table[:, 5], table[:, 6] = np.sin(time / 2), np.cos(time / 2)
+    table[:, 7 + WAIST], table[:, 7 + ELBOW] = 0.3 * time, -time
+    return table
+
+
+def frame(fps=30):
+    return pandas.DataFrame(rows(fps), columns=ROOT_COLUMNS + JOINTS)
+
+
+def qpos(fps=30):
+    return rows(fps)[:, [0, 1, 2, 6, 3, 4, 5, *range(7, 26)]]
+
+
+def load(name="m.csv", **keys):
+    return TrackingCfg(motion=name, **keys).load()[1]
+
+
+def require_as_drawn(motion, start=0.0, end=1.0):
+    time = np.linspace(start, end, round(50 * (end - start)) + 1)
+    close(motion.root_pos, [[0.5 * t, 2, STANDING] for t in time])
+    signs = np.sign(motion.root_quat[:, :1])
+    close(signs * motion.root_quat, [[math.cos(t / 2), 0, 0, math.sin(t / 2)] for t in time])
+    close(motion.joint_pos[:, [WAIST, ELBOW]], [[0.3 * t, -t] for t in time])
+    close(np.delete(motion.joint_pos, [WAIST, ELBOW], 1), 0)
+
+
+def save(table):
+    np.savetxt("m.csv", table, delimiter=",")
+
+
+def with_flipped_signs():
+    table = rows()
+    table[::2, 3:7] *= -1
+    save(table)
+
+
+WAYS_TO_SAVE = {
+    "LAFAN1": lambda: save(rows()),
+    "either sign of a quaternion": with_flipped_signs,
+    "spaces": lambda: np.savetxt("m.csv", rows(), fmt="%14.8f"),
+    "tabs": lambda: np.savetxt("m.csv", rows(), delimiter="\t"),
+    "a comma after each row": lambda: np.savetxt("m.csv", rows(), delimiter=", ", newline=",\n\n"),
+    "a remark": lambda: np.savetxt("m.csv", rows(), delimiter=",", header="take 3, retargeted"),
+    "NumPy's header": lambda: np.savetxt(
+        "m.csv", frame().iloc[:, ::-1], delimiter=",", header=",".join(frame().columns[::-1])
+    ),
+    "pandas without names": lambda: pandas.DataFrame(rows()).to_csv("m.csv"),
+    "pandas without an index": lambda: pandas.DataFrame(rows()).to_csv("m.csv", index=False),
+    "sorted names": lambda: frame().sort_index(axis=1).to_csv("m.csv"),
+    "numbered joints": lambda: frame().to_csv(
+        "m.csv", header=ROOT_COLUMNS + [f"joint_{index}" for index in range(19)]
+    ),
+    "w first, by name": lambda: pandas.DataFrame(qpos()).to_csv(
+        "m.csv",
+        header=[f"root_pos_{a}" for a in "xyz"] + [f"root_rot_{a}" for a in "wxyz"] + JOINTS,
+    ),
+    "decorated names": lambda: (
+        frame()[ROOT_COLUMNS + JOINTS[::-1]]
+        .rename(columns={name: f"{name.title()}_joint (rad)" for name in JOINTS})
+        .to_csv("m.csv", index_label="Frame")
+    ),
+    "times": lambda: frame(120).assign(time=7 + np.arange(121) / 120).to_csv("m.csv"),
+    "a European spreadsheet": lambda: frame().to_csv(
+        "m.csv", sep=";", decimal=",", encoding="utf-8-sig", lineterminator="\r\n", index=False
+    ),
+    "all quoted": lambda: frame().to_csv("m.csv", quoting=1),
+}
+
+
+@pytest.mark.parametrize("way", WAYS_TO_SAVE)
+def test_a_csv_is_the_same_motion_however_it_was_saved(way):
+    WAYS_TO_SAVE[way]()
+    require_as_drawn(load())
+
+
+def test_an_npz_has_its_own_rate_w_first_and_any_order_of_joints():
+    reordered = np.hstack([qpos(60)[:, :7], qpos(60)[:, :6:-1]])
+    np.savez("named.npz", joint_pos=reordered, joint_names=JOINTS[::-1], fps=[60])
+    np.savez("bare.npz", joint_pos=qpos(60))
+    require_as_drawn(load("named.npz"))
+    require_as_drawn(load("bare.npz", motion_fps=60))
+    with pytest.raises(UserError, match=r"bare\.npz.*no array fps"):
+        load("bare.npz")
+
+
+def test_a_part_of_a_motion_can_be_chosen():
+    save(rows(100))
+    require_as_drawn(load(motion_fps=100, motion_start=0.25, motion_end=0.75), 0.25, 0.75)
+    with pytest.raises(UserError, match=r"lasts 1\.00 s"):
+        load(motion_fps=100, motion_end=3)
+    with pytest.raises(UserError, match=r"from 2 s to 1\.00 s"):
+        load(motion_fps=100, motion_start=2)
+
+
+def changed(where, value):
+    table = rows()
+    table[where] = value
+    return table
+
+
+def y_up():
+    table, half = changed(np.s_[:, 1:3], [STANDING, 0]), math.sqrt(0.5)
+    table[:, 3:7] = [-half, 0, 0, half]
+    return table
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (rows()[:, :-1], "25 values in a frame, and this robot needs 26"),
+        (changed(np.s_[4, 9], np.nan), "line 5, column 10 holds 'nan'"),
+        (changed(np.s_[0, 0], np.inf), "line 1, column 1 holds 'inf'"),
+        (changed(np.s_[:, 2], STANDING - 0.2), "starts 20 cm under the floor"),
+        (changed(np.s_[:, 2], STANDING + 0.5), "never comes within 10 cm"),
+        (changed(np.s_[7, 3:7], 0), "not of unit length in row 7"),
+        (changed(np.s_[:, 7:], np.degrees(rows()[:, 7:])), "right_elbow.*not degrees"),
+        (changed(np.s_[:, :3], 100 * rows()[:, :3]), "not centimetres"),
+        (changed(np.s_[:, :3], 1000 * rows()[:, :3]), "not millimetres"),
+        (qpos(), "a CSV has xyzw"),
+        (y_up(), "z were up"),
+        (rows()[:1], "fewer than two rows"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_numbers_get_their_cause_named(table, message):
+    save(table)
+    with pytest.raises(UserError, match=f"m.csv.*{message}"):
+        load()
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (frame().rename(columns={"waist": "spine"}), "lacks .*'waist'.*no joints 'spine'"),
+        (frame().rename(columns={"waist": "left_knee"}), "names twice 'left_knee'"),
+        (frame().assign(waist=None), "line 2, column 21 holds nothing"),
+        (frame().assign(time=np.arange(31) ** 2), "do not rise evenly"),
+        (frame().assign(time=np.arange(31) * 33), "Times are in seconds"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_columns_get_their_cause_named(table, message):
+    table.to_csv("m.csv")
+    with pytest.raises(UserError, match=message):
+        load()
+
+
+def test_files_that_are_cut_short_missing_or_of_another_kind_are_refused():
+    save(rows())
+    Path("cut.csv").write_text(Path("m.csv").read_text()[:-200])
+    Path("binary.csv").write_bytes(bytes(range(256)))
+    Path("text.npz").write_text("1,2")
+    np.savez("nan.npz", joint_pos=changed(np.s_[3, 8], np.nan), fps=30)
+    np.savez("narrow.npz", joint_pos=qpos()[:, 7:], fps=30)
+    np.savez("pickled.npz", joint_pos=qpos(), fps=30, joint_names=np.array(JOINTS, object))
+    for name, message in {
+        "cut.csv": "line 31 has 19 values",
+        "binary.csv": "neither an .npz nor UTF-8",
+        "text.npz": "not a whole .npz",
+        "nan.npz": "NaN.* in row 3",
+        "narrow.npz": "19 values in a frame",
+        "pickled.npz": "joint_names must hold text",
+        "absent.csv": "no such file",
+    }.items():
+        with pytest.raises(UserError, match=message):
+            load(name)
+
+
+def test_what_no_policy_can_follow_is_announced(capsys):
+    table = changed(np.s_[15, 2], STANDING - 0.1)
+    table[:, 7 + ELBOW] = 0.3
+    save(table)
+    close(load().joint_pos[:, ELBOW], 0.3)
+    said = " ".join(capsys.readouterr().err.split())
+    assert "right_elbow out of range, by up to 0.30 rad" in said
+    assert "10 cm into the ground, 0.5 s after its start" in said
+
+
+def test_scenery_counts_as_ground():
+    Path("stage.xml").write_text(
+        '<mujoco><worldbody><geom type="box" size="4 4 .5"/></worldbody></mujoco>'
+    )
+    save(changed(np.s_[:, 2], STANDING + 0.5))
+    assert len(load(scenery="stage.xml")) == 51
+    save(changed(np.s_[:, 2], STANDING + 0.4))
+    with pytest.raises(UserError, match="under the floor"):
+        load(scenery="stage.xml")

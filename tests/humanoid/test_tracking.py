@@ -1,0 +1,215 @@
+"""`motion_tracking`: its terms against hand arithmetic, and a policy that leaves UniLab."""
+
+import math
+import shutil
+from pathlib import Path
+from runpy import run_path
+
+import mujoco
+import numpy as np
+import pytest
+import torch
+
+from support import ROOT, close, summary
+from unilab_core import UserError, make
+from unilab_core.runs import Run
+from unilab_humanoid import tracking
+from unilab_humanoid.builtin.robot import MODEL
+from unilab_rl import evaluate, export, train
+
+STANDING = 0.76
+PLAIN = {"env.num_envs": 2, "env.compile": False, "env.mode": "eval"}
+BRIEFLY = {
+    "env.num_envs": 4,
+    "env.compile": False,
+    "train.total_steps": 64,
+    "train.warmup_steps": 16,
+    "train.collector": "inline",
+    "train.precision": "fp32",
+    "algo.batch_size": 8,
+    "algo.policy_tau": 1,
+    "replay.capacity": 100,
+    "eval.episodes": 4,
+    "eval.max_steps": 5,
+}
+
+
+def standing(seconds=1.0, speed=0.0, spin=0.0, twist=0.0):
+    """The built-in robot upright, as it slides along x, turns, and twists at the waist."""
+    time = np.arange(round(50 * seconds) + 1) / 50
+    qpos = np.zeros((len(time), 26))
+    qpos[:, 0], qpos[:, 2], qpos[:, 7 + 12] = speed * time, STANDING, twist * time
+    qpos[:, 3], qpos[:, 6] = np.cos(spin * time / 2), np.sin(spin * time / 2)
+    np.savez("motion.npz", joint_pos=qpos, fps=50)
+    return {"task.motion": "motion.npz"}
+
+
+def posed(env, pos, quat=(1.0, 0, 0, 0)):
+    """At rest there, with straight joints. Returns what the terms take."""
+    env.reset()
+    robot = env.scene["robot"]
+    robot.root.write_pose_w(torch.tensor(pos), torch.tensor(quat))
+    robot.root.write_vel_w(torch.zeros(2, 3), torch.zeros(2, 3))
+    robot.joints().write_pos(torch.zeros(19))
+    robot.joints().write_vel(torch.zeros(19))
+    return env.runtime, env.runtime.commands["playback"]
+
+
+def test_drift_along_the_floor_is_only_a_global_error():
+    with make("motion_tracking", PLAIN | standing()) as env:
+        terms = posed(env, [0.3, 0.4, STANDING])
+        close(tracking.global_error_cm(*terms), 50, 1e-3)
+        close(tracking.relative_error_cm(*terms), 0, 1e-3)
+        close(tracking.anchor_pos(*terms, std=0.5), math.exp(-1))
+
+        terms = posed(env, [0.3, 0.4, STANDING], [math.cos(1.2), 0, 0, math.sin(1.2)])
+        close(tracking.relative_error_cm(*terms), 0, 1e-3)
+        close(tracking.body_orientation(*terms, std=0.4), 1)
+        close(tracking.anchor_orientation(*terms, std=2.4), math.exp(-1))
+
+
+def test_height_and_tilt_are_relative_errors_too_and_can_end_an_episode():
+    with make("motion_tracking", PLAIN | standing()) as env:
+        terms = posed(env, [1, 0, STANDING + 0.3])
+        close(tracking.relative_error_cm(*terms), 30, 1e-3)
+        close(tracking.body_pos(*terms, std=0.3), math.exp(-1))
+        for lost in (tracking.anchor_height_lost, tracking.extremity_height_lost):
+            assert lost(*terms, metres=0.29).all()
+            assert not lost(*terms, metres=0.31).any()
+
+        terms = posed(env, [0, 0, STANDING], [math.cos(math.pi / 6), 0, math.sin(math.pi / 6), 0])
+        close(tracking.body_orientation(*terms, std=math.pi / 3), math.exp(-1))
+        assert tracking.anchor_tilt_lost(*terms, difference=0.49).all()
+        assert not tracking.anchor_tilt_lost(*terms, difference=0.51).any()
+
+
+def test_velocities_are_judged_against_the_motions():
+    with make("motion_tracking", PLAIN | standing(speed=0.5)) as env:
+        close(tracking.body_lin_vel(*posed(env, [0, 0, STANDING]), std=0.5), math.exp(-1), 1e-4)
+    with make("motion_tracking", PLAIN | standing(seconds=4, spin=2)) as env:
+        runtime, playback = posed(env, [0, 0, STANDING])
+        close(tracking.body_ang_vel(runtime, playback, std=2), math.exp(-1), 1e-4)
+        close(playback.reference.root_vel, [[0, 0, 0, 0, 0, 2]] * 201, 1e-4)
+
+
+def test_an_action_is_an_offset_from_targets_that_lead_the_reference():
+    exact = {"env.events.encoders.params.bias": [0, 0], "env.actions.joints.delay": 0}
+    with make("motion_tracking", PLAIN | standing(twist=0.5) | exact) as env:
+        env.reset()
+        env.step(torch.tensor([[0.0], [1.0]]).expand(2, 19))
+        ctrl = env.scene.backend.control.ctrl[:, env.scene["robot"].joints("waist").actuators[0]]
+    ahead = 0.5 * (0.02 + 8 / 200)  # a step, and the servo's damping over its stiffness
+    close(ctrl, [ahead, ahead + 0.1])
+
+
+def test_an_evaluation_plays_each_frame_once_and_then_succeeds():
+    with make("motion_tracking", PLAIN | standing(seconds=0.2)) as env:
+        env.reset()
+        states = [env.step(torch.zeros(2, 19)) for _ in range(10)]
+    assert [bool(state.done.any()) for state in states] == [False] * 9 + [True]
+    assert not states[-1].terminated.any()
+    close(states[4].info["metrics"]["progress"], 0.5)
+    close(states[-1].info["metrics"]["success_rate"], 1)
+
+
+def test_training_starts_anywhere_on_the_reference_and_its_ghost_is_there():
+    keys = PLAIN | standing(speed=1) | {"env.mode": "train", "env.num_envs": 64}
+    with make("motion_tracking", keys) as env:
+        env.reset()
+        root, ghost = env.scene["robot"].root, env.scene.ghost_qpos(env.overlays()["Reference"])
+        close(ghost[:, 0], env.runtime.commands["playback"].frame / 50)
+        close(root.pos_w, ghost[:, :3], 0.0201)
+        close(root.lin_vel_w[:, 0], 1, 0.1)
+    assert ghost[:, 0].min() < 0.2 < 0.8 < ghost[:, 0].max()
+
+
+def test_the_actor_cannot_tell_where_the_robot_is_or_how_fast_it_goes():
+    seen = []
+    for place in (0.0, 1.0):
+        with make("motion_tracking", PLAIN) as env:
+            runtime, _ = posed(env, [place, place, STANDING + place])
+            env.scene["robot"].root.write_vel_w(torch.full((2, 3), place), torch.zeros(2, 3))
+            seen.append(runtime.observations.observe())
+    assert torch.equal(seen[0]["actor"], seen[1]["actor"])
+    assert not torch.equal(seen[0]["critic"], seen[1]["critic"])
+
+
+def test_the_built_in_walk_keeps_a_foot_planted_and_needs_a_policy():
+    with make("motion_tracking", PLAIN) as env:
+        playback = env.runtime.commands["playback"]
+        feet = [playback.bodies.names.index(name) for name in ("left_foot", "right_foot")]
+        ankles = playback.reference.body_pos[:, feet]
+        state = env.reset()
+        while not state.done.any():
+            state = env.step(torch.zeros(2, 19))
+    close(ankles[..., 2].amin(1), 0.05)
+    close(ankles.diff(dim=0).norm(dim=-1).amin(1), 0)
+    close(ankles[-1, :, 0], 8 * 0.22)
+    assert state.terminated.any()
+
+
+@pytest.mark.parametrize(
+    ("description", "model", "message"),
+    [
+        ("anchor: chest", MODEL, "anchor.*chest"),
+        ("anchor: '*_foot'", MODEL, "must be one body"),
+        ("anchor: torso", MODEL.replace('"waist" axis', '"spine" axis'), "give a CSV or .npz"),
+        (
+            "anchor: torso",
+            MODEL.replace('"waist" axis="0 0 1" range="-1.5 1.5"', '"waist" type="ball"'),
+            "no other joint",
+        ),
+    ],
+    ids=["no anchor", "two anchors", "no motion", "a ball joint"],
+)
+def test_a_robot_that_does_not_suit_is_refused(description, model, message):
+    Path("mine.xml").write_text(model)
+    rest = "model: mine.xml\nbodies: ['*']\nextremities: ['*_foot']\n"
+    Path("mine.yaml").write_text(f"{description}\n{rest}gains: {{'*': {{kp: 9, effort_limit: 9}}}}")
+    with pytest.raises(UserError, match=message):
+        make("motion_tracking", PLAIN | {"task.robot": "mine.yaml"})
+
+
+@pytest.mark.slow
+def test_a_run_needs_none_of_the_files_that_it_was_given():
+    Path("stage.xml").write_text(
+        '<mujoco><worldbody><geom size=".1" pos="2 0 0"/></worldbody></mujoco>'
+    )
+    keys = standing() | {"task.scenery": "stage.xml", "task.motion_start": 0.5}
+    train("motion_tracking", BRIEFLY | keys, run_dir="run")
+    for given in ("motion.npz", "stage.xml"):
+        Path(given).unlink()
+    shutil.move("run", "moved")
+    scores = evaluate("moved")
+    close(scores["progress"], 5 / 25)
+    close(scores["relative_error_cm"], summary("moved")["trained"]["relative_error_cm"], 1e-3)
+
+
+@pytest.mark.slow
+def test_the_example_senses_and_acts_on_the_vendors_g1_as_the_task_does(data, monkeypatch):
+    vendor = data / "robots/unitree_g1"
+    model = mujoco.MjModel.from_xml_path(str(vendor / "scene.xml"))
+    time, qpos = np.arange(51) / 50, np.tile(model.key("stand").qpos, (51, 1))
+    qpos[:, 0], qpos[:, 3], qpos[:, 6] = time, np.cos(1 + time), np.sin(1 + time)
+    qpos[:, 22] += time
+    np.savez("motion.npz", joint_pos=qpos, fps=50)
+    keys = {"task.robot": "g1", "task.robot_model": str(vendor), "task.motion": "motion.npz"}
+    train("motion_tracking", BRIEFLY | keys, run_dir="run")
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    example = run_path(str(ROOT / "examples/track_exported_motion.py"))
+    controller, state = example["Controller"](export("run"), model), mujoco.MjData(model)
+
+    noisy = ("root_turn", "gravity", "ang_vel", "joint_error", "joint_vel")
+    exact = {f"env.observations.actor.{name}.noise": 0 for name in noisy}
+    exact |= {"env.events.encoders.params.bias": [0, 0], "env.actions.joints.delay": 0}
+    policy = Run.open("run").load_policy()
+    with make("motion_tracking", PLAIN | keys | exact) as env:
+        obs = env.reset().obs
+        for frame in range(5):
+            state.qpos, state.qvel = env.scene.state.qpos[0], env.scene.state.qvel[0]
+            close(controller.observe(state, frame), obs["actor"][0], 1e-4)
+            controller.act(state, frame)
+            obs = env.step(policy(obs)).obs
+            order = env.scene["robot"].joints().actuators
+            close(state.ctrl, env.scene.backend.control.ctrl[0, order], 1e-4)
+    assert np.abs(controller.action).max() > 1e-3
