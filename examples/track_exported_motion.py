@@ -27,11 +27,12 @@ class Controller:
             sys.exit("This example keeps no memory, which the policy needs.")
         self.policy = onnxruntime.InferenceSession(folder / "policy.onnx")
         (term,) = self.metadata["actions"]
-        self.joints, self.scale = term["joints"], np.array(term["scale"])
+        self.joints, self.steered = term["joints"], term["steered"]
+        self.scale = np.array(term["scale"])
         with np.load(folder / "tables.npz") as tables:
             rows = term["reference"].items()
             self.reference = {name: tables[at["table"]].astype(float) for name, at in rows}
-        self.action = np.zeros(len(self.joints))
+        self.action = np.zeros(len(self.steered))
 
         described = {joint["name"]: joint for joint in self.metadata["entities"]["robot"]["joints"]}
         servos = [described[name]["actuators"][0] for name in self.joints]
@@ -45,22 +46,25 @@ class Controller:
     def act(self, data, frame):
         """Lead from `frame` to the next."""
         self.action = self.policy.run(None, {"obs": self.observe(data, frame)[None]})[0][0]
-        data.ctrl[self.actuators] = self.at(frame + 1)["targets"] + self.scale * self.action
+        targets = self.at(frame + 1)["targets"].copy()
+        targets[self.steered] += self.scale * self.action
+        data.ctrl[self.actuators] = targets
 
     def observe(self, data, frame):
         now, goal = self.at(frame), self.at(frame + 1)
         orientation, turn = data.qpos[3:7], np.empty(3)
         mujoco.mju_subQuat(turn, now["root_quat"], orientation)
-        joints = [data.joint(name) for name in self.joints]
+        pos = np.concatenate([data.joint(name).qpos for name in self.joints])
+        vel = np.concatenate([data.joint(name).qvel for name in self.joints])
         readings = {
-            "goal_joint_pos": goal["joint_pos"],
-            "goal_joint_vel": goal["joint_vel"],
+            "goal_joint_pos": goal["joint_pos"][self.steered],
+            "goal_joint_vel": goal["joint_vel"][self.steered],
             "goal_root_vel": (goal["root_vel"].reshape(2, 3) @ matrix(goal["root_quat"])).ravel(),
             "root_turn": turn,
             "gravity": -matrix(orientation)[2],
-            "ang_vel": data.qvel[3:6],
-            "joint_error": np.concatenate([joint.qpos for joint in joints]) - now["joint_pos"],
-            "joint_vel": np.concatenate([joint.qvel for joint in joints]),
+            "spin_error": data.qvel[3:6] - now["root_vel"][3:] @ matrix(now["root_quat"]),
+            "joint_error": (pos - now["joint_pos"])[self.steered],
+            "joint_vel_error": (vel - now["joint_vel"])[self.steered],
             "last_action": self.action,
         }
         terms = self.metadata["observations"]

@@ -19,6 +19,8 @@ from unilab_rl import evaluate, export, train
 
 STANDING = 0.76
 PLAIN = {"env.num_envs": 2, "env.compile": False, "env.mode": "eval"}
+EXACT = {"env.events.encoders.params.bias": [0, 0], "env.actions.joints.delay": 0}
+MINE = {"task.robot": "mine.yaml"}
 BRIEFLY = {
     "env.num_envs": 4,
     "env.compile": False,
@@ -92,9 +94,41 @@ def test_velocities_are_judged_against_the_motions():
         close(playback.reference.root_vel, [[0, 0, 0, 0, 0, 2]] * 201, 1e-4)
 
 
+def test_balance_is_lost_by_speed_or_by_leaning_and_not_by_drift():
+    with make("motion_tracking", PLAIN | standing()) as env:
+        runtime, playback = posed(env, [0.3, 0.4, STANDING])
+        close(tracking.balance_error_w(playback), 0, 1e-4)
+
+        env.scene["robot"].root.write_vel_w(torch.tensor([[0.0, 1, 0]] * 2), torch.zeros(2, 3))
+        close(tracking.balance_error_w(playback), [[0, 0.27]] * 2, 1e-4)
+        close(tracking.balance(runtime, playback, std=0.27), math.exp(-1), 1e-4)
+        assert tracking.balance_lost(runtime, playback, metres=0.26).all()
+        assert not tracking.balance_lost(runtime, playback, metres=0.28).any()
+
+        posed(env, [0, 0, STANDING], [math.cos(0.1), 0, math.sin(0.1), 0])
+        heights = playback.reference.body_pos[0, playback.scored, 2] - 0.05  # over the ankles
+        close(tracking.balance_error_w(playback), [[heights.mean() * math.sin(0.2), 0]] * 2, 2e-3)
+        assert tracking.anchor_orientation_lost(runtime, playback, radians=0.19).all()
+        assert not tracking.anchor_orientation_lost(runtime, playback, radians=0.21).any()
+
+
+def test_a_joint_without_an_action_scale_only_follows_the_reference():
+    Path("mine.xml").write_text(MODEL)
+    Path("mine.yaml").write_text(
+        "{model: mine.xml, anchor: torso, bodies: ['*'], extremities: ['*_foot'],"
+        " gains: {'*': {kp: 100, kd: 2, effort_limit: 90}}, action_scale: {'*': 0, '*_knee': 0.3}}"
+    )
+    with make("motion_tracking", PLAIN | standing(twist=0.5) | EXACT | MINE) as env:
+        env.reset()
+        env.step(torch.tensor([[1.0, 0.5]] * 2))
+        joints = env.scene["robot"].joints(["left_knee", "right_knee", "waist"])
+        ctrl = env.scene.backend.control.ctrl[0, joints.actuators].tolist()
+    wanted = {"left_knee": 0.3, "right_knee": 0.15, "waist": 0.5 * (0.02 + 2 / 100)}
+    assert dict(zip(joints.names, ctrl, strict=True)) == pytest.approx(wanted, abs=1e-5)
+
+
 def test_an_action_is_an_offset_from_targets_that_lead_the_reference():
-    exact = {"env.events.encoders.params.bias": [0, 0], "env.actions.joints.delay": 0}
-    with make("motion_tracking", PLAIN | standing(twist=0.5) | exact) as env:
+    with make("motion_tracking", PLAIN | standing(twist=0.5) | EXACT) as env:
         env.reset()
         env.step(torch.tensor([[0.0], [1.0]]).expand(2, 19))
         ctrl = env.scene.backend.control.ctrl[:, env.scene["robot"].joints("waist").actuators[0]]
@@ -154,20 +188,21 @@ def test_the_built_in_walk_keeps_a_foot_planted_and_needs_a_policy():
         ("anchor: chest", MODEL, "anchor.*chest"),
         ("anchor: '*_foot'", MODEL, "must be one body"),
         ("anchor: torso", MODEL.replace('"waist" axis', '"spine" axis'), "give a CSV or .npz"),
+        ("anchor: torso\naction_scale: {'*': 0}", MODEL, "leaves no action"),
         (
             "anchor: torso",
             MODEL.replace('"waist" axis="0 0 1" range="-1.5 1.5"', '"waist" type="ball"'),
             "no other joint",
         ),
     ],
-    ids=["no anchor", "two anchors", "no motion", "a ball joint"],
+    ids=["no anchor", "two anchors", "no motion", "no action", "a ball joint"],
 )
 def test_a_robot_that_does_not_suit_is_refused(description, model, message):
     Path("mine.xml").write_text(model)
     rest = "model: mine.xml\nbodies: ['*']\nextremities: ['*_foot']\n"
     Path("mine.yaml").write_text(f"{description}\n{rest}gains: {{'*': {{kp: 9, effort_limit: 9}}}}")
     with pytest.raises(UserError, match=message):
-        make("motion_tracking", PLAIN | {"task.robot": "mine.yaml"})
+        make("motion_tracking", PLAIN | MINE)
 
 
 @pytest.mark.slow
@@ -199,9 +234,8 @@ def test_the_example_senses_and_acts_on_the_vendors_g1_as_the_task_does(data, mo
     example = run_path(str(ROOT / "examples/track_exported_motion.py"))
     controller, state = example["Controller"](export("run"), model), mujoco.MjData(model)
 
-    noisy = ("root_turn", "gravity", "ang_vel", "joint_error", "joint_vel")
-    exact = {f"env.observations.actor.{name}.noise": 0 for name in noisy}
-    exact |= {"env.events.encoders.params.bias": [0, 0], "env.actions.joints.delay": 0}
+    noisy = ("root_turn", "gravity", "spin_error", "joint_error", "joint_vel_error")
+    exact = EXACT | {f"env.observations.actor.{name}.noise": 0 for name in noisy}
     policy = Run.open("run").load_policy()
     with make("motion_tracking", PLAIN | keys | exact) as env:
         obs = env.reset().obs

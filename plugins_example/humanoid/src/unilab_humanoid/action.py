@@ -12,7 +12,7 @@ from unilab_humanoid.playback import Playback
 
 
 class ReferenceOffset(Action):
-    """±1 sets a servo's target to the goal's ± `scale`, in rad or m.
+    """±1 sets a steered joint's target to the goal's ± `scale`, in rad or m.
 
     The goal's targets lead its pose by each servo's `lag` in seconds, so that a joint without a
     load follows the reference at an action of zero.
@@ -22,14 +22,15 @@ class ReferenceOffset(Action):
         self, runtime: TermContext, playback: Playback, scale: Sequence[float], lag: Sequence[float]
     ) -> None:
         self._playback, self._joints = playback, playback.joints
-        self.size = len(self._joints.names)
+        self.size = len(scale)
         self._scale = torch.tensor(scale, device=runtime.device)
         lead = playback.reference.joint_vel * torch.tensor(lag, device=runtime.device)
         self._targets = playback.reference.joint_pos + lead
         self._ctrl_offset, self._ctrl_slope = self._joints.ctrl_for("position")
 
     def apply(self, action: Tensor) -> None:
-        joints, reading = self._joints, self._targets[self._playback.goal] + self._scale * action
+        joints, playback = self._joints, self._playback
+        reading = self._targets[playback.goal].index_add(1, playback.steered, self._scale * action)
         joints.set_ctrl(self._ctrl_offset + self._ctrl_slope * joints.from_encoder(reading))
 
     def describe(self) -> dict[str, Any]:
@@ -40,6 +41,7 @@ class ReferenceOffset(Action):
             "kind": "reference_offset",
             "entity": "robot",
             "joints": list(self._joints.names),
+            "steered": self._playback.steered.tolist(),
             "scale": self._scale.tolist(),
             "reference": {"targets": self._targets, **{name: tables[name] for name in shared}},
         }

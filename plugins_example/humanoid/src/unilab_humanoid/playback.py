@@ -29,6 +29,8 @@ class Playback(mdp.Playhead):
         self.reference = reference.to(runtime.device)
         robot: Entity = runtime.scene["robot"]
         self.root, self.joints = robot.root, robot.joints()
+        steered = [anatomy.joints.index(name) for name in anatomy.action_scale]
+        self.steered = torch.tensor(steered, device=runtime.device)
         self.bodies = robot.bodies(anatomy.bodies)
 
         def places(names: Sequence[str]) -> Tensor:

@@ -32,7 +32,7 @@ def motion_tracking(setup: Setup[TrackingCfg]) -> ManagerRLEnv:
     robot, motion = setup.task.load()
     training = setup.env.mode == "train"
     playback = {"anatomy": robot, "reference": Reference.of(motion, robot), "training": training}
-    servos = {"scale": robot.action_scale, "lag": robot.servo_lag.tolist()}
+    servos = {"scale": list(robot.action_scale.values()), "lag": robot.servo_lag.tolist()}
     cfg = ManagerEnvCfg(
         scene=robot.scene,
         sim=robot.sim,
@@ -49,6 +49,7 @@ def motion_tracking(setup: Setup[TrackingCfg]) -> ManagerRLEnv:
             "height": TerminationTerm(tracking.anchor_height_lost, {"metres": 0.25}),
             "tilt": TerminationTerm(tracking.anchor_tilt_lost, {"difference": 0.8}),
             "extremity": TerminationTerm(tracking.extremity_height_lost, {"metres": 0.25}),
+            **(early_failures() if training else {}),
             "finished": TerminationTerm(tracking.finished, time_out=True),
         },
         rewards=rewards(),
@@ -71,18 +72,19 @@ def sensed() -> dict[str, ObservationTerm]:
         "goal_root_vel": ObservationTerm(observations.goal_root_vel),
         "root_turn": ObservationTerm(observations.root_turn, noise=0.03),
         "gravity": ObservationTerm(mdp.gravity_b, ROBOT, noise=0.03),
-        "ang_vel": ObservationTerm(mdp.root_ang_vel_b, ROBOT, noise=0.1),
+        "spin_error": ObservationTerm(observations.spin_error, noise=0.1),
         "joint_error": ObservationTerm(observations.joint_error, noise=0.01),
-        "joint_vel": ObservationTerm(mdp.joint_vel, ROBOT, noise=0.5),
+        "joint_vel_error": ObservationTerm(observations.joint_vel_error, noise=0.5),
         "last_action": ObservationTerm(mdp.last_action),
     }
 
 
 def privileged() -> dict[str, ObservationTerm]:
     return {
-        "lin_vel": ObservationTerm(mdp.root_lin_vel_b, ROBOT),
+        "speed_error": ObservationTerm(observations.speed_error),
         "root_shift": ObservationTerm(observations.root_shift),
         "extremity_shifts": ObservationTerm(observations.extremity_shifts),
+        "balance_error": ObservationTerm(observations.balance_error),
     }
 
 
@@ -106,6 +108,14 @@ def pushes(strength: float) -> dict[str, EventTerm]:
     return {"push": push} if strength else {}
 
 
+def early_failures() -> dict[str, TerminationTerm]:
+    """Training stops where a fall begins, since the rest of it teaches nothing."""
+    return {
+        "balance": TerminationTerm(tracking.balance_lost, {"metres": 0.35}),
+        "orientation": TerminationTerm(tracking.anchor_orientation_lost, {"radians": 0.8}),
+    }
+
+
 def rewards() -> dict[str, RewardTerm]:
     return {
         "anchor_pos": RewardTerm(tracking.anchor_pos, {"std": 0.3}, weight=0.5),
@@ -114,5 +124,6 @@ def rewards() -> dict[str, RewardTerm]:
         "body_orientation": RewardTerm(tracking.body_orientation, {"std": 0.4}, weight=1),
         "body_lin_vel": RewardTerm(tracking.body_lin_vel, {"std": 1.0}, weight=1),
         "body_ang_vel": RewardTerm(tracking.body_ang_vel, {"std": 3.14}, weight=1),
+        "balance": RewardTerm(tracking.balance, {"std": 0.15}, weight=3),
         "action_rate": RewardTerm(mdp.action_rate, weight=-0.02),
     }

@@ -7,6 +7,11 @@ from unilab_core import TermContext
 from unilab_core.spatial import quat_angle
 from unilab_humanoid.playback import Playback
 
+# The time constant of an inverted pendulum that is 0.7 m long.
+_FALL_SECONDS = 0.27
+# A hand or foot that is this much higher than another counts 1/e as much as a support.
+_SUPPORT_HEIGHT = 0.1
+
 
 def anchor_pos(runtime: TermContext, playback: Playback, std: float) -> Tensor:
     return _closeness(_global_offsets(playback)[:, playback.anchor, None].norm(dim=-1), std)
@@ -33,6 +38,23 @@ def body_ang_vel(runtime: TermContext, playback: Playback, std: float) -> Tensor
     return _closeness(_velocity_errors(playback)[..., 3:].norm(dim=-1), std)
 
 
+def balance(runtime: TermContext, playback: Playback, std: float) -> Tensor:
+    return torch.exp(-balance_error_w(playback).norm(dim=-1) / std)
+
+
+def balance_error_w(playback: Playback) -> Tensor:
+    """How far the capture point is from its place over the supports, in metres, (num_envs, 2).
+
+    That point is where the body's mass will come to rest unless it steps. It moves at once when a
+    foot pushes, while the pose shows the same mistake only half a second later.
+    """
+    pos = playback.anchored_goal()[0]
+    offsets = (playback.bodies.pos_w - pos)[..., :2]
+    heading_for = offsets[:, playback.scored] + _FALL_SECONDS * _velocity_errors(playback)[..., :2]
+    support = (-pos[:, playback.extremities, 2:] / _SUPPORT_HEIGHT).softmax(1)
+    return heading_for.mean(1) - (support * offsets[:, playback.extremities]).sum(1)
+
+
 def anchor_height_lost(runtime: TermContext, playback: Playback, metres: float) -> Tensor:
     return _global_offsets(playback)[:, playback.anchor, 2].abs() > metres
 
@@ -45,6 +67,14 @@ def anchor_tilt_lost(runtime: TermContext, playback: Playback, difference: float
 
 def extremity_height_lost(runtime: TermContext, playback: Playback, metres: float) -> Tensor:
     return (_global_offsets(playback)[:, playback.extremities, 2].abs() > metres).any(1)
+
+
+def balance_lost(runtime: TermContext, playback: Playback, metres: float) -> Tensor:
+    return balance_error_w(playback).norm(dim=-1) > metres
+
+
+def anchor_orientation_lost(runtime: TermContext, playback: Playback, radians: float) -> Tensor:
+    return quat_angle(*_anchor_quats(playback)) > radians
 
 
 def finished(runtime: TermContext, playback: Playback) -> Tensor:
