@@ -40,6 +40,9 @@ class TrackingCfg(TaskCfg):
     disturbance: float = Field(default=0.0, ge=0, le=10)
     """The strength of an evaluation's pushes, where training's have 1."""
 
+    def implied_preset(self) -> str | None:
+        return "recorded" if self.motion else None
+
     def bundled_keys(self) -> Sequence[str]:
         return ("robot", "robot_model", "motion", "scenery")
 

@@ -119,11 +119,11 @@ def early_failures() -> dict[str, TerminationTerm]:
 def rewards() -> dict[str, RewardTerm]:
     return {
         "anchor_pos": RewardTerm(tracking.anchor_pos, {"std": 0.3}, weight=0.5),
-        "anchor_orientation": RewardTerm(tracking.anchor_orientation, {"std": 0.4}, weight=0.5),
-        "body_pos": RewardTerm(tracking.body_pos, {"std": 0.3}, weight=1),
+        "anchor_orientation": RewardTerm(tracking.anchor_orientation, {"std": 0.4}, weight=1.5),
+        "body_pos": RewardTerm(tracking.body_pos, {"std": 0.1}, weight=2),
         "body_orientation": RewardTerm(tracking.body_orientation, {"std": 0.4}, weight=1),
-        "body_lin_vel": RewardTerm(tracking.body_lin_vel, {"std": 1.0}, weight=1),
+        "body_lin_vel": RewardTerm(tracking.body_lin_vel, {"std": 0.5}, weight=1),
         "body_ang_vel": RewardTerm(tracking.body_ang_vel, {"std": 3.14}, weight=1),
         "balance": RewardTerm(tracking.balance, {"std": 0.15}, weight=3),
-        "action_rate": RewardTerm(mdp.action_rate, weight=-0.02),
+        "action_rate": RewardTerm(mdp.action_rate, weight=-0.2),
     }

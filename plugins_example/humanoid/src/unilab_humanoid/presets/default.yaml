@@ -5,7 +5,7 @@ train:
   total_steps: 600_000
   warmup_steps: 2_560
   warmup_actions: policy
-  updates_per_step: 4
+  updates_per_step: 2
   checkpoint_every: 500_000
   log_every: 25_600
   threads: 1
@@ -13,17 +13,18 @@ train:
   precision: auto
 algo:
   actor: {name: calm, width: 128, blocks: 1}
-  critic: {width: 64, blocks: 1}
+  critic: {width: 128, blocks: 1}
   batch_size: 256
-  gamma: 0.97
-  tau: 0.05
-  learning_rate: 1.5e-3
+  gamma: 0.96
+  tau: 0.1
+  learning_rate: 2.0e-3
   final_lr_ratio: 0.1
-  initial_temperature: 0.003
+  initial_temperature: 0.001
   mean_penalty: 0.003
   policy_tau: 0.02
   target_std: 0.09
-  max_noise_hold: 4
+  max_noise_hold: 2
+  actor_every: 1
 replay:
   capacity: 400_000
   n_step: 3

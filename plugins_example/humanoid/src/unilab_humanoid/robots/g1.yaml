@@ -12,4 +12,12 @@ bodies:
   - "*_elbow_link"
   - "*_wrist_yaw_link"
 extremities: ["*_ankle_roll_link", "*_wrist_yaw_link"]
-action_scale: {"*": 0.1, "*_hip_*": 0.25, "*_knee_*": 0.3, "*_ankle_*": 0.2, "*_wrist_*": 0.02}
+# Softer than Menagerie's 500, so that limbs give way where a clip passes one through another.
+gains:
+  "*_hip_*": {kp: 200, kd: 10}
+  "*_knee_*": {kp: 300, kd: 10}
+  "*_ankle_pitch_*": {kp: 150, kd: 5}
+  "*_ankle_roll_*": {kp: 40, kd: 2}
+  "*_shoulder_*": {kp: 40, kd: 2}
+  "*_elbow_*": {kp: 40, kd: 2}
+action_scale: {"*": 0, "*_hip_*": 0.45, "*_knee_*": 0.45, "*_ankle_*": 0.55, "waist_*": 0.15}

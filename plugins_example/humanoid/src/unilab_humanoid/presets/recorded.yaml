@@ -1,0 +1,2 @@
+# Implied by task.motion: a real clip takes longer than the built-in walk.
+train: {total_steps: 3_000_000}
