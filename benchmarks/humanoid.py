@@ -46,8 +46,9 @@ def _on_g1(clip: str, scenery: Path | None = None) -> None:
 
 
 def _train_and_score(*keys: str) -> Path:
-    run = train("--task", "motion_tracking", *keys)
-    print(f"  {run['folder']}: {run['seconds'] / 60:.1f} min, {max(run['memory']):.2f} GB")
+    run = train("--task", "motion_tracking", *keys, "train.max_minutes=44")
+    cost = f"{run['seconds'] / 60:.1f} min and {max(run['memory']):.2f} GB"
+    print(f"  {run['folder']}: {run['environment_steps']:,} steps in {cost}")
     conditions = {
         "untrained": ["--policy", "zero"],
         "trained": [],

@@ -65,7 +65,9 @@ class Anatomy:
         self.action_scale = {name: scale for name, scale in scales if scale}
         """By steered joint. The others follow the reference, and the policy never sees them."""
         if not self.action_scale:
-            raise UserError("The robot's action_scale is 0 for every joint, which leaves no action.")
+            raise UserError(
+                "The robot's action_scale is 0 for every joint, which leaves no action."
+            )
         with located("the robot's anchor"):
             if len(anchors := parts.bodies(robot.anchor).names) != 1:
                 raise UserError(f"must be one body, not {', '.join(anchors)}.")

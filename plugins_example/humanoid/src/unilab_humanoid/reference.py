@@ -48,7 +48,7 @@ class Reference(NamedTuple):
         return cls(**{name: torch.tensor(table).float() for name, table in tables.items()})
 
     def to(self, device: torch.device) -> Self:
-        return self._make(table.to(device) for table in self)
+        return type(self)(*(table.to(device) for table in self))
 
 
 def _velocity(pos: np.ndarray, quat: np.ndarray, fps: float) -> np.ndarray:
