@@ -175,6 +175,15 @@ def test_bad_columns_get_their_cause_named(table, message):
         load()
 
 
+@pytest.mark.parametrize("error", ["#N/A", "#REF!", "#DIV/0!", "#NAME?", "#####"])
+def test_a_spreadsheets_error_in_the_first_column_is_no_comment(error):
+    table = frame().astype(object)
+    table.iloc[3, 0] = error
+    table.to_csv("m.csv", index=False)
+    with pytest.raises(UserError, match=f"line 5, column 1 holds '{error[:4]}"):
+        load()
+
+
 def test_files_that_are_cut_short_missing_or_of_another_kind_are_refused():
     save(rows())
     Path("cut.csv").write_text(Path("m.csv").read_text()[:-200])

@@ -2,12 +2,15 @@
 
 import csv
 import math
+import re
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from unilab_core import UserError
+
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?]|#{3,}[,;\t])")
 
 
 class Table(NamedTuple):
@@ -40,7 +43,8 @@ def read_table(path: Path) -> Table:
 
 
 def _is_comment(line: str) -> bool:
-    return line.lstrip().startswith("#")
+    """A spreadsheet's #N/A or #REF! in the first column is a bad frame, and must not vanish."""
+    return line.lstrip().startswith("#") and not _SPREADSHEET_ERROR.match(line.lstrip())
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -69,7 +73,10 @@ def _is_header(cells: list[str]) -> bool:
 
 def _numbers(cells: list[str], line: int, width: int) -> list[float]:
     if len(cells) != width:
-        raise UserError(f"line {line} has {len(cells)} values, and the first has {width}.")
+        raise UserError(
+            f"line {line} has {len(cells)} values, and the first has {width}. Only a header may "
+            "come before the frames, so start a title or a note with #."
+        )
     numbers = []
     for column, cell in enumerate(cells, 1):
         number = _number(cell)
