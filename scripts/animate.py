@@ -1,6 +1,6 @@
-"""Films a run's policy through the viewer: python scripts/animate.py RUN docs/hands.gif [STEPS]
+"""Films a run's policy through the viewer: python scripts/animate.py RUN docs/hands.gif
 
-STEPS is the control steps between pictures. It needs Playwright and `chromium`.
+It needs Playwright and `chromium`.
 """
 
 import io
@@ -17,8 +17,7 @@ from unilab_viz.config import PlaySetup
 from unilab_viz.player import Player
 from unilab_viz.viewer import Viewer
 
-STEPS_PER_PICTURE = int(sys.argv[3]) if sys.argv[3:] else 3
-MOST_PICTURES = 60
+STEPS_PER_PICTURE, MOST_PICTURES = 3, 45
 
 run = Run.open(sys.argv[1])
 setup = run.setup(PlaySetup, ["env.num_envs=1", "env.mode=play", "viser.port=0"])

@@ -1,0 +1,82 @@
+version: 1
+seed: 0
+env:
+  num_envs: 2
+  backend: mujoco
+  auto_reset: true
+  mode: train
+  threads: 0
+  sim: {}
+  commands: {}
+  actions: {}
+  observations: {}
+  events: {}
+  terminations: {}
+  rewards: {}
+  metrics: {}
+  curricula: {}
+  compile: false
+task:
+  name: motion_tracking
+  robot: humanoid
+  robot_model: null
+  motion: walk.csv
+  motion_fps: null
+  motion_start: 0.0
+  motion_end: null
+  scenery: null
+  disturbance: 0.0
+train:
+  total_steps: 16
+  init_from: null
+  warmup_steps: 4
+  warmup_actions: policy
+  updates_per_step: 2.0
+  max_minutes: null
+  checkpoint_every: 500000
+  keep_checkpoints: 5
+  save_replay: true
+  log_every: 25600
+  loggers:
+  - tensorboard
+  device: cpu
+  threads: 1
+  collector: inline
+  compile: false
+  cuda_graph: true
+  precision: fp32
+algo:
+  name: flash_sac
+  actor:
+    name: calm
+    width: 4
+    blocks: 1
+    options: null
+  critic:
+    width: 4
+    blocks: 1
+    atoms: 11
+    value_bound: 5.0
+  batch_size: 2
+  gamma: 0.96
+  tau: 0.1
+  learning_rate: 0.002
+  final_lr_ratio: 0.1
+  lr_horizon: null
+  actor_every: 1
+  mean_penalty: 0.003
+  guidance: 0.0
+  guidance_half_life: 2000
+  policy_tau: 0.02
+  initial_temperature: 0.001
+  target_std: 0.09
+  max_noise_hold: 2
+replay:
+  capacity: 20
+  n_step: 3
+  compact_critic: true
+  reward: null
+eval:
+  episodes: 2
+  every: 0
+  max_steps: 100000
