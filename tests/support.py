@@ -16,6 +16,18 @@ from tensorboard.compat.proto.event_pb2 import Event
 ROOT = Path(__file__).parent.parent
 NEWTON = (pytest.mark.slow, pytest.mark.xdist_group("newton"))
 BACKENDS = ["mujoco", pytest.param("newton", marks=NEWTON)]
+BRIEF_ROBOT_RUN = {
+    "env.num_envs": 4,
+    "train.total_steps": 64,
+    "train.warmup_steps": 16,
+    "train.collector": "inline",
+    "train.precision": "fp32",
+    "algo.batch_size": 8,
+    "algo.policy_tau": 1,
+    "replay.capacity": 100,
+    "eval.episodes": 4,
+    "eval.max_steps": 5,
+}
 _ISOLATED = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && "$@"', "sh"]
 _ONLY_LOOPBACK = "import socket; assert [name for _, name in socket.if_nameindex()] == ['lo']"
 

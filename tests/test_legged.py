@@ -12,24 +12,12 @@ import numpy as np
 import pytest
 import torch
 
-from support import ROOT, close
+from support import BRIEF_ROBOT_RUN, ROOT, close
 from unilab_classic.quadruped.robot import MODEL
 from unilab_core import UserError, make
 from unilab_core.runs import Run
 from unilab_rl import evaluate, export, train
 
-BRIEFLY = {
-    "env.num_envs": 4,
-    "train.total_steps": 64,
-    "train.warmup_steps": 16,
-    "train.collector": "inline",
-    "train.precision": "fp32",
-    "algo.batch_size": 8,
-    "algo.policy_tau": 1,
-    "replay.capacity": 100,
-    "eval.episodes": 4,
-    "eval.max_steps": 5,
-}
 MINE = """
 model: mine.xml
 base: trunk
@@ -209,7 +197,7 @@ def test_a_shipped_robot_asks_for_its_model_and_an_unknown_one_lists_those_shipp
 
 
 def test_a_run_keeps_its_robot():
-    summary = train("legged_velocity", own_robot() | BRIEFLY, run_dir="run")
+    summary = train("legged_velocity", own_robot() | BRIEF_ROBOT_RUN, run_dir="run")
     shutil.rmtree("robot")
     assert evaluate("run")["mean_return"] == summary["trained"]["mean_return"]
 
@@ -223,7 +211,7 @@ def test_a_vendors_floor_gives_way_to_the_terrain(data, capsys):
 
 @pytest.mark.slow
 def test_the_example_on_the_vendors_model_sets_the_targets_that_the_task_would(data):
-    train("legged_velocity", go1(data) | BRIEFLY, run_dir="run")
+    train("legged_velocity", go1(data) | BRIEF_ROBOT_RUN, run_dir="run")
     folder = export("run")
     metadata = json.loads((folder / "metadata.json").read_bytes())
     exact = {f"env.observations.actor.{term['name']}.noise": 0 for term in metadata["observations"]}

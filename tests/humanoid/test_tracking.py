@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 
-from support import ROOT, close, summary
+from support import BRIEF_ROBOT_RUN, ROOT, close, summary
 from unilab_core import UserError, make
 from unilab_core.runs import Run
 from unilab_humanoid import tracking
@@ -21,19 +21,7 @@ STANDING = 0.76
 PLAIN = {"env.num_envs": 2, "env.compile": False, "env.mode": "eval"}
 EXACT = {"env.events.encoders.params.bias": [0, 0], "env.actions.joints.delay": 0}
 MINE = {"task.robot": "mine.yaml"}
-BRIEFLY = {
-    "env.num_envs": 4,
-    "env.compile": False,
-    "train.total_steps": 64,
-    "train.warmup_steps": 16,
-    "train.collector": "inline",
-    "train.precision": "fp32",
-    "algo.batch_size": 8,
-    "algo.policy_tau": 1,
-    "replay.capacity": 100,
-    "eval.episodes": 4,
-    "eval.max_steps": 5,
-}
+BRIEFLY = BRIEF_ROBOT_RUN | {"env.compile": False}
 
 
 def standing(seconds=1.0, speed=0.0, spin=0.0, twist=0.0):
