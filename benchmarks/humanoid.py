@@ -28,14 +28,15 @@ def g1_box(repeats: int) -> None:
 
 
 def g1_crawl(repeats: int) -> None:
-    _on_g1("motion_crawl_slope.npz", _slope())
+    _on_g1("motion_crawl_slope.npz", on_slope=True)
 
 
-def _on_g1(clip: str, scenery: Path | None = None) -> None:
+def _on_g1(clip: str, *, on_slope: bool = False) -> None:
     if not (data := os.environ.get("UNILAB_TEST_DATA")):
         print("  Skipped: UNILAB_TEST_DATA is not set.")
         return
     vendor = Path(data, "robots/unitree_g1")
+    scenery = _slope() if on_slope else None
     keys = ["task.robot=g1", f"task.robot_model={vendor}", f"task.motion={_published(clip)}"]
     run = _train_and_score(*keys, *([f"task.scenery={scenery}"] if scenery else []))
     subprocess.run(command("unilab-export", run), check=True, stdout=subprocess.DEVNULL)
