@@ -16,6 +16,7 @@ import torch
 from support import command, on_loopback_only, refusal, run, succeed, summary, wait_for
 from unilab_core.runs import Run
 from unilab_rl.cli.sweep import main
+from unilab_rl.loggers.tables import plain_console, sweep_table
 from unilab_rl.sweeps import cluster, shares
 from unilab_rl.sweeps.cluster import names_a_cluster
 from unilab_rl.sweeps.planning import plan
@@ -76,6 +77,26 @@ def is_alive(process):
     with suppress(psutil.NoSuchProcess):
         return process.status() != psutil.STATUS_ZOMBIE
     return False
+
+
+def test_the_printed_table_gives_each_run_one_line_of_a_terminal(monkeypatch, capsys):
+    monkeypatch.setenv("COLUMNS", "80")
+    scores = {"wall_seconds": 41.7, "mean_return": 257.87, "success_rate": 1.0, "mppe_cm": 0.5}
+    scores |= {f"another_score_{index}": 0.1 for index in range(8)}
+    scores |= {"diverged_rate": 0.0, "solved": True}
+    folder = "/home/robotics/projects/manipulation/recordings/references"
+    rows = [
+        {"task.reference": f"{folder}/left/mug.npz", "seed": "0", "run": "a", "error": "Died."},
+        {"task.reference": f"{folder}/right/mug.npz", "seed": "1", "run": "b", **scores},
+    ]
+    plain_console().print(sweep_table(rows, ["task.reference", "seed"]))
+    assert [line.split() for line in capsys.readouterr().out.splitlines()] == [
+        ["task.reference", "seed", "mean_return", "success_rate", "mppe_cm", "solved"],
+        ["left/mug.npz", "0", "failed", "failed", "failed", "failed"],
+        ["right/mug.npz", "1", "257.9", "1", "0.5", "true"],
+    ]
+    rows[1]["diverged_rate"] = 0.25
+    assert sweep_table(rows, ["task.reference", "seed"]).columns[-1].header == "diverged_rate"
 
 
 @pytest.mark.slow

@@ -8,8 +8,6 @@ from unilab_core.cli import add_task_arguments, parse_arguments, reporting_error
 from unilab_core.paths import user_path
 from unilab_core.terminal import outliving_the_reader
 
-_NOT_SHOWN = ("environment_steps", "episodes", "mean_length", "run", "error")
-
 
 def main(argv: list[str] | None = None) -> None:
     description = "Train many variants. Run it again to finish what is unfinished."
@@ -41,9 +39,7 @@ def main(argv: list[str] | None = None) -> None:
 
 
 def _sweep(args: argparse.Namespace) -> int:
-    from rich.table import Table
-
-    from unilab_rl.loggers.tables import plain_console
+    from unilab_rl.loggers.tables import plain_console, sweep_table
     from unilab_rl.sweeps.cluster import names_a_cluster, run_on_cluster
     from unilab_rl.sweeps.local import run_locally
     from unilab_rl.sweeps.planning import plan
@@ -73,15 +69,6 @@ def _sweep(args: argparse.Namespace) -> int:
             problems[job.folder] = problem
             say(f"{job.folder.name}: {problem or 'finished'}")
     rows = write_table(jobs, problems, folder / "results.csv")
-    table = Table(box=None)
-    columns = [name for name in max(rows, key=len) if name not in _NOT_SHOWN]
-    if not any(row.get("diverged_rate") for row in rows):
-        columns = [name for name in columns if name != "diverged_rate"]
-    for name in columns:
-        table.add_column(name, overflow="fold")
-    for row in rows:
-        cells = (row.get(name, "failed") for name in columns)
-        table.add_row(*(f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in cells))
-    say(table)
+    say(sweep_table(rows, list(jobs[0].choice)))
     say(f"The whole table is in {folder / 'results.csv'}")
     return int(any(problems.values()))

@@ -1,6 +1,8 @@
 """Scores as text for a terminal."""
 
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -8,6 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from unilab_core.terminal import printable
+
+_BOOKKEEPING = ("run", "error", "environment_steps", "wall_seconds", "episodes", "mean_length")
 
 
 class _TextConsole(Console):
@@ -32,14 +36,31 @@ def score_table(columns: Mapping[str, Mapping[str, float]]) -> Table:
 
 
 def case_table(cases: Mapping[str, Mapping[str, float]]) -> Table:
-    """Each one's first scores, and its verdicts."""
-    first = next(iter(cases.values()))
-    shown = [*list(first)[:3], *(name for name in first if isinstance(first[name], bool))]
+    shown = _headline(next(iter(cases.values())))
     table = Table("", box=None)
     for name in shown:
         table.add_column(name, justify="right")
     for case, scores in cases.items():
         table.add_row(case, *(as_text(scores[name]) for name in shown))
+    return table
+
+
+def sweep_table(rows: Sequence[Mapping[str, Any]], axes: Sequence[str]) -> Table:
+    """What fits a terminal of a sweep's results. A run that failed has no scores."""
+    fullest = max(rows, key=len)
+    scores = {name: fullest[name] for name in fullest if name not in (*axes, *_BOOKKEEPING)}
+    scores.pop("diverged_rate", None)
+    shown = _headline(scores)
+    if any(row.get("diverged_rate") for row in rows):
+        shown.append("diverged_rate")
+    table = Table(box=None, padding=(0, 0, 0, 1))
+    for axis in axes:
+        table.add_column(axis, overflow="fold")
+    for name in shown:
+        table.add_column(name, justify="right", no_wrap=True)
+    choices = [_without_shared_folder([row[axis] for row in rows]) for axis in axes]
+    for row, *choice in zip(rows, *choices, strict=True):
+        table.add_row(*choice, *(as_text(row[name]) if name in row else "failed" for name in shown))
     return table
 
 
@@ -59,3 +80,17 @@ def review_table(
 
 def as_text(score: float) -> str:
     return str(score).lower() if isinstance(score, bool) else f"{score:.4g}"
+
+
+def _headline(scores: Mapping[str, float]) -> list[str]:
+    """The names of the first scores, and of the verdicts."""
+    verdicts = [name for name in scores if isinstance(scores[name], bool)]
+    return [name for name in scores if name not in verdicts][:3] + verdicts
+
+
+def _without_shared_folder(values: list[str]) -> list[str]:
+    paths = [Path(value) for value in values]
+    if not all(path.is_absolute() for path in paths):
+        return values
+    shared = os.path.commonpath([path.parent for path in paths])
+    return [str(path.relative_to(shared)) for path in paths]
