@@ -18,6 +18,13 @@ gains:
   "*_knee_*": {kp: 300, kd: 10}
   "*_ankle_pitch_*": {kp: 150, kd: 5}
   "*_ankle_roll_*": {kp: 40, kd: 2}
-  "*_shoulder_*": {kp: 40, kd: 2}
-  "*_elbow_*": {kp: 40, kd: 2}
-action_scale: {"*": 0, "*_hip_*": 0.45, "*_knee_*": 0.45, "*_ankle_*": 0.55, "waist_*": 0.15}
+  "*_shoulder_*": {kp: 150, kd: 5}
+  "*_elbow_*": {kp: 150, kd: 5}
+action_scale:
+  "*": 0
+  "*_hip_*": 0.45
+  "*_knee_*": 0.45
+  "*_ankle_*": 0.55
+  "waist_*": 0.15
+  "*_shoulder_*": 0.25
+  "*_elbow_*": 0.25
