@@ -1,5 +1,7 @@
+import getpass
 import os
 import signal
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -14,8 +16,13 @@ torch.set_num_threads(1)
 # Commands that tests start find the toy task too.
 os.environ["PYTHONPATH"] = str(Path(__file__).with_name("site"))
 os.environ["OMP_NUM_THREADS"] = "1"
-# A shell starts background jobs with Ctrl-C ignored, and those commands would inherit that.
+# Torch reuses code that it generated for a CPU with other vectors, and that code crashes.
+_CACHE = f"inductor_{getpass.getuser()}_{torch.backends.cpu.get_cpu_capability()}"
+os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(Path(tempfile.gettempdir(), _CACHE))
+# A background job ignores Ctrl-C, `nohup` a hang-up, and those commands would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+if os.name == "posix":
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture(scope="session")
