@@ -48,9 +48,8 @@ def case_table(cases: Mapping[str, Mapping[str, float]]) -> Table:
 def sweep_table(rows: Sequence[Mapping[str, Any]], axes: Sequence[str]) -> Table:
     """What fits a terminal of a sweep's results. A run that failed has no scores."""
     fullest = max(rows, key=len)
-    scores = {name: fullest[name] for name in fullest if name not in (*axes, *_BOOKKEEPING)}
-    scores.pop("diverged_rate", None)
-    shown = _headline(scores)
+    left_out = (*axes, *_BOOKKEEPING, "diverged_rate")
+    shown = _headline({name: fullest[name] for name in fullest if name not in left_out})
     if any(row.get("diverged_rate") for row in rows):
         shown.append("diverged_rate")
     table = Table(box=None, padding=(0, 0, 0, 1))
