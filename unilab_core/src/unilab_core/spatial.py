@@ -16,6 +16,7 @@ __all__ = [
     "quat_to_rotvec",
     "rotate",
     "rotate_inv",
+    "rotation_between",
 ]
 
 
@@ -89,6 +90,15 @@ def quat_angle(a: Tensor, b: Tensor) -> Tensor:
     between = quat_mul(quat_inv(a), b)
     sine = torch.linalg.vector_norm(between[..., 1:], dim=-1)
     return 2 * torch.atan2(sine, between[..., 0].abs())
+
+
+def rotation_between(quat: Tensor, goal: Tensor) -> Tensor:
+    """The rotation vector, in the parent frame, that turns `quat` into `goal`.
+
+    It is exactly zero where the two are equal, so feedback on it adds no rounding noise.
+    """
+    change = quat_mul(goal - quat, quat_inv(quat))
+    return quat_to_rotvec(torch.cat([change[..., :1] + 1, change[..., 1:]], -1))
 
 
 def quat_from_euler(angles: Tensor) -> Tensor:

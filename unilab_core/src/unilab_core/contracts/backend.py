@@ -74,6 +74,8 @@ class BackendSpec:
     """CPU threads for physics; 0 uses every core that the process is allowed."""
     geom_pairs: Sequence[GeomPair] = ()
     """Sets of geoms whose contacts are sensed. In `SimState` they follow `contact_pairs`."""
+    penetration_pairs: Sequence[tuple[int, int]] = ()
+    """Children of the world, by ID, whose trees' overlap is sensed. 0 is the world's own geoms."""
 
 
 @dataclass(frozen=True)
@@ -153,6 +155,8 @@ class Backend(ABC):
     """Whether `apply_fields` also takes the `geom_*` and `body_*` fields in which an entity's
     variants differ, such as `geom_dataid`. If not, a scene that has variants is refused.
     """
+    senses_penetration = False
+    """Whether it senses `BackendSpec.penetration_pairs`. If not, a scene with any is refused."""
     variable_fields: Sequence[str] = ()
     """The `MjModel` fields that `apply_fields` takes, with an option as `opt.gravity`.
 
@@ -182,6 +186,8 @@ class Backend(ABC):
                 f"{type(self).__name__} senses contacts only between bodies. A contact sensor "
                 "cannot have `geoms`, `other_geoms`, `merged` or an `other` that has no body."
             )
+        if spec.penetration_pairs and not self.senses_penetration:
+            raise UserError(f"{type(self).__name__} has no penetration sensor.")
         self.num_envs = spec.num_envs
         self.dt = spec.sim.dt
         self.device = device
@@ -269,6 +275,26 @@ class Backend(ABC):
         A reset world's is zero. Only the columns of hinges and slides are read.
         """
         raise UserError(f"{type(self).__name__} cannot read joints' efforts.")
+
+    def penetrations(self) -> Tensor:
+        """Metres of each of the `penetration_pairs` in the last substep, (num_envs, pairs)."""
+        raise UserError(f"{type(self).__name__} has no penetration sensor.")
+
+    def spring_positions(self) -> Tensor:
+        """Where the joints' springs are at rest, (num_envs, nq). Each `step` reads it."""
+        raise UserError(f"{type(self).__name__} cannot move a joint's spring.")
+
+    def save(self, envs: Tensor) -> Tensor:
+        """All that the next steps of these envs depend on, bar their models' values, a row each."""
+        raise UserError(f"{type(self).__name__} cannot save a state. Use the mujoco backend.")
+
+    def restore(self, envs: Tensor, saved: Tensor) -> None:
+        """Give these envs the rows that `save` gave for any envs, and update `state`, `control`."""
+        raise UserError(f"{type(self).__name__} cannot restore a state. Use the mujoco backend.")
+
+    def step_only(self, envs: Tensor, substeps: int) -> None:
+        """As `step`, for the envs with these indices. The others stay as they are."""
+        raise UserError(f"{type(self).__name__} steps all envs at once. Use the mujoco backend.")
 
     def close(self) -> None:  # noqa: B027
         """Release threads and device memory. Calling it again does nothing."""

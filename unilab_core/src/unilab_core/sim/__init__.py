@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         ContactSensorCfg,
         EntityCfg,
         Names,
+        PenetrationSensorCfg,
         SceneCfg,
         Servo,
         SimCfg,
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from unilab_core.sim.sensors.declared import Sensors
     from unilab_core.sim.sensors.depth import DepthCamera
     from unilab_core.sim.sensors.height import HeightScanner
+    from unilab_core.sim.sensors.penetration import PenetrationSensor
     from unilab_core.sim.terrain import Terrain
     from unilab_core.sim.variants import Variants
     from unilab_core.sim.views import BallJoints, Bodies, FreeRoot, Geoms, Joints
@@ -69,6 +71,8 @@ __all__ = [
     "ModelField",
     "ModelWarning",
     "Names",
+    "PenetrationSensor",
+    "PenetrationSensorCfg",
     "RenderCfg",
     "Renderer",
     "Scene",

@@ -16,7 +16,13 @@ from unilab_core.contracts.overlays import Ghost
 from unilab_core.errors import UserError, located, unknown
 from unilab_core.masks import EnvIds
 from unilab_core.sim.entity import Entity
-from unilab_core.sim.model.cfg import EntityCfg, SceneCfg, SimCfg
+from unilab_core.sim.model.cfg import (
+    ContactSensorCfg,
+    EntityCfg,
+    PenetrationSensorCfg,
+    SceneCfg,
+    SimCfg,
+)
 from unilab_core.sim.model.compose import compose_with_variants
 from unilab_core.sim.model.drives import holding_ctrl
 from unilab_core.sim.model.keys import Key
@@ -28,6 +34,7 @@ from unilab_core.sim.sensors.contact import AccumulatingSensor, ContactSensor
 from unilab_core.sim.sensors.depth import DepthCamera
 from unilab_core.sim.sensors.height import HeightScanner
 from unilab_core.sim.sensors.pairs import SensedPairs
+from unilab_core.sim.sensors.penetration import PenetrationSensor, penetration_pairs
 from unilab_core.sim.terrain import Terrain
 from unilab_core.sim.variants import Variants
 
@@ -63,8 +70,14 @@ class Scene:
         ground = None if cfg.terrain is None else Ground(cfg.terrain)
         cfg = cfg if ground is None else _standing_on(ground, cfg)
         mjspec, self.model, self._variant_tables = compose_with_variants(cfg, sim)
-        contacts = {n: s for n, s in cfg.sensors.items() if not isinstance(s, RaySensorCfg)}
-        if contacts and "sensor" in sim.disable:
+        contacts = {n: s for n, s in cfg.sensors.items() if isinstance(s, ContactSensorCfg)}
+        overlaps = {}
+        for name, overlap in cfg.sensors.items():
+            if isinstance(overlap, PenetrationSensorCfg):
+                with located(f"sensor {name!r}"):
+                    overlaps[name] = penetration_pairs(overlap, self.model, cfg.entities)
+        trees = list(dict.fromkeys(pair for group in overlaps.values() for pair in group))
+        if (contacts or overlaps) and "sensor" in sim.disable:
             raise UserError("Contact sensors need the flag `sensor`, which SimCfg disables.")
         sensed = {}
         for name, sensor in contacts.items():
@@ -73,7 +86,7 @@ class Scene:
         pairs = list(dict.fromkeys(pair for group in sensed.values() for pair in group.of_bodies))
         sets = list(dict.fromkeys(pair for group in sensed.values() for pair in group.of_geoms))
         self.backend = build_backend(
-            BackendSpec(mjspec, self.model, pairs, sim, num_envs, threads, geom_pairs=sets)
+            BackendSpec(mjspec, self.model, pairs, sim, num_envs, threads, sets, trees)
         )
         if limits := speed_limits(self.model, cfg):
             self.backend.limit_speeds(limits)
@@ -90,6 +103,8 @@ class Scene:
             columns = [pairs.index(pair) for pair in group.of_bodies]
             columns += [len(pairs) + sets.index(pair) for pair in group.of_geoms]
             self._sensors[name] = kind(self._physics, group.names, columns)
+        for name, of_trees in overlaps.items():
+            self._sensors[name] = PenetrationSensor(self._physics, list(map(trees.index, of_trees)))
         self._terrain = None if ground is None else Terrain(ground, self.device)
         self._ray_cfgs = {n: s for n, s in cfg.sensors.items() if isinstance(s, RaySensorCfg)}
         for name, ray_cfg in self._ray_cfgs.items():
@@ -179,6 +194,30 @@ class Scene:
                     sensor.add_substep(1 / substeps)
         if self.device.type == "cpu":
             self.warn_of_overflow()
+
+    def step_only(self, envs: torch.Tensor, substeps: int = 1) -> None:
+        """Advance the envs with these indices, in one call to the backend. The rest stand still."""
+        if self._accumulating:
+            raise UserError("A scene with an accumulating sensor steps all of its envs together.")
+        self._physics.commit()
+        self.backend.step_only(envs, substeps)
+        self.warn_of_overflow()
+
+    def save(self, envs: torch.Tensor) -> torch.Tensor:
+        """The state and controls of the envs with these indices, as one opaque row for each.
+
+        Model values, such as randomised masses, are not part of it.
+        """
+        self._physics.commit()
+        return self.backend.save(envs)
+
+    def restore(self, envs: torch.Tensor, saved: torch.Tensor) -> None:
+        """Put a row from `save` into each of these envs. Their steps then repeat bit for bit.
+
+        Sensors of forces and contacts are stale until the next step.
+        """
+        self._physics.commit()
+        self.backend.restore(envs, saved)
 
     def reset(self, mask: EnvIds = None) -> None:
         """Put the chosen worlds at rest in their default pose, which their position servos hold."""

@@ -300,6 +300,7 @@ class BallJoints:
         self._physics = physics
         self.names = tuple(ids)
         joints = list(ids.values())
+        self._ids = physics.indices(joints)
         self._qpos = physics.indices(physics.model.jnt_qposadr[joints, None] + np.arange(4))
         self._dofs = physics.indices(physics.model.jnt_dofadr[joints, None] + np.arange(3))
 
@@ -316,6 +317,21 @@ class BallJoints:
     def set_torque_b(self, torque: Tensor) -> None:
         """Apply N·m until overwritten."""
         self._physics.control.joint_effort[:, self._dofs] = self._physics.floats(torque)
+
+    def set_stiffness(self, stiffness: float) -> None:
+        """Give each joint a spring of this many N·m/rad, in place of the model's."""
+        physics = self._physics
+        physics.backend.spring_positions()  # so that a step which is compiled later finds it
+        physics.variation.values("jnt_stiffness")[:, self._ids] = stiffness
+        physics.variation.note_values("jnt_stiffness")
+        physics.mark(physics.worlds(None))
+
+    def set_spring_quat(self, quat: Tensor) -> None:
+        """Turn the orientation at which each spring is at rest, wxyz, until overwritten.
+
+        That makes the joint a position servo which needs no code between substeps.
+        """
+        self._physics.backend.spring_positions()[:, self._qpos] = self._physics.floats(quat)
 
     def write_quat(self, quat: Tensor, mask: Tensor | None = None) -> None:
         """Set `quat` in the masked worlds, or in all."""

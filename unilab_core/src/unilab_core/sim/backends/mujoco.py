@@ -32,20 +32,24 @@ _FORCE_AND_POSITION = sum(
     1 << field.value
     for field in (mujoco.mjtConDataField.mjCONDATA_FORCE, mujoco.mjtConDataField.mjCONDATA_POS)
 )
-_NET_FORCE = 3
+_DISTANCE = 1 << mujoco.mjtConDataField.mjCONDATA_DIST.value
+_DEEPEST, _NET_FORCE = 1, 3
 # MuJoCo turns sparse at 60, but with two hands and an object dense is still a sixth faster.
 _MOST_DENSE_DOFS = 80
 
 
 def _with_contact_sensors(spec: BackendSpec, of_geoms: GeomContacts) -> mujoco.MjModel:
-    """The model with one sensor per contact pair, after any that it has already."""
+    """The model with a sensor for each contact pair, then each penetration pair, after its own."""
 
     def body(index: int) -> Part:
         return mujoco.mjtObj.mjOBJ_BODY, spec.model.body(index).name
 
+    def tree(index: int) -> Part:
+        return (mujoco.mjtObj.mjOBJ_XBODY, body(index)[1]) if index else body(index)
+
     pairs = [(body(a), None if b is None else body(b)) for a, b in spec.contact_pairs]
     pairs += of_geoms.sensors
-    if not pairs:
+    if not pairs and not spec.penetration_pairs:
         return copy.copy(spec.model)
     mjspec = spec.mjspec.copy()
     for sensed, other in pairs:
@@ -56,6 +60,12 @@ def _with_contact_sensors(spec: BackendSpec, of_geoms: GeomContacts) -> mujoco.M
         sensor.reftype, sensor.refname = sensed
         if other is not None:
             sensor.objtype, sensor.objname = other
+    for first, second in spec.penetration_pairs:
+        sensor = mjspec.add_sensor(
+            type=mujoco.mjtSensor.mjSENS_CONTACT, intprm=[_DISTANCE, _DEEPEST, 1]
+        )
+        sensor.objtype, sensor.objname = tree(first)
+        sensor.reftype, sensor.refname = tree(second)
     return mjspec.compile()
 
 
@@ -72,11 +82,13 @@ class MujocoBackend(Backend):
 
     capacity_settings = "env.sim.memory_kb"
     senses_geoms = True
+    senses_penetration = True
     varies_shapes = True
     variable_fields = FIELDS
     _read_sensors: tuple[int, ...] = ()
     _binds_effort = False
     _bounding_radii: np.ndarray | None = None
+    _spring_positions: Tensor | None = None
 
     def __init__(self, spec: BackendSpec) -> None:
         rows = {body: body - 1 for body in range(1, spec.model.nbody)}
@@ -100,7 +112,9 @@ class MujocoBackend(Backend):
             batch.bind("qfrc_actuator")
         self._sensor_stages = spec.model.sensor_needstage
         self._tree_roots = model.body_rootid[1:]
-        contacts = batch.sensordata[:, spec.model.nsensordata :].reshape(spec.num_envs, -1, 6)
+        ends = [spec.model.nsensordata, model.nsensordata - len(spec.penetration_pairs)]
+        _, contacts, self._distances = np.split(batch.sensordata, ends, axis=1)
+        contacts = contacts.reshape(spec.num_envs, -1, 6)
         state, control = self.state, self.control
         self._inputs = [
             (batch.ctrl, control.ctrl.numpy()),
@@ -124,12 +138,18 @@ class MujocoBackend(Backend):
         self._subtree_com = batch.subtree_com
 
     def step(self, substeps: int) -> None:
-        for destination, source in self._inputs:
-            destination[...] = source
+        self._step(substeps, None)
+
+    def step_only(self, envs: Tensor, substeps: int) -> None:
+        if len(envs):
+            self._step(substeps, np.unique(envs.numpy()))
+
+    def _step(self, substeps: int, envs: np.ndarray | None) -> None:
+        self._pass_inputs()
         if self._curves is None:
-            self._run(self._batch.step, nstep=substeps)
+            self._run(self._batch.step, ids=envs, nstep=substeps)
         else:
-            self._step_along(self._curves, substeps)
+            self._step_along(self._curves, substeps, envs)
         for destination, source in self._coordinates:
             destination[...] = source
         if self.coordinates_suffice:
@@ -139,11 +159,46 @@ class MujocoBackend(Backend):
         if self._geom_readings.size:
             combined = self._geom_contacts.combine(self._geom_readings)
             self._geom_force[...], self._geom_pos[...] = combined
-        self._publish_bodies()
+        self._publish_bodies(slice(None) if envs is None else envs)
         # MuJoCo silently restarts a world that blows up, and leaves only a warning count.
         diverged = self.state.diverged.numpy()
         diverged |= self._batch.warning[:, _FAULTS, 1].any(axis=1)
         diverged |= ~np.isfinite(self.state.qvel.numpy()).all(axis=1)
+
+    def _pass_inputs(self) -> None:
+        for destination, source in self._inputs:
+            destination[...] = source
+        if self._spring_positions is not None:
+            self._batch.expand("qpos_spring")[...] = self._spring_positions.numpy()
+
+    def save(self, envs: Tensor) -> Tensor:
+        self._pass_inputs()
+        rows, springs = envs.numpy(), self.spring_positions()[envs].numpy()
+        diverged = self.state.diverged[envs, None].numpy()
+        return torch.from_numpy(np.hstack([self._batch.state[rows], springs, diverged]))
+
+    def restore(self, envs: Tensor, saved: Tensor) -> None:
+        rows, batch = envs.numpy(), self._batch
+        state, springs, diverged = saved.split([batch.nstate, batch.model.nq, 1], 1)
+        batch.state[rows] = state.numpy()
+        batch.warning[rows] = 0
+        self.spring_positions()[envs] = springs.float()
+        self.state.diverged[envs] = diverged[:, 0].bool()
+        for native, published in self._inputs:
+            published[rows] = native[rows]
+        for published, native in self._coordinates:
+            published[rows] = native[rows]
+        self._run(batch.forward, ids=np.unique(rows))
+        self._publish_bodies(rows)
+
+    def spring_positions(self) -> Tensor:
+        if self._spring_positions is None:
+            at_rest = torch.tensor(self._spec.model.qpos_spring, dtype=torch.float32)
+            self._spring_positions = at_rest.repeat(self.num_envs, 1)
+        return self._spring_positions
+
+    def penetrations(self) -> Tensor:
+        return torch.from_numpy(np.maximum(-self._distances, 0)).float()
 
     def commit(self, mask: Tensor) -> None:
         worlds = np.flatnonzero(mask.numpy())
@@ -210,11 +265,13 @@ class MujocoBackend(Backend):
     def limit_speeds(self, limits: Sequence[SpeedLimit]) -> None:
         self._curves = TorqueSpeedCurves(limits, self._batch.expand("actuator_forcerange"))
 
-    def _step_along(self, curves: TorqueSpeedCurves, substeps: int) -> None:
+    def _step_along(
+        self, curves: TorqueSpeedCurves, substeps: int, envs: np.ndarray | None
+    ) -> None:
         batch = self._batch
         for left in reversed(range(substeps)):
             curves.narrow(batch.expand("actuator_forcerange"), batch.qvel)
-            self._run(batch.step, stage=_NO_STAGE if left else _VELOCITY_STAGE)
+            self._run(batch.step, stage=_NO_STAGE if left else _VELOCITY_STAGE, ids=envs)
 
     def _moves_a_simple_bodys_centre(self, fields: Mapping[str, Tensor]) -> bool:
         model = self._batch.model
@@ -250,7 +307,7 @@ class MujocoBackend(Backend):
             self.state.overflows.numpy()[counts > 0] += 1
             self._batch.warning[:, _OUT_OF_ROOM, 1] = 0
 
-    def _publish_bodies(self, worlds: np.ndarray | slice = slice(None)) -> None:
+    def _publish_bodies(self, worlds: np.ndarray | slice) -> None:
         for destination, source in self._poses:
             destination[worlds] = source[worlds]
         # cvel is (angular, linear) about the centre of mass of the body's whole tree.

@@ -196,12 +196,24 @@ class ContactSensorCfg:
 
 
 @dataclass(frozen=True)
+class PenetrationSensorCfg:
+    """Senses how deep an entity's colliding geoms are in each other and in other entities."""
+
+    entity: str
+    """The name of the entity whose geoms are sensed."""
+    others: Sequence[str] = ()
+    """The other entities that count. If one has geoms on no body, all such geoms count."""
+
+
+@dataclass(frozen=True)
 class SceneCfg:
     """What each world holds."""
 
     entities: Mapping[str, EntityCfg]
     """The models, by the names that terms know them by."""
-    sensors: Mapping[str, ContactSensorCfg | RaySensorCfg] = field(default_factory=dict)
+    sensors: Mapping[str, ContactSensorCfg | PenetrationSensorCfg | RaySensorCfg] = field(
+        default_factory=dict
+    )
     """The sensors, by name."""
     terrain: TerrainCfg | None = None
     """Generated ground, which becomes the entity `terrain`."""
