@@ -10,21 +10,29 @@ from numpy.typing import ArrayLike
 
 from unilab_chord.fitting.footing import with_feet
 from unilab_chord.fitting.motion import fit_motion
+from unilab_chord.fitting.table import fit_table, given_table, stands_under
 from unilab_chord.hands.kinematics import PosedHands
 from unilab_chord.hands.models import HandModel
 from unilab_chord.hands.retargeting import retarget
 from unilab_chord.hands.rig import Rig
 from unilab_chord.recordings.capture import Capture, HumanHand
 from unilab_chord.recordings.conventions import Conventions
+from unilab_chord.recordings.given_objects import PerObject, given_objects
 from unilab_chord.recordings.labelling import label_contacts
 from unilab_chord.recordings.mistakes import NO_TOUCH
 from unilab_chord.recordings.objects import Link
 from unilab_chord.recordings.reading import read_arrays
+from unilab_chord.recordings.scene_report import imported_scene
 from unilab_chord.recordings.stored import store_reference
-from unilab_chord.reference import Hinge, Motion, Reference, Support
+from unilab_chord.reference import KEYPOINTS, Hinge, Motion, Reference
 from unilab_core import UserError
 from unilab_core.paths import user_path
 from unilab_core.terminal import notify
+
+_NO_MASS = (
+    "{} has no mass, since it is a mesh. Give it in kg, with --mass after its --object, or as "
+    "`mass` in clips.csv or `write_reference`."
+)
 
 
 def write_reference(
@@ -33,8 +41,12 @@ def write_reference(
     *,
     fps: float,
     objects: Path | str | Sequence[Path | str],
-    mass: float = 0.3,
+    mass: PerObject = None,
+    friction: PerObject = None,
     table_height: float | None = None,
+    table: Sequence[float] | None = None,
+    start: int | None = None,
+    end: int | None = None,
     hand_model: Path | str | None = None,
     units: str = "m",
     up: str = "z",
@@ -52,42 +64,66 @@ def write_reference(
     - for each hand used, `right_` or `left_` before `wrist_pos`, (T, 3), `wrist_quat`, (T, 4),
       and `finger_pos`, (T, joints). `keypoints`, (T, 21, 3), can replace the last or all three.
 
-    An object is a URDF file, or a mesh that weighs `mass` kg. `units` (m, cm or mm) are those of
-    the arrays and meshes; URDF files are in metres. `up` is z or y, `quat` wxyz or xyzw, and
-    `keypoint_order` openpose or mano.
+    Only the frames from `start` to `end`, inclusive, are checked and kept. `units` (m, cm or mm)
+    are those of the arrays and meshes; URDF files are in metres. `up` is z or y, `quat` wxyz or
+    xyzw, and `keypoint_order` openpose or mano.
+
+    An object is a URDF file, or a mesh, which needs a `mass` in kg. `friction`, by default 1, holds
+    in its contacts with hands, table and ground. Each is one number for all objects, or a sequence
+    with a number or None for each.
 
     The ground is at a height of 0. An object that rests above it needs `table_height`, always in
-    metres, or `no_table`. `fit` keeps the hands within their ranges, and out of objects and table.
+    metres, or `no_table`. The table is as large as the recording allows, unless `table` gives the x
+    and y of its centre, its length and width, and optionally its yaw: in metres and radians, with
+    z up. `fit` keeps the hands within their ranges, and out of objects and table.
 
-    A likely mistake raises `UserError`, and a doubt is printed on standard error.
+    A likely mistake raises `UserError`. Doubts, and the scene that was made, are printed on
+    standard error.
     """
     path = user_path(path)
     if path.suffix != ".npz":
         raise UserError(f"A reference's name must end in .npz, and {path} does not.")
     model = HandModel.find(hand_model)
     files = [objects] if isinstance(objects, Path | str) else objects
+    given = given_objects([user_path(file) for file in files], mass, friction)
+    if table is not None and table_height is None:
+        raise UserError("--table needs --table-height, for the height of its top.")
+    slab = None if table is None or table_height is None else given_table(table, table_height)
     reading = read_arrays(
         arrays,
         Conventions(units, up, quat, keypoint_order),
         model,
         fps=fps,
-        files=[user_path(file) for file in files],
-        mass=mass,
+        objects=given,
         table_height=table_height,
         no_table=no_table,
+        start=start,
+        end=end,
     )
     for finding in reading.findings:
         if not finding.stops:
             notify(finding.message)
-    if mistakes := [finding.message for finding in reading.findings if finding.stops]:
+    mistakes = [finding.message for finding in reading.findings if finding.stops]
+    mistakes += [_NO_MASS.format(each.file) for each in given if each.lacks_mass]
+    if mistakes:
         raise UserError("\n".join(mistakes))
+    if first := reading.capture.start:
+        notify(f"Frame {first} of the recording is frame 0 of the reference.")
 
     with ThreadPoolExecutor(1) as beside:  # Qhull lets go of the GIL
         solids = beside.map(Link.solid, reading.links)
         motion = _retargeted(reading.capture, reading.hinge, model)
         bodies = tuple(solids)
-    supports = () if table_height is None else (_table(motion, table_height),)
-    reference = Reference(motion, bodies, supports, reading.hinge)
+    reference = Reference(motion, bodies, (), reading.hinge)
+    hands = PosedHands(Rig(model, motion.sides))
+    if table_height is not None:
+        reference = replace(
+            reference, supports=(slab or fit_table(reference, table_height, hands),)
+        )
+    for line in imported_scene(reference, given, table_was_given=slab is not None):
+        notify(line)
+    if slab and not stands_under(slab, reference):
+        notify("An object rests with its centre of mass beyond the edge of --table, and may fall.")
     if fit and table_height is not None:
         reference, feet = with_feet(reference, table_height)
         for body, height in feet.items():
@@ -97,7 +133,7 @@ def write_reference(
             )
     if fit:
         motion = fit_motion(reference, model, reading.capture.keypoints())
-    motion = label_contacts(motion, PosedHands(Rig(model, motion.sides)), reference.bodies)
+    motion = label_contacts(motion, hands, reference.bodies)
     if not motion.touching.any():
         notify(NO_TOUCH)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -115,6 +151,7 @@ def _retargeted(capture: Capture, hinge: Hinge | None, model: HandModel) -> Moti
     ]
     wrist_pos, wrist_quat, finger_pos = (np.stack(part, 1) for part in zip(*hands, strict=True))
     no_slots = np.zeros((len(wrist_pos), len(hands), 0, 3))
+    keypoints, none = capture.keypoints(), np.zeros((len(wrist_pos), KEYPOINTS, 3))
     return Motion(
         capture.fps,
         tuple(capture.hands),
@@ -128,13 +165,5 @@ def _retargeted(capture: Capture, hinge: Hinge | None, model: HandModel) -> Moti
         contact_pos=no_slots,
         contact_normal=no_slots,
         contact_body=no_slots[..., 0],
+        keypoints=np.stack([keypoints.get(side, none) for side in capture.hands], 1),
     )
-
-
-def _table(motion: Motion, height: float) -> Support:
-    low, high = motion.object_pos.min((0, 1))[:2], motion.object_pos.max((0, 1))[:2]
-    pos, half_size = (
-        np.append((low + high) / 2, height - 0.01),
-        np.append((high - low) / 2 + 0.3, 0.01),
-    )
-    return Support(False, pos, np.array([1.0, 0, 0, 0]), half_size)

@@ -1,6 +1,6 @@
 """A reference in memory. SI units, world frame with z up, quaternions wxyz."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any, Self
 
@@ -10,6 +10,10 @@ from scipy.spatial.transform import Rotation, Slerp
 from unilab_core import UserError
 
 MAX_FRAMES, MAX_BODIES, MAX_HULLS = 100_000, 8, 1024
+KEYPOINTS = 21
+DEFAULT_FRICTION = 1.0
+DEFAULT_HINGE_FRICTION = 0.1
+"""In N·m, as in the published task."""
 
 
 def rotations(quat: np.ndarray) -> Rotation:
@@ -56,6 +60,13 @@ class Motion:
     """(T, H, S, 3), unit and into the object; zero where there is no contact."""
     contact_body: np.ndarray
     """(T, H, S): the index of the body touched, or −1."""
+    keypoints: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    """The person's, (T, H, 21, 3), in OpenPose's order. A hand that has none has zeros."""
+
+    def __post_init__(self) -> None:
+        if not self.keypoints.any():
+            shape = (*self.wrist_pos.shape[:2], KEYPOINTS, 3)
+            object.__setattr__(self, "keypoints", np.zeros(shape))
 
     def __len__(self) -> int:
         return len(self.object_pos)
@@ -65,8 +76,17 @@ class Motion:
         """(T, H, S) bool."""
         return self.contact_body >= 0
 
+    @property
+    def has_keypoints(self) -> np.ndarray:
+        """Whether each hand was recorded as a person's keypoints, (H,) bool."""
+        return np.asarray(self.keypoints.any((0, 2, 3)))
+
     def arrays(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        """Return the (T, ...) arrays by name. Keypoints are among them if a hand has any."""
+        found = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        if not self.keypoints.any():
+            del found["keypoints"]
+        return found
 
     def with_joints(self, joints: tuple[str, ...]) -> Self:
         """With the fingers' angles in another order."""
@@ -83,7 +103,7 @@ class Motion:
         busy = np.asarray(self.touching.any((0, 2)))
         if not busy.any():
             return self
-        of_hands = ("wrist_", "finger_", "contact_")
+        of_hands = ("wrist_", "finger_", "contact_", "keypoints")
         kept: dict[str, Any] = {
             name: values[:, busy]
             for name, values in self.arrays().items()
@@ -142,6 +162,7 @@ class Motion:
             contact_body=self.contact_body[nearest],
             contact_pos=self.contact_pos[nearest],
             contact_normal=self.contact_normal[nearest],
+            keypoints=lerp(self.keypoints),
         )
 
 
@@ -166,6 +187,8 @@ class RigidBody:
     faces: np.ndarray
     hulls: tuple[np.ndarray, ...]
     """The vertices of each convex collision shape."""
+    friction: float = DEFAULT_FRICTION
+    """The coefficient of sliding friction in its contacts with hands, supports and the ground."""
 
 
 @dataclass(frozen=True)
@@ -179,6 +202,10 @@ class Hinge:
     """In the second body's frame."""
     limits: np.ndarray
     """Radians; both zero where there are none."""
+    friction: float = DEFAULT_HINGE_FRICTION
+    """The torque of its dry friction, in N·m."""
+    damping: float = 0.0
+    """Its viscous damping, in N·m·s/rad."""
 
     def child_pose(
         self, pos: np.ndarray, quat: np.ndarray, angle: np.ndarray

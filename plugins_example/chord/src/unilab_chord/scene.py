@@ -8,13 +8,15 @@ import numpy as np
 
 from unilab_chord.hands.rig import Rig
 from unilab_chord.physics.surfaces import Collisions, Surface
-from unilab_chord.reference import Reference, RigidBody, Support
+from unilab_chord.reference import DEFAULT_FRICTION, Reference, RigidBody, Support
 from unilab_core.sim import ContactSensorCfg, EntityCfg, SceneCfg, Servo, SimCfg
 
 SIM = SimCfg(dt=0.01, impratio=20, max_contacts=256, max_constraints=512)
 SUBSTEPS = 5
 STEP_DT = SIM.dt * SUBSTEPS
 HINGE = "hinge"
+HINGE_ARMATURE = 0.01
+"""In kg·m². Without it, MuJoCo's dry friction lets a light lid creep."""
 
 _HINGE_SERVO = Servo(kp=50.0, kd=2.0, effort_limit=50.0)
 _HIDDEN_GROUP = 3
@@ -60,7 +62,9 @@ def object_variants(references: Sequence[Reference]) -> list[int]:
     seen: dict[bytes, int] = {}
 
     def contents(reference: Reference) -> bytes:
-        numbers = [n for b in reference.bodies for n in (b.mass, b.com, b.inertia, *b.hulls)]
+        numbers = [
+            n for b in reference.bodies for n in (b.mass, b.friction, b.com, b.inertia, *b.hulls)
+        ]
         numbers += vars(reference.hinge).values() if reference.hinge else []
         return b"".join(np.asarray(each).tobytes() for each in numbers)
 
@@ -95,7 +99,12 @@ def add_objects(
         elif hinge:
             body = spec.body(body_name(0)).add_body(name=name, pos=hinge.pos, quat=hinge.quat)
             body.add_joint(
-                name=HINGE, axis=hinge.axis, range=hinge.limits, armature=0.01, frictionloss=0.1
+                name=HINGE,
+                axis=hinge.axis,
+                range=hinge.limits,
+                armature=HINGE_ARMATURE,
+                frictionloss=hinge.friction,
+                damping=hinge.damping,
             )
         _give_shape(spec, body, item, _COLOURS[index % len(_COLOURS)], collisions, detailed)
 
@@ -122,6 +131,8 @@ def _give_shape(
             type=kind, meshname=mesh.name, group=_HIDDEN_GROUP * detailed, rgba=rgba
         )
         collisions.set_surface(geom, Surface.OBJECT)
+        # Between geoms of equal priority, MuJoCo takes the larger friction.
+        geom.friction[0], geom.priority = item.friction, int(item.friction != DEFAULT_FRICTION)
 
 
 def add_stage(

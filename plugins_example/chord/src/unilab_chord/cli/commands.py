@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
+from unilab_chord.cli.object_flags import add_object_flags, values_by_object
 from unilab_core.cli import explain_unrecognized, reporting_errors
 from unilab_core.errors import UserError, located
 from unilab_core.paths import user_path
@@ -22,7 +23,8 @@ _CONVENTIONS = {
     "quat": (("wxyz", "xyzw"), "the order of the quaternions"),
     "keypoint_order": (("openpose", "mano"), "the order of a hand's 21 keypoints"),
 }
-_USUAL_FPS, _USUAL_MASS = 30.0, 0.3
+_USUAL_FPS = 30.0
+_OF_ARRAYS = ("fps", "object", "mass", "friction", "start", "end", "table_height", "no_table")
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -52,7 +54,14 @@ def main(argv: list[str] | None = None) -> None:
         "output", metavar="REFERENCE.npz", type=user_path, help="the file to write, or the folder"
     )
     _add_array_arguments(make)
-    make.add_argument("--mass", type=float, help=f"of each mesh, in kg (default: {_USUAL_MASS})")
+    make.add_argument(
+        "--table",
+        metavar="NUMBER",
+        type=float,
+        nargs="+",
+        help="X Y LENGTH WIDTH [YAW] of the table, in metres and radians, with z up "
+        "(default: as large as the recording allows)",
+    )
     make.add_argument(
         "--no-fit", action="store_true", help="only retarget, even into the object or the table"
     )
@@ -89,12 +98,9 @@ def main(argv: list[str] | None = None) -> None:
 def _add_array_arguments(command: argparse.ArgumentParser) -> None:
     group = command.add_argument_group("plain arrays")
     group.add_argument("--fps", type=float, help="their frames per second")
-    group.add_argument(
-        "--object",
-        metavar="FILE",
-        action="append",
-        help="a mesh or URDF; once for each object",
-    )
+    add_object_flags(group)
+    group.add_argument("--start", metavar="FRAME", type=int, help="the first to keep, from 0")
+    group.add_argument("--end", metavar="FRAME", type=int, help="the last to keep")
     group.add_argument("--table-height", metavar="METRES", type=float, help="of the table's top")
     group.add_argument("--no-table", action="store_true", help="even under an object at rest")
     for name, (choices, meaning) in _CONVENTIONS.items():
@@ -117,7 +123,7 @@ def _inspect(args: argparse.Namespace) -> None:
     if _holds_plain_arrays(user_path(args.reference)):
         _inspect_arrays(args)
         return
-    for name in ("fps", "object", "table_height", "no_table", *_CONVENTIONS):
+    for name in (*_OF_ARRAYS, *_CONVENTIONS):
         if (value := getattr(args, name)) is not None and value is not False:
             flag = f"--{name.replace('_', '-')}"
             raise UserError(f"{flag} is for plain arrays, which {args.reference} does not hold.")
@@ -150,26 +156,33 @@ def _inspect_arrays(args: argparse.Namespace) -> None:
     from unilab_chord.hands.models import HandModel
     from unilab_chord.recordings.arrays import load_arrays
     from unilab_chord.recordings.conventions import Conventions
+    from unilab_chord.recordings.given_objects import given_objects
     from unilab_chord.recordings.reading import read_arrays
 
     if args.arm or args.overrides:
         raise UserError("--arm and KEY=VALUE are for a reference. Import these arrays first.")
     if args.object_urdf:
         raise UserError("--object-urdf is for Parquet recordings; plain arrays take --object.")
+    files = [user_path(file) for file in args.object or []]
+    mass, friction = (values_by_object(args, name) for name in ("mass", "friction"))
+    objects = given_objects(files, mass, friction) if files else []
     with located(args.reference):
         reading = read_arrays(
             load_arrays(user_path(args.reference)),
             Conventions(**_conventions(args)),
             HandModel.find(args.hand_model),
             fps=_USUAL_FPS if args.fps is None else args.fps,
-            files=args.object and [user_path(file) for file in args.object],
-            mass=_USUAL_MASS,
+            objects=objects,
             table_height=args.table_height,
             no_table=args.no_table,
+            start=args.start,
+            end=args.end,
         )
     assumed = f" With no --fps, {_USUAL_FPS:g} is assumed." if args.fps is None else ""
     _show(f"{args.reference} holds plain arrays, for `unilab-chord import`.{assumed}")
     _show(*array_report(reading))
+    if unweighed := [str(each.file) for each in objects if each.lacks_mass]:
+        _show(f"Importing will need a --mass for {', '.join(unweighed)}.")
 
 
 def _import(args: argparse.Namespace) -> None:
@@ -180,7 +193,11 @@ def _import(args: argparse.Namespace) -> None:
     options = {
         "fps": args.fps,
         "objects": args.object,
-        "mass": _USUAL_MASS if args.mass is None else args.mass,
+        "mass": values_by_object(args, "mass"),
+        "friction": values_by_object(args, "friction"),
+        "start": args.start,
+        "end": args.end,
+        "table": args.table,
         "table_height": args.table_height,
         "hand_model": args.hand_model,
         "no_table": args.no_table,
@@ -200,8 +217,6 @@ def _import(args: argparse.Namespace) -> None:
     if missing := [f"--{name}" for name in ("fps", "object") if getattr(args, name) is None]:
         raise UserError(f"the following arguments are required: {', '.join(missing)}")
     _require_new(args.output)
-    if args.mass is not None and all(file.lower().endswith(".urdf") for file in args.object):
-        notify("--mass is not used, since a URDF has its own.")
     with located(str(args.arrays)):
         path = write_reference(args.output, load_arrays(args.arrays), **options)
     _show(f"Wrote {path}. {next_step}")

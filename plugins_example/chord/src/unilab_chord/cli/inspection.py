@@ -1,6 +1,7 @@
 """What a reference holds, and what in it will hurt training."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 
 import mujoco
@@ -21,6 +22,7 @@ from unilab_chord.recordings.objects import Shape
 from unilab_chord.recordings.reading import Reading
 from unilab_chord.recordings.recording import find_assets
 from unilab_chord.recordings.resting import Setting
+from unilab_chord.recordings.scene_report import hinge_dynamics, support_shape
 from unilab_chord.reference import Motion, Reference, rotations
 from unilab_chord.scene import HINGE, add_objects, add_stage, body_name
 
@@ -37,12 +39,18 @@ def contents(name: str, reference: Reference, object_urdf: Path | None) -> Itera
         yield f"{side.title()} hand: touches " + (
             in_frames(touching) if touching.any() else "nothing"
         )
+    of_a_person = " and ".join(compress(motion.sides, motion.has_keypoints))
+    yield f"Keypoints: {of_a_person or 'none'}"
     for index, body in enumerate(reference.bodies):
         size = " × ".join(f"{100 * extent:.1f}" for extent in np.ptp(body.vertices, axis=0))
-        yield f"Body {index}: {body.mass:.3g} kg, {size} cm, {len(body.hulls)} convex piece(s)"
+        pieces = f"{len(body.hulls)} convex piece(s)"
+        yield f"Body {index}: {body.mass:.3g} kg, {size} cm, {pieces}, friction {body.friction:g}"
     if reference.hinge:
-        yield f"Hinge: moves from {motion.hinge_pos.min():.2f} to {motion.hinge_pos.max():.2f} rad"
+        travel = f"{motion.hinge_pos.min():.2f} to {motion.hinge_pos.max():.2f} rad"
+        yield f"Hinge: moves from {travel}; {hinge_dynamics(reference.hinge)}"
     yield f"Supports: {len(reference.supports) or 'none but the ground, at z = 0'}"
+    for index, support in enumerate(reference.supports):
+        yield f"Support {index}: {support_shape(support)}"
     if path and path.suffix != ".npz":
         assets = find_assets(path, object_urdf)
         yield from (

@@ -23,17 +23,38 @@ def load_arrays(path: Path) -> dict[str, np.ndarray]:
 
 
 class Arrays:
-    """Frames that a tracker lost are filled as they are read, and `notices` says which."""
+    """Frames that a tracker lost are filled as they are read, and `notices` says which.
 
-    def __init__(self, arrays: Mapping[str, ArrayLike], fps: float) -> None:
+    Only the frames from `start` to `end`, inclusive, are read. Messages count as the whole does.
+    """
+
+    def __init__(
+        self,
+        arrays: Mapping[str, ArrayLike],
+        fps: float,
+        start: int | None = None,
+        end: int | None = None,
+    ) -> None:
         self._arrays = arrays
         self._longest_loss = max(1, int(_LONGEST_LOSS_SECONDS * fps))
         self.notices: list[Finding] = []
-        self.frames = len(np.atleast_1d(self._numbers("object_pos")))
+        self._recorded = len(np.atleast_1d(self._numbers("object_pos")))
+        self.start, self.frames = 0, self._recorded
+        if start is not None or end is not None:
+            self._cut(start or 0, self._recorded - 1 if end is None else end)
         if not 2 <= self.frames <= MAX_FRAMES:
             raise UserError(
                 f"object_pos has {self.frames:,} frames; 2 to {MAX_FRAMES:,} are supported."
             )
+
+    def _cut(self, start: int, end: int) -> None:
+        whole = isinstance(start, int | np.integer) and isinstance(end, int | np.integer)
+        if not (whole and 0 <= start < end < self._recorded):
+            raise UserError(
+                f"--start {start} and --end {end} must be whole numbers in order, and within the "
+                f"recording's frames 0 to {self._recorded - 1}."
+            )
+        self.start, self.frames = start, end - start + 1
 
     def __contains__(self, name: str) -> bool:
         return name in self._arrays
@@ -60,7 +81,8 @@ class Arrays:
         length = np.linalg.norm(values, axis=-1)
         known = np.isfinite(length)
         if (wrong := known & (abs(length - 1) >= UNIT_TOLERANCE)).any():
-            raise UserError(f"{name} is not of unit length at frame {np.argwhere(wrong)[0, 0]}.")
+            frame = self.start + np.argwhere(wrong)[0, 0]
+            raise UserError(f"{name} is not of unit length at frame {frame}.")
         self._account_for(name, ~known)
         for one, seen in zip(values.swapaxes(0, 1), known.T, strict=True):
             at, lost = np.flatnonzero(seen), np.flatnonzero(~seen)
@@ -86,22 +108,22 @@ class Arrays:
                     too_long[first : last + 1] = True
         if too_long.any():
             raise UserError(
-                f"{name} holds NaN or infinity at frame {too_long.argmax()}, and is lost "
-                f"{in_frames(too_long)}. Only {self._longest_loss} in a row can be filled, "
-                "so cut the recording there."
+                f"{name} holds NaN or infinity at frame {self.start + too_long.argmax()}, and is "
+                f"lost {in_frames(too_long, self.start)}. Only {self._longest_loss} in a row can "
+                "be filled, so cut the recording there, with --start or --end."
             )
         if lost.any():
             how = "by interpolation"
             if lost[[0, -1]].any():
                 how += ", or at either end with the nearest known frame"
-            frames = in_frames(np.asarray(lost.any(1)))
+            frames = in_frames(np.asarray(lost.any(1)), self.start)
             self.notices.append(Finding(f"{name} is lost {frames}: filled {how}."))
 
     def _shaped(self, name: str, *shape: int) -> np.ndarray:
-        values, wanted = self._numbers(name), (self.frames, *shape)
+        values, wanted = self._numbers(name), (self._recorded, *shape)
         if values.squeeze().shape != tuple(size for size in wanted if size != 1):
             raise UserError(f"{name} must have shape {wanted}, not {values.shape}.")
-        return values.reshape(wanted).copy()
+        return values.reshape(wanted)[self.start : self.start + self.frames].copy()
 
     def _numbers(self, name: str) -> np.ndarray:
         if name not in self._arrays:

@@ -64,6 +64,8 @@ class Capture:
     """(T, R, 4)."""
     hinge_pos: np.ndarray
     """(T, 1) for an articulated object, and otherwise (T, 0)."""
+    start: int = 0
+    """The number that its first frame has in the recording that it was cut from."""
 
     @classmethod
     def of(cls, reference: Reference) -> Self:
@@ -115,7 +117,8 @@ def read_capture(given: Arrays, fps: float, joints: int, roots: int, hinged: boo
         given.quaternions("object_quat", roots),
         given.series("hinge_pos", 1) if hinged else np.zeros((given.frames, 0)),
     )
-    return Capture(float(fps), {side: _read_hand(given, side, joints) for side in sides}, *objects)
+    hands = {side: _read_hand(given, side, joints) for side in sides}
+    return Capture(float(fps), hands, *objects, given.start)
 
 
 def _read_hand(given: Arrays, side: str, joints: int) -> HumanHand | RobotHand:

@@ -12,8 +12,9 @@ from unilab_core.errors import located, unknown
 from unilab_core.terminal import notify
 
 LIST = "clips.csv"
-_NUMBERS = ("fps", "mass", "table_height")
-_COLUMNS = ("clip", "object", *_NUMBERS)
+_NUMBERS = ("fps", "table_height")
+_PER_OBJECT = ("mass", "friction")
+_COLUMNS = ("clip", "object", "fps", *_PER_OBJECT, "table_height")
 _OBJECT_SUFFIXES = (".urdf", ".obj", ".stl", ".ply", ".off", ".glb")
 
 
@@ -37,6 +38,7 @@ class ListedClip:
             raise UserError("its row has more cells than there are columns.")
         cells = {name: cell for name, cell in self.cells.items() if cell}
         options: dict[str, Any] = {n: _number(n, cells[n]) for n in _NUMBERS if n in cells}
+        options |= {n: _per_object(n, cells[n]) for n in _PER_OBJECT if n in cells}
         if "object" in cells:
             options["objects"] = [self._object(name) for name in cells["object"].split("|")]
         return options
@@ -92,6 +94,13 @@ def _rows(text: str) -> list[dict[Any, str]]:
             beyond = {None: extra} if (extra := "".join(cells[len(header) :])) else {}
             rows.append(dict.fromkeys(header, "") | dict(zip(header, cells, strict=False)) | beyond)
     return rows
+
+
+def _per_object(column: str, cell: str) -> float | list[float | None]:
+    """Read one number for all objects, or `a|b` with a place, which may be empty, for each."""
+    if "|" not in cell:
+        return _number(column, cell)
+    return [_number(column, part) if part.strip() else None for part in cell.split("|")]
 
 
 def _number(column: str, cell: str) -> float:

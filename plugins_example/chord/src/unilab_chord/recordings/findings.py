@@ -19,8 +19,10 @@ def runs(flags: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2) - [0, 1]
 
 
-def in_frames(flags: np.ndarray) -> str:
-    """Such as "in frames 3, 7–9"."""
-    spans = [str(first) if first == last else f"{first}–{last}" for first, last in runs(flags)]
+def in_frames(flags: np.ndarray, start: int = 0) -> str:
+    """Name the true (T,) flags, such as "in frames 3, 7–9", counting from `start`."""
+    spans = [
+        str(first) if first == last else f"{first}–{last}" for first, last in runs(flags) + start
+    ]
     more = f" and {len(spans) - _MOST_SPANS} more stretches" if len(spans) > _MOST_SPANS else ""
     return f"in frame{'s' * (int(flags.sum()) > 1)} {', '.join(spans[:_MOST_SPANS])}{more}"

@@ -86,6 +86,17 @@ def _turn_alike(one: Hinge, other: Hinge) -> bool:
     return np.array_equal(one.axis, other.axis) and np.array_equal(one.limits, other.limits)
 
 
+def _require_same_dynamics(names: str, one: Hinge, other: Hinge) -> None:
+    """The scene's variants share their joints."""
+    for name, unit in {"friction": "N·m", "damping": "N·m·s/rad"}.items():
+        if (first := getattr(one, name)) != (second := getattr(other, name)):
+            raise UserError(
+                f"The hinges of {names} differ in their {name}, {first:g} and {second:g} {unit}, "
+                "which the clips of task.references must share. Give their URDFs the same "
+                "<dynamics>, and import them again."
+            )
+
+
 def _require_alike(selections: dict[str, Selection]) -> None:
     """One policy has one size of observation and of action."""
 
@@ -107,6 +118,8 @@ def _require_alike(selections: dict[str, Selection]) -> None:
                 f"The hinges of {name} and {other_name} differ in their axes or limits, which the "
                 "clips of task.references must share."
             )
+        if hinges[0] and hinges[1]:
+            _require_same_dynamics(f"{name} and {other_name}", hinges[0], hinges[1])
     if others and first.arm and not first.cfg.arm_base:
         raise UserError(
             "An arm stands in one place for all of task.references, so give task.arm_base. "

@@ -14,7 +14,7 @@ from unilab_chord.assets import find_asset
 from unilab_chord.recordings.decomposition import convex_hulls
 from unilab_chord.recordings.inertias import InertiaRules
 from unilab_chord.recordings.mesh_sizes import refuse_too_many_faces
-from unilab_chord.reference import Hinge, RigidBody, quaternions
+from unilab_chord.reference import DEFAULT_FRICTION, Hinge, RigidBody, quaternions
 from unilab_core import UserError
 from unilab_core.errors import located
 from unilab_core.terminal import notify
@@ -42,6 +42,7 @@ class Link:
     inertia: np.ndarray
     visual: trimesh.Trimesh
     collisions: Sequence[trimesh.Trimesh]
+    friction: float = DEFAULT_FRICTION
 
     def solid(self, radius: float | None = None) -> RigidBody:
         if radius is None:
@@ -49,7 +50,9 @@ class Link:
             radius = float(np.linalg.norm(points - points.mean(0), axis=1).max())
         hulls = tuple(hull for shape in self.collisions for hull in convex_hulls(shape))
         vertices, faces = np.array(self.visual.vertices), np.array(self.visual.faces)
-        return RigidBody(self.mass, self.com, self.inertia, radius, vertices, faces, hulls)
+        return RigidBody(
+            self.mass, self.com, self.inertia, radius, vertices, faces, hulls, self.friction
+        )
 
 
 def uniform_link(name: str, mass: float, *shapes: trimesh.Trimesh) -> Link:
@@ -68,10 +71,13 @@ def sample_surface(
     return points, mesh.face_normals[on_face] * (1 if mesh.volume < 0 else -1)
 
 
-def read_urdf(urdf: Path, meshes: Sequence[Path] = ()) -> tuple[list[Link], Hinge | None]:
+def read_urdf(
+    urdf: Path, meshes: Sequence[Path] = (), published_hinge: bool = False
+) -> tuple[list[Link], Hinge | None]:
     """One link, or a parent and a child with their hinge.
 
-    `meshes` stand in, link by link, for visual or collision shapes that the file lacks.
+    `meshes` stand in, link by link, for visual or collision shapes that the file lacks. A
+    `published_hinge` has the published task's friction, whatever its `<dynamics>` say.
     """
     with located(str(urdf)):
         try:
@@ -87,7 +93,9 @@ def read_urdf(urdf: Path, meshes: Sequence[Path] = ()) -> tuple[list[Link], Hing
         children = [child.get("link") for child in robot.findall("joint/child")]
         links.sort(key=lambda link: link.get("name") in children)
         hinge = _read_hinge(joints[0]) if joints else None
-        if robot.find("joint/dynamics") is not None:
+        if hinge and not published_hinge:
+            hinge = _with_dynamics(hinge, joints[0], urdf)
+        elif robot.find("joint/dynamics") is not None:
             notify(f"{urdf}: the task's own friction replaces the joint's <dynamics>.")
         mujoco = next(robot.iter("mujoco"), Element("mujoco"))
         read = [_read_link(link, urdf, mujoco, meshes[i : i + 1]) for i, link in enumerate(links)]
@@ -151,6 +159,22 @@ def _read_hinge(joint: Element) -> Hinge:
     pos, turn = _origin(joint)
     quat = quaternions(Rotation.from_matrix(turn))
     return Hinge(pos, quat, axis / np.linalg.norm(axis), limits * (kind == "revolute"))
+
+
+def _with_dynamics(hinge: Hinge, joint: Element, urdf: Path) -> Hinge:
+    if joint.find("dynamics") is None:
+        notify(
+            f"{urdf}: the joint has no <dynamics>, so it gets the default friction of "
+            f"{hinge.friction:g} N·m, and no damping."
+        )
+        return hinge
+    # By URDF's rules, an attribute that is left out is zero.
+    friction, damping = (
+        _numbers(joint, "dynamics", name, "0").item() for name in ("friction", "damping")
+    )
+    if min(friction, damping) < 0:
+        raise UserError("the friction and the damping in <dynamics> must not be negative.")
+    return replace(hinge, friction=friction, damping=damping)
 
 
 def load_mesh(path: Path) -> trimesh.Trimesh:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from numpy.typing import ArrayLike
 
@@ -12,10 +11,11 @@ from unilab_chord.recordings.arrays import Arrays
 from unilab_chord.recordings.capture import Capture, check_names, read_capture
 from unilab_chord.recordings.conventions import METRES, Conventions
 from unilab_chord.recordings.findings import Finding
+from unilab_chord.recordings.given_objects import GivenObject, mass_mistakes, read_objects
 from unilab_chord.recordings.mistakes import likely_mistakes
-from unilab_chord.recordings.objects import Link, Shape, load_mesh, read_urdf, uniform_link
+from unilab_chord.recordings.objects import Link, Shape
 from unilab_chord.recordings.resting import Setting
-from unilab_chord.reference import MAX_BODIES, Hinge
+from unilab_chord.reference import Hinge
 from unilab_core import UserError
 
 
@@ -34,46 +34,28 @@ def read_arrays(
     model: HandModel,
     *,
     fps: float,
-    files: Sequence[Path] | None,
-    mass: float,
+    objects: Sequence[GivenObject],
     table_height: float | None,
     no_table: bool,
+    start: int | None = None,
+    end: int | None = None,
 ) -> Reading:
-    """With None for the objects' `files`, only what needs no shape is checked."""
-    for name, value in {"fps": fps, "mass": mass}.items():
-        if not 0 < value < math.inf:
-            raise UserError(f"{name} must be a positive number, not {value}.")
+    """With no `objects`, only what needs no shape is checked. Frame `end` is included."""
+    if not 0 < fps < math.inf:
+        raise UserError(f"fps must be a positive number, not {fps}.")
     if table_height is not None and no_table:
         raise UserError("Give --table-height or --no-table, not both.")
     if table_height is not None and not math.isfinite(table_height):
         raise UserError(f"The table's height must be a number, not {table_height}.")
     check_names(arrays)
-    source = Arrays(arrays, fps)
-    links, hinge = ([], None) if files is None else _read_objects(files, mass, given)
+    source = Arrays(arrays, fps, start, end)
+    links, hinge = read_objects(objects, METRES[given.units])
     roots = 1 if hinge else len(links) or source.objects()
     hinged = hinge is not None if links else "hinge_pos" in source
     written = read_capture(source, fps, len(model.spec.joints), roots, hinged)
     shapes = [Shape(link.name, link.visual.vertices, link.visual.faces) for link in links]
     tables = () if table_height is None else (table_height,)
     mistakes = likely_mistakes(written, given, Setting(model, shapes, hinge, tables, no_table))
+    if not any(mistake.stops for mistake in mistakes):  # wrong units would make any mass absurd
+        mistakes += mass_mistakes(objects, links)
     return Reading(written.converted(given), links, hinge, source.notices + mistakes)
-
-
-def _read_objects(
-    files: Sequence[Path], mass: float, given: Conventions
-) -> tuple[list[Link], Hinge | None]:
-    if not 1 <= len(files) <= MAX_BODIES:
-        raise UserError(f"Give 1 to {MAX_BODIES} objects, not {len(files)}.")
-    links, hinge = [], None
-    for file in files:
-        if not file.is_file():
-            raise UserError(f"There is no mesh or URDF at {file}.")
-        if file.suffix.lower() == ".urdf":
-            some, hinge = read_urdf(file)
-            links += some
-        else:
-            mesh = load_mesh(file).apply_scale(METRES[given.units])
-            links.append(uniform_link(str(file), mass, mesh))
-        if hinge and len(files) > 1:
-            raise UserError(f"{file} is articulated, so it must be the only object.")
-    return links, hinge

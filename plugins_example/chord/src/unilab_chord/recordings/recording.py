@@ -65,7 +65,10 @@ def _files(columns: Columns, name: str, recording: Path) -> list[Path]:
 
 
 def _read_objects(assets: Assets, bodies: int) -> tuple[list[Link], Hinge | None]:
-    read = [read_urdf(urdf, assets.meshes[index:]) for index, urdf in enumerate(assets.urdfs)]
+    read = [
+        read_urdf(urdf, assets.meshes[index:], published_hinge=True)
+        for index, urdf in enumerate(assets.urdfs)
+    ]
     links = [link for some, _ in read for link in some]
     if len(read) > 1 and any(hinge for _, hinge in read):
         raise UserError("column object_urdf_paths: an articulated object must be the only one.")

@@ -78,9 +78,9 @@ class _Placed:
         return bool(overlap.all()) and other.bottom(0) < self.bottom(0) - _EXACT
 
     def lowest(self) -> tuple[float, int]:
-        """The least height that it reaches, and the frame."""
+        """The least height that it reaches, and the frame, as the whole recording counts."""
         frames = range(0, len(self.path), 1 + len(self.path) // _MOST_FRAMES)
-        return min((self.bottom(frame), frame) for frame in frames)
+        return min((self.bottom(frame), self.capture.start + frame) for frame in frames)
 
     def is_lifted(self) -> bool:
         """Whether it leaves its place more upwards than not, and never sinks below it."""

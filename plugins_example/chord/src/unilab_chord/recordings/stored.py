@@ -8,11 +8,11 @@ from unilab_chord.recordings.objects import MAX_MESH_FACES, MAX_SIZE_METRES
 from unilab_chord.recordings.stored_motion import MAX_STORED_MEGABYTES, expect_motion, read_motion
 from unilab_chord.recordings.unit_length import require_unit
 from unilab_chord.reference import MAX_HULLS, Hinge, Reference, RigidBody, Support
+from unilab_chord.reference_migrations import VERSION, UnknownVersionError, open_reference
 from unilab_core import UserError
-from unilab_core.archives import Archive, DamagedError, open_archive, require
+from unilab_core.archives import Archive, DamagedError, require
 from unilab_core.runs import atomic_write
 
-VERSION = 1
 _THINNEST_METRES = 1e-7
 
 
@@ -33,16 +33,16 @@ def store_reference(reference: Reference, path: Path) -> None:
 def read_stored(path: Path) -> Reference:
     """Checked as an import is, since the file may have been made or changed by anything."""
     try:
-        with open_archive(path, MAX_STORED_MEGABYTES) as archive:
-            if (version := archive.version("version")) == VERSION:
-                return _read_reference(archive)
+        with open_reference(path, MAX_STORED_MEGABYTES) as archive:
+            return _read_reference(archive)
+    except UnknownVersionError:
+        raise
     except (OSError, DamagedError) as error:
         raise UserError(
             f"{path} is damaged or is no reference. `unilab-chord import` makes one from arrays."
         ) from error
     except UserError as error:
         raise UserError(f"{path}: {error}") from error
-    raise UserError(f"{path} has format version {version}; this release reads {VERSION}.")
 
 
 def _read_reference(archive: Archive) -> Reference:
@@ -57,6 +57,8 @@ def _read_reference(archive: Archive) -> Reference:
     if hinged := bool(sizes.hinges or archive.names("hinge/")):
         archive.length("motion/hinge_pos", "hinges", 1, 1, axis=1)
         _expect_vectors(archive, "hinge", pos=3, quat=4, axis=3, limits=2)
+        archive.expect("hinge/friction")
+        archive.expect("hinge/damping")
     return Reference(
         read_motion(archive),
         tuple(_read_body(archive, index) for index in range(sizes.bodies)),
@@ -80,7 +82,8 @@ def _expect_vectors(archive: Archive, part: str, **lengths: int) -> None:
 def _expect_body(archive: Archive, index: int) -> None:
     body, hulls = f"body{index}", archive.names(f"hulls{index}/")
     require(body, bool(hulls), "has no convex piece")
-    for name, shape in {"mass": (), "radius": (), "com": (3,), "inertia": (3, 3)}.items():
+    shapes = {"mass": (), "friction": (), "radius": (), "com": (3,), "inertia": (3, 3)}
+    for name, shape in shapes.items():
         archive.expect(f"{body}/{name}", *shape)
     faces = archive.length(f"{body}/faces", "faces", 4, MAX_MESH_FACES)
     archive.expect(f"{body}/faces", faces, 3, kind=int)
@@ -93,6 +96,7 @@ def _read_body(archive: Archive, index: int) -> RigidBody:
     hulls = {hull: archive.value(hull) for hull in archive.names(f"hulls{index}/")}
     body = RigidBody(**archive.values(name), hulls=tuple(hulls.values()))
     require(f"{name}/mass", body.mass > 0, "must be positive")
+    require(f"{name}/friction", body.friction > 0, "must be positive")
     require(f"{name}/radius", body.radius > 0, "must be positive")
     least, middle, most = np.linalg.eigvalsh(body.inertia, "U")
     is_physical = least > 0 and least + middle >= most * (1 - 1e-6)
@@ -123,4 +127,6 @@ def _read_hinge(archive: Archive) -> Hinge:
     hinge = Hinge(**archive.values("hinge"))
     require_unit("hinge/quat", hinge.quat)
     require_unit("hinge/axis", hinge.axis)
+    require("hinge/friction", hinge.friction >= 0, "must not be negative")
+    require("hinge/damping", hinge.damping >= 0, "must not be negative")
     return hinge

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from unilab_chord.hands.anatomy import SIDES
 from unilab_chord.recordings.unit_length import require_unit
-from unilab_chord.reference import MAX_BODIES, MAX_FRAMES, Motion
+from unilab_chord.reference import KEYPOINTS, MAX_BODIES, MAX_FRAMES, Motion
 from unilab_core.archives import Archive, require
 
 MAX_STORED_MEGABYTES = 750
@@ -43,6 +43,8 @@ def expect_motion(archive: Archive) -> MotionSizes:
         "contact_pos": (hands, slots, 3),
         "contact_normal": (hands, slots, 3),
     }
+    if "motion/keypoints" in archive.names():
+        per_frame["keypoints"] = (hands, KEYPOINTS, 3)
     for name, shape in per_frame.items():
         archive.expect(f"motion/{name}", frames, *shape)
     archive.expect("motion/contact_body", frames, hands, slots, kind=int)
