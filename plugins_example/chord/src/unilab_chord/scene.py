@@ -9,7 +9,7 @@ import numpy as np
 from unilab_chord.hands.rig import Rig
 from unilab_chord.physics.surfaces import Collisions, Surface
 from unilab_chord.reference import DEFAULT_FRICTION, Reference, RigidBody, Support
-from unilab_core.sim import ContactSensorCfg, EntityCfg, SceneCfg, Servo, SimCfg
+from unilab_core.sim import ContactSensorCfg, EntityCfg, PenetrationSensorCfg, SceneCfg, Servo, SimCfg
 
 SIM = SimCfg(dt=0.01, impratio=20, max_contacts=256, max_constraints=512)
 SUBSTEPS = 5
@@ -17,6 +17,9 @@ STEP_DT = SIM.dt * SUBSTEPS
 HINGE = "hinge"
 HINGE_ARMATURE = 0.01
 """In kg·m². Without it, MuJoCo's dry friction lets a light lid creep."""
+
+PENETRATION = PenetrationSensorCfg("hands", others=["stage"])
+"""Of the robot, into itself, the supports and the ground."""
 
 _HINGE_SERVO = Servo(kp=50.0, kd=2.0, effort_limit=50.0)
 _HIDDEN_GROUP = 3

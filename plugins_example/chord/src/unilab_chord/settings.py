@@ -93,8 +93,8 @@ class ChordSettings(TaskCfg):
     """The palm's position and wxyz quaternion on the flange. None points the fingers outwards."""
     keep_idle_hand: bool = False
     """Whether to simulate, observe and control a hand that touches nothing in the frames used."""
-    self_collision: bool = False
-    """Whether a hand's links collide with each other."""
+    self_collision: bool = True
+    """Whether the links of a hand, and of its arm, collide with each other."""
     hull_vertices: int | None = Field(default=32, ge=4)
     """The most vertices in a convex collision shape. None keeps all, as `plan` does for objects."""
     start_frame: int = Field(default=0, ge=0)

@@ -9,6 +9,7 @@ from unilab_chord.scene import SUBSTEPS, add_objects, add_stage, compile_alone, 
 
 _TRIAL_STEPS, _MOST_DROP = 3, 0.02
 """In three control steps a free object falls by 11 cm."""
+_NEARLY_TOUCHING = 0.004
 
 
 class ObjectsAlone:
@@ -17,7 +18,7 @@ class ObjectsAlone:
         add_objects(scene, reference, collisions, detailed=False)
         add_stage(scene, reference.supports, collisions)
         self._model, self._qpos = compile_alone(scene), object_qpos(reference)
-        self._data = mujoco.MjData(self._model)
+        self._data, self._roots = mujoco.MjData(self._model), reference.roots
 
     def left_at(self, frame: int, steps: int) -> np.ndarray:
         """The bodies' poses, (B, 7), some control steps after they are let go in `frame`."""
@@ -31,6 +32,16 @@ class ObjectsAlone:
         heights = self._place(frame).xipos[1:, 2].copy()
         self.left_at(frame, _TRIAL_STEPS)
         return heights - self._data.xipos[1:, 2] < _MOST_DROP
+
+    def touching(self, frame: int) -> np.ndarray:
+        """Whether each body is on a support or the ground in `frame`, or nearly so, (B,)."""
+        data = self._place(frame)
+        for root in range(self._roots):
+            data.qpos[7 * root + 2] -= _NEARLY_TOUCHING
+        mujoco.mj_kinematics(self._model, data)
+        mujoco.mj_collision(self._model, data)
+        bodies = self._model.geom_bodyid[data.contact.geom]
+        return np.isin(np.arange(1, self._model.nbody), bodies[(bodies == 0).any(1)])
 
     def _place(self, frame: int) -> mujoco.MjData:
         mujoco.mj_resetData(self._model, self._data)

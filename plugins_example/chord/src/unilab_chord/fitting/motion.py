@@ -1,6 +1,6 @@
-"""Fits a hand to a recording: within its ranges, continuous, and outside objects and supports."""
+"""Fits a hand to a recording: within its ranges, continuous, and inside nothing."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +15,7 @@ from unilab_chord.fitting.solver import (
     step_weights,
 )
 from unilab_chord.hands.models import HandModel
+from unilab_chord.physics.surfaces import Collisions
 from unilab_chord.reference import Motion, Reference
 
 _SMOOTHING_SECONDS = 0.04
@@ -33,14 +34,25 @@ def fit_motion(
 
     A hand that has none was recorded in the robot's own joints, and changes only where it must.
     """
-    motion, fitted = reference.motion, []
-    for side, recorded in zip(motion.sides, hand_poses(motion).swapaxes(0, 1), strict=True):
-        solver = HandSolver(model, side, reference, hull_vertices=None)
+    motion, poses = reference.motion, hand_poses(reference.motion)
+    collisions = Collisions(self_collision=True, hull_vertices=None)
+    for hand, side in enumerate(motion.sides):
+        solver = HandSolver(model, side, reference, collisions)
         if side in keypoints:
-            fitted.append(_follow_keypoints(solver, motion, recorded, keypoints[side]))
+            poses[:, hand] = _follow_keypoints(solver, motion, poses[:, hand], keypoints[side])
         else:
-            fitted.append(keep_outside(solver, motion, recorded))
-    return with_hand_poses(motion, np.stack(fitted, 1))
+            poses[:, hand] = keep_outside(solver, motion, poses[:, hand])
+        motion = with_hand_poses(motion, poses)
+    return motion
+
+
+def with_hands_outside(solvers: Sequence[HandSolver], motion: Motion) -> Motion:
+    """`keep_outside` for each hand in turn, which `solvers` has one for."""
+    poses = hand_poses(motion)
+    for hand, solver in enumerate(solvers):
+        poses[:, hand] = keep_outside(solver, motion, poses[:, hand])
+        motion = with_hand_poses(motion, poses)
+    return motion
 
 
 def with_hand_poses(motion: Motion, poses: np.ndarray) -> Motion:
@@ -55,7 +67,7 @@ def keep_outside(solver: HandSolver, motion: Motion, poses: np.ndarray) -> np.nd
     no_points = np.zeros((len(solver.links), 3))
     results, correction = [], np.zeros(solver.size)
     for frame, wanted in enumerate(poses):
-        solver.place_objects(motion, frame)
+        solver.place_scene(motion, frame)
         pose = solver.feasible(wanted)
         solver.set_pose(pose)
         if solver.contacts().depth > _TOLERATED_DEPTH:
@@ -93,7 +105,7 @@ def _follow_keypoints(
     steadiness = step_weights(solver.size, 0.1, 0.02, 0.02) * np.sqrt(motion.fps / 30)
     poses, pose = [], keep_outside(solver, motion, wrists[:1])[0]
     for frame, wanted in enumerate(targets):
-        solver.place_objects(motion, frame)
+        solver.place_scene(motion, frame)
         step = difference(wrists[frame], wrists[max(frame - 1, 0)])
         step[6:] = 0
         expected = pose = moved(pose, step)

@@ -139,7 +139,7 @@ class _Search:
         return max((top for top in tops if top <= height + _ORIGIN_BELOW_TABLE), default=0.0)
 
     def _depths(self, bases: np.ndarray, angles: np.ndarray) -> np.ndarray:
-        """The mean metres by which the arm is in a support or the ground, for each base."""
+        """The mean metres by which the arm is in itself, a support or the ground, for each base."""
         rig, scene = self._rig, self._rig.mjspec.copy()
         add_stage(scene, self._reference.supports, rig.collisions)
         model = scene.compile()
@@ -159,6 +159,7 @@ class _Search:
                 mujoco.mj_kinematics(model, data)
                 mujoco.mj_collision(model, data)
                 geoms = data.contact.geom
-                counted = ours[geoms].any(1) & (model.geom_bodyid[geoms] == 0).any(1)
+                trees = model.body_rootid[model.geom_bodyid[geoms]]
+                counted = ours[geoms].any(1) & np.isin(trees, [0, root]).all(1)
                 depths[frame, index] = -data.contact.dist[counted].min(initial=0)
         return depths.mean(0)

@@ -1,5 +1,7 @@
 """Puts hands on arms, with the task's servos in place of the arms' own."""
 
+from collections import Counter
+
 import mujoco
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -79,15 +81,41 @@ class MountedRig(Rig):
         for name, (least, most), inertia, dof in each:
             kd = max(2 * BANDWIDTH * inertia - model.dof_damping[dof], 0)
             add_servo(self.mjspec, Motor(name, None, (least, most)), BANDWIDTH**2 * inertia, kd)
+        if self.collisions.self_collision:
+            for first, second in _always_touching(model, joints):
+                self.mjspec.add_exclude(bodyname1=first, bodyname2=second)
+
+
+def _postures(model: mujoco.MjModel, joints: np.ndarray) -> np.ndarray:
+    """Seeded angles throughout the joints' ranges, (postures, joints)."""
+    lower, upper = np.where(
+        model.jnt_limited[joints], model.jnt_range[joints].T, [[-np.pi], [np.pi]]
+    )
+    return np.random.default_rng(0).uniform(lower, upper, (_POSTURES, len(joints)))
+
+
+def _always_touching(model: mujoco.MjModel, joints: np.ndarray) -> list[tuple[str, str]]:
+    """Pairs of links whose shapes overlap in most postures, as at a base or around a wrist."""
+    data, counts = mujoco.MjData(model), Counter[tuple[int, int]]()
+    on_an_arm = (model.geom_contype & (Surface.RIGHT_ARM | Surface.LEFT_ARM)) != 0
+    for posture in _postures(model, joints):
+        data.qpos[model.jnt_qposadr[joints]] = posture
+        mujoco.mj_kinematics(model, data)
+        mujoco.mj_collision(model, data)
+        geoms = data.contact.geom
+        bodies = np.sort(model.geom_bodyid[geoms[on_an_arm[geoms].any(1)]], 1)
+        counts.update({(a, b) for a, b in bodies.tolist()})
+    return [
+        (model.body(a).name, model.body(b).name)
+        for (a, b), count in sorted(counts.items())
+        if count > _POSTURES / 2 and model.body_rootid[a] == model.body_rootid[b]
+    ]
 
 
 def _mean_inertias(model: mujoco.MjModel, joints: np.ndarray) -> np.ndarray:
     """What each joint turns, in kg·m², over postures throughout the ranges."""
     data, mass, inertias = mujoco.MjData(model), np.zeros((model.nv, model.nv)), []
-    lower, upper = np.where(
-        model.jnt_limited[joints], model.jnt_range[joints].T, [[-np.pi], [np.pi]]
-    )
-    for posture in np.random.default_rng(0).uniform(lower, upper, (_POSTURES, len(joints))):
+    for posture in _postures(model, joints):
         data.qpos[model.jnt_qposadr[joints]] = posture
         for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_makeM):
             stage(model, data)

@@ -73,7 +73,7 @@ class Rig:
             for motor, share in zip(motors.each, motors.shares, strict=True):
                 sided = motor._replace(name=f"{side}_{motor.name}")
                 add_servo(self.mjspec, sided, share * spec.finger_kp, share * spec.finger_kd)
-        if self.collisions.within_hand:
+        if self.collisions.self_collision:
             for pair in spec.never_colliding:
                 for first, second in zip(*map(self.named, pair), strict=True):
                     self.mjspec.add_exclude(bodyname1=first, bodyname2=second)
@@ -84,6 +84,11 @@ class Rig:
     def motor_positions(self, angles: np.ndarray) -> np.ndarray:
         """The fingers' (..., H, J) angles as their servos take them, (..., H, M)."""
         each = [motors.positions(angles[..., hand, :]) for hand, motors in enumerate(self.motors)]
+        return np.stack(each, -2)
+
+    def motor_changes(self, changes: np.ndarray) -> np.ndarray:
+        """How far the motors move with (..., H, J) changes of the fingers' angles, (..., H, M)."""
+        each = [changes[..., hand, :] @ motors.moments.T for hand, motors in enumerate(self.motors)]
         return np.stack(each, -2)
 
     def _name_wrists(self) -> None:

@@ -20,6 +20,8 @@ class Surface(IntFlag):
 
 _HANDS = Surface.RIGHT_HAND | Surface.LEFT_HAND
 _ARMS = Surface.RIGHT_ARM | Surface.LEFT_ARM
+_RIGHT, _LEFT = Surface.RIGHT_HAND | Surface.RIGHT_ARM, Surface.LEFT_HAND | Surface.LEFT_ARM
+_SAME_SIDE = {surface: side for side in (_RIGHT, _LEFT) for surface in side}
 _TOUCHES = {
     Surface.RIGHT_HAND: Surface.LEFT_HAND,
     Surface.LEFT_HAND: Surface.RIGHT_HAND,
@@ -33,7 +35,8 @@ _TOUCHES = {
 
 @dataclass(frozen=True)
 class Collisions:
-    within_hand: bool = False
+    self_collision: bool = False
+    """Whether the links of a hand, and of its arm, collide with each other."""
     hull_vertices: int | None = 32
     solid_supports: bool = False
     """Whether supports stop hands and arms. In the published task they hold only the objects."""
@@ -41,7 +44,7 @@ class Collisions:
     """Whether objects keep every vertex. A limit can cut off the face that one rests on."""
 
     def set_surface(self, geom: mujoco.MjsGeom, surface: Surface) -> None:
-        itself = surface & _HANDS if self.within_hand else 0
+        itself = _SAME_SIDE.get(surface, 0) if self.self_collision else 0
         hands = _HANDS | _ARMS if self.solid_supports and surface is Surface.SUPPORT else 0
         geom.contype, geom.conaffinity = int(surface), int(_TOUCHES[surface] | itself | hands)
         geom.condim, geom.friction = 3, [FRICTION, 0.005, 1e-4]

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from unilab_chord.fitting.solver import SENSED_GAP, Goal, moved, step_weights
-from unilab_chord.planning import turns
+from unilab_chord.planning import so3
 from unilab_chord.planning.holds import Hold
 from unilab_chord.planning.poses import in_frame, in_world, unit
 from unilab_chord.planning.problem import Problem
@@ -47,7 +47,7 @@ class GraspMaker:
         self._problem, self._hold, self._rng = problem, hold, rng
         self._solver, self._surface = problem.solvers[hold.hand], problem.surfaces[hold.body]
         self._body = problem.path[hold.start, hold.body]
-        self._axes = turns.matrix(self._body[3:])
+        self._axes = so3.matrix(self._body[3:])
         self._centre = self._to_world(problem.reference.bodies[hold.body].com)
         held = slice(hold.start, hold.end + 1)
         self.recorded = in_frame(problem.path[held, hold.body], problem.free[held, hold.hand])
@@ -95,7 +95,7 @@ class GraspMaker:
     def opened(self, grasp: Grasp, gap: float) -> np.ndarray:
         """The fingers' angles, (J,), with each fingertip `gap` metres off the body."""
         solver, pose = self._solver, in_world(self._body, grasp.pose)
-        solver.place_objects(self._problem.steady, self._hold.start)
+        solver.place_scene(self._problem.steady, self._hold.start)
         solver.set_pose(pose)
         tips = solver.points()[solver.tips]
         outward = unit(tips - self._to_world(grasp.points.mean(0)))
@@ -108,7 +108,7 @@ class GraspMaker:
         return solver.solve(pose, goal, iterations=4)[7:]
 
     def _seed(self, share: float) -> np.ndarray:
-        self._solver.place_objects(self._problem.steady, self._hold.start)
+        self._solver.place_scene(self._problem.steady, self._hold.start)
         return in_world(self._body, self.recorded[round(share * (len(self.recorded) - 1))])
 
     def _jostled(self, pose: np.ndarray, noise: float) -> np.ndarray:
@@ -116,9 +116,9 @@ class GraspMaker:
         solver = self._solver
         step = noise * self._rng.normal(0, step_weights(solver.size, 0.007, 0.15, 0.1))
         solver.set_pose(pose)
-        turn = turns.from_rotvec(turns.apply(pose[3:7], step[3:6]))
+        turn = so3.from_rotvec(so3.apply(pose[3:7], step[3:6]))
         reach = solver.points()[solver.tips].mean(0) - pose[:3]
-        step[:3] += reach - turns.apply(turn, reach)
+        step[:3] += reach - so3.apply(turn, reach)
         return moved(pose, step)
 
     def _across(self, pose: np.ndarray, thumb: np.ndarray, opposite: np.ndarray) -> np.ndarray:
@@ -133,7 +133,7 @@ class GraspMaker:
         raised = self._rng.uniform(0, 1.5) * _UP * self._hold.from_rest
         wanted = unit(wrist) + raised + self._rng.normal(0, 0.25, 3)
         turn = Rotation.from_matrix(_axes_along(across, wanted).T @ _axes_along(closing, wrist))
-        quat = turns.product(quaternions(turn), pose[3:7])
+        quat = so3.product(quaternions(turn), pose[3:7])
         origin = (thumb + opposite) / 2 + turn.apply(pose[:3] - between)
         return np.concatenate([origin, quat, pose[7:]])
 
@@ -171,7 +171,7 @@ class GraspMaker:
 
     def _touch(self, pose: np.ndarray, digits: np.ndarray) -> Grasp:
         solver = self._solver
-        solver.place_objects(self._problem.steady, self._hold.start)
+        solver.place_scene(self._problem.steady, self._hold.start)
         solver.set_pose(pose)
         weights, start = step_weights(solver.size, 0.25, 0.04, 0.012), pose
         for _ in range(2):

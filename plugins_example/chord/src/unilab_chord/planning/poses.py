@@ -3,7 +3,7 @@
 import numpy as np
 
 from unilab_chord.limits import MPPE_LEVER
-from unilab_chord.planning import turns
+from unilab_chord.planning import so3
 from unilab_chord.reference import Motion
 
 _AXIS_POINTS = MPPE_LEVER * np.concatenate([np.eye(3), -np.eye(3)])
@@ -16,15 +16,15 @@ def body_poses(motion: Motion) -> np.ndarray:
 
 def in_frame(frame: np.ndarray, pose: np.ndarray) -> np.ndarray:
     """A pose in the world, as seen from `frame`. Either may be one row or many."""
-    back = turns.inverse(frame[..., 3:7])
-    pos = turns.apply(back, pose[..., :3] - frame[..., :3])
-    return _joined(pos, turns.product(back, pose[..., 3:7]), pose[..., 7:])
+    back = so3.inverse(frame[..., 3:7])
+    pos = so3.apply(back, pose[..., :3] - frame[..., :3])
+    return _joined(pos, so3.product(back, pose[..., 3:7]), pose[..., 7:])
 
 
 def in_world(frame: np.ndarray, pose: np.ndarray) -> np.ndarray:
     """The inverse of `in_frame`."""
-    pos = frame[..., :3] + turns.apply(frame[..., 3:7], pose[..., :3])
-    return _joined(pos, turns.product(frame[..., 3:7], pose[..., 3:7]), pose[..., 7:])
+    pos = frame[..., :3] + so3.apply(frame[..., 3:7], pose[..., :3])
+    return _joined(pos, so3.product(frame[..., 3:7], pose[..., 3:7]), pose[..., 7:])
 
 
 def blend(first: np.ndarray, second: np.ndarray, share: np.ndarray | float) -> np.ndarray:
@@ -36,18 +36,30 @@ def blend(first: np.ndarray, second: np.ndarray, share: np.ndarray | float) -> n
     return mixed
 
 
+def stepped(poses: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Add (..., 6 + J) steps: a shift in the world, a turn in the pose's own frame, and angles."""
+    quat = so3.product(poses[..., 3:7], so3.from_rotvec(steps[..., 3:6]))
+    return _joined(poses[..., :3] + steps[..., :3], quat, poses[..., 7:] + steps[..., 6:])
+
+
+def in_palm(poses: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Give steps with their shifts in the frames of `poses`, so that they turn with the palm."""
+    shift = so3.apply(so3.inverse(poses[..., 3:7]), steps[..., :3])
+    return np.concatenate([shift, steps[..., 3:]], -1)
+
+
 def velocities(poses: np.ndarray, fps: float) -> np.ndarray:
     """Central differences of (T, n, 7) poses: linear in the world, then angular in their frames."""
     frames = np.arange(len(poses))
     before, after = np.maximum(frames - 1, 0), np.minimum(frames + 1, len(poses) - 1)
-    turn = turns.product(turns.inverse(poses[before, :, 3:7]), poses[after, :, 3:7])
-    change = np.concatenate([poses[after, :, :3] - poses[before, :, :3], turns.to_rotvec(turn)], -1)
+    turn = so3.product(so3.inverse(poses[before, :, 3:7]), poses[after, :, 3:7])
+    change = np.concatenate([poses[after, :, :3] - poses[before, :, :3], so3.to_rotvec(turn)], -1)
     return change * (fps / (after - before))[:, None, None]
 
 
 def point_error(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The MPPE between (..., 7) poses, in metres, (...)."""
-    apart = turns.matrix(first[..., 3:7]) - turns.matrix(second[..., 3:7])
+    apart = so3.matrix(first[..., 3:7]) - so3.matrix(second[..., 3:7])
     offsets = (first - second)[..., None, :3] + _AXIS_POINTS @ apart.swapaxes(-1, -2)
     return np.linalg.norm(offsets, axis=-1).mean(-1)
 

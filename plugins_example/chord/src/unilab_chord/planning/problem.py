@@ -1,4 +1,4 @@
-"""What a plan is searched for: the recording, the scene, and who holds what."""
+"""The planning problem: the recording, the scene, and who holds what."""
 
 from dataclasses import replace
 
@@ -6,10 +6,11 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from unilab_chord.fitting.alone import ObjectsAlone
-from unilab_chord.fitting.motion import keep_outside
+from unilab_chord.fitting.motion import with_hands_outside
 from unilab_chord.fitting.placement import mounted, place_arms
 from unilab_chord.fitting.smoothing import smooth, smooth_poses
 from unilab_chord.fitting.solver import HandSolver, hand_poses
+from unilab_chord.planning import so3
 from unilab_chord.planning.holds import find_holds
 from unilab_chord.planning.poses import blend, body_poses, point_error, ramp
 from unilab_chord.recordings.objects import sample_surface
@@ -43,21 +44,27 @@ class Problem:
         self.placement = place_arms(selection) if selection.arm else None
         self.robot = mounted(selection, self.placement.bases) if self.placement else rig
         """What is simulated. `rig` floats, and is what grasps are made with."""
-        motion, hull_vertices = reference.motion, rig.collisions.hull_vertices
+        motion = reference.motion
         self.frames = np.arange(len(motion))
-        self.solvers = [HandSolver(model, side, reference, hull_vertices) for side in rig.sides]
+        self.solvers = [HandSolver(model, side, reference, rig.collisions) for side in rig.sides]
         self.surfaces = [Surface(body) for body in reference.bodies]
         self.recorded = hand_poses(motion)
         """(T, H, 7 + J)."""
-        self.landmarks = np.stack([self._landmarks(hand) for hand in range(len(rig.sides))], 1)
+        self.landmarks = self.landmarks_of(self.recorded)
         """The recorded hands', (T, H, landmarks, 3)."""
-        self.gaps = self._gaps()
+        self.distances = self._distances()
+        """Metres from each of those to each body, (T, H, landmarks, B)."""
+        labelled = (motion.contact_body[..., None] == np.arange(len(self.surfaces))).any(2)
+        self.gaps = np.where(labelled, 0, self.distances.min(2))
         """Metres from each recorded hand to each body, (T, H, B)."""
         alone = ObjectsAlone(reference, rig.collisions)
         supported = np.array([alone.supported(frame) for frame in range(len(motion))])
         self.starts_at_rest = supported[0, : reference.roots]
-        self.anchored = self.starts_at_rest & selection.cfg.plan_anchor
-        """Which free bodies are approached where they lie."""
+        self.reads_objects = selection.cfg.plan_anchor
+        """Whether the plan may be anchored, and have feedback."""
+        self.on_a_support = np.array([alone.touching(frame) for frame in self.frames])
+        """(T, B)."""
+        self.recorded_frames = selection.recorded_frames
         self.holds = find_holds(self.gaps, body_poses(motion), supported)
         settled = alone.left_at(0, _LEAVING_STEPS)
         stays = point_error(settled, body_poses(motion)[0]) < _MOST_SETTLING
@@ -73,27 +80,36 @@ class Problem:
             hinge_pos=hinge_pos,
         )
         """The recording, with the bodies on that path."""
-        each = zip(self.solvers, self.recorded.swapaxes(0, 1), strict=True)
-        self.free = np.stack(
-            [keep_outside(solver, self.steady, poses) for solver, poses in each], 1
-        )
-        """The recorded hands, in range and outside the bodies and supports, (T, H, 7 + J)."""
+        self.steady = with_hands_outside(self.solvers, self.steady)
+        self.free = hand_poses(self.steady)
+        """The recorded hands, in range and inside nothing, (T, H, 7 + J)."""
+        self.root_of = np.arange(len(reference.bodies)).clip(max=reference.roots - 1)
+        """The free body that each body is, or is hinged to."""
 
-    def _landmarks(self, hand: int) -> np.ndarray:
-        solver, points = self.solvers[hand], []
-        for pose in self.recorded[:, hand]:
-            solver.set_pose(pose)
-            points.append(solver.points())
-        return np.array(points)
+    def landmarks_of(self, poses: np.ndarray) -> np.ndarray:
+        """Where (T, H, 7 + J) poses put the hands' landmarks, (T, H, landmarks, 3)."""
+        points = np.zeros((*poses.shape[:2], len(self.solvers[0].links), 3))
+        for frame, hand in np.ndindex(poses.shape[:2]):
+            self.solvers[hand].set_pose(poses[frame, hand])
+            points[frame, hand] = self.solvers[hand].points()
+        return points
 
-    def _gaps(self) -> np.ndarray:
-        motion, gaps = self.reference.motion, []
+    def hinge_velocities(self, frames: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """How (frames, n, 3) points on the hinged body move with 1 rad of its hinge."""
+        return np.cross(self.hinge_axes(frames)[:, None], points - self.path[frames, 1, None, :3])
+
+    def hinge_axes(self, frames: np.ndarray) -> np.ndarray:
+        """In the world, (frames, 3)."""
+        assert self.reference.hinge
+        return so3.apply(self.path[frames, 1, 3:], self.reference.hinge.axis)
+
+    def _distances(self) -> np.ndarray:
+        motion, distances = self.reference.motion, []
         for body, surface in enumerate(self.surfaces):
             axes = rotations(motion.object_quat[:, body]).as_matrix()[:, None]
             points_b = (self.landmarks - motion.object_pos[:, body, None, None]) @ axes
-            labelled = (motion.contact_body == body).any(-1)
-            gaps.append(np.where(labelled, 0, surface.distances(points_b, most=0.3).min(-1)))
-        return np.stack(gaps, -1)
+            distances.append(surface.distances(points_b, most=0.3))
+        return np.stack(distances, -1)
 
     def _path(self, settled: np.ndarray, lying: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         motion = self.reference.motion

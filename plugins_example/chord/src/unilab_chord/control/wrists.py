@@ -13,25 +13,27 @@ from torch import Tensor
 from unilab_chord.hands import chains
 from unilab_chord.hands.mounting import LAG_SECONDS, MountedRig
 from unilab_chord.hands.rig import WRIST_EFFORT, Rig
-from unilab_chord.mdp.placing import Start
-from unilab_core import TermContext
 from unilab_core.masks import select
+from unilab_core.sim import Scene
 from unilab_core.spatial import quat_canonical, quat_inv, quat_mul, quat_to_rotvec
 
 
 class Wrists(ABC):
     @abstractmethod
-    def place(self, pos: Tensor, quat: Tensor, start: Start, mask: Tensor) -> None: ...
+    def place(self, pos: Tensor, quat: Tensor, arm_pos: Tensor, mask: Tensor) -> None:
+        """Put floating wrists at the poses, or arms at the angles `arm_pos`."""
 
     @abstractmethod
-    def set_moving(self, start: Start, mask: Tensor) -> None: ...
+    def move(self, pos: Tensor, quat: Tensor, mask: Tensor) -> None:
+        """Put them at poses near those at which they were placed."""
+
+    @abstractmethod
+    def set_moving(self, velocity: Tensor, arm_vel: Tensor, mask: Tensor) -> None:
+        """Give floating wrists the `velocity`, or arms `arm_vel`."""
 
     @abstractmethod
     def aim(self, pos: Tensor, quat: Tensor, velocity: Tensor) -> None:
-        """Once in a control step. `velocity` is fed forward."""
-
-    def before_substep(self) -> None:  # noqa: B027
-        """For what no servo does."""
+        """Set the targets of one control step. `velocity` is fed forward."""
 
     @property
     @abstractmethod
@@ -48,28 +50,39 @@ class Wrists(ABC):
 
 
 class FloatingWrists(Wrists):
-    def __init__(self, runtime: TermContext, rig: Rig) -> None:
-        hands, self._gains = runtime.scene["hands"], rig.gains
+    """Servos drive the slides. A ball turns by a spring or, with none, by `apply_torque`."""
+
+    def __init__(self, scene: Scene, rig: Rig, springs: bool) -> None:
+        hands, self._gains, self._springs = scene["hands"], rig.gains, springs
         self.slides, self.balls = hands.joints(rig.slides), hands.ball_joints(rig.balls)
         self._quat = self.balls.quat
         self._pos = self.torque_ahead = torch.zeros_like(self._quat[..., 1:])
         """N·m that cancel the balls' drag at the velocity that is fed forward."""
+        if springs:
+            self.balls.set_stiffness(rig.gains.angular_kp)
 
-    def place(self, pos: Tensor, quat: Tensor, start: Start, mask: Tensor) -> None:
+    def place(self, pos: Tensor, quat: Tensor, arm_pos: Tensor, mask: Tensor) -> None:
+        self.move(pos, quat, mask)
+
+    def move(self, pos: Tensor, quat: Tensor, mask: Tensor) -> None:
         self.slides.write_pos(pos.flatten(1), mask)
         self.balls.write_quat(quat, mask)
 
-    def set_moving(self, start: Start, mask: Tensor) -> None:
-        self.slides.write_vel(start.wrist_lin_vel_w.flatten(1), mask)
-        self.balls.write_ang_vel_b(start.wrist_ang_vel_b, mask)
+    def set_moving(self, velocity: Tensor, arm_vel: Tensor, mask: Tensor) -> None:
+        self.slides.write_vel(velocity[..., :3].flatten(1), mask)
+        self.balls.write_ang_vel_b(velocity[..., 3:], mask)
 
     def aim(self, pos: Tensor, quat: Tensor, velocity: Tensor) -> None:
         gains = self._gains
         self._pos, self._quat = pos + velocity[..., :3] * (gains.linear_kd / gains.linear_kp), quat
         self.torque_ahead = velocity[..., 3:] * gains.angular_kd
         self.slides.set_ctrl(self._pos.flatten(1))
+        if self._springs:
+            self.balls.set_spring_quat(quat)
+            self.balls.set_torque_b(self.torque_ahead)
 
-    def before_substep(self) -> None:
+    def apply_torque(self) -> None:
+        """Do a spring's work for one substep."""
         error_b = quat_to_rotvec(quat_mul(quat_inv(self.balls.quat), self._quat))
         torque_b = self._gains.angular_kp * error_b + self.torque_ahead  # (num_envs, hands, 3)
         self.balls.set_torque_b(torque_b.clamp(-WRIST_EFFORT, WRIST_EFFORT))
@@ -84,22 +97,29 @@ class FloatingWrists(Wrists):
 
 
 class Arms(Wrists):
-    def __init__(self, runtime: TermContext, rig: MountedRig) -> None:
-        self._rig, self._chains = rig, rig.chains.to(runtime.device)
-        self.joints = runtime.scene["hands"].joints(rig.arm_joints)
-        self._targets = self.joint_pos
+    """Inverse kinematics starts from the servos' last targets, so a saved scene holds its state."""
 
-    def place(self, pos: Tensor, quat: Tensor, start: Start, mask: Tensor) -> None:
-        self.joints.write_pos(start.arm_pos.flatten(1), mask)
-        self._targets = select(mask, start.arm_pos, self._targets)
+    def __init__(self, scene: Scene, rig: MountedRig) -> None:
+        self._rig, self._chains = rig, rig.chains.to(scene.device)
+        self.joints = scene["hands"].joints(rig.arm_joints)
+        self._servos = scene["hands"].actuators(rig.arm_joints)
 
-    def set_moving(self, start: Start, mask: Tensor) -> None:
-        self.joints.write_vel(start.arm_vel.flatten(1), mask)
+    def place(self, pos: Tensor, quat: Tensor, arm_pos: Tensor, mask: Tensor) -> None:
+        self._write(arm_pos, mask)
+
+    def move(self, pos: Tensor, quat: Tensor, mask: Tensor) -> None:
+        self._write(self._chains.follow(self.joint_pos, pos, quat), mask)
+
+    def set_moving(self, velocity: Tensor, arm_vel: Tensor, mask: Tensor) -> None:
+        self.joints.write_vel(arm_vel.flatten(1), mask)
 
     def aim(self, pos: Tensor, quat: Tensor, velocity: Tensor) -> None:
         ahead = chains.led(pos, quat, velocity, LAG_SECONDS)
-        self._targets = self._chains.follow(self._targets, *ahead)
-        self.joints.set_ctrl(self._targets.flatten(1))
+        self._servos.set_ctrl(self._chains.follow(self.joint_targets, *ahead).flatten(1))
+
+    def _write(self, angles: Tensor, mask: Tensor) -> None:
+        self.joints.write_pos(angles.flatten(1), mask)
+        self._servos.set_ctrl(select(mask, angles.flatten(1), self._servos.ctrl))
 
     @property
     def joint_pos(self) -> Tensor:
@@ -107,7 +127,7 @@ class Arms(Wrists):
 
     @property
     def joint_targets(self) -> Tensor:
-        return self._targets
+        return self._servos.ctrl.unflatten(1, (len(self._rig.sides), -1))
 
     def describe(self) -> dict[str, Any]:
         return {

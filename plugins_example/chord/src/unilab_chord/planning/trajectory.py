@@ -1,0 +1,119 @@
+"""What the optimiser works on: the controller's tables, with what guides changes to them."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+
+from unilab_chord.planning.poses import blend, ramp, stepped, velocities
+from unilab_chord.planning.problem import Problem
+from unilab_chord.scene import STEP_DT
+
+INTEGRAL_GAIN, HINGE_GAIN, FOLLOWING_GAIN, LEAK = 0.2, 0.2, 0.3, 0.01
+"""Shares, per step: of its body's error that a holding hand takes up, the same of the hinge's, of
+the way that a free hand moves to where the body is, and of its correction that a hand lets go.
+"""
+GROUNDED = 0.0
+_NEAR_AND_FAR = 0.05, 0.15
+_ANCHOR_FADE_STEPS = 20
+_MOST_DEFLECTION = 0.12, 0.4, 1.2
+"""Of a servo: metres at the wrist, radians at the wrist, and radians at a finger."""
+FINGER_LEAD = 1.0
+
+
+class Trajectory(NamedTuple):
+    """Tables are (T, H, ...) unless they say otherwise, or several of those stacked.
+
+    A *change* is a shift and a rotation vector in the palm's frame, then the fingers' radians.
+    """
+
+    poses: np.ndarray
+    """Where the hands should be after each step, (·, ·, 7 + J)."""
+    drive: np.ndarray
+    """The servos' targets, which add the deflections that exert the contact forces."""
+    offset: np.ndarray
+    """The change to `drive` that sampling has found."""
+    velocity: np.ndarray
+    """The wrists' linear velocities in the world, then their angular ones in their own frames."""
+    anchor: np.ndarray
+    """The controller's `Anchor.weights`."""
+    attended: np.ndarray
+    """This and the next three are the controller's `Feedback`."""
+    gain: np.ndarray
+    retention: np.ndarray
+    hinge_motion: np.ndarray
+    expected: np.ndarray
+    """The free bodies' poses before each step, (T, roots, 7)."""
+    body: np.ndarray
+    """The body that each hand works on."""
+    contact: np.ndarray
+    """How firmly it is on that body, from 0 to 1."""
+    tips_b: np.ndarray
+    """Where its fingertips should be, in that body's frame, (·, ·, digits, 3)."""
+    squeeze: np.ndarray
+    """The change that adds forces which cancel on the body."""
+    press: np.ndarray
+    """The change of the fingers alone that presses each digit on the body, (·, ·, J)."""
+
+    def window(self, first: int, end: int) -> Self:
+        """The steps from `first` up to `end`, as views."""
+        return self._make(table[first:end] for table in self)
+
+    def copy(self) -> Self:
+        return self._make(table.copy() for table in self)
+
+    def paste(self, first: int, window: Self) -> None:
+        """Overwrite the steps from `first` on."""
+        for table, part in zip(self, window, strict=True):
+            table[first : first + len(part)] = part
+
+
+def deflections(problem: Problem, efforts: np.ndarray) -> np.ndarray:
+    """How far the servos must aim past their positions to exert (T, H, 6 + J) efforts."""
+    rig, steps = problem.rig, np.zeros_like(efforts)
+    if not problem.placement:  # an arm is stiff, and feedback takes up what little it sags
+        steps[..., :6] = efforts[..., :6] / np.repeat([rig.gains.linear_kp, rig.gains.angular_kp], 3)
+    for hand, motors in enumerate(rig.motors):
+        torques = efforts[:, hand, 6:]
+        within_limits = torques / np.maximum(motors.strain(torques), 1)[:, None]
+        steps[:, hand, 6:] = motors.deflection(within_limits, rig.spec.finger_kp) @ motors.spread.T
+    most = np.repeat(_MOST_DEFLECTION, [3, 3, efforts.shape[2] - 6])
+    return steps.clip(-most, most)
+
+
+def servo_targets(
+    problem: Problem, poses: np.ndarray, steps: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return `drive` and `velocity` for hands that move along `poses`, deflected by `steps`."""
+    # A target holds for a whole step, at whose end the frame is judged: so aim half a step back.
+    drive = stepped(blend(poses, np.concatenate([poses[:1], poses[:-1]]), 0.5), steps)
+    lag = problem.rig.spec.finger_kd / problem.rig.spec.finger_kp
+    drive[..., 7:] += FINGER_LEAD * lag * np.gradient(poses[..., 7:], STEP_DT, axis=0)
+    return drive, velocities(poses, 1 / STEP_DT)
+
+
+def nearness(problem: Problem) -> np.ndarray:
+    """From 1 for a hand that is at a body to 0 for one that is far from it, (T, H, B)."""
+    return gaussian_filter1d(1 - ramp(problem.gaps, *_NEAR_AND_FAR), 2, axis=0, mode="nearest")
+
+
+def unmoved(problem: Problem, carried: np.ndarray) -> np.ndarray:
+    """From 1 while a free body lies where it started, to 0 soon after it is picked up.
+
+    `carried` says when each is in the hands, (T, roots), and so is the result shaped.
+    """
+    lifted = np.vstack([carried > 0.5, np.ones(carried.shape[1], bool)]).argmax(0)
+    lifted = np.where(lifted < len(carried), lifted, np.inf)
+    fading = ramp(problem.frames[:, None] - lifted, 4, _ANCHOR_FADE_STEPS)
+    return (1 - fading) * problem.starts_at_rest * problem.reads_objects
+
+
+def feedback_gains(
+    problem: Problem, near: np.ndarray, contact: np.ndarray, carried: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return `gain` and `retention`, from how near, firm and load-bearing each hand is, (...)."""
+    following = FOLLOWING_GAIN * (1 - contact)
+    of_root = INTEGRAL_GAIN * contact * np.maximum(carried, GROUNDED) - following * near
+    of_hinge = (HINGE_GAIN * contact - following * near) * bool(problem.reference.hinge)
+    gain = np.stack([*[of_root] * 6, of_hinge], -1) * problem.reads_objects
+    return gain, np.repeat(1 - following[..., None] - LEAK, 7, -1)
