@@ -7,10 +7,17 @@ import pytest
 
 from generators import surface
 from support import ROOT, summary
+from unilab_chord.planning import cache
 from unilab_rl import evaluate, export, resume
 
 STORED = sorted(path.name for path in (ROOT / "tests/stored").iterdir())
-OF_CHORD = [name for name in STORED if name.startswith(("version_", "clips_"))]
+OF_CHORD = [name for name in STORED if name.startswith(("version_", "clips_", "planned_"))]
+
+
+@pytest.fixture(autouse=True)
+def _with_no_plan_but_a_runs_own(monkeypatch):
+    """A search and a cached plan both need the cache's folder."""
+    monkeypatch.setattr(cache, "user_cache_path", lambda name: pytest.fail("planned afresh"))
 
 
 def test_all_that_is_public_is_listed():
