@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from unilab_core.config import Config, EnvCfg, Review, Setup, TaskCfg
+    from unilab_core.config import Config, EnvCfg, Migration, Review, Setup, TaskCfg
     from unilab_core.envs import (
         ArrayEnvState,
         ArrayRLEnv,
@@ -30,6 +30,7 @@ __all__ = [
     "ManagerEnvCfg",
     "ManagerRLEnv",
     "ManagerRuntime",
+    "Migration",
     "Review",
     "Setup",
     "SimApp",

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from unilab_core.config import Overrides, Setup, TaskCfg, merge, read_yaml, without_empty_sections
+from unilab_core.config.migrations import migrated
 from unilab_core.config.models import term_changes, without_terms
 from unilab_core.config.term_changes import UnknownTerms, not_a_manager_task
-from unilab_core.errors import UserError, unknown
+from unilab_core.errors import UserError, located, unknown
 from unilab_core.paths import user_path
 from unilab_core.plugins.installed_tasks import find_task, package_of
 from unilab_core.sections import check_sections, for_this_model, section_of, without_passed_over
@@ -110,6 +111,8 @@ def configure(
     chosen = load_task(name)
     general: type[SetupT] = schema[chosen.config]  # type: ignore[index]
     in_file = read_yaml(user_path(file)) if file else {}
+    with located(str(file)):
+        in_file = migrated(in_file, chosen.config.migrations)
 
     def over(*presets: str) -> SetupT:
         layers = chosen.preset_layers(*presets)

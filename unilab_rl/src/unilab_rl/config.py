@@ -59,6 +59,10 @@ class AlgoCfg(Config):
     name: str = DEFAULT_ALGORITHM
     """A name from the `unilab_algorithms` hook. It decides the section's other keys."""
 
+    def teachers(self) -> Sequence[str]:
+        """The runs whose policies act in this one, and whose `TaskCfg.inherited_keys` it takes."""
+        return ()
+
 
 class _ForeignAlgoCfg(AlgoCfg):
     """That of a run from another trainer, whose policy a plugin can load."""

@@ -4,12 +4,13 @@ import reprlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, Literal, Self, TypeVar, get_args, get_origin
+from typing import Any, ClassVar, Generic, Literal, Self, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 from pydantic_core import ErrorDetails
 
 from unilab_core.config.field_types import as_typed
+from unilab_core.config.migrations import Migration, latest_version
 from unilab_core.config.term_changes import TERM_SECTIONS, Changes, TermPath
 from unilab_core.config.yaml_text import write_yaml
 from unilab_core.errors import UserError, unknown
@@ -130,6 +131,8 @@ class TaskCfg(Config):
 
     name: str = ""
     """The task's registered name, filled in by the framework."""
+    migrations: ClassVar[Sequence[Migration]] = ()
+    """They convert stored sections: the first from version 1 to 2, and so on. Only append."""
 
     @classmethod
     def expand(cls, key: str, value: str) -> Sequence[str]:
@@ -150,6 +153,10 @@ class TaskCfg(Config):
 
     def bundled_keys(self) -> Sequence[str]:
         """The keys that `bundle` redirects. A run that has no entry for one is refused."""
+        return ()
+
+    def inherited_keys(self) -> Sequence[str]:
+        """Bundled keys that, if unset, take the files of a run that this one learns from."""
         return ()
 
     def implied_preset(self) -> str | None:
@@ -180,6 +187,18 @@ class Setup(Config, Generic[TaskCfgT]):
     """How the task is run."""
     task: TaskCfgT
     """The task's own keys."""
+    task_version: int | None = Field(default=None, validate_default=True)
+    """The version of the `task` section, filled in by the framework."""
+
+    @field_validator("task_version")
+    @classmethod
+    def _is_todays(cls, version: int | None, info: ValidationInfo) -> int | None:
+        if "task" not in info.data:  # its own mistakes are reported
+            return version
+        latest = latest_version(info.data["task"].migrations)
+        if version not in (None, latest):
+            raise ValueError(f"it is {latest}. Only a run or a --config file can be of another.")
+        return latest
 
     @classmethod
     def specialised(cls, values: Mapping[str, Any]) -> type[Self]:

@@ -1,19 +1,20 @@
 """A run's folder: its config, its own copy of the task's files, and its checkpoints."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, Self, runtime_checkable
 
 from unilab_core import plugins
-from unilab_core.config import Overrides, Setup, read_yaml
-from unilab_core.errors import UserError
+from unilab_core.config import Migration, Overrides, Setup, migrated, read_yaml
+from unilab_core.errors import UserError, located
 from unilab_core.hookspecs import Policy
 from unilab_core.paths import user_path
 from unilab_core.runs import task_files
 from unilab_core.runs.folders import Folder
-from unilab_core.tasks import SetupT, validate
+from unilab_core.tasks import SetupT, load_task, validate
 
 _CONFIG, CHECKPOINTS = "config.yaml", "checkpoints"
 
@@ -82,9 +83,13 @@ class Run:
             stream.write(setup.to_yaml().encode())
 
     def written_setup(self, schema: type[SetupT], *overrides: Overrides) -> SetupT:
-        """The run's config as it is written, with `overrides` on top."""
-        stored = read_yaml(self.files.path(_CONFIG))
+        """The run's config, in today's keys and with paths as typed, with `overrides` on top."""
+        stored = self._stored(self._migrations())
         return validate(schema, self._name_in("task"), stored, *overrides)
+
+    def written_section(self, name: str) -> Any:
+        """The values of a section other than `task`, or None. The task need not be installed."""
+        return self._stored(None).get(name)
 
     def setup(self, schema: type[SetupT], overrides: Overrides = ()) -> SetupT:
         """The run's config, pointed at the run's own files, with `overrides` on top."""
@@ -132,7 +137,16 @@ class Run:
 
     def own_paths(self) -> dict[str, str | None]:
         """The overrides that point the task at the run's own files, whose contents are checked."""
-        return task_files.own_paths(self.files)
+        return task_files.own_paths(self.files, self._migrations())
+
+    def _stored(self, migrations: Sequence[Migration] | None) -> dict[str, Any]:
+        path = self.files.path(_CONFIG)
+        values = read_yaml(path)
+        with located(str(path)):
+            return migrated(values, migrations)
+
+    def _migrations(self) -> Sequence[Migration]:
+        return load_task(self._name_in("task")).config.migrations
 
     def _name_in(self, section: str) -> str:
         path = self.files.path(_CONFIG)

@@ -2,15 +2,16 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 from pydantic import ValidationError
 
-from unilab_core.config import Config, EnvCfg, TaskCfg
-from unilab_core.errors import UserError
+from unilab_core.config import Config, EnvCfg, Migration, TaskCfg
+from unilab_core.config.migrations import latest_version, with_todays_keys
+from unilab_core.errors import UserError, located
 from unilab_core.runs.folders import Folder
 
 TASK_FILES, MANIFEST = "task_files", "task_files.json"
@@ -22,6 +23,8 @@ class _Manifest(Config):
     """Paths are relative to `TASK_FILES`."""
 
     version: Literal[1] = 1
+    task_version: int = 1
+    """That of `task_keys`. A resume rewrites the config in today's keys, but not this file."""
     task_keys: dict[str, str | None]
     sha256: dict[str, str]
 
@@ -41,6 +44,7 @@ def write_task_files(run: Folder, task: TaskCfg, env: EnvCfg) -> None:
         run.remove(_UNFINISHED)
         files = sorted(path.relative_to(home) for path in home.rglob("*") if path.is_file())
         manifest = _Manifest(
+            task_version=latest_version(task.migrations),
             task_keys={
                 key: path.relative_to(home).as_posix() if path else None
                 for key, path in keys.items()
@@ -67,7 +71,7 @@ def remove_task_files(run: Folder) -> None:
     run.remove(MANIFEST)
 
 
-def own_paths(run: Folder) -> dict[str, str | None]:
+def own_paths(run: Folder, migrations: Sequence[Migration]) -> dict[str, str | None]:
     """The overrides that point the run's task at the run's own files."""
     manifest, home = _read_manifest(run), Folder(run.path(TASK_FILES))
     for path in home.root.rglob("*"):
@@ -75,15 +79,15 @@ def own_paths(run: Folder) -> dict[str, str | None]:
     for name, digest in manifest.sha256.items():
         if not (path := home.path(name)).is_file() or _sha256(path) != digest:
             raise UserError(f"{path} is missing or has changed since the run began.")
-    return {
-        f"task.{key}": name and str(home.path(name)) for key, name in manifest.task_keys.items()
-    }
+    keys = _todays_keys(run, manifest, migrations)
+    return {f"task.{key}": name and str(home.path(name)) for key, name in keys.items()}
 
 
 def require_every_key(run: Folder, task: TaskCfg) -> None:
     """A key that the manifest lacks would keep the path that was typed, outside the run."""
     manifest = _read_manifest(run)
-    unlisted = [f"task.{key}" for key in task.bundled_keys() if key not in manifest.task_keys]
+    listed = _todays_keys(run, manifest, task.migrations)
+    unlisted = [f"task.{key}" for key in task.bundled_keys() if key not in listed]
     if manifest.sha256 and not manifest.task_keys:
         # A task need not declare its keys, so take any that names a file.
         unlisted = unlisted or [f"task.{key}" for key in _naming_files(task, manifest)]
@@ -92,6 +96,13 @@ def require_every_key(run: Folder, task: TaskCfg) -> None:
             f"{run.root / MANIFEST} does not say where the run keeps "
             f"{', '.join(unlisted)}, and a run reads nothing outside itself."
         )
+
+
+def _todays_keys(
+    run: Folder, manifest: _Manifest, migrations: Sequence[Migration]
+) -> dict[str, str | None]:
+    with located(str(run.root / MANIFEST)):
+        return with_todays_keys(manifest.task_keys, manifest.task_version, migrations)
 
 
 def _naming_files(task: TaskCfg, manifest: _Manifest) -> Iterator[str]:

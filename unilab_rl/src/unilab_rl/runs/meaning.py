@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 from typing import Any, Self
 
-from unilab_core import ArrayRLEnv, UserError
+from unilab_core import ArrayRLEnv, TaskCfg, UserError
+from unilab_core.config import migrated
 from unilab_core.errors import located
 from unilab_core.runs import TASK_FILES, Run
 from unilab_core.tasks import validate
@@ -33,6 +34,7 @@ RESUMABLE = (
 )
 """The keys that leave the meaning of the saved weights, replay and clocks as it is."""
 
+_RECORDED = "The config that the checkpoint was trained with"
 _UP_TO_THE_RUN = re.compile(rf"^.*[/\\](?={TASK_FILES}\b)")
 
 
@@ -43,7 +45,7 @@ class Meaning:
     layout: dict[str, Any]
     """The `describe()` of the evaluation's environment, without its tables."""
     settings: dict[str, Any]
-    """The run's config, as it is written."""
+    """The run's config, in the keys of the release that saved the checkpoint."""
 
     @classmethod
     def of(cls, run: Run, env: ArrayRLEnv) -> Self:
@@ -53,6 +55,12 @@ class Meaning:
     def in_checkpoint(cls, checkpoint: Mapping[str, Any]) -> Self:
         """One that recorded nothing agrees with everything."""
         return cls(**checkpoint.get("meaning", {"layout": {}, "settings": {}}))
+
+    def settings_for(self, task: TaskCfg) -> dict[str, Any]:
+        """The settings in today's keys. Those of another task than this are left out."""
+        is_the_same = self.settings.get("task", {}).get("name") == task.name
+        with located(_RECORDED):
+            return migrated(self.settings, task.migrations if is_the_same else None)
 
     def require_settings_to_resume(self, run: Run) -> None:
         _refuse_settings(run, [d for d in self._changed_settings(run) if is_fixed(d.key)])
@@ -91,10 +99,8 @@ class Meaning:
         now = run.setup(TrainSetup)
         if (name := self.settings["task"]["name"]) != now.task.name:
             return [Difference(("task", "name"), name, now.task.name)]
-        keys = type(now.task).model_fields
-        task = {key: value for key, value in self.settings["task"].items() if key in keys}
-        recorded, own = {**self.settings, "task": task}, run.own_paths()
-        with located("The config that the checkpoint was trained with"):
+        recorded, own = self.settings_for(now.task), run.own_paths()
+        with located(_RECORDED):
             then = validate(TrainSetup, now.task.name, recorded, own)
         return list(differences(then.model_dump(), now.model_dump()))
 

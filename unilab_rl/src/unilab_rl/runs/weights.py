@@ -1,12 +1,12 @@
 """Starts a new run from an earlier one's weights."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from torch import Tensor, nn
 
-from unilab_core import UserError
-from unilab_core.config import read_yaml
+from unilab_core import Setup, UserError
 from unilab_core.contracts.learning import Algorithm, AlgorithmSpec
 from unilab_core.errors import located
 from unilab_core.runs import Run
@@ -34,13 +34,25 @@ def critic_sizes_to_keep(setup: TrainSetup[Any], asked: Mapping[str, Any]) -> di
     """
     if not setup.train.init_from:
         return {}
-    then = read_yaml(Run.open(setup.train.init_from).folder / "config.yaml")
+    then = {"algo": Run.open(setup.train.init_from).written_section("algo")}
     old, new, typed = map(_critic_sizes, (then, setup.model_dump(), asked))
     return {
         f"algo.critic.{key}": size
         for key, size in old.items()
         if key not in typed and size != new.get(key, size)
     }
+
+
+def files_to_inherit(setup: TrainSetup[Any]) -> dict[str, str]:
+    """The task's unset `inherited_keys`, pointed into a run that this one learns from."""
+    unset = [key for key in setup.task.inherited_keys() if getattr(setup.task, key) is None]
+    found: dict[str, str] = {}
+    for source in filter(None, (setup.train.init_from, *setup.algo.teachers()) if unset else ()):
+        with suppress(UserError):  # its weights serve without its task or its files
+            if (task := Run.open(source).setup(Setup).task).name == setup.task.name:
+                paths = {key: getattr(task, key) for key in unset if key in task.bundled_keys()}
+                found |= {f"task.{key}": str(path) for key, path in paths.items() if path}
+    return found
 
 
 def _critic_sizes(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,12 +5,14 @@ import math
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from unilab_core import UserError
 from unilab_core.paths import user_path
+from unilab_core.runs import Run
 from unilab_core.tasks import configure, load_task
 from unilab_rl.config import TrainSetup
 from unilab_rl.sweeps.job import Job
@@ -39,12 +41,13 @@ def plan(
         axes[key] = list(dict.fromkeys([*axes.get(key, []), *values]))
     if (runs := math.prod(map(len, axes.values()))) > _MOST_RUNS:
         raise UserError(f"--over gives {runs:,} combinations; a sweep has at most {_MOST_RUNS:,}.")
-    jobs = []
+    jobs, begun = [], _runs_by_label(folder)
     for combination in product(*axes.values()):
         choice = dict(zip(axes, combination, strict=True))
         typed = [f"{key}={value}" for key, value in choice.items()]
         setup = configure(TrainSetup, task, preset, config, [*overrides, *typed])
-        name = _folder_name(combination, setup)
+        label = _label(combination)
+        name = _run_of(setup, begun.get(label, [])) or f"{label}_{_digest(setup)}"
         jobs.append(Job(choice, setup.model_dump(mode="json"), folder.absolute() / name))
     return jobs
 
@@ -67,8 +70,27 @@ def _is_unfinished(value: str) -> bool:
     return value.startswith(("[", "{")) and opened > closed
 
 
-def _folder_name(values: Sequence[str], setup: TrainSetup[Any]) -> str:
-    """Readable, and the same for the same config however the sweep around it changes."""
+def _label(values: Sequence[str]) -> str:
     label = "-".join(Path(value).stem if os.sep in value else value for value in values)
-    digest = hashlib.sha256(setup.model_dump_json(exclude_defaults=True).encode()).hexdigest()
-    return re.sub(r"[^\w.]+", "-", label)[:40] + f"_{digest[:8]}"
+    return re.sub(r"[^\w.]+", "-", label)[:40]
+
+
+def _digest(setup: TrainSetup[Any]) -> str:
+    """Defaults count too, since a later release may have others."""
+    return hashlib.sha256(setup.model_dump_json().encode()).hexdigest()[:8]
+
+
+def _runs_by_label(sweep: Path) -> dict[str, list[Path]]:
+    runs: dict[str, list[Path]] = {}
+    for config in sorted(sweep.glob("*/config.yaml")):
+        runs.setdefault(config.parent.name.rpartition("_")[0], []).append(config.parent)
+    return runs
+
+
+def _run_of(setup: TrainSetup[Any], runs: Sequence[Path]) -> str | None:
+    """The name of the one that has this config, in whichever release's keys it is written."""
+    for run in runs:
+        with suppress(UserError):
+            if Run(run).written_setup(TrainSetup).model_dump() == setup.model_dump():
+                return run.name
+    return None

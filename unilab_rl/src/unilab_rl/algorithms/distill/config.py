@@ -1,5 +1,7 @@
 """Distillation's keys."""
 
+from collections.abc import Sequence
+
 from pydantic import Field
 
 from unilab_rl.algorithms.perceptron.config import PerceptronCfg
@@ -26,3 +28,6 @@ class DistillCfg(AlgoCfg):
     """A cosine takes the learning rate to this share of its start, at `train.total_steps`."""
     max_gradient_norm: float = Field(default=1.0, gt=0)
     """Larger gradients are scaled down to this."""
+
+    def teachers(self) -> Sequence[str]:
+        return [self.teacher]

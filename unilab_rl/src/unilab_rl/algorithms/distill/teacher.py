@@ -28,7 +28,7 @@ def fitting_teacher(spec: AlgorithmSpec) -> Mapping[str, Any]:
         teacher.require_sizes(spec.shape.observation_sizes, spec.shape.action_size)
     except UserError as error:
         keys = (
-            {"task": meaning.settings.get("task", {})},
+            {"task": meaning.settings_for(spec.setup.task).get("task", {})},
             {"task": spec.setup.task.model_dump(mode="json")},
         )
         found = [d for d in differences(*keys) if d.then is not ABSENT and len(d.path) == 2]
