@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from unilab_chord import verdicts
+from unilab_chord import migrations, verdicts
 from unilab_chord.planning.cache import find_plan
 from unilab_chord.planning.plan import store_plan
 from unilab_chord.recordings.libraries import selections_of
@@ -18,6 +18,8 @@ from unilab_core.terminal import notify
 
 class ChordCfg(ChordSettings):
     """Settings that can find their recordings, bundle their files and judge their scores."""
+
+    migrations = migrations.OF_SETTINGS
 
     @classmethod
     def expand(cls, key: str, value: str) -> Sequence[str]:
@@ -56,6 +58,10 @@ class ChordCfg(ChordSettings):
         recordings = "reference" if self.references is None else "references"
         optional = {"plan_file": self.plan, "arm": self.arm}
         return [recordings, "hand_model", "object_urdf", *(k for k in optional if optional[k])]
+
+    def inherited_keys(self) -> Sequence[str]:
+        # A policy has learned to correct one plan, and another search may find another.
+        return ["plan_file"] if self.plan else []
 
     def implied_preset(self) -> str | None:
         if not self.plan:

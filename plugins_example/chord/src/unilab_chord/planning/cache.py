@@ -1,53 +1,44 @@
 """Finds a selection's plan: in its run, in the user's cache, or by searching."""
 
 import hashlib
-import json
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import CancelledError
+from functools import lru_cache
 from pathlib import Path
 
-import numpy as np
+import mujoco
 from filelock import FileLock
 from platformdirs import user_cache_path
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from unilab_chord.migrations import earlier_purpose
+from unilab_chord.planning.digests import name_the_same_inputs, purpose_of
 from unilab_chord.planning.plan import Plan, read_plan, store_plan
 from unilab_chord.planning.venue import Venue
 from unilab_chord.recordings.selection import Selection
-from unilab_core import EnvCfg, UserError
+from unilab_chord.settings import ChordSettings
+from unilab_core import EnvCfg, Setup, UserError
 from unilab_core.paths import user_path
+from unilab_core.runs import TASK_FILES, Run
 from unilab_core.terminal import printable
 
 Abandon = Callable[[], bool]
 
 _METHOD = 2
 """Raise this when the search would find other plans. Those kept in runs stay valid."""
-_SETTINGS = {
-    "start_frame",
-    "end_frame",
-    "speed",
-    "keep_idle_hand",
-    "self_collision",
-    "hull_vertices",
-    "wrist",
-    "hinge_limit",
-    "plan_anchor",
-    "plan_seed",
-}
-_DECIMALS = 4
-_ARM_SETTINGS = {"arm_base", "arm_mount"}
 
 
 def find_plan(
     selection: Selection, env: EnvCfg | None = None, abandon: Abandon = lambda: False
 ) -> Plan:
     """`env` says where a search would run. It raises `CancelledError` once `abandon` is true."""
-    purpose, file = _purpose(selection), selection.cfg.plan_file
+    file = selection.cfg.plan_file
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     if file and not user_path(file).is_dir():  # a folder's plans are for `references`
-        if (plan := read_plan(user_path(file))).purpose == purpose:
+        plan = read_plan(user_path(file))
+        if _is_for(selection, plan, user_path(file)):
             _require_same_shape(plan, selection, file)
             return plan
         console.print(
@@ -61,14 +52,45 @@ def find_plan(
             return read_plan(cached)
         except UserError:
             venue = Venue.of(selection, env)
-            store_plan(_search(selection, purpose, venue, console, abandon), cached)
+            store_plan(_search(selection, purpose_of(selection), venue, console, abandon), cached)
         return read_plan(cached)
 
 
 def plan_digest(selection: Selection, env: EnvCfg | None = None) -> str:
     """Of everything that decides which plan is found."""
-    method = f"{_METHOD} {Venue.of(selection, env).backend}"
-    return _digest([_purpose(selection).encode(), method.encode(), *_robot_contents(selection)])
+    method = f"{_METHOD} {Venue.of(selection, env).backend} {mujoco.__version__}"
+    return hashlib.sha256(f"{purpose_of(selection)} {method}".encode()).hexdigest()
+
+
+def _is_for(selection: Selection, plan: Plan, file: Path) -> bool:
+    """A run's plan is for the run's own selection, whatever digest the file holds."""
+    if (own := _settings_in_its_run(file)) is None:
+        return plan.purpose in (purpose_of(selection), earlier_purpose(selection))
+    if name_the_same_inputs(selection.cfg, own):
+        return True
+    return purpose_of(selection) == purpose_of(Selection.of(own))
+
+
+def _settings_in_its_run(file: Path) -> ChordSettings | None:
+    """Those of the clip that `file` is the plan of, if a run's manifest says that it is one."""
+    homes = [folder for folder in file.absolute().parents[:2] if folder.name == TASK_FILES]
+    if not homes or not (run := Run(homes[0].parent)).is_created:
+        return None
+    cfg = _settings_of(run, run.files.path("config.yaml").stat().st_ctime_ns)
+    if not (cfg.plan and cfg.plan_file):
+        return None
+    if cfg.references is None:
+        return cfg if file.samefile(cfg.plan_file) else None
+    clip = Path(str(cfg.references), file.name)
+    is_listed = file.parent.samefile(cfg.plan_file) and clip.is_file()
+    return cfg.model_copy(update={"reference": str(clip)}) if is_listed else None
+
+
+@lru_cache(maxsize=4)
+def _settings_of(run: Run, written_at: int) -> ChordSettings:
+    """Once for all of a run's clips, since opening it checks every file that it has."""
+    settings: ChordSettings = run.setup(Setup).task
+    return settings
 
 
 def _require_same_shape(plan: Plan, selection: Selection, file: str) -> None:
@@ -105,48 +127,3 @@ def _search(
         plan = make_plan(selection, purpose, venue, on_progress)
     console.print(f"Planned in {time.monotonic() - start:.0f} s.")
     return plan
-
-
-def _purpose(selection: Selection) -> str:
-    """The same for a recording as it was given and as its run keeps it, on any machine."""
-    whole = selection.whole
-    settings = selection.cfg.model_dump(mode="json", include=_SETTINGS)
-    spec = selection.model.spec
-    left_out = {"right", "left"} if any(spec.wrist) else {"right", "left", "wrist"}
-    hand = spec.model_dump(mode="json", exclude=left_out)
-    numbers: list[object] = [whole.motion.fps, *whole.motion.arrays().values()]
-    for body in whole.bodies:
-        numbers += [body.mass, body.com, body.inertia, *body.hulls]
-    for part in (*whole.supports, *([whole.hinge] if whole.hinge else [])):
-        numbers += vars(part).values()
-    if arm := selection.arm:
-        settings |= selection.cfg.model_dump(mode="json", include=_ARM_SETTINGS)
-        settings["arm"] = [
-            arm.joints,
-            *(_rounded(v).tolist() for v in (arm.geometry, arm.flange.pose)),
-        ]
-    text = json.dumps([settings, hand, whole.motion.sides], sort_keys=True)
-    return _digest([text.encode(), *(np.asarray(n, "<f8").tobytes() for n in numbers)])
-
-
-def _robot_contents(selection: Selection) -> list[bytes]:
-    robots = [selection.rig.mjspec, *([selection.arm.spec] if selection.arm else [])]
-    models = [robot.copy().compile() for robot in robots]
-    kinds = "body_pos body_quat body_mass jnt_axis jnt_pos jnt_range geom_pos geom_quat geom_size"
-    kinds += " geom_type mesh_vert"
-    if selection.model.spec.keeps_couplings:
-        kinds += " eq_data wrap_prm jnt_stiffness jnt_actfrcrange actuator_forcerange"
-        kinds += " qpos_spring dof_damping dof_frictionloss site_pos tendon_stiffness"
-        kinds += " tendon_lengthspring tendon_damping tendon_range"
-    arrays = [getattr(model, name) for model in models for name in kinds.split()]
-    arrays += [selection.arm.efforts] if selection.arm else []
-    # Rounded, so that a run's copy of the generated hands finds the same plans as they do.
-    return [_rounded(values).tobytes() for values in arrays]
-
-
-def _rounded(values: np.ndarray) -> np.ndarray:
-    return np.round(values, _DECIMALS) + 0.0  # which is never −0
-
-
-def _digest(parts: Iterable[bytes]) -> str:
-    return hashlib.sha256(b"".join(parts)).hexdigest()
