@@ -42,11 +42,7 @@ def write_reference(
     fps: float,
     objects: Path | str | Sequence[Path | str],
     mass: PerObject = None,
-    friction: PerObject = None,
     table_height: float | None = None,
-    table: Sequence[float] | None = None,
-    start: int | None = None,
-    end: int | None = None,
     hand_model: Path | str | None = None,
     units: str = "m",
     up: str = "z",
@@ -54,6 +50,10 @@ def write_reference(
     keypoint_order: str = "openpose",
     no_table: bool = False,
     fit: bool = True,
+    friction: PerObject = None,
+    table: Sequence[float] | None = None,
+    start: int | None = None,
+    end: int | None = None,
 ) -> Path:
     """Write an `.npz` file for `task.reference`, with contacts labelled from the geometry.
 
