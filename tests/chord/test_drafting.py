@@ -83,7 +83,9 @@ def test_a_hand_with_six_motors_has_six_actions_and_keeps_its_couplings(capsys):
         "right_wrist_quat": still * [1, 0, 0, 0],
         "right_finger_pos": still * np.full(11, 0.3),
     }
-    write_reference("still.npz", arrays, fps=20, objects="cube.stl", hand_model="hand.yaml")
+    write_reference(
+        "still.npz", arrays, fps=20, objects="cube.stl", mass=0.05, hand_model="hand.yaml"
+    )
     first, second = (model.spec.joints.index(f"date_{link}_j") for link in "ab")
     close(read_stored(Path("still.npz")).motion.finger_pos[0, 0, [first, second]], [0.3, 0.36])
 

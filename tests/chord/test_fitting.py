@@ -54,7 +54,7 @@ def test_robot_joints_change_only_where_they_must():
         "right_wrist_quat": source.wrist_quat[:, 0],
         "right_finger_pos": angles,
     }
-    options = {"fps": 30, "objects": "wider.obj", "table_height": 0.5}
+    options = {"fps": 30, "objects": "wider.obj", "mass": 0.3, "table_height": 0.5}
     _, excess, depths = measured(write_reference("plain.npz", arrays, fit=False, **options), 0.5)
     assert (excess, depths.max() > 0.005) == (pytest.approx(0.3), True)
     motion, excess, fitted = measured(write_reference("fitted.npz", arrays, **options), 0.5)
@@ -76,9 +76,8 @@ def test_a_noisy_human_hand_becomes_a_motion_that_the_robot_could_make(data, cli
         arrays["right_keypoints"], 0.002
     )
     height, mesh = float(row["table_height"]), data / f"dexycb/meshes/{row['object']}.obj"
-    motion, excess, depths = measured(
-        write_reference("fitted.npz", arrays, fps=30, objects=mesh, table_height=height), height
-    )
+    options = {"fps": 30, "objects": mesh, "mass": float(row["mass"]), "table_height": height}
+    motion, excess, depths = measured(write_reference("fitted.npz", arrays, **options), height)
     assert excess <= 1e-9
     assert np.mean(depths <= 0.002) >= 0.95
     assert np.abs(np.diff(motion.finger_pos, axis=0)).max() < 0.25

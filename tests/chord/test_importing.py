@@ -13,12 +13,14 @@ from unilab_chord import cli, write_reference
 from unilab_chord.hands.models import HandModel
 from unilab_chord.hands.spec import SHARPA
 from unilab_chord.recordings.conventions import Conventions
+from unilab_chord.recordings.given_objects import GivenObject
 from unilab_chord.recordings.reading import read_arrays
 from unilab_chord.recordings.stored import read_stored
 from unilab_core import UserError
 
 FRAMES, SIZE = 30, np.array([0.04, 0.06, 0.12])
 IMPORT = ["import", "clip.npz", "made.npz", "--fps", "20", "--object", "box.obj", "--no-fit"]
+IMPORT += ["--mass", "0.1"]
 TABLE = ["--table-height", "0.5"]
 # Which of the wrist, thumb 1-4, index 5-8, middle 9-12, ring 13-16 and little 17-20 MANO lists.
 MANO = [0, 5, 6, 7, 9, 10, 11, 17, 18, 19, 13, 14, 15, 1, 2, 3, 4, 8, 12, 16, 20]
@@ -83,9 +85,17 @@ def noisy(arrays):
 
 
 def read(arrays, mesh="box.obj", table=0.5, fps=20, hand=None, **conventions):
-    options = {"fps": fps, "mass": 0.1, "table_height": table, "no_table": False}
+    options = {"fps": fps, "table_height": table, "no_table": False}
     given, model = Conventions(**conventions), HandModel.find(hand)
-    return read_arrays(arrays, given, model, files=[Path(mesh)], **options)
+    return read_arrays(
+        arrays, given, model, objects=[GivenObject(Path(mesh), None, None)], **options
+    )
+
+
+def doubts(said):
+    """What import said, beside the scene that it made."""
+    scene = ("notice: Object 0, box.obj: 0.1 kg", "notice: Table: ")
+    return [line for line in said.splitlines() if not line.startswith(scene)]
 
 
 @pytest.fixture(autouse=True)
@@ -105,17 +115,18 @@ WRITTEN = {
 @pytest.mark.parametrize("flag", WRITTEN)
 def test_the_flag_that_is_named_gives_the_clean_reference(flag, capsys):
     clean = write_reference(
-        "clean.npz", lift(), fps=20, objects="box.obj", table_height=0.5, fit=False
+        "clean.npz", lift(), fps=20, objects="box.obj", mass=0.1, table_height=0.5, fit=False
     )
     change, mesh_scale = WRITTEN[flag]
     save(change(lift()), mesh_scale)
     assert flag in refusal(cli.main, capsys, *IMPORT, *TABLE)
     cli.main([*IMPORT, *TABLE, *flag.split()])
     said = capsys.readouterr()
-    assert (said.err, said.out.split(": ")[-1]) == ("", "unilab-chord plan made.npz\n")
+    assert (doubts(said.err), said.out.split(": ")[-1]) == ([], "unilab-chord plan made.npz\n")
     made = read_stored(Path("made.npz"))
     close(made.motion.object_pos[:, 0], lift()["object_pos"])
     close(abs((made.motion.object_quat[:, 0] * lift()["object_quat"]).sum(1)), 1)
+    close(made.motion.keypoints[:, 0], lift()["right_keypoints"])
     close(made.motion.wrist_pos, read_stored(clean).motion.wrist_pos, 1e-3)
     close(np.ptp(made.bodies[0].vertices, axis=0), SIZE)
 
@@ -212,7 +223,7 @@ def test_weak_evidence_gives_a_notice():
 def test_no_table_is_believed_and_inspect_still_mentions_it(capsys):
     cli.main([*IMPORT, "--no-table"])
     assert read_stored(Path("made.npz")).supports == ()
-    assert capsys.readouterr().err == ""
+    assert doubts(capsys.readouterr().err) == []
     cli.main(["inspect", "made.npz"])
     assert "--table-height 0.500" in capsys.readouterr().out
 
@@ -222,9 +233,9 @@ def test_an_object_may_lie_on_another():
     base = np.tile([0.1, 0.3, 0.44], (FRAMES, 1))
     arrays["object_pos"] = np.stack([arrays["object_pos"], base], 1)
     arrays["object_quat"] = np.stack([arrays["object_quat"], robot()["object_quat"]], 1)
-    options = {"fps": 20, "mass": 0.1, "table_height": 0.38, "no_table": False}
-    files = [Path("box.obj")] * 2
-    reading = read_arrays(arrays, Conventions(), HandModel.find(None), files=files, **options)
+    options = {"fps": 20, "table_height": 0.38, "no_table": False}
+    boxes = [GivenObject(Path("box.obj"), 0.1, None)] * 2
+    reading = read_arrays(arrays, Conventions(), HandModel.find(None), objects=boxes, **options)
     assert reading.findings == []
 
 
@@ -270,7 +281,7 @@ def test_fitting_brings_joints_into_range_unless_declined():
     arrays = robot()
     arrays["right_finger_pos"][:, SHARPA.joints.index("index_PIP")] = -0.3
     for fit, least in ((True, 0), (False, -0.3)):
-        path = write_reference("made.npz", arrays, fps=20, objects="box.obj", fit=fit)
+        path = write_reference("made.npz", arrays, fps=20, objects="box.obj", mass=0.1, fit=fit)
         angles = read_stored(path).motion.finger_pos[..., SHARPA.joints.index("index_PIP")]
         close(angles.min(), least, 0.05)
 
@@ -294,7 +305,7 @@ def test_inspect_counts_the_table_as_solid_for_hands(capsys):
     arrays["right_wrist_pos"][4:7, 2] = 0.47
     arrays["right_wrist_pos"][:, 0] -= 0.02
     save(arrays)
-    cli.main([*IMPORT, *TABLE])
+    cli.main([*IMPORT, *TABLE, "--table", "0.1", "0.3", "0.6", "0.6"])
     cli.main(["inspect", "made.npz"])
     assert "Penetration: over 5 mm in frames 4–6." in capsys.readouterr().out
 

@@ -213,6 +213,14 @@ def articulated(columns):
     return urdf
 
 
+def test_a_recordings_hinge_is_the_published_one_whatever_its_urdf_says(articulated, capsys):
+    dynamics = '<dynamics friction="0.02" damping="0.3"/></joint>'
+    articulated.write_text(articulated.read_text().replace("</joint>", dynamics))
+    hinge = read().hinge
+    assert (hinge.friction, hinge.damping) == (0.1, 0)
+    assert "the task's own friction replaces the joint's <dynamics>" in capsys.readouterr().err
+
+
 def test_an_articulated_object_is_found_and_its_parent_comes_first(articulated, source):
     reference = read()
     close(

@@ -71,7 +71,9 @@ def claiming(path, name, shape):
         (lambda a: {"body0/vertices": 1000 * CUBE.vertices}, "is 100 m long"),
         (lambda a: {"hulls0/0": CUBE.vertices * [1, 1, 0]}, "has no volume"),
         (lambda a: {f"hulls0/{i}": CUBE.vertices for i in range(1025)}, "1,025 convex pieces"),
-        (lambda a: {"version": 2}, "format version 2"),
+        (lambda a: {"version": 3}, "format version 3"),
+        (lambda a: {"body0/friction": 0.0}, "friction must be positive"),
+        (lambda a: {"motion/keypoints": np.ones((91, 2, 20, 3))}, "keypoints must have shape"),
         (lambda a: {"version": None}, "is no reference"),
     ],
 )
