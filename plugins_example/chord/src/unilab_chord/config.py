@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from unilab_chord import migrations, verdicts
+from unilab_chord.control.plan import store_plan
 from unilab_chord.planning.cache import find_plan
-from unilab_chord.planning.plan import store_plan
 from unilab_chord.recordings.libraries import selections_of
 from unilab_chord.recordings.loading import recordings_under, references_in
 from unilab_chord.recordings.selection import Selection

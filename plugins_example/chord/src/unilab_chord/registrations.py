@@ -36,6 +36,7 @@ def unilab_feedback_actions() -> dict[str, Callable[..., Any]]:
     return {
         "chord_residual": _deferred("mdp.residual", "ResidualAction"),
         "chord_steering": _deferred("mdp.steering", "SteeringAction"),
+        "chord_wrist_torque": _deferred("mdp.wrist_torque", "WristTorque"),
         "chord_virtual_object": _deferred("mdp.virtual_object", "VirtualObjectController"),
     }
 

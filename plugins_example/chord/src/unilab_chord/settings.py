@@ -104,13 +104,13 @@ class ChordSettings(TaskCfg):
     speed: float = Field(default=0.5, ge=0.05, le=10)
     """How fast the recording is played, as a multiple of its own speed."""
     plan: bool = False
-    """Whether to search for a feed-forward that carries the objects, and learn on top of it.
+    """Whether to optimise targets and feedback that carry the objects, and learn on top of them.
 
     It makes supports solid for the hands, and takes the place of `grip`, `practice_grip`,
     `start_in_grasp` and `start_moving`.
     """
     plan_anchor: bool = True
-    """Whether the plan approaches each object where it lies at the start. If not, it is blind."""
+    """Whether the plan reads the objects' poses, to aim and for feedback. If not, it is blind."""
     plan_seed: int = Field(default=0, ge=0, lt=2**32)
     """Seeds that search. `seed` does not, so runs that differ in it share one plan."""
     plan_file: str | None = None
@@ -128,7 +128,7 @@ class ChordSettings(TaskCfg):
     wrist: Literal["tracking", "published"] = "tracking"
     """Stiff with the reference's velocity fed forward, or soft and lagging as published."""
     start_in_grasp: bool = True
-    """Whether a hand that touches the object in its start frame starts with closed fingers."""
+    """Whether hands start as recorded, but inside nothing. If not, their fingers start opened."""
     start_moving: bool = False
     """Whether episodes that start past the first frame take the reference's velocities."""
     hard_start_share: float = Field(default=0.0, ge=0, le=1)

@@ -1,23 +1,25 @@
 """`chord_bimanual`: two hands repeat a recorded manipulation."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from torch import Tensor
 
 from unilab_chord.config import ChordCfg
+from unilab_chord.control.failures import failures as failures_for
 from unilab_chord.fitting.placement import mounted
 from unilab_chord.mdp import grasp_view, metrics, observations, rewards, student, tracking
 from unilab_chord.mdp.clips import Clip
 from unilab_chord.mdp.contacts import Grasp
 from unilab_chord.mdp.curriculum import follow_stages
-from unilab_chord.mdp.overlays import OVERLAYS, PLANNED_OVERLAYS
+from unilab_chord.mdp.overlays import overlays_of
 from unilab_chord.mdp.parts import Parts
 from unilab_chord.mdp.playback import Playback
 from unilab_chord.mdp.records import records_of
 from unilab_chord.mdp.tracker import Tracker
 from unilab_chord.recordings.libraries import selections_of
-from unilab_chord.scene import SIM, SUBSTEPS, build_scene
+from unilab_chord.scene import PENETRATION, SIM, SUBSTEPS, build_scene
 from unilab_core import ManagerEnvCfg, ManagerRLEnv, Setup, task
 from unilab_core.managers import (
     ActionTerm,
@@ -39,15 +41,20 @@ def chord_bimanual(setup: Setup[ChordCfg]) -> ManagerRLEnv:
     references = [clip.reference for clip in clips]
     training = mode == "train"
     assisted = training and bool(cfg.settle_steps or any(stage.assist for stage in cfg.stages))
+    native = setup.env.backend == "mujoco"
+    springs = native and cfg.wrist != "published"
+    scene = build_scene(rig, references, assisted, detailed=len(clips) == 1 or mode == "play")
+    if native and not training:
+        scene = replace(scene, sensors={**scene.sensors, "penetration": PENETRATION})
 
     commands = {
-        "parts": Term(Parts, {"rig": rig, "reference": first.reference}),
+        "parts": Term(Parts, {"rig": rig, "reference": first.reference, "springs": springs}),
         "playback": Term(Playback, {"clips": clips, "cfg": cfg, "training": training}),
         "grasp": Term(Grasp),
     }
     if cfg.tracker:
         commands["tracker"] = Term(Tracker, {"cfg": cfg.tracker})
-    failures = tracking.failures(first.hinge_limit)
+    failures = failures_for(first.hinge_limit)
     terminations = {"reference_ended": TerminationTerm(tracking.reference_ended, time_out=True)}
     if mode != "eval":
         terminations |= {
@@ -55,22 +62,22 @@ def chord_bimanual(setup: Setup[ChordCfg]) -> ManagerRLEnv:
         }
 
     env = ManagerEnvCfg(
-        scene=build_scene(rig, references, assisted, detailed=len(clips) == 1 or mode == "play"),
+        scene=scene,
         sim=SIM,
         substeps=SUBSTEPS,
         cases=list(selections) if cfg.references else (),
         commands=commands,
-        actions=_actions(cfg, assisted),
+        actions=_actions(cfg, assisted, wrist_torque=not springs and not placement),
         observations=_observations(cfg),
         rewards={
             name: RewardTerm(rewards.TERMS[name], weight=weight)
             for name, weight in cfg.reward_weights
         },
         terminations=terminations,
-        metrics=metrics.metric_terms([r.motion for r in references], failures, training),
+        metrics=metrics.metric_terms([r.motion for r in references], failures, training, native),
         curricula={"stages": Term(follow_stages, {"cfg": cfg})} if training else {},
         curriculum_publishers=["chord_stage"],
-        overlays=PLANNED_OVERLAYS if cfg.plan else OVERLAYS,
+        overlays=overlays_of(clips),
         records=records_of(floating=not placement),
         logs=[
             rewards.log_contributions
@@ -81,9 +88,11 @@ def chord_bimanual(setup: Setup[ChordCfg]) -> ManagerRLEnv:
     return ManagerRLEnv(env, setup.env, setup.seed)
 
 
-def _actions(cfg: ChordCfg, assisted: bool) -> dict[str, ActionTerm]:
+def _actions(cfg: ChordCfg, assisted: bool, wrist_torque: bool) -> dict[str, ActionTerm]:
     kind = "chord_residual" if cfg.interface == "joints" else "chord_steering"
     actions = {"residual": ActionTerm(kind, {"tracker": "tracker"} if cfg.tracker else {})}
+    if wrist_torque:
+        actions["wrist_torque"] = ActionTerm("chord_wrist_torque")
     if assisted:
         cap = {"inertia_cap": cfg.assist_inertia_cap}
         actions["virtual_object"] = ActionTerm("chord_virtual_object", cap)

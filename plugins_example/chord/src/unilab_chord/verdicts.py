@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from unilab_chord.limits import SOLVED_SUCCESS, solved_mppe_cm
+from unilab_chord.limits import SOLVED_PENETRATION, SOLVED_SUCCESS, solved_mppe_cm
 from unilab_core import Review
 
 Scores = Mapping[str, float]
@@ -15,7 +15,8 @@ _MPPE_PRICE_CM = 0.5
 
 def solved(scores: Scores) -> bool:
     accurate = scores["mppe_cm"] <= solved_mppe_cm(scores["still_mppe_cm"])
-    return accurate and scores["success_rate"] >= SOLVED_SUCCESS
+    performable = scores["penetration_mm"] <= 1000 * SOLVED_PENETRATION
+    return accurate and performable and scores["success_rate"] >= SOLVED_SUCCESS
 
 
 def _merit(scores: Scores) -> float:
@@ -46,7 +47,7 @@ def _no_worse_on_the_whole(
 REVIEW = Review(
     conditions={"undisturbed": {"disturbance": 0}, "disturbed": {"disturbance": 1}},
     baselines={"replay": {"plan": False}, "plan": {}},
-    shown=("success_rate", "mppe_cm", "still_mppe_cm", "hand_error_cm", "solved"),
+    shown=("success_rate", "mppe_cm", "still_mppe_cm", "hand_error_cm", "penetration_mm", "solved"),
     merit=_merit,
     no_worse=_no_worse,
     margin=0.005,

@@ -8,9 +8,9 @@ from threading import Event
 from typing import Any
 
 from unilab_chord.config import ChordCfg
-from unilab_chord.limits import SOLVED_SUCCESS, solved_mppe_cm
+from unilab_chord.control.plan import Plan
+from unilab_chord.limits import SOLVED_PENETRATION, SOLVED_SUCCESS, solved_mppe_cm
 from unilab_chord.planning.cache import Abandon, find_plan
-from unilab_chord.planning.plan import Plan
 from unilab_chord.recordings.selection import Selection
 from unilab_chord.verdicts import REVIEW
 from unilab_core import EnvCfg, Setup, UserError
@@ -73,10 +73,10 @@ def _side_by_side(
 
 
 def report_lines(report: Mapping[str, Any]) -> Iterator[str]:
-    yield f"{'':<14}{'replay':>8}{'plan':>8}"
+    yield f"{'':<16}{'replay':>8}{'plan':>8}"
     for name in REVIEW.shown:
         cells = (_cell(report[column][name]) for column in ("replay", "plan"))
-        yield f"{name:<14}" + "".join(f"{cell:>8}" for cell in cells)
+        yield f"{name:<16}" + "".join(f"{cell:>8}" for cell in cells)
     if report["shortfall"]:
         yield f"No plan holds, so training would start from the best. {report['shortfall']}"
 
@@ -87,7 +87,8 @@ def _cell(value: float) -> str:
 
 def _missed(scores: Mapping[str, float]) -> str:
     return (
-        f"It held in the search's worlds, but solving needs a success of {SOLVED_SUCCESS} and an "
-        f"MPPE of {solved_mppe_cm(scores['still_mppe_cm']):.2f} cm in these. `unilab-eval --task "
-        f"{_TASK} --policy zero --plot FILE`, with the same keys, shows the frames."
+        f"It held in the planner's envs, but solving needs a success of {SOLVED_SUCCESS}, an MPPE "
+        f"of {solved_mppe_cm(scores['still_mppe_cm']):.2f} cm and a penetration of "
+        f"{1000 * SOLVED_PENETRATION:g} mm in these. `unilab-eval --task {_TASK} --policy zero "
+        "--plot FILE`, with the same keys, shows the frames."
     )

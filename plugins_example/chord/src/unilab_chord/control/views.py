@@ -49,10 +49,13 @@ class SceneViews:
         return Tracked(self.palms.pos_w, self.objects.pos_w, self.objects.quat_w, self.hinge.pos)
 
     @property
-    def fingertips_w(self) -> Tensor:
-        """Metres, (num_envs, hands, digits, 3)."""
-        links = self.distal_links
-        return (links.pos_w + rotate(links.quat_w, self._tips_b)).unflatten(1, (self.hands, -1))
+    def distal_poses(self) -> tuple[Tensor, Tensor]:
+        """The positions and quaternions of the digits' last links, (num_envs, links, ·)."""
+        return self.distal_links.pos_w, self.distal_links.quat_w
+
+    def fingertips(self, pos: Tensor, quat: Tensor) -> Tensor:
+        """Where such `distal_poses` put the fingertips, (..., hands, digits, 3)."""
+        return (pos + rotate(quat, self._tips_b)).unflatten(-2, (self.hands, -1))
 
     def scale_dynamics(self, mass: Tensor, friction: Tensor, own: Tensor, mask: Tensor) -> None:
         """Multiply the objects' masses and every friction by (num_envs, 1) factors.

@@ -43,6 +43,15 @@ class ObjectsAlone:
         bodies = self._model.geom_bodyid[data.contact.geom]
         return np.isin(np.arange(1, self._model.nbody), bodies[(bodies == 0).any(1)])
 
+    def sunk(self, frame: int) -> np.ndarray:
+        """The metres by which each free body, with any lid, is in a support in `frame`, (roots,)."""
+        data, depths = self._place(frame), np.zeros(1 + self._model.nbody)
+        mujoco.mj_collision(self._model, data)
+        trees = self._model.body_rootid[self._model.geom_bodyid[data.contact.geom]]
+        resting = (trees == 0).any(1)
+        np.maximum.at(depths, trees[resting].max(1), -data.contact.dist[resting])
+        return depths[1 : 1 + self._roots]
+
     def _place(self, frame: int) -> mujoco.MjData:
         mujoco.mj_resetData(self._model, self._data)
         self._data.qpos = self._qpos[frame]

@@ -27,10 +27,12 @@ _MOST_OVERHANG = 0.3
 """How far a table may reach past the box around the objects' paths."""
 _SHIFT, _LEAST_SUPPORT = 0.02, 0.01
 """How far an episode may move an object, and the table that must remain around its centre."""
-_SURE, _LIKELY, _GRAZING = 0.012, 0.005, -0.002
-"""The depths below the top from which a keypoint stops the first, second and last stage."""
+_SURE, _LIKELY, _GRAZING, _PASSING = 0.012, 0.005, -0.002, -0.04
+"""The depths below the top from which a keypoint stops each stage."""
+_AROUND = 0.08
+"""Past this from the objects, the table gives way to a low hand, lest a bulkier palm catch on it."""
 _CLEAR_BELOW = 0.06
-"""The last stage also leaves room for a hand this far down, since a robot's is the bulkier."""
+"""The last stages also leave room for a hand this far down, since a robot's is the bulkier."""
 _TOUCHING, _MISPLACED, _STEADY_SECONDS = 0.006, 0.015, 0.2
 _YAWS = np.radians(np.arange(0, 90, 5))
 _GRID = 0.002
@@ -126,7 +128,8 @@ def _grown_at(
     for wanted, depth in (
         (centres + _LEAST_SUPPORT + _SHIFT, _SURE),
         (feet.max(0) + _SHIFT, _LIKELY),
-        (most, _GRAZING),
+        (feet.max(0) + _AROUND, _GRAZING),
+        (most, _PASSING),
     ):
         in_the_way = np.concatenate([stops[obstacles.depth >= depth], fence])
         reach = _grown(reach, np.minimum(wanted, most), in_the_way)
@@ -256,7 +259,7 @@ def _as_keypoints(surface: np.ndarray, height: float) -> np.ndarray:
 def _obstacles(points: np.ndarray, height: float) -> _Obstacles:
     """Keep, of (N, 3) keypoints, the one in each cell of a grid that says most against a table."""
     depth = height - points[:, 2]
-    near = (depth >= _GRAZING) & (depth < _CLEAR_BELOW)
+    near = (depth >= _PASSING) & (depth < _CLEAR_BELOW)
     xy, depth = points[near, :2], depth[near]
     # What passes beneath the slab is no reason to give up any of an object's support.
     depth[depth > _THICKNESS + _FINGER_RADIUS] = _GRAZING

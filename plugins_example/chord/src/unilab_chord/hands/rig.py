@@ -87,9 +87,9 @@ class Rig:
         return np.stack(each, -2)
 
     def motor_changes(self, changes: np.ndarray) -> np.ndarray:
-        """How far the motors move with (..., H, J) changes of the fingers' angles, (..., H, M)."""
-        each = [changes[..., hand, :] @ motors.moments.T for hand, motors in enumerate(self.motors)]
-        return np.stack(each, -2)
+        """Changes of the wrists and fingers, (..., H, 6 + J), with the motors' for the fingers'."""
+        each = [changes[..., hand, 6:] @ motors.moments.T for hand, motors in enumerate(self.motors)]
+        return np.concatenate([changes[..., :6], np.stack(each, -2)], -1)
 
     def _name_wrists(self) -> None:
         self.slides = self.named("wrist_x", "wrist_y", "wrist_z")

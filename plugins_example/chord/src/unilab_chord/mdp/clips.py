@@ -7,11 +7,14 @@ from typing import NamedTuple, Self, TypeVar
 import numpy as np
 import torch
 
+from unilab_chord.control.plan import Plan
+from unilab_chord.fitting.alone import ObjectsAlone
+from unilab_chord.fitting.motion import with_hands_outside
 from unilab_chord.fitting.placement import Placement, place_arms
+from unilab_chord.fitting.solver import HandSolver
 from unilab_chord.mdp.placing import Start
 from unilab_chord.mdp.track import Track, planned_track, recorded_track
 from unilab_chord.planning.cache import find_plan
-from unilab_chord.planning.plan import Plan
 from unilab_chord.recordings.selection import Selection
 from unilab_chord.reference import Motion, Reference
 from unilab_core import EnvCfg
@@ -29,19 +32,27 @@ class Clip:
     """Where the arms stand, if there are any, and how they would follow the recording."""
     track: Track
     start: Start
+    at_rest: np.ndarray
+    """Whether each free body starts on a support, (roots,)."""
 
     @classmethod
     def of(cls, name: str, selection: Selection, env: EnvCfg) -> Self:
         plan = find_plan(selection, env) if selection.cfg.plan else None
         planned = (plan.arms.bases, plan.arms.pos[0]) if plan and plan.arms else ()
         placement = place_arms(selection, *planned) if selection.arm else None
-        motion = selection.reference.motion
+        reference, rig = selection.reference, selection.rig
+        motion, alone = reference.motion, ObjectsAlone(reference, rig.collisions)
         if plan:
             track, start = planned_track(selection, plan), Start.planned(plan)
         else:
             postures = placement.postures if placement else np.zeros((len(motion), 0))
-            track, start = recorded_track(selection), Start.recorded(motion, postures)
-        return cls(name, selection.reference, plan, placement, track, start)
+            start = Start.recorded(motion, postures)
+            if selection.cfg.start_in_grasp:
+                solvers = [HandSolver(rig.model, s, reference, rig.collisions) for s in rig.sides]
+                start = start.with_hands(with_hands_outside(solvers, motion))
+            track = recorded_track(selection)
+        at_rest = alone.supported(0)[: reference.roots]
+        return cls(name, reference, plan, placement, track, start, at_rest)
 
     @property
     def performed(self) -> Motion:

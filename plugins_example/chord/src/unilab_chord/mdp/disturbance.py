@@ -1,4 +1,4 @@
-"""Makes each world differ from the recording's, in mass, in friction and in where objects lie."""
+"""Makes each env differ from the recording, in mass, in friction and in where objects lie."""
 
 from collections.abc import Sequence
 
@@ -6,13 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unilab_chord.fitting.alone import ObjectsAlone
+from unilab_chord.control.views import displaced_poses
 from unilab_chord.limits import FRICTION_FACTORS, MASS_FACTORS, MOST_SHIFT, MOST_YAW
 from unilab_chord.mdp.clips import Clip
 from unilab_chord.mdp.parts import Parts
-from unilab_chord.physics.surfaces import FRICTION
 from unilab_core import TermContext
-from unilab_core.spatial import quat_from_euler, quat_mul, rotate
 
 
 class Disturbance:
@@ -21,47 +19,36 @@ class Disturbance:
     def __init__(
         self, runtime: TermContext, parts: Parts, clips: Sequence[Clip], strength: float
     ) -> None:
-        self._runtime, self._strength = runtime, strength
-        self._parts = parts
-        references = [clip.reference for clip in clips]
-        lying = np.array([ObjectsAlone(r, parts.rig.collisions).supported(0) for r in references])
-        centres = np.array([[body.com for body in reference.bodies] for reference in references])
-        self._movable = [
-            (
-                root,
-                torch.tensor(lying[:, index], device=runtime.device),
-                torch.tensor(centres[:, index], dtype=torch.float32, device=runtime.device),
-            )
-            for index, root in enumerate(parts.roots)
-            if lying[:, index].any()
-        ]
-        """Each with, by clip, whether it starts at rest and where its centre of mass is."""
-        # A contact takes the larger of its two frictions, so every surface has to change.
-        self._surfaces = [entity.geoms() for entity in runtime.scene.entities.values()]
+        self._runtime, self._parts, self._strength = runtime, parts, strength
+
+        def by_clip(values: Sequence[object]) -> Tensor:
+            return torch.tensor(np.array(values), dtype=torch.float32, device=runtime.device)
+
+        bodies = [clip.reference.bodies for clip in clips]
+        self._frictions = by_clip([[body.friction for body in each] for each in bodies])
+        self._centres_b = by_clip([[body.com for body in each] for each in bodies])
+        at_rest = np.array([clip.at_rest for clip in clips])
+        self._at_rest = torch.tensor(at_rest, device=runtime.device)
+        self._movable = np.flatnonzero(at_rest.any(0)).tolist()
         self._along_table = torch.tensor([1.0, 1.0, 0.0], device=runtime.device)
 
     def draw(self, clips: Tensor, mask: Tensor, at_first_frame: Tensor) -> Tensor:
         """Call it once the objects are placed. They are moved only in the first frame.
 
-        Returns the factor on their mass, and the friction, (num_envs, 2).
+        Returns the factors on their mass and on the friction, (num_envs, 2).
         """
-        mass = self._factor(MASS_FACTORS)
-        self._parts.objects.scale_mass(mass, mask)
-        friction = FRICTION * self._factor(FRICTION_FACTORS)
-        for geoms in self._surfaces:
-            geoms.set_friction(friction, mask)
-        for root, lying, com_b in self._movable:
+        mass, friction = self._factor(MASS_FACTORS), self._factor(FRICTION_FACTORS)
+        self._parts.scale_dynamics(mass, friction, self._frictions[clips], mask)
+        for index in self._movable:
             draws = self._strength * self._runtime.uniform(-1, 1, 3)  # along x and y, about z
-            turn = quat_from_euler(MOST_YAW * draws * (1 - self._along_table))
-            com_shift = MOST_SHIFT * draws * self._along_table
-            # The turn is about the centre of mass, so it moves the origin too.
-            lever_w = rotate(root.quat_w, com_b[clips])
-            origin_shift = com_shift + lever_w - rotate(turn, lever_w)
-            root.write_pose_w(
-                root.pos_w + origin_shift,
-                quat_mul(turn, root.quat_w),
-                mask & at_first_frame & lying[clips],
+            poses = displaced_poses(
+                self._parts.root_poses[:, index],
+                MOST_SHIFT * draws * self._along_table,
+                MOST_YAW * draws[:, 2:],
+                self._centres_b[clips, index],
             )
+            moved = mask & at_first_frame & self._at_rest[clips, index]
+            self._parts.roots[index].write_pose_w(poses[:, :3], poses[:, 3:], moved)
         return torch.cat([mass, friction], 1)
 
     def _factor(self, bounds: tuple[float, float]) -> Tensor:

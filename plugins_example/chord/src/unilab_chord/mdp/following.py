@@ -6,23 +6,27 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from unilab_chord.control.controller import (
+    MOST_CORRECTION,
+    Anchor,
+    Controller,
+    Feedback,
+    ObjectState,
+    Targets,
+    expected_poses,
+)
 from unilab_chord.hands.rig import WRIST_EFFORT
 from unilab_chord.mdp.parts import Parts
 from unilab_chord.mdp.playback import Playback
 from unilab_chord.mdp.tracker import Tracker
-from unilab_chord.planning.anchoring import anchored
 from unilab_core import TermContext
-from unilab_core.managers import FeedbackAction
+from unilab_core.managers import Action
 from unilab_core.masks import select
 
-Targets = tuple[Tensor, Tensor, Tensor]
-"""The wrists' positions and quaternions, and the motors' positions, each (num_envs, hands, ·)."""
 
-
-class OffsetAction(FeedbackAction):
+class OffsetAction(Action):
     """Right hand, then left. Tensors are (num_envs, hands, ·)."""
 
-    reads_only_coordinates = True
     stretched: Tensor
     """The action, after any nonlinearity."""
     offset: Tensor
@@ -35,6 +39,8 @@ class OffsetAction(FeedbackAction):
         """`tracker` names the command that stands in for the objects' true poses."""
         self._parts, self._playback = runtime.command(None, Parts), runtime.command(None, Playback)
         self._tracker = runtime.command(tracker, Tracker) if tracker else None
+        self._controller = Controller(self._parts)
+        self._has_feedback = bool(self._playback.track.feedback_gain.any())
         shape = runtime.num_envs, self._parts.hands
         self.size = self._parts.hands * per_hand
         self.stretched = torch.zeros(*shape, per_hand, device=runtime.device)
@@ -49,8 +55,8 @@ class OffsetAction(FeedbackAction):
         """Set `stretched` and `offset`."""
 
     @abstractmethod
-    def _offset_targets(self, pos: Tensor, quat: Tensor) -> Targets:
-        """From the wrists' poses under a zero action."""
+    def _offset_targets(self, targets: Targets) -> Targets:
+        """From the targets under a zero action."""
 
     @abstractmethod
     def _formula(self) -> dict[str, Any]:
@@ -60,21 +66,32 @@ class OffsetAction(FeedbackAction):
         self.previous = self.stretched
         self._advance(action.view_as(self.stretched))
         playback, now = self._playback, self._playback.now
-        pos, quat = now.drive_pos, now.drive_quat
+        targets = Targets(now.drive_pos, now.drive_quat, now.drive_fingers)
         if playback.planned:
-            displaced = (self._tracker or playback).displaced
-            pos, quat = anchored(pos, quat, now.anchor, displaced, playback.pivots)
-        pos, quat, motors = self._offset_targets(pos, quat)
-        self.targets = torch.cat([pos, quat, motors], -1)
+            anchor = Anchor(now.anchor, (self._tracker or playback).displaced, playback.pivots)
+            targets = Targets(*anchor.moved(targets.pos, targets.quat), targets.motors)
+            if self._has_feedback:
+                targets = self._with_feedback(targets, anchor)
+        targets = self._offset_targets(targets)
+        self.targets = torch.cat(targets, -1)
         fed = ~playback.settling[:, None, None] & self._parts.rig.gains.feed_velocity
         velocity = fed * torch.cat([now.wrist_lin_vel_w, now.wrist_ang_vel_b], -1)
-        self._parts.wrists.aim(pos, quat, velocity)
-        self._parts.servos.set_ctrl((motors - playback.slack * now.squeeze).flatten(1))
+        slackened = targets._replace(motors=targets.motors - playback.slack * now.squeeze)
+        self._controller.drive(slackened, velocity)
 
-    def before_substep(self) -> None:
-        self._parts.wrists.before_substep()
+    def _with_feedback(self, targets: Targets, anchor: Anchor) -> Targets:
+        playback, now, parts = self._playback, self._playback.now, self._parts
+        if self._tracker:
+            seen, row = self._tracker.objects, self._tracker.row
+        else:
+            seen, row = ObjectState(parts.root_poses, parts.hinge.pos), playback.row
+        feedback = Feedback(now.attended, now.feedback_gain, now.retention, now.hinge_motion)
+        expected = expected_poses(anchor, feedback, playback.planned_root_poses(row))
+        hinge = playback.starts.hinge_pos[row]
+        return self._controller.correct(targets, feedback, expected, hinge, seen)
 
     def reset(self, mask: Tensor) -> None:
+        self._controller.correction = select(mask, 0, self._controller.correction)
         self.stretched = select(mask, 0, self.stretched)
         self.offset = select(mask, 0, self.offset)
         self.targets = select(mask, self._blank_targets, self.targets)
@@ -89,12 +106,13 @@ class OffsetAction(FeedbackAction):
         del tables["support"], tables["unit_grip"]
         servo = rig.spec.model_dump(include={"finger_kp", "finger_kd", "finger_effort"})
         joints = {"slides": rig.slides, "balls": rig.balls, "fingers": rig.fingers}
+        limits = {"wrist_effort": WRIST_EFFORT, "most_correction": list(MOST_CORRECTION)}
         return {
             **self._formula(),
             "entity": "hands",
             "sides": rig.sides,
             "joints": joints | {"motors": rig.servos, "arms": self._parts.wrists.describe()},
-            "gains": {**vars(rig.gains), "wrist_effort": WRIST_EFFORT, **servo},
+            "gains": {**vars(rig.gains), **limits, **servo},
             "reference": tables,
             "plan": clip.plan
             and {"id": clip.plan.purpose, "shortfall": clip.plan.shortfall or None},

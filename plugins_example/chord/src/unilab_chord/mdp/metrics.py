@@ -7,6 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unilab_chord.control.failures import (
+    Failure,
+    angle_errors,
+    hinge_errors,
+    position_errors,
+    wrist_errors,
+)
 from unilab_chord.limits import MPPE_LEVER
 from unilab_chord.mdp import tracking
 from unilab_chord.mdp.contacts import Grasp
@@ -17,17 +24,18 @@ from unilab_chord.reference import Motion, RigidBody
 from unilab_core import TermContext
 from unilab_core.managers import MetricTerm, Stateful
 from unilab_core.masks import select
+from unilab_core.sim import PenetrationSensor
 from unilab_core.spatial import rotate
 
-Failures = Mapping[str, tracking.Failure]
+Failures = Mapping[str, Failure]
 _ADD_VERTICES = 500
 _LOST_CM = 100.0
 """The error of an episode that diverges, beyond that of leaving the objects where they start."""
 
 
 def on_track(runtime: TermContext, parts: Parts, playback: Playback, failures: Failures) -> Tensor:
-    failed = [tracking.failed(runtime, parts, playback, way) for way in failures.values()]
-    return ~torch.stack(failed).any(0)
+    pair = parts.tracked, playback.recorded
+    return ~torch.stack([way(*pair) for way in failures.values()]).any(0)
 
 
 def point_error_cm(runtime: TermContext, parts: Parts, playback: Playback) -> Tensor:
@@ -49,20 +57,34 @@ class StillErrorCm(Stateful):
 
 
 class HandErrorCm(Stateful):
-    """The mean distance of the wrists and the fingertips from the recording's."""
+    """The mean distance of the wrists and the fingertips from the person's, or else the recorded."""
 
     def __init__(self, runtime: TermContext, parts: Parts, playback: Playback) -> None:
         self._parts, self._playback = parts, playback
-        tips = [*parts.rig.spec.fingertips.values()] * parts.hands
-        self._tips_b = torch.tensor(tips, device=runtime.device)
+        self._wrist_b = torch.tensor([[parts.rig.spec.wrist]], device=runtime.device)
 
     def __call__(self) -> Tensor:
-        links = self._parts.distal_links
-        tips_w = links.pos_w + rotate(links.quat_w, self._tips_b)  # (num_envs, hands × digits, 3)
-        recorded_tips_w = self._playback.now.recorded_tips.flatten(1, 2)
-        tip_errors = torch.linalg.vector_norm(tips_w - recorded_tips_w, dim=-1)
-        wrist_errors = tracking.wrist_errors(self._parts, self._playback)
-        return 100 * torch.cat([wrist_errors, tip_errors], 1).mean(1)
+        palms, now = self._parts.palms, self._playback.now
+        wrists = palms.pos_w + rotate(palms.quat_w, self._wrist_b) - now.recorded_wrist_point
+        tips = self._parts.fingertips(*self._parts.distal_poses) - now.recorded_tips
+        offsets = torch.cat([wrists.unsqueeze(2), tips], 2)
+        return 100 * torch.linalg.vector_norm(offsets, dim=-1).mean((1, 2))
+
+
+def sensed_penetration_mm(runtime: TermContext) -> Tensor:
+    """How deep the robot is in itself, a support or the ground."""
+    return 1000 * runtime.scene.sensor("penetration", PenetrationSensor).depth
+
+
+class PlannedPenetrationMm(Stateful):
+    """The same as the planner measured it, for a backend that has no such sensor."""
+
+    def __init__(self, runtime: TermContext, playback: Playback) -> None:
+        self._playback = playback
+        self._depths = playback.by_clip(lambda clip: clip.plan.penetration if clip.plan else 0)
+
+    def __call__(self) -> Tensor:
+        return 1000 * self._depths[self._playback.clip]
 
 
 class AddAuc(Stateful):
@@ -110,8 +132,9 @@ class MeanErrorsWithin(Stateful):
         """The limits less the errors, summed over the episode: of position, then of angle."""
 
     def __call__(self) -> Tensor:
-        position = self._metres - tracking.position_errors(self._parts, self._playback)
-        angle = self._radians - tracking.angle_errors(self._parts, self._playback)
+        pair = self._parts.tracked, self._playback.recorded
+        position = self._metres - position_errors(*pair)
+        angle = self._radians - angle_errors(*pair)
         self._margins = self._margins + torch.stack([position, angle], 1)
         over_bodies = self._margins.amin(2) if self._each_body else self._margins.mean(2)
         return (over_bodies >= 0).all(1)
@@ -121,7 +144,7 @@ class MeanErrorsWithin(Stateful):
 
 
 def metric_terms(
-    motions: Sequence[Motion], failures: Failures, training: bool
+    motions: Sequence[Motion], failures: Failures, training: bool, senses_penetration: bool
 ) -> dict[str, MetricTerm]:
     still = float(np.mean([still_mppe_cm(motion) for motion in motions]))
     lost = still + _LOST_CM
@@ -136,6 +159,9 @@ def metric_terms(
     return terms | {
         "still_mppe_cm": MetricTerm(StillErrorCm, reduce="last", if_diverged=still),
         "hand_error_cm": MetricTerm(HandErrorCm, if_diverged=lost),
+        "penetration_mm": MetricTerm(
+            sensed_penetration_mm if senses_penetration else PlannedPenetrationMm, reduce="max"
+        ),
         "add_auc": MetricTerm(AddAuc, if_diverged=0.0),
         "spider_success_rate": MetricTerm(MeanErrorsWithin, spider, "last", if_diverged=0.0),
         "maniptrans_success_rate": MetricTerm(
@@ -150,17 +176,18 @@ def log_tracking(
     """What `unilab-eval --plot` draws. Errors are the worst body's or hand's."""
     forces = torch.linalg.vector_norm(parts.contacts.force_w, dim=-1)
     touching = forces > 0  # (num_envs, links, bodies)
+    pair = parts.tracked, playback.recorded
     log = {
         "Axis/frame of the recording": playback.now.recorded_frame,
-        "Plot/object error (cm)": 100 * tracking.position_errors(parts, playback).amax(1),
-        "Plot/object angle error (rad)": tracking.angle_errors(parts, playback).amax(1),
-        "Plot/wrist error (cm)": 100 * tracking.wrist_errors(parts, playback).amax(1),
+        "Plot/object error (cm)": 100 * position_errors(*pair).amax(1),
+        "Plot/object angle error (rad)": angle_errors(*pair).amax(1),
+        "Plot/wrist error (cm)": 100 * wrist_errors(*pair).amax(1),
         "Plot/links in contact": touching.any(2).sum(1).float(),
         "Plot/wrench support": grasp.scores.support,
         "Plot/missed contact": grasp.scores.missed,
     }
     if parts.hinge.names:
-        log["Plot/hinge error (rad)"] = tracking.hinge_errors(parts, playback)[:, 0]
+        log["Plot/hinge error (rad)"] = hinge_errors(*pair)[:, 0]
     for name, way in failures.items():
-        log[f"Failure/{name}"] = tracking.failed(runtime, parts, playback, way)
+        log[f"Failure/{name}"] = way(*pair)
     return log

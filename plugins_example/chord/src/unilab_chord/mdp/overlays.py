@@ -81,10 +81,26 @@ def actual_contacts(runtime: TermContext, parts: Parts) -> Points:
     return Points(points.flatten(1, 2), touching.flatten(1), (255, 60, 60))
 
 
-OVERLAYS: dict[str, Callable[..., Overlay]] = {
-    "Reference hands": reference_hands,
-    "Reference objects": reference_objects,
-    "Demanded contacts": demanded_contacts,
-    "Actual contacts": actual_contacts,
-}
-PLANNED_OVERLAYS = OVERLAYS | {"Planned hands": planned_hands}
+def recorded_keypoints(runtime: TermContext, playback: Playback) -> Points:
+    """The person's own hands, in the frame that the last step aimed at."""
+
+    def keypoints(clip: Clip, frame: int) -> list[np.ndarray]:
+        points = clip.reference.motion.keypoints[frame].reshape(-1, 3)
+        return [points, points.any(1)]
+
+    points, recorded = _in_each_world(playback, playback.played, keypoints)
+    return Points(points, recorded.bool(), (230, 80, 220))
+
+
+def overlays_of(clips: Sequence[Clip]) -> dict[str, Callable[..., Overlay]]:
+    overlays: dict[str, Callable[..., Overlay]] = {
+        "Reference hands": reference_hands,
+        "Reference objects": reference_objects,
+        "Demanded contacts": demanded_contacts,
+        "Actual contacts": actual_contacts,
+    }
+    if clips[0].plan:
+        overlays["Planned hands"] = planned_hands
+    if any(clip.reference.motion.has_keypoints.any() for clip in clips):
+        overlays["Recorded keypoints"] = recorded_keypoints
+    return overlays

@@ -6,13 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unilab_chord.planning.plan import Plan
+from unilab_chord.control.plan import Plan
 from unilab_chord.reference import Motion, turn_per_frame
 
 
 class Start(NamedTuple):
-    """The first axis is the frame or the world. The hands' poses are the track's."""
+    """The first axis is the frame or the world."""
 
+    wrist_pos: Tensor
+    wrist_quat: Tensor
+    finger_pos: Tensor
     object_pos: Tensor
     object_quat: Tensor
     hinge_pos: Tensor
@@ -46,7 +49,13 @@ class Start(NamedTuple):
         pos, vel = (plan.arms.pos, plan.arms.vel) if plan.arms else (none, none)
         return cls._of(plan.motion, pos, *hands, *roots, plan.hinge_vel, vel)
 
+    def with_hands(self, motion: Motion) -> Self:
+        """With the hands in the poses of `motion`, and moving as before."""
+        names = "wrist_pos", "wrist_quat", "finger_pos"
+        return self._replace(**{name: torch.tensor(getattr(motion, name)).float() for name in names})
+
     @classmethod
     def _of(cls, motion: Motion, *others: np.ndarray) -> Self:
-        arrays = motion.object_pos, motion.object_quat, motion.hinge_pos, *others
+        hands = motion.wrist_pos, motion.wrist_quat, motion.finger_pos
+        arrays = *hands, motion.object_pos, motion.object_quat, motion.hinge_pos, *others
         return cls._make(torch.tensor(values, dtype=torch.float32) for values in arrays)

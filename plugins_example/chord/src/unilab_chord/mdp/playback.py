@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unilab_chord.control.controller import displacement, start_beside_objects
+from unilab_chord.control.failures import Tracked
 from unilab_chord.mdp.clips import Clip, joined
 from unilab_chord.mdp.disturbance import Disturbance
 from unilab_chord.mdp.parts import Parts
 from unilab_chord.mdp.placing import Start
 from unilab_chord.mdp.track import Track
-from unilab_chord.physics.surfaces import FRICTION
-from unilab_chord.planning.anchoring import displacement
 from unilab_chord.scene import object_variants
 from unilab_chord.settings import ChordSettings, Stage
 from unilab_core import TermContext, mdp
@@ -51,16 +51,23 @@ class Playback(mdp.Playhead):
         self.slack = torch.zeros_like(self.lent_grip)
         """The share of the plan's squeeze that each episode lacks."""
         self.displaced = torch.zeros(runtime.num_envs, len(parts.roots), 3, device=runtime.device)
-        """How each free body lay as the episode began, as `anchoring.displacement` gives it."""
-        self.mass_and_friction = torch.tensor(
-            [[1, FRICTION]] * runtime.num_envs, device=runtime.device
-        )
+        """How each free body lay as the episode began, as `displacement` gives it."""
+        self.mass_and_friction = torch.ones(runtime.num_envs, 2, device=runtime.device)
         """As `Disturbance.draw` gives them."""
         kinds = object_variants([clip.reference for clip in clips])
         self._object_variants = torch.tensor(kinds, device=runtime.device)
         practice = cfg.practice_disturbance if cfg.plan else 0.0
         strength = practice if training else cfg.disturbance
         self._disturbance = Disturbance(runtime, parts, clips, strength) if strength else None
+        self._at_rest = self.by_clip(lambda clip: clip.at_rest).bool()
+        self._start_anchors = None
+        if any(clip.plan and clip.plan.start_anchor.any() for clip in clips):
+            self._start_anchors = self.by_clip(lambda clip: clip.plan and clip.plan.start_anchor)
+        if self.planned and len(clips) == 1:
+            # The planner's masses and frictions are rounded by being set, so these must be too.
+            frictions = self.by_clip(lambda clip: [body.friction for body in clip.reference.bodies])
+            unchanged = self.mass_and_friction.split(1, 1)
+            parts.scale_dynamics(*unchanged, frictions, torch.ones_like(self.frame).bool())
         self._find_pivots()
 
     def by_clip(self, value: Callable[[Clip], Any]) -> Tensor:
@@ -72,6 +79,12 @@ class Playback(mdp.Playhead):
     def now(self) -> Track:
         """Each world's current frame."""
         return cast(Track, _AtRows(self.track, self.row))
+
+    @property
+    def recorded(self) -> Tracked:
+        """What the failure test compares each env with, whatever a plan does."""
+        now = self.now
+        return Tracked(now.recorded_wrist_pos, now.object_pos, now.object_quat, now.hinge_pos)
 
     @property
     def stage(self) -> Stage:
@@ -121,8 +134,12 @@ class Playback(mdp.Playhead):
             drawn = self._disturbance.draw(self.clip, mask, self.frame == 0)
             self.mass_and_friction = select(mask, drawn, self.mass_and_friction)
         if self.planned:
-            moved = displacement(self._parts.root_poses, self.planned_root_poses(self.row))
+            planned = self.planned_root_poses(self.row)
+            moved = displacement(self._parts.root_poses, planned)
             self.displaced = select(mask, moved, self.displaced)
+            if self._start_anchors is not None:
+                wrists, weights = (start.wrist_pos, start.wrist_quat), self._start_anchors[self.clip]
+                start_beside_objects(self._parts, *wrists, weights, planned, mask & (self.frame == 0))
         if self._training and (self._cfg.start_moving or self.planned):
             self._parts.write_velocities(start, mask & (self.frame > 0))
 
@@ -142,22 +159,21 @@ class Playback(mdp.Playhead):
         """Where the free bodies were first recorded, (num_envs, 1, roots, 3)."""
 
     def _place_hands(self, start: Start, mask: Tensor) -> None:
-        parts, now = self._parts, self.now
-        parts.wrists.place(now.wrist_pos, now.wrist_quat, start, mask)
-        fingers = now.finger_pos
-        if self._training and not self.planned:
+        parts, fingers = self._parts, start.finger_pos
+        parts.wrists.place(start.wrist_pos, start.wrist_quat, start.arm_pos, mask)
+        if self._training and not self.planned and not self._cfg.start_in_grasp:
             lower, upper = parts.fingers.limits.T.unflatten(1, (parts.hands, -1))
             closure = self._runtime.uniform(0, _MOST_CLOSED, 1, 1)  # one for both hands
-            opened = (closure * fingers).clamp(lower, upper)  # (num_envs, hands, joints)
-            holding = now.touching.unsqueeze(-1) & self._cfg.start_in_grasp
-            fingers = torch.where(holding, fingers, opened)
+            fingers = (closure * fingers).clamp(lower, upper)  # (num_envs, hands, joints)
         parts.fingers.write_pos(fingers.flatten(1), mask)
 
     def _place_objects(self, start: Start, mask: Tensor) -> None:
         for index, root in enumerate(self._parts.roots):
             position = start.object_pos[:, index]
             if not self._training:
-                position = position + self._runtime.uniform(-1, 1, 3) * self._cfg.eval_jitter
+                along, up = (self._runtime.uniform(-1, 1, 3) * self._cfg.eval_jitter).split(2, 1)
+                up = torch.where(self._at_rest[self.clip, index, None], up.abs(), up)
+                position = position + torch.cat([along, up], 1)  # never into its support
             root.write_pose_w(position, start.object_quat[:, index], mask)
         self._parts.hinge.write_pos(start.hinge_pos, mask)
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from unilab_chord.control.wrists import FloatingWrists
 from unilab_chord.mdp.parts import Parts
 from unilab_chord.mdp.playback import Playback
-from unilab_chord.mdp.wrists import FloatingWrists
 from unilab_core import TermContext
 
 
@@ -38,7 +38,7 @@ def contact_forces(runtime: TermContext, parts: Parts) -> Tensor:
 
 
 def disturbance(runtime: TermContext, playback: Playback) -> Tensor:
-    """The factor on the objects' mass and inertia, and the friction of every surface."""
+    """The factor on the objects' mass and inertia, and that on every surface's friction."""
     return playback.mass_and_friction
 
 

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from unilab_chord.mdp.following import OffsetAction, Targets
+from unilab_chord.control.controller import Targets
+from unilab_chord.mdp.following import OffsetAction
 from unilab_chord.mdp.parts import Parts
 from unilab_core import TermContext
 from unilab_core.spatial import quat_from_euler, quat_mul
@@ -31,11 +32,12 @@ class ResidualAction(OffsetAction):
         offset = torch.lerp(self.offset, self._scale * self.stretched, FILTER_GAIN)
         self.offset = offset.clamp(-self._clip, self._clip)
 
-    def _offset_targets(self, pos: Tensor, quat: Tensor) -> Targets:
+    def _offset_targets(self, targets: Targets) -> Targets:
         now = self._playback.now
         with_lent_grip = torch.addcmul(self.offset, self._playback.lent_grip, now.unit_grip)
         shift, turn, curl = with_lent_grip.split(self._blocks, -1)
-        return pos + shift, quat_mul(quat, quat_from_euler(turn)), now.drive_fingers + curl
+        quat = quat_mul(targets.quat, quat_from_euler(turn))
+        return Targets(targets.pos + shift, quat, targets.motors + curl)
 
     def _formula(self) -> dict[str, Any]:
         return {

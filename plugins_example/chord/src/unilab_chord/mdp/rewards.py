@@ -5,12 +5,13 @@ from collections.abc import Callable
 from torch import Tensor
 from torch.linalg import vector_norm
 
+from unilab_chord.control.failures import position_errors
 from unilab_chord.mdp.contacts import Grasp
 from unilab_chord.mdp.following import OffsetAction
 from unilab_chord.mdp.observations import finger_goal
 from unilab_chord.mdp.parts import Parts
 from unilab_chord.mdp.playback import Playback
-from unilab_chord.mdp.tracking import axis_points, point_errors, position_errors
+from unilab_chord.mdp.tracking import axis_points, point_errors
 from unilab_core import TermContext, mdp
 
 _KEYPOINT_SCALE, _POSITION_SCALE = 0.1, 0.04
@@ -24,7 +25,7 @@ def object_keypoints(runtime: TermContext, parts: Parts, playback: Playback) -> 
 
 def object_position(runtime: TermContext, parts: Parts, playback: Playback) -> Tensor:
     """Not in the published task, whose keypoints let a few centimetres go for a better angle."""
-    return (position_errors(parts, playback) / -_POSITION_SCALE).exp().mean(1)
+    return (position_errors(parts.tracked, playback.recorded) / -_POSITION_SCALE).exp().mean(1)
 
 
 def hand_keypoints(runtime: TermContext, parts: Parts, playback: Playback) -> Tensor:

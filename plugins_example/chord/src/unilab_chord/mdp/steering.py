@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from unilab_chord.control.controller import Targets, moved_about
 from unilab_chord.mdp.departures import off_the_recording
-from unilab_chord.mdp.following import OffsetAction, Targets
+from unilab_chord.mdp.following import OffsetAction
 from unilab_core import TermContext
-from unilab_core.spatial import quat_from_rotvec, quat_mul, rotate
 
 STEERING, KEPT, BOUNDS = 0.4, 0.97, (0.08, 0.9)
 """The most of the object's error that a wrist takes up in a step, the share of that correction
@@ -40,13 +40,12 @@ class SteeringAction(OffsetAction):
         error = off_the_recording(self._parts, self._playback, self._tracker)
         self.offset = (KEPT * self.offset + gains * error).clamp(-self._bounds, self._bounds)
 
-    def _offset_targets(self, pos: Tensor, quat: Tensor) -> Targets:
+    def _offset_targets(self, targets: Targets) -> Targets:
         now, (shift, rotvec) = self._playback.now, self.offset.split(3, -1)
         stiffer = self._stiffening * self.stretched[..., 2:3].relu() * now.touching[..., None]
         given_way = self._parts.motors_short_of(now.finger_pos)
-        motors = now.drive_fingers + stiffer * given_way + self.stretched[..., 3:] * now.squeeze
-        turn, pivot = quat_from_rotvec(rotvec), now.held_centre
-        return pivot + shift + rotate(turn, pos - pivot), quat_mul(turn, quat), motors
+        motors = targets.motors + stiffer * given_way + self.stretched[..., 3:] * now.squeeze
+        return moved_about(targets._replace(motors=motors), now.held_centre, shift, rotvec)
 
     def _formula(self) -> dict[str, Any]:
         return {

@@ -10,12 +10,12 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
+from unilab_chord.control.plan import Plan
 from unilab_chord.fitting.smoothing import smooth
 from unilab_chord.hands.kinematics import PosedHands
 from unilab_chord.hands.rig import Rig
 from unilab_chord.physics.grip import holding_forces
 from unilab_chord.physics.wrench import WrenchSupport
-from unilab_chord.planning.plan import Plan
 from unilab_chord.recordings.selection import Selection
 from unilab_chord.reference import (
     Motion,
@@ -60,11 +60,20 @@ class Track(NamedTuple):
     wrist_ang_vel_b: Tensor
     anchor: Tensor
     """How far a plan's wrists move with each free body's start, (·, H, roots)."""
+    attended: Tensor
+    """This and the next three are the controller's `Feedback`."""
+    feedback_gain: Tensor
+    retention: Tensor
+    hinge_motion: Tensor
+    hinge_axis: Tensor
+    """In the world, where the plan has the object before the step, (·, 0 or 1, 3)."""
     recorded_frame: Tensor
     """The place among the recording's own frames, as `task.start_frame` counts them."""
     recorded_wrist_pos: Tensor
+    recorded_wrist_point: Tensor
+    """The person's wrist or, with no keypoints, the point of the palm that stands for it."""
     recorded_tips: Tensor
-    """The fingertips, (·, H, digits, 3)."""
+    """The fingertips likewise, (·, H, digits, 3)."""
     held: Tensor
     """1 for the body that is nearest to each hand's fingertips, and 0 for the rest, (·, H, B)."""
     held_centre: Tensor
@@ -86,6 +95,10 @@ def recorded_track(selection: Selection) -> Track:
     curl = np.stack([m.deflection(torques, rig.spec.finger_kp) for m, torques in each_hand], 1)
     wrists = rotations(motion.wrist_quat.reshape(-1, 4))
     twisted = wrists * Rotation.from_rotvec(grip * turn.reshape(-1, 3))
+
+    def zeros(width: int) -> np.ndarray:
+        return np.zeros((*motion.wrist_pos.shape[:2], width))
+
     return _track(
         selection,
         motion,
@@ -93,7 +106,11 @@ def recorded_track(selection: Selection) -> Track:
         drive_quat=quaternions(twisted).reshape(motion.wrist_quat.shape),
         drive_fingers=rig.motor_positions(motion.finger_pos) + grip * curl,
         unit_grip=np.concatenate([shift, turn, curl], -1),
-        anchor=np.zeros((*motion.wrist_pos.shape[:2], selection.reference.roots)),
+        anchor=zeros(selection.reference.roots),
+        attended=zeros(selection.reference.roots),
+        feedback_gain=zeros(7),
+        retention=zeros(7),
+        hinge_motion=zeros(6 + curl.shape[2]),
         wrist_lin_vel_w=np.gradient(motion.wrist_pos, axis=0) * motion.fps,
         wrist_ang_vel_b=turn_per_frame(motion.wrist_quat) * motion.fps,
     )
@@ -109,6 +126,10 @@ def planned_track(selection: Selection, plan: Plan) -> Track:
         drive_fingers=drive_fingers,
         unit_grip=np.zeros((*plan.drive.shape[:2], 6 + drive_fingers.shape[2])),
         anchor=plan.anchor,
+        attended=plan.feedback.attended,
+        feedback_gain=plan.feedback.gain,
+        retention=plan.feedback.retention,
+        hinge_motion=selection.rig.motor_changes(plan.feedback.hinge_motion),
         wrist_lin_vel_w=plan.drive_vel[..., :3],
         wrist_ang_vel_b=plan.drive_vel[..., 3:],
     )
@@ -121,14 +142,21 @@ def _track(selection: Selection, performed: Motion, **drive: np.ndarray) -> Trac
         selection.rig.spec,
         PosedHands(selection.rig),
     )
-    links, tips_b = hands.bodies(spec.palm, *spec.fingertips), np.array([*spec.fingertips.values()])
-    keypoints, tips = [], []
+    links = hands.bodies(spec.palm, *spec.fingertips)
+    points_b = np.array([spec.wrist, *spec.fingertips.values()])
+    keypoints, points = [], []
     for frame in range(len(recorded)):
         hands.pose_at(performed, frame)
         keypoints.append(hands.data.xpos[links.ravel()])
         hands.pose_at(recorded, frame)
-        tips.append(hands.points_w(links[:, 1:], tips_b))
-    held, centres = _held(selection.reference, np.array(tips))
+        points.append(hands.points_w(links, points_b))
+    fitted = np.array(points)
+    held, centres = _held(selection.reference, fitted[:, :, 1:])
+    of_the_person = recorded.keypoints[:, :, ::4][:, :, : len(points_b)]
+    scored = np.where(recorded.has_keypoints[:, None, None], of_the_person, fitted)
+    axes = np.zeros((len(recorded), 0, 3))
+    if hinge := selection.reference.hinge:
+        axes = rotations(performed.object_quat[:, 1]).apply(hinge.axis)[:, None]
     touching = np.asarray(performed.touching.any(-1))
     reached = np.concatenate([performed.finger_pos[1:], performed.finger_pos[-1:]])
     squeeze = drive["drive_fingers"] - selection.rig.motor_positions(reached)
@@ -146,7 +174,9 @@ def _track(selection: Selection, performed: Motion, **drive: np.ndarray) -> Trac
         "hand_keypoints": np.array(keypoints),
         "recorded_frame": selection.recorded_frames,
         "recorded_wrist_pos": recorded.wrist_pos,
-        "recorded_tips": np.array(tips),
+        "recorded_wrist_point": scored[:, :, 0],
+        "recorded_tips": scored[:, :, 1:],
+        "hinge_axis": axes,
         **drive,
     }
     bodies = enumerate(selection.reference.bodies)

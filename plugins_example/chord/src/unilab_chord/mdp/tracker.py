@@ -5,14 +5,14 @@ import math
 import torch
 from torch import Tensor
 
+from unilab_chord.control.controller import ObjectState, displacement
 from unilab_chord.mdp.parts import Parts
 from unilab_chord.mdp.playback import Playback
-from unilab_chord.planning.anchoring import displacement
 from unilab_chord.settings import TrackerCfg
 from unilab_core import TermContext
 from unilab_core.managers import Command
 from unilab_core.masks import select
-from unilab_core.spatial import quat_from_rotvec, quat_mul
+from unilab_core.spatial import quat_from_rotvec, quat_mul, rotation_between
 
 
 class Tracker(Command):
@@ -54,6 +54,20 @@ class Tracker(Command):
         then = (playback.frame - self.usual_delay).clamp_min(0)
         latest = self._displacement(playback.first_row + then)
         self.displaced = torch.lerp(self.displaced, latest, counted / self._count)
+
+    @property
+    def row(self) -> Tensor:
+        """The row of the plan's states that the latest reading is taken to show, (num_envs,)."""
+        return self._playback.row - self._playback.age.clamp_max(self.usual_delay)
+
+    @property
+    def objects(self) -> ObjectState:
+        """The latest reading, with a hinge's angle from how its two bodies are turned."""
+        starts, row = self._playback.starts, self.row
+        off_the_plan = rotation_between(starts.object_quat[row], self.poses[..., 3:])
+        opened = (off_the_plan[:, -1:] - off_the_plan[:, :1]) * self._playback.track.hinge_axis[row]
+        roots = self.poses[:, : len(self._parts.roots)]
+        return ObjectState(roots, starts.hinge_pos[row] + opened.sum(-1))
 
     def _read(self) -> Tensor:
         objects, rng = self._parts.objects, self._runtime.rng

@@ -13,10 +13,9 @@ from platformdirs import user_cache_path
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from unilab_chord.control.plan import Plan, read_plan, store_plan
 from unilab_chord.migrations import earlier_purpose
 from unilab_chord.planning.digests import name_the_same_inputs, purpose_of
-from unilab_chord.planning.plan import Plan, read_plan, store_plan
-from unilab_chord.planning.venue import Venue
 from unilab_chord.recordings.selection import Selection
 from unilab_chord.settings import ChordSettings
 from unilab_core import EnvCfg, Setup, UserError
@@ -26,14 +25,14 @@ from unilab_core.terminal import printable
 
 Abandon = Callable[[], bool]
 
-_METHOD = 2
+_METHOD = 3
 """Raise this when the search would find other plans. Those kept in runs stay valid."""
 
 
 def find_plan(
     selection: Selection, env: EnvCfg | None = None, abandon: Abandon = lambda: False
 ) -> Plan:
-    """`env` says where a search would run. It raises `CancelledError` once `abandon` is true."""
+    """`env` gives a search its threads. It raises `CancelledError` once `abandon` is true."""
     file = selection.cfg.plan_file
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     if file and not user_path(file).is_dir():  # a folder's plans are for `references`
@@ -44,28 +43,29 @@ def find_plan(
         console.print(
             "The stored plan is for another recording or other settings, and is not used."
         )
-    cached = user_cache_path("unilab") / "plans" / f"{plan_digest(selection, env)}.npz"
+    cached = user_cache_path("unilab") / "plans" / f"{plan_digest(selection)}.npz"
     cached.parent.mkdir(parents=True, exist_ok=True)
     # The runs of a sweep wait for one search, and do not repeat it.
     with FileLock(cached.with_suffix(".lock")):
         try:
             return read_plan(cached)
         except UserError:
-            venue = Venue.of(selection, env)
-            store_plan(_search(selection, purpose_of(selection), venue, console, abandon), cached)
+            threads = env.threads if env else 0
+            store_plan(_search(selection, threads, console, abandon), cached)
         return read_plan(cached)
 
 
-def plan_digest(selection: Selection, env: EnvCfg | None = None) -> str:
+def plan_digest(selection: Selection) -> str:
     """Of everything that decides which plan is found."""
-    method = f"{_METHOD} {Venue.of(selection, env).backend} {mujoco.__version__}"
+    method = f"{_METHOD} {mujoco.__version__}"
     return hashlib.sha256(f"{purpose_of(selection)} {method}".encode()).hexdigest()
 
 
 def _is_for(selection: Selection, plan: Plan, file: Path) -> bool:
     """A run's plan is for the run's own selection, whatever digest the file holds."""
     if (own := _settings_in_its_run(file)) is None:
-        return plan.purpose in (purpose_of(selection), earlier_purpose(selection))
+        inputs = selection.cfg, selection.whole, selection.model.spec, selection.arm
+        return plan.purpose in (purpose_of(selection), earlier_purpose(*inputs))
     if name_the_same_inputs(selection.cfg, own):
         return True
     return purpose_of(selection) == purpose_of(Selection.of(own))
@@ -103,9 +103,7 @@ def _require_same_shape(plan: Plan, selection: Selection, file: str) -> None:
         raise UserError(f"{file}: arms/pos must have {joints} joints.")
 
 
-def _search(
-    selection: Selection, purpose: str, venue: Venue, console: Console, abandon: Abandon
-) -> Plan:
+def _search(selection: Selection, threads: int, console: Console, abandon: Abandon) -> Plan:
     from unilab_chord.planning.planner import make_plan
 
     steps, name = len(selection.reference.motion), Path(selection.cfg.reference).stem
@@ -124,6 +122,6 @@ def _search(
                 raise CancelledError
             bar.update(task, completed=share)
 
-        plan = make_plan(selection, purpose, venue, on_progress)
+        plan = make_plan(selection, purpose_of(selection), threads, on_progress)
     console.print(f"Planned in {time.monotonic() - start:.0f} s.")
     return plan

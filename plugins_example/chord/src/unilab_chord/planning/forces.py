@@ -21,7 +21,6 @@ from unilab_chord.planning.problem import Problem
 from unilab_chord.planning.trajectory import (
     Trajectory,
     deflections,
-    feedback_gains,
     nearness,
     servo_targets,
     unmoved,
@@ -30,26 +29,32 @@ from unilab_chord.scene import STEP_DT
 
 _REACH = 0.025
 """Metres within which a link may be brought to bear on a body."""
-_TIP_NEAR, _TIP_FAR, _LINK_NEAR, _LINK_FAR = 0.006, 0.022, 0.003, 0.012
-"""Metres of gap up to which a link counts in full, and from which it does not count."""
-_HAND_NEAR, _HAND_FAR = 0.006, 0.016
-"""The same for a hand as a whole, by its nearest link."""
-_PRELOAD, _LINK_PRELOAD, _RESTING_PRELOAD = 4.0, 0.3, 0.15
-"""Newtons at a fingertip; then the shares of that at another link, and on a body at rest."""
+_TIP_GAPS, _LINK_GAPS, _HAND_GAPS = (0.006, 0.022), (0.003, 0.012), (0.006, 0.016)
+"""Metres up to which a fingertip, another link or a whole hand counts in full, and at all."""
+_LINK_PRELOAD, _RESTING_PRELOAD = 0.3, 0.15
+"""Shares of a fingertip's preload: at another link, and on a body at rest."""
 _CONE = 0.5
 """The share of the friction that the forces may use."""
-_BALANCE, _TORQUE_WEIGHT, _HINGE_WEIGHT, _GROUNDED = 3.0, 15.0, 25.0, 0.02
+_BALANCE, _TORQUE_WEIGHT, _HINGE_WEIGHT, _GROUNDED = 8.0, 15.0, 25.0, 0.02
 """What an unbalanced newton costs; a newton-metre, in those; and their share on a support."""
-_SLIDING = 10.0
-"""Metres per second at which a recorded contact that slides counts for half."""
-_SMOOTHING = 1.5
-"""Control steps."""
-_CLOSING = 1.0
-_LEAD = 3
-_INERTIA = 1.0
-_CONTACT_FIRM = 1.5
-_CLOSING_COSTS = 0.5, 0.01, 0.0003
+_CLOSING_COSTS = 0.1, 0.003, 0.0003
 """Of the wrist's shift, its turn and the fingers, when gaps are closed."""
+_SMOOTHING_STEPS, _LEAD_STEPS = 1.5, 3
+
+
+class _Style(NamedTuple):
+    """One reading of a recording's contacts. Which is right differs from moment to moment."""
+
+    preload: float
+    """Newtons at a fingertip."""
+    sliding: float
+    """Metres per second at which a link that slides over its body counts for half."""
+    clearance: float
+    """Metres that a link with no force keeps from a body, lest it snag."""
+
+
+_STYLES = _Style(5.0, 0.03, 0.008), _Style(8.0, np.inf, 0.0), _Style(3.5, np.inf, 0.0)
+"""The first is played, and sampling may borrow from the others."""
 
 
 class _Touches(NamedTuple):
@@ -82,43 +87,39 @@ class _Efforts(NamedTuple):
 def recorded_trajectory(problem: Problem) -> Trajectory:
     poses, frames = problem.free, problem.frames
     sharing = _ForceSharing(problem)
-    each = zip(*map(sharing.efforts, frames), strict=True)
-    efforts = _Efforts._make(_smooth(np.array(column)) for column in each)
-    load, squeeze, press = (
-        deflections(problem, values) for values in (efforts.load, efforts.squeeze, efforts.press)
-    )
-    closing = _CLOSING * efforts.closing
+    styles = [sharing.efforts(style) for style in _STYLES]
+    steps = [deflections(problem, each.load) + each.closing for each in styles]
+    contacts = [ramp(each.touch.sum(-1), 0.3, 1.5) for each in styles]
+    alternatives = [
+        np.dstack([in_palm(poses, step - steps[0]), contact - contacts[0]])
+        for step, contact in zip(steps[1:], contacts[1:], strict=True)
+    ]
     inertia = deflections(problem, _hand_inertia(problem))
-    drive, velocity = servo_targets(problem, poses, load + closing + _INERTIA * inertia)
+    drive, velocity = servo_targets(problem, poses, steps[0] + inertia)
 
-    touch = _smooth(efforts.touch)
-    contact = ramp(touch.sum(-1), 0.3, _CONTACT_FIRM)
-    body = (_smooth(touch, 4) + 1e-3 * _smooth(1 / (0.01 + problem.gaps), 3)).argmax(-1)
+    touch = _smooth(styles[-1].touch, 4) + 1e-3 * _smooth(1 / (0.01 + problem.gaps), 3)
+    body = touch.argmax(-1)
     root, near = problem.root_of[body], nearness(problem)
-    attended = np.eye(problem.reference.roots)[root]
-    near = near.max(2, keepdims=True) if problem.reference.hinge else near
-    gain, retention = feedback_gains(
-        problem, (near * attended).sum(2), contact, sharing.carried[frames[:, None], root]
-    )
-    anchor = near / np.maximum(near.sum(2, keepdims=True), 1)
+    near_root = np.take_along_axis(near, root[..., None], 2)[..., 0]
+    lying = unmoved(problem, sharing.carried)
     held = problem.path[frames[:, None], body]
     tips = problem.landmarks_of(poses)[:, :, problem.solvers[0].tips]
     return Trajectory(
         poses=poses,
         drive=drive,
-        offset=np.zeros_like(load),
+        offset=np.zeros_like(poses),
         velocity=velocity,
-        anchor=anchor * unmoved(problem, sharing.carried)[:, None],
-        attended=attended,
-        gain=gain,
-        retention=retention,
+        anchor=near / np.maximum(near.sum(2, keepdims=True), 1) * lying[:, None],
         hinge_motion=in_palm(poses, _hinge_motion(problem)),
         expected=problem.path[np.maximum(frames - 1, 0), : problem.reference.roots],
         body=body,
-        contact=contact,
+        near=near_root,
+        contact=contacts[0],
+        carried=sharing.carried[frames[:, None], root],
         tips_b=(tips - held[..., None, :3]) @ so3.matrix(held[..., 3:]),
-        squeeze=in_palm(poses, squeeze),
-        press=(load + closing + press)[..., 6:],
+        squeeze=in_palm(poses, deflections(problem, styles[0].squeeze)),
+        press=(steps[0] + deflections(problem, styles[0].press))[..., 6:],
+        alternatives=np.stack(alternatives, 2),
     )
 
 
@@ -138,15 +139,17 @@ class _ForceSharing:
         speed = np.linalg.norm(self._twists * [1, 1, 1, 0.1, 0.1, 0.1], axis=-1)
         lying = problem.on_a_support
         lying = lying.any(1, keepdims=True) if reference.hinge else lying
-        moving = _widened(np.maximum(ramp(speed, 0.008, 0.03), ~lying), round(_LEAD))
+        moving = _widened(np.maximum(ramp(speed, 0.008, 0.03), ~lying), _LEAD_STEPS)
         self.carried = moving[:, : reference.roots]
         """From 0 for a free body that lies still to 1 for one in the hands, (T, roots)."""
-        self._airborne = _widened(1.0 - lying, round(_LEAD) + 1)[:, : reference.roots]
+        self._airborne = _widened(1.0 - lying, _LEAD_STEPS + 1)[:, : reference.roots]
         self._moving = moving.max(1, keepdims=True).repeat(2, 1) if reference.hinge else moving
         centres = [body.com for body in reference.bodies]
         self._centres = problem.path[..., :3] + so3.apply(problem.path[..., 3:], np.array(centres))
         self._wrenches = self._inverse_dynamics()
-        self._weights = self._link_weights()
+        solver = problem.solvers[0]
+        self._is_tip = np.isin(np.arange(len(solver.moves)), solver.links[solver.tips])
+        self._closeness, self._sliding = self._link_states()
 
     def _find_touches(self, frame: int) -> _Touches:
         problem, found = self._problem, []
@@ -167,8 +170,8 @@ class _ForceSharing:
             found.append((ours, link, contacts.body[rows], on_link + 2 * half, normal, gap, jacobian))
         return _Touches._make(map(np.concatenate, zip(*found, strict=True)))
 
-    def _link_weights(self) -> np.ndarray:
-        """How much each link is to bear on each body, from 0 to 1, (T, H, links, B)."""
+    def _link_states(self) -> tuple[np.ndarray, np.ndarray]:
+        """How close each link is to each body, 0 to 1, and its m/s over it, (T, H, links, B)."""
         problem, solver = self._problem, self._problem.solvers[0]
         gaps = np.full((*problem.free.shape[:2], len(solver.moves), len(problem.surfaces)), _REACH)
         sliding = np.zeros_like(gaps)
@@ -182,11 +185,9 @@ class _ForceSharing:
             relative -= twist[:, :3] + np.cross(twist[:, 3:], touches.pos - origin)
             sliding[at] = np.linalg.norm(np.cross(relative, touches.normal), axis=1)
         gaps = _smooth(gaps)
-        self._is_tip = np.isin(np.arange(len(solver.moves)), solver.links[solver.tips])
-        of_tips, of_links = ramp(gaps, _TIP_NEAR, _TIP_FAR), ramp(gaps, _LINK_NEAR, _LINK_FAR)
-        weights = 1 - np.where(self._is_tip[:, None], of_tips, of_links)
-        weights *= 1 - ramp(gaps.min((2, 3), keepdims=True), _HAND_NEAR, _HAND_FAR)
-        return weights / (1 + (_smooth(sliding) / _SLIDING) ** 2)
+        far = np.where(self._is_tip[:, None], ramp(gaps, *_TIP_GAPS), ramp(gaps, *_LINK_GAPS))
+        hand_far = ramp(gaps.min((2, 3), keepdims=True), *_HAND_GAPS)
+        return (1 - far) * (1 - hand_far), _smooth(sliding)
 
     def _inverse_dynamics(self) -> np.ndarray:
         """The wrench that the hands must exert in each frame, (T, 6 × roots + hinges)."""
@@ -214,33 +215,40 @@ class _ForceSharing:
         of_root = np.hstack([forces.sum(1), moment]) * self._airborne
         return np.column_stack([of_root, of_hinge * self._moving[:, 1]])
 
-    def efforts(self, frame: int) -> _Efforts:
+    def efforts(self, style: _Style) -> _Efforts:
+        """Those of all frames, smoothed."""
+        each = (self._efforts_in(frame, style) for frame in self._problem.frames)
+        return _Efforts._make(_smooth(np.array(column)) for column in zip(*each, strict=True))
+
+    def _efforts_in(self, frame: int, style: _Style) -> _Efforts:
         problem, touches = self._problem, self._touches[frame]
         hands, size = len(problem.solvers), problem.solvers[0].size
         result = _Efforts(*np.zeros((4, hands, size)), np.zeros((hands, len(problem.surfaces))))
         along_normal = np.einsum("nx,nxd->nd", touches.normal, touches.jacobian)
         np.add.at(result.press, touches.hand, along_normal * self._is_tip[touches.link, None])
-        weights = self._weights[frame, touches.hand, touches.link, touches.body]
-        used = weights > 0.03
-        if not used.any():
-            return result
-        touches = _Touches._make(column[used] for column in touches)
-        weights, along_normal, is_tip = weights[used], along_normal[used], self._is_tip[touches.link]
-        np.add.at(result.touch, (touches.hand, touches.body), weights * np.where(is_tip, 1, 0.5))
-
-        forces, squeezing = self._share(frame, touches, weights)
+        at = frame, touches.hand, touches.link, touches.body
+        weights = self._closeness[at] / (1 + (self._sliding[at] / style.sliding) ** 2)
+        forces, squeezing = np.zeros((2, len(weights), 3))
+        if (used := weights > 0.03).any():
+            bearing = _Touches._make(column[used] for column in touches)
+            forces[used], squeezing[used] = self._share(frame, bearing, weights[used], style)
         for total, each in ((result.load, forces), (result.squeeze, squeezing)):
             np.add.at(total, touches.hand, np.einsum("nx,nxd->nd", each, touches.jacobian))
-        # A link closes its gap as far as it is to bear a force.
-        firmness = np.linalg.norm(forces, axis=1).clip(max=1)
+        counts = weights * np.where(self._is_tip[touches.link], 1, 0.5)
+        np.add.at(result.touch, (touches.hand, touches.body), counts)
+
+        # A link that bears a newton or more closes its gap, and one that bears none keeps clear.
+        bearing_share = np.linalg.norm(forces, axis=1).clip(max=1)
+        spare = (1 - bearing_share) * style.clearance
+        importance = np.where(touches.gap < spare, 1, bearing_share)
         costs = np.diag(np.repeat(_CLOSING_COSTS, [3, 3, size - 6]))
         for hand in np.unique(touches.hand):
-            rows = along_normal * (firmness * (touches.hand == hand))[:, None]
+            rows = along_normal * (importance * (touches.hand == hand))[:, None]
             curvature = rows.T @ along_normal + costs
-            result.closing[hand] = np.linalg.solve(curvature, rows.T @ touches.gap.clip(0))
+            result.closing[hand] = np.linalg.solve(curvature, rows.T @ (touches.gap - spare))
         return result
 
-    def _share(self, frame: int, touches: _Touches, weights: np.ndarray) -> list[np.ndarray]:
+    def _share(self, frame: int, touches: _Touches, weights: np.ndarray, style: _Style) -> list[np.ndarray]:
         """The forces on the bodies, (n, 3): with the wrench that is needed, and with none."""
         problem, reference = self._problem, self._problem.reference
         first = unit(np.cross(touches.normal, [0.3, 0.5, 0.81]))
@@ -265,7 +273,7 @@ class _ForceSharing:
 
         is_tip = self._is_tip[touches.link]
         effort = _RESTING_PRELOAD + (1 - _RESTING_PRELOAD) * self._moving[frame, touches.body]
-        preload = _PRELOAD * weights * effort * np.where(is_tip, 1, _LINK_PRELOAD)
+        preload = style.preload * weights * effort * np.where(is_tip, 1, _LINK_PRELOAD)
         firmness = (np.where(is_tip, 0.7, 1) / np.sqrt(weights)).repeat(4)
         balance = _BALANCE * scales[:, None] * np.hstack([grasp, stops])
         system = np.vstack([balance, firmness[:, None] * np.eye(len(firmness), balance.shape[1])])
@@ -317,8 +325,8 @@ def _rate(values: np.ndarray) -> np.ndarray:
     return np.gradient(values, STEP_DT, axis=0)
 
 
-def _smooth(values: np.ndarray, steps: float | None = None) -> np.ndarray:
-    return gaussian_filter1d(values, steps or _SMOOTHING, axis=0, mode="nearest")
+def _smooth(values: np.ndarray, steps: float = _SMOOTHING_STEPS) -> np.ndarray:
+    return gaussian_filter1d(values, steps, axis=0, mode="nearest")
 
 
 def _widened(shares: np.ndarray, steps: int) -> np.ndarray:

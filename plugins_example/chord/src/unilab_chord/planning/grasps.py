@@ -40,7 +40,7 @@ class Grasp:
     """Metres of overlap that could not be removed."""
 
 
-class GraspMaker:
+class GraspSampler:
     """Makes the grasps of one hold. It works in the world, with the body where the hold starts."""
 
     def __init__(self, problem: Problem, hold: Hold, rng: np.random.Generator) -> None:

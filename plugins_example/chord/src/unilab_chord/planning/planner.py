@@ -1,6 +1,5 @@
-"""From a recording to its plan: the search, and a last rollout of what it found."""
+"""From a recording to its plan: the optimisation, and a last rollout of what it found."""
 
-from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
@@ -8,120 +7,115 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from unilab_chord.control.controller import Targets, offset_in_palm
+from unilab_chord.control.plan import Plan, PlannedArms
 from unilab_chord.fitting.motion import with_hand_poses
-from unilab_chord.fitting.placement import IN_REACH
 from unilab_chord.hands.kinematics import PosedHands
 from unilab_chord.hands.mounting import MountedRig
-from unilab_chord.limits import SOLVED_SUCCESS, solved_mppe_cm
-from unilab_chord.planning.carriers import Carrier
-from unilab_chord.planning.engines import start_engine
-from unilab_chord.planning.entries import Entry
-from unilab_chord.planning.plan import Plan, PlannedArms
-from unilab_chord.planning.poses import body_poses, still_mppe_cm, velocities
+from unilab_chord.planning.diagnosis import failure_reason, recording_faults
+from unilab_chord.planning.forces import recorded_trajectory
+from unilab_chord.planning.optimizer import Optimizer
+from unilab_chord.planning.poses import velocities
 from unilab_chord.planning.problem import Problem
-from unilab_chord.planning.rollouts import FAILURES, Rollouts
-from unilab_chord.planning.search import LONGEST_SEARCHED, Search
-from unilab_chord.planning.simulator import Simulator, planning_model
-from unilab_chord.planning.venue import Venue
+from unilab_chord.planning.rollouts import Simulator, Step
+from unilab_chord.planning.trajectory import Trajectory
 from unilab_chord.recordings.labelling import label_contacts
 from unilab_chord.recordings.selection import Selection
+from unilab_core.terminal import notify
 
 _LOSING_STEPS = 15
 """How long before a failure the states are already no good to start an episode from."""
 
 
 def make_plan(
-    selection: Selection, purpose: str, venue: Venue, on_progress: Callable[[float], None]
+    selection: Selection, purpose: str, threads: int, on_progress: Callable[[float], None]
 ) -> Plan:
     problem = Problem(selection)
-    model = planning_model(problem)
-    engine, pace = start_engine(problem, model, venue)
-    with closing(engine):
-        search = Search(problem, engine, pace, selection.cfg.plan_seed)
-        best = search.run(on_progress)
-        rollout = engine.submit([best.schedule], search.worlds[:1])()
-    simulator = Simulator(problem, model, 1)
-    recorded, roots = problem.reference.motion, problem.reference.roots
+    faults = list(recording_faults(problem))
+    for fault in faults:
+        notify(fault)
+    simulator = Simulator(problem, threads)
+    with closing(simulator.scene):
+        optimizer = Optimizer(problem, simulator, selection.cfg.plan_seed, on_progress)
+        best = optimizer.run(recorded_trajectory(problem))
+        reason = failure_reason(problem, simulator, best, faults)
+        rollout, steps = simulator.record(best.trajectory, best.conditions.take([0]))
+        lasted = int(rollout.survival[0])
+        plan = _plan_of(problem, simulator, best.trajectory, steps, lasted)
+    penetration = float(rollout.penetration[0, :lasted].max(initial=0))
+    return replace(plan, purpose=purpose, shortfall=reason, penetration=penetration)
 
-    # Past a failure there is no rollout to learn from, so the intended motion stands in.
-    played = len(recorded) if rollout.failure[0] < 0 else max(rollout.frames[0] - _LOSING_STEPS, 1)
-    hands, bodies, hinge_pos = (
-        best.schedule.poses.copy(),
-        problem.path.copy(),
-        recorded.hinge_pos.copy(),
-    )
-    hand_poses, hand_velocities = simulator.hand_states(rollout)
-    hands[:played] = hand_poses[:played]
-    bodies[0], bodies[1:played] = body_poses(recorded)[0], rollout.bodies[0, : played - 1]
-    hinges = hinge_pos.shape[1]
-    hinge_pos[:played] = rollout.qpos[:played, rollout.qpos.shape[1] - hinges :]
-    hand_vel = np.concatenate([best.schedule.velocity, np.zeros_like(hands[..., 7:])], -1)
-    hand_vel[:played] = hand_velocities[:played]
-    root_vel = velocities(bodies[:, :roots], recorded.fps)
-    object_vel = rollout.qvel[:, -6 * roots - hinges :]
-    root_vel[:played] = object_vel[:played, : 6 * roots].reshape(played, roots, 6)
 
+def _plan_of(
+    problem: Problem, simulator: Simulator, trajectory: Trajectory, steps: Step, lasted: int
+) -> Plan:
+    """What feedback did in the nominal `steps` becomes part of the targets.
+
+    Feedback is then about those steps' own states, so an episode can start at any of them. Past a
+    failure there is no rollout to learn from, and the intended motion stands in.
+    """
+    recorded, roots, rig = problem.reference.motion, problem.reference.roots, problem.rig
+    length, hinges = recorded.hinge_pos.shape
+    sound = length if lasted == length else max(lasted - _LOSING_STEPS, 1)
+    model = simulator.scene.model
+    fingers = np.reshape(simulator.views.fingers.ids, (len(rig.sides), -1))
+
+    def played(intended: np.ndarray, *actual: np.ndarray) -> np.ndarray:
+        return np.concatenate([np.concatenate(actual, -1)[:sound], intended[sound:]])
+
+    before = np.maximum(problem.frames - 1, 0)
+    intended = trajectory.poses[before]
+    hands = played(intended, steps.palm_poses, steps.qpos[:, model.jnt_qposadr[fingers]])
+    hands[0] = trajectory.poses[0]
+    still_fingers = np.concatenate([trajectory.velocity, np.zeros_like(intended[..., 7:])], -1)
+    hand_vel = played(still_fingers, steps.palm_velocities, steps.qvel[:, model.jnt_dofadr[fingers]])
+    bodies = played(problem.path[before], steps.body_poses)
+    of_roots, of_hinge = np.split(steps.qvel[:, -6 * roots - hinges :], [6 * roots], 1)
+    root_vel = velocities(problem.path[:, :roots], recorded.fps)
     motion = replace(
         with_hand_poses(recorded, hands),
         object_pos=bodies[..., :3],
         object_quat=bodies[..., 3:],
-        hinge_pos=hinge_pos,
+        hinge_pos=played(problem.steady.hinge_pos[before], steps.qpos[:, model.nq - hinges :]),
+        keypoints=np.zeros(0),
     )
+    motors = steps.targets[..., 7:].swapaxes(0, 1)
+    angles = np.stack([m.angles(own) for m, own in zip(rig.motors, motors, strict=True)], 1)
     return Plan(
-        purpose,
-        _shortfall(problem, best, selection.recorded_frames),
-        best.schedule.drive,
-        best.schedule.velocity,
-        best.schedule.anchor,
-        label_contacts(motion, PosedHands(problem.rig), problem.reference.bodies),
-        hand_vel,
-        root_vel,
-        hinge_vel=object_vel[:, 6 * roots :],
-        arms=_arms(problem, simulator.carrier, rollout, hands, played),
+        purpose="",
+        shortfall="",
+        drive=played(_with_offset(trajectory), steps.targets[..., :7], angles),
+        drive_vel=trajectory.velocity,
+        anchor=trajectory.anchor,
+        start_anchor=simulator.start_anchor,
+        feedback=trajectory.feedback(problem),
+        penetration=0.0,
+        motion=label_contacts(motion, PosedHands(rig), problem.reference.bodies),
+        hand_vel=hand_vel,
+        root_vel=played(root_vel, of_roots.reshape(-1, roots, 6)),
+        hinge_vel=played(np.zeros((length, hinges)), of_hinge),
+        arms=_arms(problem, simulator, steps, hands, sound),
     )
+
+
+def _with_offset(trajectory: Trajectory) -> np.ndarray:
+    drive = Targets(*torch.from_numpy(trajectory.drive).tensor_split([3, 7], -1))
+    return torch.cat(offset_in_palm(drive, torch.from_numpy(trajectory.offset[..., :-1])), -1).numpy()
 
 
 def _arms(
-    problem: Problem, carrier: Carrier, rollout: Rollouts, hands: np.ndarray, played: int
+    problem: Problem, simulator: Simulator, steps: Step, hands: np.ndarray, sound: int
 ) -> PlannedArms | None:
-    """Past the `played` frames, the arms follow the intended `hands` by their kinematics."""
-    if not isinstance(problem.robot, MountedRig):
+    """Past the `sound` steps, the arms follow the intended `hands` by their kinematics."""
+    if not isinstance(rig := problem.robot, MountedRig):
         return None
-    pos, vel = rollout.qpos[:, carrier.qpos], rollout.qvel[:, carrier.dofs]
-    for frame in range(played, len(hands)):
+    model = simulator.scene.model
+    joints = np.reshape(simulator.scene["hands"].joints(rig.arm_joints).ids, (len(rig.sides), -1))
+    pos, vel = np.zeros((2, len(hands), *joints.shape))
+    pos[:sound] = steps.qpos[:sound, model.jnt_qposadr[joints]]
+    vel[:sound] = steps.qvel[:sound, model.jnt_dofadr[joints]]
+    for frame in range(sound, len(hands)):
         last, wanted = (torch.tensor(v).float() for v in (pos[frame - 1], hands[frame]))
-        pos[frame] = problem.robot.chains.follow(last, wanted[:, :3], wanted[:, 3:7]).numpy()
+        pos[frame] = rig.chains.follow(last, wanted[:, :3], wanted[:, 3:7]).numpy()
         vel[frame] = (pos[frame] - pos[frame - 1]) * problem.reference.motion.fps
-    return PlannedArms(problem.robot.bases, pos, vel)
-
-
-def _shortfall(problem: Problem, best: Entry, recorded_frames: np.ndarray) -> str:
-    """Frames are the recording's own, as `task.start_frame` takes them."""
-    trials = best.met(calm=True)
-    failed = [trial for trial in trials if trial.failure >= 0]
-    error_cm = 100 * np.mean([trial.error for trial in trials])
-    most_cm = solved_mppe_cm(still_mppe_cm(problem.reference.motion))
-    if len(failed) > (1 - SOLVED_SUCCESS) * len(trials):
-        failure = Counter(trial.failure for trial in failed).most_common(1)[0][0]
-        step = int(np.median([trial.frames for trial in failed if trial.failure == failure]))
-        found = (
-            f"At frame {recorded_frames[step]:.0f} {FAILURES[failure]}, "
-            f"in {len(failed)} of {len(trials)} trials."
-        )
-    elif error_cm > most_cm:
-        step = int(np.median([trial.worst_frame for trial in trials]))
-        found = (
-            f"Its MPPE is {error_cm:.2f} cm, where solving needs {most_cm:.2f}, "
-            f"and is worst at frame {recorded_frames[step]:.0f}."
-        )
-    else:
-        return ""
-    if problem.topples:
-        return f"{found} Left alone, the object rolls or falls from its first pose."
-    if problem.placement and (problem.placement.misses > IN_REACH).any():
-        return f"{found} The arm cannot reach every frame; `unilab-chord inspect` says which."
-    if not problem.holds:
-        return f"{found} No hand is near an object while that moves."
-    if len(problem.frames) > LONGEST_SEARCHED:
-        return f"{found} Past {LONGEST_SEARCHED:,} control steps, only one plan is tried."
-    return found
+    return PlannedArms(rig.bases, pos, vel)

@@ -58,8 +58,12 @@ class Problem:
         self.gaps = np.where(labelled, 0, self.distances.min(2))
         """Metres from each recorded hand to each body, (T, H, B)."""
         alone = ObjectsAlone(reference, rig.collisions)
-        supported = np.array([alone.supported(frame) for frame in range(len(motion))])
+        self.supported = supported = np.array([alone.supported(frame) for frame in self.frames])
+        """Whether each body would stay up by itself, (T, B)."""
         self.starts_at_rest = supported[0, : reference.roots]
+        self.start = body_poses(motion)[0, : reference.roots]
+        """The free bodies' first poses, raised out of their supports, (roots, 7)."""
+        self.start[:, 2] += alone.sunk(0) * self.starts_at_rest
         self.reads_objects = selection.cfg.plan_anchor
         """Whether the plan may be anchored, and have feedback."""
         self.on_a_support = np.array([alone.touching(frame) for frame in self.frames])
@@ -69,8 +73,8 @@ class Problem:
         settled = alone.left_at(0, _LEAVING_STEPS)
         stays = point_error(settled, body_poses(motion)[0]) < _MOST_SETTLING
         untouched = self.gaps[0].min(0) > _OUT_OF_REACH
-        self.topples = bool(((supported[0] | untouched) & ~stays).any())
-        """Whether a body that no hand holds at the start rolls or falls from its first pose."""
+        self.topples = (supported[0] | untouched) & ~stays
+        """Whether each body, held by no hand at the start, rolls or falls from there, (B,)."""
         self.path, hinge_pos = self._path(settled, supported[0] & stays)
         """Where the bodies can be: settled while they lie, and smooth once they move, (T, B, 7)."""
         self.steady = replace(

@@ -44,9 +44,9 @@ from unilab_core.spatial import rotate_inv
 NUM_ENVS = 32
 STRIDE = 4
 """Control steps between saved states, which are where a rollout may start."""
-LOST = 1.5
-"""The severity at which a rollout is stopped."""
-_SLIP_WEIGHT, _MOST_SLIP = 10.0, 0.1
+LOST = 3.0
+"""The severity at which a rollout is stopped. Up to it, a failure by less is still the better."""
+_SLIP_WEIGHT, _MOST_SLIP = 25.0, 0.1
 _JITTER = 0.0035
 """Metres. It is more than an evaluation's, since the best of many plans has also been lucky."""
 _ARM_ITERATIONS = 30
@@ -100,6 +100,11 @@ class Rollout(NamedTuple):
     states: np.ndarray
     """Before the first step and after every `STRIDE` more, (envs, ·, size)."""
 
+    @property
+    def survival(self) -> np.ndarray:
+        """How many steps each env lasts before it fails."""
+        return np.pad(self.failure >= 0, ((0, 0), (0, 1)), constant_values=True).argmax(1)
+
     def take(self, rows: np.ndarray | Sequence[int] | slice) -> Self:
         return self._make(table[rows] for table in self)
 
@@ -107,13 +112,14 @@ class Rollout(NamedTuple):
 class Step(NamedTuple):
     """The first env before a step, and the targets that it then got."""
 
-    qpos: Tensor
-    qvel: Tensor
-    palm_poses: Tensor
-    palm_velocities: Tensor
+    qpos: np.ndarray
+    qvel: np.ndarray
+    palm_poses: np.ndarray
+    palm_velocities: np.ndarray
     """Linear in the world, then angular in the palm's frame."""
-    body_poses: Tensor
-    targets: Tensor
+    body_poses: np.ndarray
+    fingertips: np.ndarray
+    targets: np.ndarray
 
 
 class Simulator:
@@ -132,7 +138,7 @@ class Simulator:
         self._penetration = self.scene.sensor("penetration", PenetrationSensor)
         parts = motion.wrist_pos, motion.object_pos, motion.object_quat, motion.hinge_pos
         self._recorded, self._recorded_poses = Tracked(*map(_floats, parts)), body_poses(motion)
-        self._first_poses = _floats(self._recorded_poses[0, : reference.roots])
+        self._first_poses = _floats(problem.start)
         self._centres_b = _floats([body.com for body in reference.bodies[: reference.roots]])
         self._frictions = _floats([[body.friction for body in reference.bodies]])
         self._expected_hinge = _floats(problem.steady.hinge_pos[np.maximum(problem.frames - 1, 0)])
@@ -141,12 +147,14 @@ class Simulator:
         """The metres of mean error up to which a plan is solved."""
         self.start_anchor = start_anchor(problem)
 
+    @torch.no_grad()
     def run(
         self,
         windows: Trajectory,
         conditions: Conditions,
         first: int = 0,
         states: np.ndarray | None = None,
+        stop: float | None = None,
         record: list[Step] | None = None,
     ) -> Rollout:
         """Play stacked windows that begin at step `first`, one in each of the `conditions`.
@@ -165,7 +173,7 @@ class Simulator:
         shape = count, length
         saved = self._save(alive)
         result = Rollout(
-            *(np.full(shape, worst) for worst in (LOST, _cost(LOST, _MOST_SLIP) + 1, 0.1, 0.0)),
+            *(np.full(shape, worst) for worst in (LOST, _cost(LOST, _MOST_SLIP), 0.1, 0.0)),
             failure=np.full(shape, len(self.failures)),
             states=np.repeat(saved[:, None], length // STRIDE + 1, 1),
         )
@@ -180,17 +188,23 @@ class Simulator:
                     hinge = self._expected_hinge[first + step]
                     targets = controller.correct(targets, feedback, expected, hinge, seen)
                     controller.drive(targets, velocity)
-                    if record is not None and alive[0] == 0:
+                    if record is not None:
                         record.append(self._first_env(targets))
                     self.scene.step_only(envs, SUBSTEPS)
-                    samples.append((*views.tracked, views.fingertips_w, self._penetration.depth))
+                    samples.append((*views.tracked, *views.distal_poses, self._penetration.depth))
                 self.steps += len(alive) * len(steps)
-                lost = self._score(samples, windows, first, steps, alive, result)
+                lost = self._score(samples, windows, first, steps, alive, result) >= (stop or LOST)
                 if not len(alive := alive[~lost]):
                     return result
                 if len(steps) == STRIDE:
                     result.states[alive, steps.stop // STRIDE] = self._save(alive)
         return result
+
+    def record(self, trajectory: Trajectory, conditions: Conditions) -> tuple[Rollout, Step]:
+        """Play a whole trajectory in one env. Each field of the `Step` has the steps first."""
+        steps: list[Step] = []
+        rollout = self.run(trajectory._make(t[None] for t in trajectory), conditions, record=steps)
+        return rollout, Step._make(map(np.array, zip(*steps, strict=True)))
 
     def _inputs(
         self, windows: Trajectory, steps: slice, rows: np.ndarray, displaced: Tensor
@@ -202,17 +216,15 @@ class Simulator:
             by_step = _floats(values).transpose(0, 1)
             return by_step.expand(-1, NUM_ENVS, *values.shape[2:]) if len(values) == 1 else by_step[:, rows]
 
-        def of_motors(change: np.ndarray) -> Tensor:
-            return table(np.concatenate([change[..., :6], rig.motor_changes(change[..., 6:])], -1))
-
         part = windows._make(values[:, steps] for values in windows)
         drive = table(part.drive[..., :7]).split([3, 4], -1)
         targets = Targets(*drive, table(rig.motor_positions(part.drive[..., 7:])))
-        targets = offset_in_palm(targets, of_motors(part.offset))
+        targets = offset_in_palm(targets, table(rig.motor_changes(part.offset[..., :-1])))
         anchor = Anchor(table(part.anchor), displaced, self._first_poses[:, :3])
         targets = Targets(*anchor.moved(targets.pos, targets.quat), targets.motors)
-        gains = map(table, (part.attended, part.gain, part.retention))
-        feedback = Feedback(*gains, of_motors(part.hinge_motion))
+        planned = part.feedback(self._problem)
+        gains = map(table, (planned.attended, planned.gain, planned.retention))
+        feedback = Feedback(*gains, table(rig.motor_changes(planned.hinge_motion)))
         expected = expected_poses(anchor, feedback, table(part.expected))
         velocity = table(part.velocity * rig.gains.feed_velocity)
         by_step = map(Targets, *targets), map(Feedback, *feedback), expected, velocity
@@ -227,9 +239,9 @@ class Simulator:
         alive: np.ndarray,
         result: Rollout,
     ) -> np.ndarray:
-        """Write these steps into `result`, and return which of the envs are lost."""
+        """Write these steps into `result`, and return the worst severity in each env, sinking aside."""
         columns = (torch.stack(column, 1)[alive] for column in zip(*samples, strict=True))
-        *tracked, tips, depth = (column.nan_to_num(10.0) for column in columns)
+        *tracked, link_pos, link_quat, depth = (column.nan_to_num(10.0) for column in columns)
         local, frames = slice(steps.start, steps.stop), slice(first + steps.start, first + steps.stop)
         actual, recorded = Tracked(*tracked), Tracked(*(part[frames] for part in self._recorded))
         ways = self.failures.values()
@@ -243,21 +255,25 @@ class Simulator:
             return table[alive.clip(max=len(table) - 1), local]
 
         held = poses.take_along_dim(torch.from_numpy(ours(windows.body))[..., None], 2)[..., None, :]
+        tips = self.views.fingertips(link_pos, link_quat)
         tips_b = rotate_inv(held[..., 3:], tips - held[..., :3])
         slips = vector_norm(tips_b - _floats(ours(windows.tips_b)), dim=-1).mean(-1).numpy()
-        slip = (slips * (0.3 + 0.7 * ours(windows.contact))).mean(-1).clip(max=_MOST_SLIP)
+        slips = (slips * (0.3 + 0.7 * ours(windows.contact))).clip(max=_MOST_SLIP)
 
         # The wrist may well be half-way to its limit, and contacts always sink a little.
         of_wrist, of_objects = 3 * shares[..., 0] - 2, shares[..., 1:].max(-1)
         severity = np.maximum(np.maximum(of_wrist, of_objects), mppe / _MPPE_SCALE)
-        lost = (severity >= LOST).any(1)
-        sinking = (2 * depth.numpy() / SOLVED_PENETRATION - 1).clip(max=LOST - 0.1)
+        worst = severity.max(1)
+        sinking = (2 * depth.numpy() / SOLVED_PENETRATION - 1).clip(max=1.5)
         severity = np.maximum(severity, sinking).clip(max=LOST)
+        cost = _cost(severity, slips.mean(-1))
+        # A hand that has left its grasp is trouble already, though the body may not yet show it.
+        severity = np.maximum(severity, (slips.max(-1) / _SLIP_SCALE).clip(max=0.85))
         failure = np.where(shares.max(-1) > 1, shares.argmax(-1), -1)
-        values = severity, _cost(severity, slip), mppe, depth.numpy(), failure
+        values = severity, cost, mppe, depth.numpy(), failure
         for table, value in zip(result, values, strict=False):
             table[alive, local] = value
-        return lost
+        return worst
 
     def _set_conditions(self, conditions: Conditions) -> Tensor:
         """Set each env's masses and frictions, and return its free bodies' first poses."""
@@ -307,26 +323,27 @@ class Simulator:
             torch.cat([palms.pos_w, palms.quat_w], -1),
             torch.cat([palms.lin_vel_w, spin_b], -1),
             bodies,
+            self.views.fingertips(*self.views.distal_poses),
             torch.cat(targets, -1),
         )
-        return Step._make(part[0].clone() for part in parts)
+        return Step._make(part[0].double().numpy() for part in parts)
 
 
 _BLOCK = 64
+_SLIP_SCALE = 0.055
+_KX, _KY = (0, 0.4, 1.2, 3), (0, 0.4, 2, 3.5)
 _MPPE_SCALE = 0.05
 
 
 def start_anchor(problem: Problem) -> np.ndarray:
     """How far each hand starts moved with each free body, (H, roots)."""
-    near = nearness(problem)[0]
-    near = near.max(1, keepdims=True) if problem.reference.hinge else near
     # A plan that reads nothing still starts with a held object in the hand.
-    near = near * (problem.reads_objects | ~problem.starts_at_rest)
+    near = nearness(problem)[0] * (problem.reads_objects | ~problem.starts_at_rest)
     return near / np.maximum(near.sum(1, keepdims=True), 1)
 
 
 def _cost(severity: np.ndarray | float, slip: np.ndarray | float) -> np.ndarray:
-    return severity + np.maximum(np.subtract(severity, 0.4), 0) + _SLIP_WEIGHT * slip
+    return np.interp(severity, _KX, _KY) + _SLIP_WEIGHT * slip
 
 
 def _floats(values: object) -> Tensor:

@@ -5,20 +5,19 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
+from unilab_chord.control.plan import PlannedFeedback
 from unilab_chord.planning.poses import blend, ramp, stepped, velocities
 from unilab_chord.planning.problem import Problem
 from unilab_chord.scene import STEP_DT
 
-INTEGRAL_GAIN, HINGE_GAIN, FOLLOWING_GAIN, LEAK = 0.2, 0.2, 0.3, 0.01
-"""Shares, per step: of its body's error that a holding hand takes up, the same of the hinge's, of
-the way that a free hand moves to where the body is, and of its correction that a hand lets go.
+_INTEGRAL_GAIN, _FOLLOWING_GAIN, _LEAK = 0.2, 0.3, 0.015
+"""Shares, per step: of its body's error that a holding hand takes up, of the way that a free hand
+moves to where the body is, and of its correction that any hand lets go.
 """
-GROUNDED = 0.0
 _NEAR_AND_FAR = 0.05, 0.15
 _ANCHOR_FADE_STEPS = 20
 _MOST_DEFLECTION = 0.12, 0.4, 1.2
 """Of a servo: metres at the wrist, radians at the wrist, and radians at a finger."""
-FINGER_LEAD = 1.0
 
 
 class Trajectory(NamedTuple):
@@ -32,28 +31,46 @@ class Trajectory(NamedTuple):
     drive: np.ndarray
     """The servos' targets, which add the deflections that exert the contact forces."""
     offset: np.ndarray
-    """The change to `drive` that sampling has found."""
+    """What sampling has found: a change to `drive`, then one to `contact`, (·, ·, 7 + J)."""
     velocity: np.ndarray
     """The wrists' linear velocities in the world, then their angular ones in their own frames."""
     anchor: np.ndarray
     """The controller's `Anchor.weights`."""
-    attended: np.ndarray
-    """This and the next three are the controller's `Feedback`."""
-    gain: np.ndarray
-    retention: np.ndarray
     hinge_motion: np.ndarray
+    """The change that goes with 1 rad of the hinge."""
     expected: np.ndarray
     """The free bodies' poses before each step, (T, roots, 7)."""
     body: np.ndarray
     """The body that each hand works on."""
+    near: np.ndarray
+    """How near it is to that body, from 0 to 1."""
     contact: np.ndarray
-    """How firmly it is on that body, from 0 to 1."""
+    """How firmly it is on it, likewise."""
+    carried: np.ndarray
+    """From 0 while that body, or the one that it is hinged to, lies still, to 1."""
     tips_b: np.ndarray
     """Where its fingertips should be, in that body's frame, (·, ·, digits, 3)."""
     squeeze: np.ndarray
     """The change that adds forces which cancel on the body."""
     press: np.ndarray
     """The change of the fingers alone that presses each digit on the body, (·, ·, J)."""
+    alternatives: np.ndarray
+    """Offsets that share the forces among the links in other ways, (·, ·, ways, 7 + J)."""
+
+    def feedback(self, problem: Problem) -> PlannedFeedback:
+        """A hand that carries its body integrates the error, and a free one follows the body."""
+        contact = (self.contact + self.offset[..., -1]).clip(0, 1)
+        following = _FOLLOWING_GAIN * (1 - contact)
+        # Until a body is moved, anchoring knows where it is, and from less noisy readings.
+        moved = (self.near - self.anchor.sum(-1)).clip(0)
+        of_root = _INTEGRAL_GAIN * contact * self.carried - following * moved
+        of_hinge = (_INTEGRAL_GAIN * contact - following * self.near) * bool(problem.reference.hinge)
+        return PlannedFeedback(
+            attended=np.eye(problem.reference.roots)[problem.root_of[self.body]],
+            gain=np.stack([*[of_root] * 6, of_hinge], -1) * problem.reads_objects,
+            retention=np.repeat(1 - following[..., None] - _LEAK, 7, -1),
+            hinge_motion=self.hinge_motion,
+        )
 
     def window(self, first: int, end: int) -> Self:
         """The steps from `first` up to `end`, as views."""
@@ -88,13 +105,14 @@ def servo_targets(
     # A target holds for a whole step, at whose end the frame is judged: so aim half a step back.
     drive = stepped(blend(poses, np.concatenate([poses[:1], poses[:-1]]), 0.5), steps)
     lag = problem.rig.spec.finger_kd / problem.rig.spec.finger_kp
-    drive[..., 7:] += FINGER_LEAD * lag * np.gradient(poses[..., 7:], STEP_DT, axis=0)
+    drive[..., 7:] += lag * np.gradient(poses[..., 7:], STEP_DT, axis=0)
     return drive, velocities(poses, 1 / STEP_DT)
 
 
 def nearness(problem: Problem) -> np.ndarray:
-    """From 1 for a hand that is at a body to 0 for one that is far from it, (T, H, B)."""
-    return gaussian_filter1d(1 - ramp(problem.gaps, *_NEAR_AND_FAR), 2, axis=0, mode="nearest")
+    """From 1 for a hand at a free body or its lid, to 0 for one far from it, (T, H, roots)."""
+    gaps = problem.gaps.min(2, keepdims=True) if problem.reference.hinge else problem.gaps
+    return gaussian_filter1d(1 - ramp(gaps, *_NEAR_AND_FAR), 2, axis=0, mode="nearest")
 
 
 def unmoved(problem: Problem, carried: np.ndarray) -> np.ndarray:
@@ -106,14 +124,3 @@ def unmoved(problem: Problem, carried: np.ndarray) -> np.ndarray:
     lifted = np.where(lifted < len(carried), lifted, np.inf)
     fading = ramp(problem.frames[:, None] - lifted, 4, _ANCHOR_FADE_STEPS)
     return (1 - fading) * problem.starts_at_rest * problem.reads_objects
-
-
-def feedback_gains(
-    problem: Problem, near: np.ndarray, contact: np.ndarray, carried: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return `gain` and `retention`, from how near, firm and load-bearing each hand is, (...)."""
-    following = FOLLOWING_GAIN * (1 - contact)
-    of_root = INTEGRAL_GAIN * contact * np.maximum(carried, GROUNDED) - following * near
-    of_hinge = (HINGE_GAIN * contact - following * near) * bool(problem.reference.hinge)
-    gain = np.stack([*[of_root] * 6, of_hinge], -1) * problem.reads_objects
-    return gain, np.repeat(1 - following[..., None] - LEAK, 7, -1)

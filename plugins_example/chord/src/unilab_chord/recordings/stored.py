@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
+from unilab_chord.migrations import REFERENCE_VERSION, UnknownVersionError, open_reference
 from unilab_chord.recordings.objects import MAX_MESH_FACES, MAX_SIZE_METRES
 from unilab_chord.recordings.stored_motion import MAX_STORED_MEGABYTES, expect_motion, read_motion
 from unilab_chord.recordings.unit_length import require_unit
 from unilab_chord.reference import MAX_HULLS, Hinge, Reference, RigidBody, Support
-from unilab_chord.reference_migrations import VERSION, UnknownVersionError, open_reference
 from unilab_core import UserError
 from unilab_core.archives import Archive, DamagedError, require
 from unilab_core.runs import atomic_write
@@ -27,7 +27,7 @@ def store_reference(reference: Reference, path: Path) -> None:
         parts["hinge"] = vars(reference.hinge)
     arrays = {f"{name}/{key}": value for name in parts for key, value in parts[name].items()}
     with atomic_write(path) as stream:
-        np.savez_compressed(stream, version=VERSION, **arrays)
+        np.savez_compressed(stream, version=REFERENCE_VERSION, **arrays)
 
 
 def read_stored(path: Path) -> Reference:
