@@ -10,4 +10,5 @@ def _generator(name: str) -> Callable[[], Reference]:
     return lambda: import_module(f"{__name__}.{name}").generate()
 
 
-BUILT_INS = {name: _generator(name) for name in ("lift_and_turn", "open_lid", "two_objects")}
+_NAMES = "lift_and_turn", "open_lid", "two_objects", "handover", "fold_in_air"
+BUILT_INS = {name: _generator(name) for name in _NAMES}

@@ -18,6 +18,8 @@ from unilab_chord.reference import Motion, quaternions, rotations
 _PALM_TO_FACE, _CONTACT_RANGE = 0.05, 0.01
 _CURL = {"MCP_FE": 1.0, "PIP": 0.6, "DIP": 0.4}
 _PINCH_CENTRE, _PINCH_TILT = np.array([0.085, 0.018, 0.115]), -0.6
+PALM_DOWN = [[0, 0, -1], [0, 1, 0], [1, 0, 0]]
+"""`Hold.palm_axes` for a pinch from above, across the body's x axis."""
 _ORIGIN = np.zeros(3), np.array([1.0, 0, 0, 0])
 
 
@@ -91,7 +93,10 @@ def holding(
     poses: Sequence[tuple[np.ndarray, np.ndarray]],
     hinge_pos: np.ndarray | None = None,
 ) -> Motion:
-    """Both hands follow their bodies' `poses`, and take hold as `closed` goes from 0 to 1."""
+    """Both hands follow their bodies' `poses`, and take hold as `closed` goes from 0 to 1.
+
+    That is (frames, 1) for both, or (frames, 2).
+    """
     touched = np.full((len(TIME), 2, len(HUMAN_SLOT_LINKS)), -1)
     contact_pos, contact_normal = np.zeros((2, *touched.shape, 3))
     hands = []
@@ -99,10 +104,11 @@ def holding(
         grasp, mirror = hold.grasp, np.array([1, sign, 1])
         axes = Rotation.from_rotvec([0, grasp.tilt, 0]).as_matrix() @ hold.palm_axes
         origin, body = poses[hold.body][0], rotations(poses[hold.body][1])
-        away = (1 - closed) * grasp.retreat
+        share = np.broadcast_to(closed, (len(TIME), 2))[:, hand, None]
+        away = (1 - share) * grasp.retreat
         wrist = origin + body.apply(mirror * (hold.centre + (away - grasp.centre) @ axes))
         palm = Rotation.from_matrix(mirror[:, None] * axes.T * mirror)
-        fingers = grasp.opened + closed * (grasp.closed - grasp.opened)
+        fingers = grasp.opened + share * (grasp.closed - grasp.opened)
         hands.append((wrist, quaternions(body * palm), fingers))
         near = np.linalg.norm(away, axis=1) < _CONTACT_RANGE
         for digit, point, normal in zip(grasp.digits, grasp.points, grasp.normals, strict=True):

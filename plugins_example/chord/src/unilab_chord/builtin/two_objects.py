@@ -3,12 +3,11 @@
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from unilab_chord.builtin.grasps import Hold, holding, pinch
+from unilab_chord.builtin.grasps import PALM_DOWN, Hold, holding, pinch
 from unilab_chord.builtin.props import TABLE, TABLE_TOP, boxes, ramp, with_tracking_error
 from unilab_chord.reference import Reference, quaternions
 
 _HALF_SIZE = np.array([0.024, 0.04, 0.04])
-_PALM_DOWN = [[0, 0, -1], [0, 1, 0], [1, 0, 0]]
 
 
 def generate() -> Reference:
@@ -19,7 +18,7 @@ def generate() -> Reference:
         turn = Rotation.from_rotvec(moved * [0, 0, np.radians(degrees)])
         poses.append((start + lifted * [0, 0, 0.15] + moved * [forward, 0, 0], quaternions(turn)))
     right, left = (
-        Hold(pinch(2 * _HALF_SIZE[0]), body, [0, 0, 0.01], _PALM_DOWN) for body in (0, 1)
+        Hold(pinch(2 * _HALF_SIZE[0]), body, [0, 0, 0.01], PALM_DOWN) for body in (0, 1)
     )
     motion = holding((right, left), ramp(0.0, 0.4) - ramp(2.65, 3.0), poses)
     blocks = tuple(boxes(mass, (np.zeros(3), _HALF_SIZE)) for mass in (0.15, 0.2))

@@ -63,7 +63,7 @@ def failure_reason(
     problem: Problem, simulator: Simulator, best: Validation, faults: Sequence[str]
 ) -> str:
     """It is empty if the plan holds. Any `faults` of the recording stand for the cause."""
-    calm = np.flatnonzero(best.calm)
+    calm = np.flatnonzero(best.conditions.calm)
     failing = calm[~best.passed[calm]]
     if best.passed[0] and len(failing) <= (1 - SOLVED_SUCCESS) * len(calm):
         return ""
@@ -72,17 +72,17 @@ def failure_reason(
     rollout, steps = simulator.record(best.trajectory, best.conditions.take([env]))
     step = int(rollout.survival[0])
     if step < len(problem.frames):
-        way = [*simulator.failures, "diverged"][rollout.failure[0, step]]
+        way = simulator.scorer.ways[rollout.scores.failure[0, step]]
         event, cause = _failure(problem, best.trajectory, steps, step, way)
-    elif rollout.penetration[0].max() > SOLVED_PENETRATION:
-        step = int(rollout.penetration[0].argmax())
-        parts = _deepest_pair(simulator.scene.model, steps.qpos[min(step + 1, len(steps.qpos) - 1)])
-        event = f"{parts} are {1000 * rollout.penetration[0, step]:.1f} mm inside each other"
+    elif rollout.scores.penetration[0].max() > SOLVED_PENETRATION:
+        step = int(rollout.scores.penetration[0].argmax())
+        parts = _deepest_pair(simulator.scene.model, steps.qpos[step + 1])
+        event = f"{parts} are {1000 * rollout.scores.penetration[0, step]:.1f} mm inside each other"
         cause = "The robot's hand may be too bulky for the recorded motion."
     else:
-        step = int(rollout.mppe[0].argmax())
+        step = int(rollout.scores.mppe[0].argmax())
         event, cause = _failure(problem, best.trajectory, steps, step, "inaccurate")
-        mppe, most = 100 * rollout.mppe[0].mean(), 100 * simulator.most_mppe
+        mppe, most = 100 * rollout.scores.mppe[0].mean(), 100 * problem.most_mppe
         event += f", for an MPPE of {mppe:.2f} cm where solving needs {most:.2f}"
     count = f"{len(failing)} of {len(calm)} trials fail"
     count += ", though not the one that starts as recorded" if best.passed[0] else ""
@@ -99,13 +99,13 @@ def _failure(
 ) -> tuple[str, str]:
     """What happens in `step`, and its likely cause."""
     recorded, sides = problem.reference.motion, problem.rig.sides
-    after = min(step + 1, len(steps.qpos) - 1)
+    after = step + 1
     if way == "diverged":
         return "the simulation diverges", "Check the objects' masses and inertias."
     if way == "wrist_strayed":
         wrists = steps.palm_poses[after, :, :3]
         hand = np.linalg.norm(wrists - recorded.wrist_pos[step], axis=1).argmax()
-        held_back = np.linalg.norm(wrists[hand] - steps.targets[after, hand, :3]) > WRIST_LIMIT / 2
+        held_back = np.linalg.norm(wrists[hand] - steps.targets[step, hand, :3]) > WRIST_LIMIT / 2
         event = f"the {sides[hand]} wrist is {100 * WRIST_LIMIT:.0f} cm from the recorded one"
         thing = _name(problem, trajectory.body[step, hand])
         if held_back:

@@ -23,6 +23,7 @@ _SETTINGS = (
     "hinge_limit",
     "plan_anchor",
     "plan_seed",
+    "plan_budget",
     "arm_base",
     "arm_mount",
 )

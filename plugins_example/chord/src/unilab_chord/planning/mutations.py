@@ -16,8 +16,21 @@ _SHIFT, _TURN, _DIGIT_SHIFT, _JOINT_TURN, _HINGE_LEAD = 0.011, 0.14, 0.014, 0.1,
 _RISE_STEPS = 5
 _FORGETTING_TRAVEL = 0.04
 """Metres of a fingertip's planned travel over its body, in which a change fades to 1/e."""
-KINDS = {"shift": 3, "turn": 2, "digit": 4, "joints": 1, "press": 3, "squeeze": 1.5, "freeze": 1.5, "anticipate": 1, "undo": 0.5, "lead": 0.7, "curl": 1, "follow": 1.0, "style": 3}
-LOG: list = []
+_ODDS = {
+    "shift": 3,  # the wrist
+    "turn": 1.5,  # the wrist, about the fingertips
+    "tip": 4,  # a fingertip, or all the fingers', in any direction
+    "digit": 1,  # the joints of such digits
+    "joints": 1,  # every joint a little
+    "press": 4,  # how hard such digits press
+    "squeeze": 1,  # the whole hand's internal forces
+    "freeze": 1.5,  # keep the grasp that it has, where the person shifts theirs
+    "anticipate": 1,  # take up a later grasp sooner
+    "hinge": 0.7,  # lead or trail the lid
+    "feedback": 1.5,  # follow the body more, or steer it more
+    "style": 3,  # share the forces in another way
+    "undo": 0.5,  # what earlier repairs did
+}
 
 
 class Mutations:
@@ -43,26 +56,27 @@ class Mutations:
         self._digits[:, :6] = 0
         odds = np.exp(-problem.gaps[first:end].min((0, 2)) / 0.03) + 0.02
         self._hand_odds = odds / odds.sum()
-        kinds = {k: v for k, v in KINDS.items() if k != "lead" or problem.reference.hinge}
-        self._kinds, self._kind_odds = list(kinds), np.array([*kinds.values()]) / sum(kinds.values())
-        self._reaches = [self._tip_steps(hand, trouble) for hand in range(len(odds))]
+        self._kinds = [kind for kind in _ODDS if kind != "hinge" or problem.reference.hinge]
+        odds = np.array([_ODDS[kind] for kind in self._kinds])
+        self._kind_odds = odds / odds.sum()
+        self._reaches = [self._tip_steps(hand, trouble) for hand in range(len(problem.solvers))]
         bodies = problem.path[first:end][self._steps[:, None], window.body[self._lead_up]]
         self._held = in_frame(bodies, window.drive)
         """The targets in the frames of the bodies that the hands work on."""
 
     def draw(self, scale: float) -> np.ndarray:
-        """One mutation, (steps, H, 6 + J)."""
+        """One mutation, (steps, H, 7 + J)."""
         rng, window = self._rng, self._window
         scale *= np.exp(rng.uniform(-1, 0.2))
         hand = rng.choice(len(self._hand_odds), p=self._hand_odds)
-        self.kind = kind = self._kinds[rng.choice(len(self._kinds), p=self._kind_odds)]
+        kind = self._kinds[rng.choice(len(self._kinds), p=self._kind_odds)]
         onset = max(rng.uniform(-0.6, 1) * (self._lead_up - 2), 0)
         envelope = ramp(self._steps, onset - 1, onset + _RISE_STEPS)
         if rng.random() < 0.3:
             release = rng.uniform(onset + _RISE_STEPS, len(self._steps) + _RISE_STEPS)
             envelope = envelope - ramp(self._steps, release - _RISE_STEPS, release + 2)
         change = np.zeros_like(window.offset)
-        if kind == "follow":
+        if kind == "feedback":
             change[:, hand, -1] = envelope * rng.uniform(-1, 0.5)
         elif kind == "style":
             hands = [hand] if rng.random() < 0.5 else slice(None)
@@ -89,18 +103,18 @@ class Mutations:
             case "turn":
                 change[3:6] = scale * rng.normal(0, _TURN, 3)
                 change[:3] = np.cross(centre_b, change[3:6])
-            case "digit":
+            case "tip":
                 change = tip_steps[chosen].sum(0) @ (scale * rng.normal(0, _DIGIT_SHIFT, 3))
             case "joints":
                 change[6:] = scale * rng.normal(0, _JOINT_TURN, len(change) - 6)
-            case "curl":
+            case "digit":
                 change = mask * scale * rng.normal(0, 2 * _JOINT_TURN, len(change))
             case "press":
                 press = np.pad(window.press[:, hand], ((0, 0), (6, 0)))
                 return mask * press * scale * rng.normal(0.2, 0.9)
             case "squeeze":
                 return window.squeeze[:, hand] * scale * rng.normal(0.4, 0.8)
-            case "lead":
+            case "hinge":
                 return window.hinge_motion[:, hand] * scale * rng.normal(0, _HINGE_LEAD)
             case "freeze" | "anticipate":
                 at = onset if kind == "freeze" else rng.integers(self._lead_up, len(self._steps))
@@ -116,14 +130,14 @@ class Mutations:
         return np.hstack([seen[:, :3], so3.to_rotvec(seen[:, 3:7]), held[step, 7:] - held[:, 7:]])
 
     def _tip_steps(self, hand: int, frame: int) -> tuple[np.ndarray, np.ndarray]:
-        """The fingertips' centre in the palm's frame, and the changes that move each by 1 m.
+        """In the palm's frame, the fingertips' centre, and the changes that move each by 1 m.
 
         Those are (digits, 6 + J, 3), and damped where a digit is straight.
         """
         solver, pose = self._problem.solvers[hand], self._window.poses[frame - self._first, hand]
         solver.set_pose(pose)
         tips, count = solver.points()[solver.tips], len(solver.tips)
-        axes = np.tile(np.eye(3), (count, 1))
+        axes = np.tile(so3.matrix(pose[3:7]).T, (count, 1))
         rows = solver.jacobian(solver.links[solver.tips].repeat(3), tips.repeat(3, 0), axes)
         rows = rows.reshape(count, 3, -1) * self._digits[:, None]
         inverses = np.linalg.solve(rows @ rows.swapaxes(1, 2) + 0.015**2 * np.eye(3), rows)

@@ -18,7 +18,7 @@ from unilab_chord.planning.optimizer import Optimizer
 from unilab_chord.planning.poses import velocities
 from unilab_chord.planning.problem import Problem
 from unilab_chord.planning.rollouts import Simulator, Step
-from unilab_chord.planning.trajectory import Trajectory
+from unilab_chord.planning.trajectory import Trajectory, start_anchor
 from unilab_chord.recordings.labelling import label_contacts
 from unilab_chord.recordings.selection import Selection
 from unilab_core.terminal import notify
@@ -27,6 +27,7 @@ _LOSING_STEPS = 15
 """How long before a failure the states are already no good to start an episode from."""
 
 
+@torch.inference_mode()
 def make_plan(
     selection: Selection, purpose: str, threads: int, on_progress: Callable[[float], None]
 ) -> Plan:
@@ -36,13 +37,12 @@ def make_plan(
         notify(fault)
     simulator = Simulator(problem, threads)
     with closing(simulator.scene):
-        optimizer = Optimizer(problem, simulator, selection.cfg.plan_seed, on_progress)
-        best = optimizer.run(recorded_trajectory(problem))
+        best = Optimizer(problem, simulator, recorded_trajectory(problem), on_progress).run()
         reason = failure_reason(problem, simulator, best, faults)
         rollout, steps = simulator.record(best.trajectory, best.conditions.take([0]))
         lasted = int(rollout.survival[0])
         plan = _plan_of(problem, simulator, best.trajectory, steps, lasted)
-    penetration = float(rollout.penetration[0, :lasted].max(initial=0))
+    penetration = float(rollout.scores.penetration[0, :lasted].max(initial=0))
     return replace(plan, purpose=purpose, shortfall=reason, penetration=penetration)
 
 
@@ -87,7 +87,7 @@ def _plan_of(
         drive=played(_with_offset(trajectory), steps.targets[..., :7], angles),
         drive_vel=trajectory.velocity,
         anchor=trajectory.anchor,
-        start_anchor=simulator.start_anchor,
+        start_anchor=start_anchor(problem),
         feedback=trajectory.feedback(problem),
         penetration=0.0,
         motion=label_contacts(motion, PosedHands(rig), problem.reference.bodies),

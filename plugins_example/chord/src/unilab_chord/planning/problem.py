@@ -10,9 +10,10 @@ from unilab_chord.fitting.motion import with_hands_outside
 from unilab_chord.fitting.placement import mounted, place_arms
 from unilab_chord.fitting.smoothing import smooth, smooth_poses
 from unilab_chord.fitting.solver import HandSolver, hand_poses
+from unilab_chord.limits import solved_mppe_cm
 from unilab_chord.planning import so3
 from unilab_chord.planning.holds import find_holds
-from unilab_chord.planning.poses import blend, body_poses, point_error, ramp
+from unilab_chord.planning.poses import blend, body_poses, point_error, ramp, still_mppe_cm
 from unilab_chord.recordings.objects import sample_surface
 from unilab_chord.recordings.selection import Selection
 from unilab_chord.reference import RigidBody, rotations
@@ -64,10 +65,12 @@ class Problem:
         self.start = body_poses(motion)[0, : reference.roots]
         """The free bodies' first poses, raised out of their supports, (roots, 7)."""
         self.start[:, 2] += alone.sunk(0) * self.starts_at_rest
-        self.reads_objects = selection.cfg.plan_anchor
+        self.cfg, self.reads_objects = selection.cfg, selection.cfg.plan_anchor
         """Whether the plan may be anchored, and have feedback."""
         self.on_a_support = np.array([alone.touching(frame) for frame in self.frames])
         """(T, B)."""
+        self.most_mppe = solved_mppe_cm(still_mppe_cm(motion)) / 100
+        """The metres of mean error up to which a plan is solved."""
         self.recorded_frames = selection.recorded_frames
         self.holds = find_holds(self.gaps, body_poses(motion), supported)
         settled = alone.left_at(0, _LEAVING_STEPS)

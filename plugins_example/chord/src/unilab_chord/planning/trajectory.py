@@ -1,5 +1,6 @@
 """What the optimiser works on: the controller's tables, with what guides changes to them."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -85,6 +86,11 @@ class Trajectory(NamedTuple):
             table[first : first + len(part)] = part
 
 
+def stacked(windows: Sequence[Trajectory]) -> Trajectory:
+    """Put windows of one length side by side, for a batch of rollouts."""
+    return Trajectory._make(map(np.stack, zip(*windows, strict=True)))
+
+
 def deflections(problem: Problem, efforts: np.ndarray) -> np.ndarray:
     """How far the servos must aim past their positions to exert (T, H, 6 + J) efforts."""
     rig, steps = problem.rig, np.zeros_like(efforts)
@@ -113,6 +119,13 @@ def nearness(problem: Problem) -> np.ndarray:
     """From 1 for a hand at a free body or its lid, to 0 for one far from it, (T, H, roots)."""
     gaps = problem.gaps.min(2, keepdims=True) if problem.reference.hinge else problem.gaps
     return gaussian_filter1d(1 - ramp(gaps, *_NEAR_AND_FAR), 2, axis=0, mode="nearest")
+
+
+def start_anchor(problem: Problem) -> np.ndarray:
+    """How far each hand starts moved with each free body, (H, roots)."""
+    # A plan that reads nothing still starts with a held object in the hand.
+    near = nearness(problem)[0] * (problem.reads_objects | ~problem.starts_at_rest)
+    return near / np.maximum(near.sum(1, keepdims=True), 1)
 
 
 def unmoved(problem: Problem, carried: np.ndarray) -> np.ndarray:
