@@ -277,7 +277,7 @@ class Backend(ABC):
         raise UserError(f"{type(self).__name__} cannot read joints' efforts.")
 
     def penetrations(self) -> Tensor:
-        """Metres of each of the `penetration_pairs` in the last substep, (num_envs, pairs)."""
+        """Metres of each of the `penetration_pairs` in the present state, (num_envs, pairs)."""
         raise UserError(f"{type(self).__name__} has no penetration sensor.")
 
     def spring_positions(self) -> Tensor:

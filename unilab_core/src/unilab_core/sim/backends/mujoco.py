@@ -193,7 +193,9 @@ class MujocoBackend(Backend):
 
     def spring_positions(self) -> Tensor:
         if self._spring_positions is None:
-            at_rest = torch.tensor(self._spec.model.qpos_spring, dtype=torch.float32)
+            at_rest = torch.tensor(
+                self._spec.model.qpos_spring, dtype=torch.float32, device=self.device
+            )
             self._spring_positions = at_rest.repeat(self.num_envs, 1)
         return self._spring_positions
 

@@ -17,12 +17,13 @@ class PenetrationSensor:
     """Reads the deepest contact among those that its `PenetrationSensorCfg` names."""
 
     def __init__(self, physics: Physics, columns: Sequence[int]) -> None:
-        self._columns = physics.indices(columns)
+        self._physics, self._columns = physics, physics.indices(columns)
         self._read = eager(physics.backend.penetrations)
 
     @property
     def depth(self) -> Tensor:
-        """Metres as the last substep began, and 0 with no contact, (num_envs,)."""
+        """Metres in the present state, with every write so far, or 0 if none, (num_envs,)."""
+        self._physics.commit()
         return self._read().index_select(1, self._columns).amax(1)
 
 
