@@ -1,5 +1,6 @@
 import csv
 from dataclasses import replace
+from pathlib import Path
 
 import mujoco
 import numpy as np
@@ -7,13 +8,16 @@ import pytest
 import trimesh
 
 from support import close
-from unilab_chord import write_reference
+from unilab_chord import cli, write_reference
 from unilab_chord.fitting.footing import with_feet
+from unilab_chord.fitting.motion import fit_motion
 from unilab_chord.hands.kinematics import PosedHands
 from unilab_chord.hands.models import HandModel
 from unilab_chord.hands.rig import Rig
 from unilab_chord.hands.spec import SHARPA
+from unilab_chord.physics.surfaces import Collisions
 from unilab_chord.recordings.loading import load_reference
+from unilab_chord.recordings.stored import store_reference
 
 
 def measured(path, table_height):
@@ -62,6 +66,70 @@ def test_robot_joints_change_only_where_they_must():
     assert fitted.max() < 0.002
     close(motion.wrist_pos[depths == 0, 0], source.wrist_pos[depths == 0, 0], 1e-9)
     close(motion.wrist_pos[:, 0], source.wrist_pos[:, 0], 0.01)
+
+
+def hovering():
+    """Two straight hands, far above the objects and half a metre apart."""
+    reference = load_reference("two_objects", SHARPA.joints)
+    still = {name: values[[0] * 3] for name, values in reference.motion.arrays().items()}
+    still["wrist_pos"][:], still["wrist_quat"][:] = [[0, 0, 1], [0, 0.5, 1]], [1, 0, 0, 0]
+    still["finger_pos"][:] = 0
+    return replace(reference, motion=replace(reference.motion, **still))
+
+
+def with_crossed_fingers():
+    reference = hovering()
+    for joint, angle in {"index_MCP_AA": 0.15, "middle_MCP_AA": -0.15}.items():
+        reference.motion.finger_pos[1:, 0, SHARPA.joints.index(joint)] = angle
+    return reference
+
+
+def overlaps(motion):
+    """How deep the hands are in themselves and each other in each frame, by plain MuJoCo."""
+    rig = Rig(HandModel.find(None), motion.sides, collisions=Collisions(self_collision=True))
+    hands, depths = PosedHands(rig), []
+    for frame in range(len(motion)):
+        hands.pose_at(motion, frame)
+        mujoco.mj_collision(hands.model, hands.data)
+        depths.append(-hands.data.contact.dist.min(initial=0))
+    return np.array(depths)
+
+
+def test_crossed_fingers_are_parted():
+    reference = with_crossed_fingers()
+    assert (overlaps(reference.motion) > 0.005).tolist() == [False, True, True]
+    motion = fit_motion(reference, HandModel.find(None), {})
+    assert overlaps(motion).max() < 0.001
+    close(motion.wrist_pos, reference.motion.wrist_pos, 0.001)
+    close(motion.finger_pos[:, 1], 0, 1e-9)
+
+
+def test_a_hand_is_kept_out_of_the_other():
+    reference = hovering()
+    reference.motion.wrist_pos[:, 1] = [0.02, 0, 1]
+    assert overlaps(reference.motion).min() > 0.005
+    motion = fit_motion(reference, HandModel.find(None), {})
+    assert overlaps(motion).max() < 0.0015
+    close(motion.wrist_pos, reference.motion.wrist_pos, 0.03)
+
+
+@pytest.mark.parametrize("name", ["two_objects", "open_lid"])
+def test_parallel_fingers_that_overlap_do_not_cost_the_grasp(name):
+    reference = load_reference(name, SHARPA.joints)
+    reference = replace(reference, motion=reference.motion.resampled(0.05, 0.5))
+    motion = fit_motion(reference, HandModel.find(None), {})
+    assert overlaps(reference.motion).max() > 0.002 > 0.001 > overlaps(motion).max()
+    close(motion.wrist_pos, reference.motion.wrist_pos, 0.003)
+
+
+def test_inspect_reports_a_hand_that_is_inside_itself_if_it_will_collide(capsys):
+    store_reference(with_crossed_fingers(), Path("crossed.npz"))
+    cli.main(["inspect", "crossed.npz"])
+    (line,) = (line for line in capsys.readouterr().out.splitlines() if "enetration" in line)
+    assert line.startswith("Self-penetration: over 3 mm in frames 1–2.")
+    assert all(link in line for link in ("right_index", "right_middle"))
+    cli.main(["inspect", "crossed.npz", "task.self_collision=false"])
+    assert "enetration" not in capsys.readouterr().out
 
 
 @pytest.mark.slow

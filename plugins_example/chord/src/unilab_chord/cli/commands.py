@@ -134,7 +134,7 @@ def _inspect(args: argparse.Namespace) -> None:
     reference = load_reference(args.reference, model.spec.joints, cfg.object_urdf)
     urdf = user_path(cfg.object_urdf) if cfg.object_urdf else None
     _show(*contents(args.reference, reference, urdf), "")
-    found = list(problems(reference, model))
+    found = list(problems(reference, model, cfg.self_collision))
     if found or not cfg.arm:
         _show(*found or ["Nothing was found that would hurt training."])
     if cfg.arm and (selection := Selection.of(cfg)).arm:

@@ -11,6 +11,7 @@ from unilab_chord.builtin import BUILT_INS
 from unilab_chord.hands.kinematics import PosedHands
 from unilab_chord.hands.models import HandModel
 from unilab_chord.hands.rig import Rig
+from unilab_chord.limits import SOLVED_PENETRATION
 from unilab_chord.physics.surfaces import Collisions
 from unilab_chord.recordings.capture import Capture
 from unilab_chord.recordings.conventions import Conventions
@@ -75,9 +76,9 @@ def array_report(reading: Reading) -> Iterator[str]:
         yield "Add --object to check the mesh's size, the up axis and the need for --table-height."
 
 
-def problems(reference: Reference, model: HandModel) -> Iterator[str]:
+def problems(reference: Reference, model: HandModel, self_collision: bool) -> Iterator[str]:
     """Frames are the recording's own, as `task.start_frame` takes them."""
-    collisions = Collisions(solid_supports=True, whole_objects=True)
+    collisions = Collisions(self_collision, solid_supports=True, whole_objects=True)
     rig = Rig(model, reference.motion.sides, collisions=collisions)
     hands = PosedHands(rig)
     yield from _mistakes(reference, model)
@@ -104,7 +105,9 @@ def _penetration(reference: Reference, rig: Rig) -> Iterator[str]:
     hands = PosedHands(rig, scene.compile())
     model, data = hands.model, hands.data
     owners = [model.body(body).name or "the ground or a support" for body in model.geom_bodyid]
-    depths, pairs = np.zeros(len(motion)), [""] * len(motion)
+    trees = model.body_rootid[model.geom_bodyid]
+    limits = {"Penetration": _PENETRATION, "Self-penetration": SOLVED_PENETRATION}
+    depths, pairs = np.zeros((2, len(motion))), [[""] * len(motion) for _ in limits]
     for frame in range(len(motion)):
         for root in range(reference.roots):
             pose = motion.object_pos[frame, root], motion.object_quat[frame, root]
@@ -113,13 +116,13 @@ def _penetration(reference: Reference, rig: Rig) -> Iterator[str]:
             data.joint(HINGE).qpos = motion.hinge_pos[frame]
         hands.pose_at(motion, frame)
         mujoco.mj_collision(model, data)
-        if data.ncon:
-            deepest = data.contact[int(data.contact.dist.argmin())]
-            depths[frame], pairs[frame] = (
-                -deepest.dist,
-                " and ".join(owners[g] for g in deepest.geom),
-            )
-    yield from _report("Penetration", 1000 * depths, 1000 * _PENETRATION, "mm", pairs)
+        for geoms, gap in zip(data.contact.geom, data.contact.dist, strict=True):
+            kind = int(trees[geoms[0]] == trees[geoms[1]])
+            if -gap > depths[kind, frame]:
+                depths[kind, frame] = -gap
+                pairs[kind][frame] = " and ".join(owners[geom] for geom in geoms)
+    for (title, limit), depth, culprits in zip(limits.items(), depths, pairs, strict=True):
+        yield from _report(title, 1000 * depth, 1000 * limit, "mm", culprits)
 
 
 def _out_of_range(motion: Motion, hands: PosedHands) -> Iterator[str]:

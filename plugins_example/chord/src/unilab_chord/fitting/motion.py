@@ -7,6 +7,7 @@ import numpy as np
 
 from unilab_chord.fitting.smoothing import smooth, smooth_poses
 from unilab_chord.fitting.solver import (
+    ITSELF,
     Goal,
     HandSolver,
     difference,
@@ -24,7 +25,7 @@ _JOINT_WEIGHT = 0.3
 _MOST_PULL = 0.015
 """Metres. A point that is held back pulls no harder than this, or it would tunnel through."""
 _TOLERATED_DEPTH = 0.001
-_TRIES_TO_GET_OUT = 6
+_TRIES_TO_GET_OUT, _PARTING_STEPS = 6, 3
 
 
 def fit_motion(
@@ -83,7 +84,7 @@ def _get_out(solver: HandSolver, start: np.ndarray, goal: Goal) -> np.ndarray:
     """A link between two convex pieces is pushed both ways, so a stuck hand is backed off."""
     tries = []
     for _ in range(_TRIES_TO_GET_OUT):
-        pose = solver.solve(start, goal, iterations=8)
+        pose = _part_digits(solver, solver.solve(start, goal, iterations=8), goal)
         tries.append((solver.contacts().depth, pose))
         if tries[-1][0] <= 1.5 * _TOLERATED_DEPTH:
             break
@@ -92,6 +93,21 @@ def _get_out(solver: HandSolver, start: np.ndarray, goal: Goal) -> np.ndarray:
         start = start.copy()
         start[:3] += 0.01 * (away / np.linalg.norm(away) + [0, 0, 0.5])
     return min(tries, key=lambda tried: tried[0])[1]
+
+
+def _part_digits(solver: HandSolver, pose: np.ndarray, goal: Goal) -> np.ndarray:
+    """Take the shortest steps that end a hand's overlap with itself. It is left in the result.
+
+    Two parallel links have one contact, which moves to their bases once they are apart. A solver
+    that is pulled towards a goal then steps back in, and backing the wrist off would not help.
+    """
+    unpulled = replace(goal, point_weights=np.zeros_like(goal.point_weights))
+    for _ in range(_PARTING_STEPS):
+        contacts = solver.contacts()
+        if contacts.gap[contacts.body == ITSELF].min(initial=0) >= -_TOLERATED_DEPTH:
+            break
+        pose = solver.solve(pose, replace(unpulled, pose=pose), iterations=1)
+    return pose
 
 
 def _follow_keypoints(
