@@ -27,7 +27,8 @@ def replay(model, episode, layout):
     action = layout["actions"][0]
     names, gains, hands = action["joints"], action["gains"], len(action["sides"])
     bodies = [i for i in range(model.nbody) if model.body(i).name.startswith("objects/")]
-    mass_factor, model.geom_friction[:, 0] = episode["control.mass_and_friction"][0]
+    mass_factor, friction_factor = episode["control.mass_and_friction"][0]
+    model.geom_friction[:, 0] *= friction_factor
     model.body_mass[bodies] *= mass_factor
     model.body_inertia[bodies] *= mass_factor
     data = mujoco.MjData(model)

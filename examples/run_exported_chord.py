@@ -78,9 +78,11 @@ class Robot:
         self.rng, self.readings = np.random.default_rng(0), deque(maxlen=TRACKER_DELAY + 1)
 
         qpos, roots = self.data.qpos, plan["anchor"].shape[2]
-        qpos[self.slides], qpos[self.balls] = plan["wrist_pos"][0], plan["wrist_quat"][0]
-        qpos[self.fingers] = plan["finger_pos"][0]
         shifts = np.outer(plan["anchor"].any((0, 1)), SHIFT)
+        # A hand that starts near an object is moved with it, or it could start inside it.
+        qpos[self.slides] = plan["start_wrist_pos"][0] + plan["start_anchor"] @ shifts
+        qpos[self.balls] = plan["start_wrist_quat"][0]
+        qpos[self.fingers] = plan["start_finger_pos"][0]
         poses = plan["start_object_pos"][0, :roots] + shifts, plan["start_object_quat"][0, :roots]
         objects = np.concatenate([np.hstack(poses).ravel(), plan["start_hinge_pos"][0]])
         qpos[-len(objects) :] = objects
@@ -112,8 +114,63 @@ class Robot:
             mujoco.mj_step(self.model, data)
 
 
+class Follower:
+    """The plan's targets, with its anchoring and its feedback. Tables are (frames, hands, ...)."""
+
+    def __init__(self, action, plan):
+        self.plan, self.most = plan, np.repeat(action["gains"]["most_correction"], [3, 3, 1])
+        self.sightings = [[] for _ in range(plan["anchor"].shape[2])]
+        self.corrections = np.zeros((len(action["sides"]), 7))
+
+    def targets(self, frame, poses):
+        """Each hand's position, quaternion and motors, from the tracker's (bodies, 7) `poses`."""
+        self._note_where_objects_lie(frame, poses)
+        return [self._corrected(frame, hand, poses) for hand in range(len(self.corrections))]
+
+    def _note_where_objects_lie(self, frame, poses):
+        plan, then = self.plan, max(frame - USUAL_DELAY, 0)
+        for root, seen in enumerate(self.sightings):
+            if frame == 0 or plan["untouched"][frame, root]:
+                shift = poses[root, :2] - plan["start_object_pos"][then, root, :2]
+                yaw = turn_between(plan["start_object_quat"][then, root], poses[root, 3:])[2]
+                seen.append([*shift, yaw])
+
+    def _anchored(self, weights, planned, quat):
+        """A planned pose, moved with the objects as they were seen to lie."""
+        pos, total_yaw = planned.copy(), 0.0
+        for root, (weight, seen) in enumerate(zip(weights, self.sightings, strict=True)):
+            x, y, yaw = np.mean(seen, 0)
+            lever = planned - self.plan["object_pos"][0, root]
+            pos += weight * (np.array([x, y, 0]) + rotated(turn(yaw * UP), lever) - lever)
+            total_yaw += weight * yaw
+        return pos, product(turn(total_yaw * UP), quat)
+
+    def _hinge_error(self, then, poses):
+        """The planned angle less the one seen, from how the base and the lid are turned."""
+        planned = self.plan["start_object_quat"][then]
+        base, lid = (turn_between(planned[body], poses[body, 3:]) for body in (0, -1))
+        return (self.plan["hinge_axis"][then] @ (base - lid)).sum()
+
+    def _corrected(self, frame, hand, poses):
+        plan, now, then = self.plan, (frame, hand), max(frame - USUAL_DELAY, 0)
+        weights, root = plan["anchor"][now], plan["attended"][now].argmax()
+        planned = plan["start_object_pos"][then, root], plan["start_object_quat"][then, root]
+        pivot, goal = self._anchored(weights, *planned)
+        of_body = pivot - poses[root, :3], turn_between(poses[root, 3:], goal)
+        error = np.hstack([*of_body, self._hinge_error(then, poses)])
+        total = plan["retention"][now] * self.corrections[hand] + plan["feedback_gain"][now] * error
+        self.corrections[hand] = total.clip(-self.most, self.most)
+
+        shift, rotvec, angle = np.split(self.corrections[hand], [3, 6])
+        slide, twist, curl = np.split(angle * plan["hinge_motion"][now], [3, 6])
+        pos, quat = self._anchored(weights, plan["drive_pos"][now], plan["drive_quat"][now])
+        pos, quat = pos + rotated(quat, slide), product(quat, turn(twist))
+        pos, quat = pivot + shift + rotated(turn(rotvec), pos - pivot), product(turn(rotvec), quat)
+        return pos, quat, plan["drive_fingers"][now] + curl
+
+
 class Controller:
-    """All that would run beside a real robot. Tables of the plan are (frames, hands, ...)."""
+    """All that would run beside a real robot: the student's offsets from the plan's targets."""
 
     def __init__(self, folder, metadata, plan, moments):
         self.network = onnxruntime.InferenceSession(str(folder / "policy.onnx"))
@@ -123,11 +180,10 @@ class Controller:
         self.state = {"state": np.zeros((1, size), np.float32)} if size else {}
         self.action = np.zeros((len(self.hands), self.formula["size"] // len(self.hands)))
         self.offsets = np.zeros((len(self.hands), len(self.formula["clip"])))
-        self.sightings = [[] for _ in range(plan["anchor"].shape[2])]
+        self.follower = Follower(self.formula, plan)
 
     def targets(self, frame, wrist_pos, wrist_quat, fingers, poses):
-        plan, hands = self.plan, self.hands
-        self._note_where_objects_lie(frame, poses)
+        plan, hands, planned = self.plan, self.hands, self.follower.targets(frame, poses)
         errors = np.array([self._object_error(frame, hand, poses) for hand in hands])
         turns = [turn_between(wrist_quat[hand], plan["wrist_quat"][frame, hand]) for hand in hands]
         squeeze = np.linalg.norm(plan["squeeze"][frame], axis=1)
@@ -152,15 +208,7 @@ class Controller:
         action, *state = self.network.run(None, {"obs": np.float32([obs]), **self.state})
         self.state = dict(zip(self.state, state, strict=True))
         self._accumulate(frame, action.reshape(self.action.shape), errors)
-        return np.array([self._offset(frame, hand, short[hand]) for hand in hands])
-
-    def _note_where_objects_lie(self, frame, poses):
-        plan, then = self.plan, max(frame - USUAL_DELAY, 0)
-        for root, seen in enumerate(self.sightings):
-            if frame == 0 or plan["untouched"][frame, root]:
-                shift = poses[root, :2] - plan["start_object_pos"][then, root, :2]
-                yaw = turn_between(plan["start_object_quat"][then, root], poses[root, 3:])[2]
-                seen.append([*shift, yaw])
+        return np.array([self._offset(frame, hand, planned[hand], short[hand]) for hand in hands])
 
     def _object_error(self, frame, hand, poses):
         plan, then = self.plan, max(frame - 1 - USUAL_DELAY, 0)
@@ -182,19 +230,8 @@ class Controller:
             offsets = (1 - gain) * self.offsets + gain * scale * self.action
         self.offsets = offsets.clip(-clip, clip)
 
-    def _anchored(self, frame, hand):
-        """The planned wrist, moved with the objects as they were seen to lie."""
-        planned, weights = self.plan["drive_pos"][frame, hand], self.plan["anchor"][frame, hand]
-        pos, total_yaw = planned.copy(), 0.0
-        for root, (weight, seen) in enumerate(zip(weights, self.sightings, strict=True)):
-            x, y, yaw = np.mean(seen, 0)
-            lever = planned - self.plan["object_pos"][0, root]
-            pos += weight * (np.array([x, y, 0]) + rotated(turn(yaw * UP), lever) - lever)
-            total_yaw += weight * yaw
-        return pos, product(turn(total_yaw * UP), self.plan["drive_quat"][frame, hand])
-
-    def _offset(self, frame, hand, fingers_short):
-        plan, (pos, quat) = self.plan, self._anchored(frame, hand)
+    def _offset(self, frame, hand, planned, fingers_short):
+        plan, (pos, quat, motors) = self.plan, planned
         shift, angles, curl = np.split(self.offsets[hand], [3, 6])
         if self.steers:
             pivot, (*_, stiffen, squeeze) = plan["held_centre"][frame, hand], self.action[hand]
@@ -206,7 +243,7 @@ class Controller:
             )
         else:
             quat = product(quat, *(turn(about) for about in np.diag(angles)[::-1]))
-        return np.concatenate([pos + shift, quat, plan["drive_fingers"][frame, hand] + curl])
+        return np.concatenate([pos + shift, quat, motors + curl])
 
 
 def main(folder):

@@ -1,5 +1,6 @@
 """A student that real sensors could feed, and data that others can replay."""
 
+from dataclasses import replace
 from pathlib import Path
 from runpy import run_path
 
@@ -10,6 +11,7 @@ import torch
 from chord.robots import write_arm
 from support import ROOT, close
 from unilab_chord.mdp.tracker import Tracker
+from unilab_chord.recordings.stored import read_stored, store_reference
 from unilab_core import make
 from unilab_core.runs import Run
 from unilab_core.spatial import quat_angle
@@ -78,32 +80,51 @@ def test_the_example_drives_an_exported_student_as_the_task_does(claw, interface
     head.normal_(0, 0.3, generator=torch.Generator().manual_seed(0))
     checkpoint["policy"]["weights"]["layers.head.bias"] += 0.2
     torch.save(checkpoint, path)
-    asked, names = [], example["main"].__globals__
-    drive = names["Robot"].drive
-    names["Robot"].drive = lambda robot, *given: asked.append(given[0]) or drive(robot, *given)
-    names.update(SHIFT=np.zeros(3), TRACKER_NOISE=np.zeros(6), TRACKER_DELAY=1)
-    example["main"](export("student"))
-
     run = Run.open("student")
+    noisy = {"position_noise": 0.003, "angle_noise": 2, "delay": [1, 1]}
     env = build(
-        run.setup(TrainSetup, ["env.mode=eval", "env.num_envs=1", "task.tracker.delay=[1,1]"])
+        run.setup(TrainSetup, {"env": {"mode": "eval", "num_envs": 1}, "task": {"tracker": noisy}})
     )
-    policy, state = run.load_policy(), env.reset()
-    for targets in asked[:20]:
-        state = env.step(action := policy(state.obs))
+    env.auto_reset, policy, actions = False, run.load_policy(), []
+    env.reset()
+    tracker, cube = env.runtime.command(None, Tracker), env.scene["objects"].bodies()
+    names, true_poses = example["main"].__globals__, []
+    names.update(SHIFT=np.zeros(3), TRACKER_NOISE=np.zeros(6), TRACKER_DELAY=1)
+    read, drive = names["Robot"].tracked_poses, names["Robot"].drive
+
+    # A tumbling cube magnifies rounding, so each step begins from the task's state and reading.
+    def read_both(robot):
+        close(robot.data.qpos, env.scene.state.qpos[0], 2e-4)
+        robot.data.qpos, robot.data.qvel = env.scene.state.qpos[0], env.scene.state.qvel[0]
+        true_poses.append(torch.cat([cube.pos_w, cube.quat_w], -1)[0])
+        close(read(robot), true_poses[-2:][0])
+        return tracker.poses[0].double().numpy()
+
+    def drive_both(robot, targets, *others):
+        actions.append(policy(env.state.obs))
+        env.step(actions[-1])
         close(env.runtime.actions.terms["residual"].targets[0], targets, 2e-4)
-    assert action.abs().max() > 0.1
+        drive(robot, targets, *others)
+        if len(actions) == 20:
+            raise StopIteration
+
+    names["Robot"].tracked_poses, names["Robot"].drive = read_both, drive_both
+    with pytest.raises(StopIteration):
+        example["main"](export("student"))
+    assert actions[-1].abs().max() > 0.1
 
 
-@pytest.mark.parametrize("on_an_arm", [False, True])
-def test_replaying_a_datasets_targets_gives_its_poses(claw, on_an_arm, capsys):
+@pytest.mark.parametrize(("on_an_arm", "friction"), [(False, 1), (True, 1), (False, 0.1)])
+def test_replaying_a_datasets_targets_gives_its_poses(claw, on_an_arm, friction, capsys):
+    lift = read_stored(path := Path("lift.npz"))
+    store_reference(replace(lift, bodies=(replace(*lift.bodies, friction=friction),)), path)
     arm = {"arm": write_arm(), "arm_base": [-0.45, 0, 0, 0]} if on_an_arm else {}
     task = {"plan": False, "grip": 6, "disturbance": 0.3, **arm}
     keys = claw | {"task": task, "eval.episodes": 2}
     score(configure(TrainSetup, "chord_bimanual", overrides=keys), None, dataset=Path("data"))
     example = run_path(ROOT / "examples/replay_chord_dataset.py")
     _, episode = example["read_episode"](Path("data"), 1)
-    assert np.ptp(episode["observation.object_poses"][:, 2]) > 0.03
+    assert (np.ptp(episode["observation.object_poses"][:, 2]) > 0.03) == (friction == 1)
     assert abs(episode["observation.contact_forces"]).max() > 0.3
     example["main"]("data", 1)
     assert float(capsys.readouterr().out.split()[-2]) < 1  # millimetres: contacts magnify rounding

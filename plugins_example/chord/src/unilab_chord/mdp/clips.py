@@ -59,6 +59,11 @@ class Clip:
         """The motion whose hands and contacts the policy is to keep near."""
         return self.plan.motion if self.plan else self.reference.motion
 
+    @property
+    def start_anchor(self) -> np.ndarray:
+        """How far each hand's start moves with each free body, (hands, roots)."""
+        return self.plan.start_anchor if self.plan else np.zeros(self.track.anchor.shape[1:])
+
 
 def joined(each: Sequence[Tables], device: torch.device) -> Tables:
     """The clips' tables, one after another along their frames."""

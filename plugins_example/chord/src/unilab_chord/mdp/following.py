@@ -99,10 +99,11 @@ class OffsetAction(Action):
     def describe(self) -> dict[str, Any]:
         """Tables are the first clip's, (frames, hands, ...). The manual has the formulas."""
         rig, clip = self._parts.rig, self._playback.clips[0]
+        placed = "wrist_pos", "wrist_quat", "finger_pos", "object_pos", "object_quat", "hinge_pos"
         tables = clip.track._asdict() | {
-            f"start_{name}": getattr(clip.start, name)
-            for name in ("object_pos", "object_quat", "hinge_pos", "arm_pos")
+            f"start_{name}": getattr(clip.start, name) for name in (*placed, "arm_pos")
         }
+        tables["start_anchor"] = torch.tensor(clip.start_anchor, dtype=torch.float32)
         del tables["support"], tables["unit_grip"]
         servo = rig.spec.model_dump(include={"finger_kp", "finger_kd", "finger_effort"})
         joints = {"slides": rig.slides, "balls": rig.balls, "fingers": rig.fingers}

@@ -61,13 +61,13 @@ class Playback(mdp.Playhead):
         self._disturbance = Disturbance(runtime, parts, clips, strength) if strength else None
         self._at_rest = self.by_clip(lambda clip: clip.at_rest).bool()
         self._start_anchors = None
-        if any(clip.plan and clip.plan.start_anchor.any() for clip in clips):
-            self._start_anchors = self.by_clip(lambda clip: clip.plan and clip.plan.start_anchor)
+        if any(clip.start_anchor.any() for clip in clips):
+            self._start_anchors = self.by_clip(lambda clip: clip.start_anchor)
         if self.planned and len(clips) == 1:
             # The planner's masses and frictions are rounded by being set, so these must be too.
             frictions = self.by_clip(lambda clip: [body.friction for body in clip.reference.bodies])
-            unchanged = self.mass_and_friction.split(1, 1)
-            parts.scale_dynamics(*unchanged, frictions, torch.ones_like(self.frame).bool())
+            mass, friction = self.mass_and_friction.split(1, 1)
+            parts.scale_dynamics(mass, friction, frictions, torch.ones_like(self.frame).bool())
         self._find_pivots()
 
     def by_clip(self, value: Callable[[Clip], Any]) -> Tensor:
@@ -138,8 +138,13 @@ class Playback(mdp.Playhead):
             moved = displacement(self._parts.root_poses, planned)
             self.displaced = select(mask, moved, self.displaced)
             if self._start_anchors is not None:
-                wrists, weights = (start.wrist_pos, start.wrist_quat), self._start_anchors[self.clip]
-                start_beside_objects(self._parts, *wrists, weights, planned, mask & (self.frame == 0))
+                wrists, weights = (
+                    (start.wrist_pos, start.wrist_quat),
+                    self._start_anchors[self.clip],
+                )
+                start_beside_objects(
+                    self._parts, *wrists, weights, planned, mask & (self.frame == 0)
+                )
         if self._training and (self._cfg.start_moving or self.planned):
             self._parts.write_velocities(start, mask & (self.frame > 0))
 
