@@ -10,11 +10,13 @@ import torch
 from chord.robots import write_arm
 from support import close, refusal
 from unilab_chord import cli
+from unilab_chord.control.plan import read_plan
 from unilab_chord.hands.arms import ArmModel
 from unilab_chord.hands.models import HandModel
 from unilab_chord.hands.mounting import MountedRig
 from unilab_chord.hands.rig import Rig
-from unilab_chord.planning.plan import read_plan
+from unilab_chord.physics.surfaces import Collisions
+from unilab_chord.scene import compile_alone
 from unilab_core import UserError, make
 from unilab_rl import evaluate, train
 
@@ -28,8 +30,9 @@ def armed(claw):
     return claw | {"task.arm": write_arm(), "task.arm_base": [-0.45, 0, 0, 0]}
 
 
-def mounted(arm, base=(0.1, 0.2, 0.3, 0.7)):
-    return MountedRig(Rig(HandModel.find("hand.yaml"), ("left",)), arm, np.array([base]))
+def mounted(arm, base=(0.1, 0.2, 0.3, 0.7), self_collision=False):
+    hand = Rig(HandModel.find("hand.yaml"), ("left",), collisions=Collisions(self_collision))
+    return MountedRig(hand, arm, np.array([base]))
 
 
 def test_the_kinematics_are_plain_mujocos(claw):
@@ -52,6 +55,35 @@ def test_the_hand_stands_on_the_flange_with_its_fingers_outwards(claw):
     # The upright arm ends at 1.1 m. The claw's palm is 2 cm thick, and its links 4 cm long.
     close([data.body(f"left_{name}").xpos[2] for name in ("palm", "a_tip")], [1.11, 1.15])
     close(model.jnt_actfrcrange[:6], [[-60, 60]] * 6)
+
+
+@pytest.mark.parametrize("collides", [True, False])
+def test_an_arm_that_folds_into_itself_is_stopped(claw, collides):
+    model = compile_alone(mounted(ArmModel.read(write_arm()), self_collision=collides).mjspec)
+    data = mujoco.MjData(model)
+    for target in np.radians(np.minimum(np.arange(220), 169)):
+        data.actuator("left_arm_j2").ctrl = target
+        mujoco.mj_step(model, data)
+    # Links of radius 2.5 cm meet 20 cm from the elbow, where the next but one begins.
+    touching = 180 - 2 * np.degrees(np.arctan(0.025 / 0.2))
+    close(np.degrees(data.joint("left_arm_j2").qpos), touching if collides else 169, 0.5)
+
+
+def test_links_that_always_overlap_at_the_base_and_the_wrist_do_not_collide(claw):
+    text = Path(write_arm()).read_text()
+    for old, new in {
+        "<worldbody>": '<worldbody><body name="foot"><geom size=".06"/>',
+        "</worldbody>": "</body></worldbody>",
+        '<body name="l4"': '<geom size=".06" pos="0 0 .2"/><body name="l4"',
+    }.items():
+        text = text.replace(old, new)
+    Path("arm.xml").write_text(text)
+    spec = mounted(ArmModel.read("arm.xml"), self_collision=True).mjspec
+    excluded = {(pair.bodyname1, pair.bodyname2) for pair in spec.excludes}
+    assert excluded == {("left_arm_foot", "left_arm_l0"), ("left_arm_l3", "left_arm_l5")}
+    model = spec.compile()
+    mujoco.mj_forward(model, data := mujoco.MjData(model))
+    assert data.ncon == 0
 
 
 def test_the_hand_takes_a_grippers_place_and_says_so(claw, capsys):

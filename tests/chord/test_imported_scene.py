@@ -13,10 +13,10 @@ import trimesh
 from support import ROOT, close, refusal
 from unilab_chord import cli, write_reference
 from unilab_chord.builtin import BUILT_INS
+from unilab_chord.control.plan import read_plan
 from unilab_chord.hands.models import HandModel
 from unilab_chord.hands.rig import Rig
 from unilab_chord.physics.surfaces import Collisions
-from unilab_chord.planning.plan import read_plan
 from unilab_chord.recordings.stored import read_stored, store_reference
 from unilab_chord.scene import add_objects, add_stage, compile_alone
 from unilab_core import UserError, make

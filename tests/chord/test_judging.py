@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+import mujoco
 import numpy as np
 import pytest
 import torch
@@ -10,7 +11,7 @@ import torch
 from support import BACKENDS, close
 from unilab_chord.hands.spec import SHARPA
 from unilab_chord.recordings.loading import load_reference
-from unilab_chord.recordings.stored import store_reference
+from unilab_chord.recordings.stored import read_stored, store_reference
 from unilab_chord.reference import rotations
 from unilab_chord.verdicts import REVIEW, solved
 from unilab_core import make
@@ -48,6 +49,106 @@ def test_a_disturbance_of_one_has_the_stated_ranges_however_often_it_is_drawn(ba
     close(turn[:, :2], 0)
 
 
+def clawed(claw, num_envs=2, **task):
+    keys = {"env": {"num_envs": num_envs, "mode": "eval"}, "task": {"plan": False, **task}}
+    env = make("chord_bimanual", claw | keys)
+    env.reset()
+    return env
+
+
+def final_scores(env):
+    while not (state := env.step(torch.zeros(env.num_envs, env.action_size))).done.any():
+        pass
+    return state.info["metrics"]
+
+
+@pytest.mark.parametrize("many", [False, True])
+def test_a_disturbance_scales_each_objects_own_friction(claw, many):
+    lift = read_stored(Path("lift.npz"))
+    for name, friction in (("lift.npz", 0.4), ("rough.npz", 1.5)):
+        store_reference(
+            replace(lift, bodies=(replace(*lift.bodies, friction=friction),)), Path(name)
+        )
+    clips = {"references": ["lift.npz", "rough.npz"]} if many else {}
+    del claw["task.reference"]
+    env = clawed(claw, 64, disturbance=1, **clips or {"reference": "lift.npz"})
+    env.reset()
+    playback, model = env.runtime.commands["playback"], env.scene.model
+    factors, own = playback.mass_and_friction[:, 1:], torch.tensor([[0.4], [1.5]])[playback.clip]
+    assert spans(factors, 0.6, 1.2)
+    assert len(playback.clip.unique()) == 1 + many
+    of_the_cube = torch.tensor(model.geom_bodyid == model.body("objects/body_0").id)
+    close(env.scene.backend.parameters.friction, factors * torch.where(of_the_cube, own, 1))
+
+
+@pytest.mark.parametrize(("frame", "lowest"), [(0, 0), (45, -0.003)], ids=["resting", "held"])
+def test_jitter_never_pushes_a_resting_object_down(frame, lowest):
+    env = started(eval_jitter=0.003, start_frame=frame, end_frame=frame + 3)
+    recorded = env.runtime.commands["playback"].now.object_pos
+    x, _, z = (env.scene["objects"].bodies().pos_w - recorded)[:, 0].T
+    assert spans(x, -0.003, 0.003)
+    assert spans(z, lowest, 0.003)
+
+
+def test_hands_start_inside_nothing_where_the_recording_has_them_inside():
+    def deepest(env):
+        model, depths = env.scene.model, []
+        data = mujoco.MjData(model)
+        for qpos in env.scene.state.qpos:
+            data.qpos = qpos
+            mujoco.mj_fwdPosition(model, data)
+            depths.append(-data.contact.dist.min(initial=0))
+        return max(depths)
+
+    assert deepest(started(start_frame=80, start_in_grasp=False)) > 0.02
+    assert deepest(started(start_frame=80)) < 0.002
+    assert deepest(started("train")) < 0.002
+
+
+def test_a_hand_that_sinks_into_the_ground_does_not_solve_a_lift(claw):
+    env = clawed(claw, grip=6, eval_jitter=0)
+    env.auto_reset = False
+    parts, second = env.runtime.commands["parts"], torch.tensor([False, True])
+    start = parts.palms.pos_w, parts.palms.quat_w
+    parts.wrists.move(start[0] + torch.tensor([0, 0.1, -0.05]), start[1], second)
+    env.step(torch.zeros(2, env.action_size))
+    depths = final_scores(env)["penetration_mm"].tolist()
+    # The fingertips began 12 mm above the ground, so they were put 38 mm into it.
+    assert depths[0] == 0
+    assert 3 < depths[1] < 38
+    perfect = {"success_rate": 1, "mppe_cm": 0, "still_mppe_cm": 9}
+    assert [solved(perfect | {"penetration_mm": depth}) for depth in depths] == [True, False]
+
+
+@pytest.fixture
+def person(claw):
+    """The claw hovers. A person's wrist, thumb and index finger are 3, 6 and 9 cm from its own."""
+    lift = read_stored(Path("lift.npz"))
+    still = {name: values[[0] * 4] for name, values in lift.motion.arrays().items()}
+    still["wrist_pos"][:], still["finger_pos"][:] = [0, 0, 0.5], 0
+    keypoints = np.ones((4, 1, 21, 3))
+    keypoints[:, 0, [0, 4, 8]] = [[0.03, 0, 0.5], [0.03, 0.06, 0.422], [-0.03, 0, 0.332]]
+    keypoints[:, 0, 20, 0] = [1, 2, 3, 4]
+    motion = replace(lift.motion, **still, keypoints=keypoints)
+    store_reference(replace(lift, motion=motion), Path("person.npz"))
+    return keypoints
+
+
+def test_the_hand_error_is_measured_from_the_persons_keypoints(claw, person):
+    env = clawed(claw | {"task.reference": "person.npz"}, grip=0, speed=1)
+    close(final_scores(env)["hand_error_cm"], 6, 0.01)
+
+
+def test_the_persons_keypoints_are_drawn_if_there_are_any(claw, person):
+    assert "Recorded keypoints" not in clawed(claw).overlays()
+    env = clawed(claw | {"task.reference": "person.npz"}, speed=1)
+    for frame in range(3):
+        env.step(torch.zeros(2, env.action_size))
+        drawn = env.overlays()["Recorded keypoints"]
+        close(drawn.pos_w[0], person[frame, 0])
+        assert drawn.visible.all()
+
+
 def test_an_object_in_the_air_is_not_moved():
     env = started(disturbance=1, start_frame=45)
     box = env.scene["objects"].bodies()
@@ -68,7 +169,8 @@ def test_a_hand_that_never_touches_a_low_lift_succeeds_but_does_not_solve_it():
     still["wrist_pos"][..., 2] += 0.3
     still["object_pos"][:, 1, 2] += np.linspace(0, 0.02, 21)
     store_reference(replace(reference, motion=replace(motion, **still)), Path("low.npz"))
-    task = {"reference": "low.npz", "plan": False, "eval_jitter": 0}
+    # Its recorded fingers overlap a little, so they can stay as recorded only if they may.
+    task = {"reference": "low.npz", "plan": False, "eval_jitter": 0, "self_collision": False}
     scores = evaluate_zero("chord_bimanual", {"task": task, "env.num_envs": 1, "eval.episodes": 1})
     assert (scores["success_rate"], scores["solved"]) == (1, False)
     close([scores["still_mppe_cm"], scores["mppe_cm"], scores["hand_error_cm"]], [1, 1, 0], 0.03)
@@ -84,11 +186,18 @@ def test_the_hand_error_is_the_distance_from_the_recorded_hands():
 
 
 @pytest.mark.parametrize(
-    ("success", "mppe", "still", "verdict"),
-    [(0.9, 1.5, 3, True), (0.89, 0.1, 9, False), (1, 1.51, 9, False), (1, 1.01, 2, False)],
+    ("success", "mppe", "still", "depth", "verdict"),
+    [
+        (0.9, 1.5, 3, 3, True),
+        (0.89, 0.1, 9, 0, False),
+        (1, 1.51, 9, 0, False),
+        (1, 1.01, 2, 0, False),
+        (1, 0.1, 9, 3.01, False),
+    ],
 )
-def test_solved(success, mppe, still, verdict):
-    assert solved({"success_rate": success, "mppe_cm": mppe, "still_mppe_cm": still}) is verdict
+def test_solved(success, mppe, still, depth, verdict):
+    scores = {"success_rate": success, "mppe_cm": mppe, "still_mppe_cm": still}
+    assert solved(scores | {"penetration_mm": depth}) is verdict
 
 
 @pytest.mark.parametrize(
@@ -96,7 +205,7 @@ def test_solved(success, mppe, still, verdict):
     [(0.95, 0.55, True), (1, 1.0, True), (0.94, 0.1, False), (0.95, 0.7, False), (1, 1.6, False)],
 )
 def test_what_counts_as_no_worse_than_a_plan(success, mppe, verdict):
-    plan = {"success_rate": 0.95, "mppe_cm": 0.5, "still_mppe_cm": 9}
+    plan = {"success_rate": 0.95, "mppe_cm": 0.5, "still_mppe_cm": 9, "penetration_mm": 0}
     policy = plan | {"success_rate": success, "mppe_cm": mppe}
     assert REVIEW.no_worse({"calm": policy}, {"calm": plan}) is verdict
 
@@ -107,9 +216,10 @@ def test_what_counts_as_no_worse_than_a_plan(success, mppe, verdict):
 )
 def test_only_success_elsewhere_pays_for_lost_accuracy(disturbed_success, calm_mppe, verdict):
     def table(success, mppe):
+        alike = {"still_mppe_cm": 9, "penetration_mm": 0}
         return {
-            "calm": {"success_rate": 1, "mppe_cm": mppe, "still_mppe_cm": 9},
-            "disturbed": {"success_rate": success, "mppe_cm": 3, "still_mppe_cm": 9},
+            "calm": {"success_rate": 1, "mppe_cm": mppe, **alike},
+            "disturbed": {"success_rate": success, "mppe_cm": 3, **alike},
         }
 
     assert REVIEW.no_worse(table(disturbed_success, calm_mppe), table(0.7, 0.2)) is verdict

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from support import ROOT
 from unilab_chord.builtin import BUILT_INS
-from unilab_chord.planning.plan import read_plan
+from unilab_chord.control.plan import read_plan
 from unilab_chord.recordings.arrays import load_arrays
 from unilab_chord.recordings.mesh_sizes import refuse_too_many_faces
 from unilab_chord.recordings.objects import load_mesh

@@ -10,13 +10,13 @@ import mujoco
 import numpy as np
 import pytest
 import trimesh
-from robots import write_arm
 
+from chord.robots import write_arm
 from support import ROOT
 from unilab_chord.config import ChordCfg
+from unilab_chord.control.plan import read_plan, store_plan
 from unilab_chord.hands.models import HandModel
 from unilab_chord.planning import cache
-from unilab_chord.planning.plan import read_plan, store_plan
 from unilab_chord.recordings.libraries import selections_of
 from unilab_chord.recordings.selection import Selection
 from unilab_core import Setup

@@ -59,10 +59,20 @@ def stays_up(table, x, y):
     return data.qpos[2] > 0.545
 
 
-@pytest.mark.parametrize("depth", [-0.005, 0.1], ids=["lying on it", "far beneath it"])
+@pytest.mark.parametrize("depth", [-0.045, 0.1], ids=["well above it", "far beneath it"])
 def test_with_nothing_in_the_way_it_reaches_30_cm_past_the_path(depth):
     table = fitted(recording(row(0.1, depth)))
     close([*table.pos, *table.half_size, *table.quat], [0, 0, 0.49, 0.3, 0.3, 0.01, 1, 0, 0, 0])
+
+
+def test_a_hand_that_lies_on_it_leaves_it_8_cm_around_the_object():
+    reached = corners(fitted(recording(row(0.1, -0.005))))
+    assert min(*reached.max(0), *-reached.min(0)) >= 0.05 + 0.08
+
+
+def test_farther_out_it_gives_way_to_a_low_hand():
+    reached = corners(fitted(recording(row(0.2, -0.035))))
+    close([reached.min(0), reached.max(0)], [[-0.3, -0.3], [0.2 - FINGER, 0.3]])
 
 
 def test_it_ends_a_fingers_radius_before_a_keypoint():

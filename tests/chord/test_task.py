@@ -10,8 +10,9 @@ from scipy.spatial.transform import Rotation
 
 from support import NEWTON, close, curves
 from unilab_chord.actor import ResidualActor, param_groups
+from unilab_chord.control.failures import failures
 from unilab_chord.hands.spec import SHARPA
-from unilab_chord.mdp import metrics, rewards, tracking
+from unilab_chord.mdp import metrics, rewards
 from unilab_chord.mdp.parts import Parts
 from unilab_chord.mdp.playback import Playback
 from unilab_chord.mdp.residual import ResidualAction
@@ -141,10 +142,11 @@ def test_the_tracking_wrist_keeps_up_where_the_published_one_lags():
 
 @pytest.mark.parametrize("in_grasp", [True, False])
 def test_fingers_start_in_the_grasp_or_opened(in_grasp):
-    env = started(worlds=16, start_in_grasp=in_grasp)
+    env = started(worlds=16, start_in_grasp=in_grasp, reference="two_objects")
     now = playback(env.runtime).now
-    exact = (parts(env.runtime).fingers.pos.view(16, 2, 22) == now.finger_pos).all(2)
-    assert torch.equal(exact, now.touching & in_grasp)
+    apart = (parts(env.runtime).fingers.pos.view(16, 2, 22) - now.finger_pos).abs().amax(2)
+    # Getting out of a block takes a little, and opening takes at least 30% of each angle.
+    assert (apart < 0.15).all() if in_grasp else (apart > 0.29 * now.finger_pos.amax(2)).all()
 
 
 @pytest.mark.parametrize(("mode", "most"), [("train", 1), ("eval", 0)])
@@ -177,7 +179,8 @@ def test_hard_starts_come_shortly_before_failures():
 
 
 def test_rewards_and_metrics_of_a_known_displacement():
-    runtime = started(mode="eval", eval_jitter=0, reference="two_objects").runtime
+    as_recorded = {"eval_jitter": 0, "start_in_grasp": False}
+    runtime = started(mode="eval", reference="two_objects", **as_recorded).runtime
     now = playback(runtime).now
     parts(runtime).roots[1].write_pose_w(
         now.object_pos[:, 1] + torch.tensor([0.045, 0, 0]), now.object_quat[:, 1]
@@ -196,7 +199,7 @@ def test_success_needs_the_lids_angle(angle, on_track):
     runtime = started(mode="eval", reference="open_lid").runtime
     parts(runtime).hinge.write_pos(torch.tensor(angle))
     handles = runtime, parts(runtime), playback(runtime)
-    assert metrics.on_track(*handles, tracking.failures(0.3)).tolist() == [on_track] * 2
+    assert metrics.on_track(*handles, failures(0.3)).tolist() == [on_track] * 2
 
 
 @pytest.mark.parametrize("reference", ["open_lid", "two_objects"])

@@ -9,7 +9,14 @@ import numpy as np
 from unilab_chord.hands.rig import Rig
 from unilab_chord.physics.surfaces import Collisions, Surface
 from unilab_chord.reference import DEFAULT_FRICTION, Reference, RigidBody, Support
-from unilab_core.sim import ContactSensorCfg, EntityCfg, PenetrationSensorCfg, SceneCfg, Servo, SimCfg
+from unilab_core.sim import (
+    ContactSensorCfg,
+    EntityCfg,
+    PenetrationSensorCfg,
+    SceneCfg,
+    Servo,
+    SimCfg,
+)
 
 SIM = SimCfg(dt=0.01, impratio=20, max_contacts=256, max_constraints=512)
 SUBSTEPS = 5

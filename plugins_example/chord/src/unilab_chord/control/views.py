@@ -74,7 +74,7 @@ class SceneViews:
 
 
 def displaced_poses(poses: Tensor, shift: Tensor, yaw: Tensor, com_b: Tensor) -> Tensor:
-    """Shift (..., 7) poses, and turn them by (..., 1) radians about the vertical through `com_b`."""
+    """Shift (..., 7) poses, and turn them (..., 1) radians about the vertical through `com_b`."""
     pos, quat = poses.split([3, 4], -1)
     turn, lever = quat_from_euler(pad(yaw, (2, 0))), rotate(quat, com_b)
     return torch.cat([pos + shift + (lever - rotate(turn, lever)), quat_mul(turn, quat)], -1)

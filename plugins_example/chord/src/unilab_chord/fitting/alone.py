@@ -44,7 +44,7 @@ class ObjectsAlone:
         return np.isin(np.arange(1, self._model.nbody), bodies[(bodies == 0).any(1)])
 
     def sunk(self, frame: int) -> np.ndarray:
-        """The metres by which each free body, with any lid, is in a support in `frame`, (roots,)."""
+        """How many metres each free body, with any lid, is in a support in `frame`, (roots,)."""
         data, depths = self._place(frame), np.zeros(1 + self._model.nbody)
         mujoco.mj_collision(self._model, data)
         trees = self._model.body_rootid[self._model.geom_bodyid[data.contact.geom]]

@@ -30,7 +30,7 @@ _SHIFT, _LEAST_SUPPORT = 0.02, 0.01
 _SURE, _LIKELY, _GRAZING, _PASSING = 0.012, 0.005, -0.002, -0.04
 """The depths below the top from which a keypoint stops each stage."""
 _AROUND = 0.08
-"""Past this from the objects, the table gives way to a low hand, lest a bulkier palm catch on it."""
+"""Past this from the objects, the table gives way to a low hand, lest a bulkier palm catch it."""
 _CLEAR_BELOW = 0.06
 """The last stages also leave room for a hand this far down, since a robot's is the bulkier."""
 _TOUCHING, _MISPLACED, _STEADY_SECONDS = 0.006, 0.015, 0.2

@@ -88,7 +88,9 @@ class Rig:
 
     def motor_changes(self, changes: np.ndarray) -> np.ndarray:
         """Changes of the wrists and fingers, (..., H, 6 + J), with the motors' for the fingers'."""
-        each = [changes[..., hand, 6:] @ motors.moments.T for hand, motors in enumerate(self.motors)]
+        each = [
+            changes[..., hand, 6:] @ motors.moments.T for hand, motors in enumerate(self.motors)
+        ]
         return np.concatenate([changes[..., :6], np.stack(each, -2)], -1)
 
     def _name_wrists(self) -> None:

@@ -57,7 +57,7 @@ class StillErrorCm(Stateful):
 
 
 class HandErrorCm(Stateful):
-    """The mean distance of the wrists and the fingertips from the person's, or else the recorded."""
+    """The mean distance of the wrists and fingertips from the person's, or else the recorded."""
 
     def __init__(self, runtime: TermContext, parts: Parts, playback: Playback) -> None:
         self._parts, self._playback = parts, playback
@@ -71,9 +71,14 @@ class HandErrorCm(Stateful):
         return 100 * torch.linalg.vector_norm(offsets, dim=-1).mean((1, 2))
 
 
-def sensed_penetration_mm(runtime: TermContext) -> Tensor:
+class SensedPenetrationMm(Stateful):
     """How deep the robot is in itself, a support or the ground."""
-    return 1000 * runtime.scene.sensor("penetration", PenetrationSensor).depth
+
+    def __init__(self, runtime: TermContext) -> None:
+        self._sensor = runtime.scene.sensor("penetration", PenetrationSensor)
+
+    def __call__(self) -> Tensor:
+        return 1000 * self._sensor.depth
 
 
 class PlannedPenetrationMm(Stateful):
@@ -160,7 +165,7 @@ def metric_terms(
         "still_mppe_cm": MetricTerm(StillErrorCm, reduce="last", if_diverged=still),
         "hand_error_cm": MetricTerm(HandErrorCm, if_diverged=lost),
         "penetration_mm": MetricTerm(
-            sensed_penetration_mm if senses_penetration else PlannedPenetrationMm, reduce="max"
+            SensedPenetrationMm if senses_penetration else PlannedPenetrationMm, reduce="max"
         ),
         "add_auc": MetricTerm(AddAuc, if_diverged=0.0),
         "spider_success_rate": MetricTerm(MeanErrorsWithin, spider, "last", if_diverged=0.0),

@@ -52,7 +52,9 @@ class Start(NamedTuple):
     def with_hands(self, motion: Motion) -> Self:
         """With the hands in the poses of `motion`, and moving as before."""
         names = "wrist_pos", "wrist_quat", "finger_pos"
-        return self._replace(**{name: torch.tensor(getattr(motion, name)).float() for name in names})
+        return self._replace(
+            **{name: torch.tensor(getattr(motion, name)).float() for name in names}
+        )
 
     @classmethod
     def _of(cls, motion: Motion, *others: np.ndarray) -> Self:
