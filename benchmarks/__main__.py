@@ -17,14 +17,18 @@ from benchmarks import (
     learners,
     learning,
     loading,
+    planning,
     recordings,
+    solving,
     throughput,
     updates,
 )
 
 BENCHMARKS = throughput.BENCHMARKS | loading.BENCHMARKS | learning.BENCHMARKS | kills.BENCHMARKS
 BENCHMARKS |= recordings.BENCHMARKS | learners.BENCHMARKS | lab.BENCHMARKS | updates.BENCHMARKS
-BENCHMARKS |= environments.BENCHMARKS | humanoid.BENCHMARKS
+BENCHMARKS |= (
+    environments.BENCHMARKS | humanoid.BENCHMARKS | solving.BENCHMARKS | planning.BENCHMARKS
+)
 
 
 def machine() -> str:

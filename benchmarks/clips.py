@@ -5,7 +5,7 @@ import os
 import random
 import tempfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -50,7 +50,8 @@ class Clip:
     arrays: Path
     mesh: Path
     fps: float
-    mass: float
+    mass: float | None
+    """None for a URDF, which has its own."""
     table_height: float
 
     @property
@@ -58,7 +59,7 @@ class Clip:
         return [
             f"--fps={self.fps}",
             f"--object={self.mesh}",
-            f"--mass={self.mass}",
+            *([] if self.mass is None else [f"--mass={self.mass}"]),
             f"--table-height={self.table_height}",
         ]
 
@@ -74,15 +75,49 @@ def dexycb() -> list[Clip]:
 def myodm(tuning: bool) -> list[Clip]:
     """MyoDM's tuning clips, or its other clean ones. The first call downloads 90 MB."""
     print(TERMS, flush=True)
-    folder = user_cache_path("unilab") / "myodm"
+    return [clip for clip in cached("myodm", _convert_myodm) if (clip.name in TUNING) == tuning]
+
+
+def one_handed() -> list[Clip]:
+    """DexYCB's clips, then MyoDM's unseen ones. None, with the reason, if the data is missing."""
+    return [*dexycb(), *myodm(tuning=False)] if folder_named("UNILAB_TEST_DATA") else []
+
+
+def folder_named(variable: str) -> Path | None:
+    """The folder in an environment variable. If it is unset, says that its clips are skipped."""
+    if not (value := os.environ.get(variable)):
+        print(f"  Skipped: {variable} is not set.")
+        return None
+    if not (folder := Path(value).expanduser().resolve()).is_dir():
+        raise SystemExit(f"{variable} is {value}, which is not a folder.")
+    return folder
+
+
+def chosen(members: Sequence[Clip], default: Sequence[Clip] | None = None) -> list[Clip]:
+    """Those whose names hold one of the comma-separated parts of `UNILAB_CLIPS`.
+
+    Without that variable it is the `default`, or else all of them.
+    """
+    given = os.environ.get("UNILAB_CLIPS", "")
+    if not (parts := given.replace(",", " ").split()):
+        return list(members if default is None else default)
+    found = [clip for clip in members if any(part in clip.name for part in parts)]
+    if members and not found:
+        print(f"  Skipped: UNILAB_CLIPS={given} matches none of these {len(members)} clips.")
+    return found
+
+
+def cached(name: str, convert: Callable[[Path], None]) -> list[Clip]:
+    """The clips that `convert` writes into a folder, which is kept in the user's cache."""
+    folder = user_cache_path("unilab") / name
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         # An interrupted conversion must not pass for a whole one.
         with tempfile.TemporaryDirectory(dir=folder.parent) as temporary:
             draft = Path(temporary) / folder.name
-            _convert_myodm(draft)
+            convert(draft)
             draft.rename(folder)
-    return [clip for clip in _listed(folder) if (clip.name in TUNING) == tuning]
+    return _listed(folder)
 
 
 def drawn(everything: Sequence[Clip]) -> list[Clip]:
@@ -120,6 +155,15 @@ def noisy(clip: Clip, folder: Path) -> Clip:
     return _variant(clip, "noisy", arrays, folder)
 
 
+def lengthened(clip: Clip, times: int, folder: Path) -> Clip:
+    """The clip played forwards and backwards in turn, until it has `times` its frames."""
+    with np.load(clip.arrays) as given:
+        count = len(given["object_pos"])
+        frames = np.pad(np.arange(count), (0, (times - 1) * count), mode="reflect")
+        arrays = {name: values[frames] for name, values in given.items()}
+    return _variant(clip, f"times_{times}", arrays, folder)
+
+
 def _variant(clip: Clip, kind: str, arrays: dict[str, np.ndarray], folder: Path) -> Clip:
     name = f"{clip.name}_{kind}"
     folder.mkdir(parents=True, exist_ok=True)
@@ -129,14 +173,17 @@ def _variant(clip: Clip, kind: str, arrays: dict[str, np.ndarray], folder: Path)
 
 
 def _listed(folder: Path) -> list[Clip]:
+    def model(name: str) -> Path:
+        return folder / "meshes" / (name if name.endswith((".obj", ".urdf")) else f"{name}.obj")
+
     with (folder / "clips.csv").open(newline="") as table:
         return [
             Clip(
                 row["clip"],
                 folder / f"{row['clip']}.npz",
-                folder / "meshes" / f"{row['object']}.obj",
+                model(row["object"]),
                 float(row["fps"]),
-                float(row["mass"]),
+                float(row["mass"]) if row["mass"] else None,
                 float(row["table_height"]),
             )
             for row in csv.DictReader(table)

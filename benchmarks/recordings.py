@@ -1,65 +1,54 @@
-"""Real recordings through the three commands: import, plan and train.
+"""Twelve one-handed clips through all three commands, and their mirrored and noisy variants.
 
-Each result is kept as soon as it is known, so a stopped benchmark resumes. Remove
-runs/benchmarks/recordings to start again.
+`one_handed` plans all 82. A stopped benchmark resumes. Remove runs/benchmarks/recordings to start
+again.
 """
 
-import json
 import os
-import shutil
-import subprocess
-import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from benchmarks import clips, planning
+from benchmarks import clips, trials
 from benchmarks.clips import Clip
-from benchmarks.measure import command, report, train
+from benchmarks.measure import report, train
+from benchmarks.trials import Result, Trials, kept
 from unilab_chord.fitting.solver import HandSolver, hand_poses
 from unilab_chord.hands.models import HandModel
+from unilab_chord.physics.surfaces import Collisions
 from unilab_chord.recordings.stored import read_stored
 
-Result = dict[str, Any]
-FOLDER = Path("runs", "benchmarks", "recordings").absolute()
+_TRIALS = Trials(trials.FOLDER / "recordings")
 _BUILT_INS = ("lift_and_turn", "open_lid", "two_objects")
 
 
 def recordings(repeats: int) -> None:
     """One seed, whatever `repeats` is."""
-    if not os.environ.get("UNILAB_TEST_DATA"):
-        print("  Skipped: UNILAB_TEST_DATA is not set.")
+    if not (everything := clips.one_handed()):
         return
-    sets = {"DexYCB": clips.dexycb(), "MyoDM, unseen": clips.myodm(tuning=False)}
-    everything = [clip for members in sets.values() for clip in members]
-    drawn = clips.drawn(everything)
-    _whole_runs(drawn)
-    for title, members in sets.items():
-        _plans(title, members)
-    for variant in (clips.mirrored, clips.noisy):
-        changed = [variant(clip, FOLDER / "variants") for clip in drawn]
-        _plans(f"The drawn clips, {variant.__name__}", changed)
+    if drawn := clips.chosen(clips.drawn(everything)):
+        _whole_runs(drawn)
+        for variant in (clips.mirrored, clips.noisy):
+            print(f"  The drawn clips, {variant.__name__}")
+            changed = [variant(clip, _TRIALS.folder / "variants") for clip in drawn]
+            (results,) = trials.run(changed, [_TRIALS], clip_per_core=True)
+            _report_fits(results)
     whisk = Path(os.environ["UNILAB_TEST_DATA"], "assets/human_motion_data/video")
     for name, reference in {**{name: name for name in _BUILT_INS}, "whisk": whisk}.items():
-        _describe_run(name, _kept(name, "run", partial(_trained, name, reference)))
+        _trained(name, reference)
 
 
 def _whole_runs(drawn: Sequence[Clip]) -> None:
     """One command at a time, so that these can be timed."""
-    plans, runs = [], []
-    for clip in drawn:
-        plans.append(_kept(clip.name, "plan", partial(_planned, clip, threads=0)))
-        reference = FOLDER / clip.name / "reference.npz"
-        runs.append(_kept(clip.name, "run", partial(_trained, clip.name, reference)))
-        _describe_run(clip.name, runs[-1])
     print(f"  {len(drawn)} clips drawn at random")
-    report("import and plan, cold", (p["import_seconds"] + p["plan_seconds"] for p in plans), "s")
+    (plans,) = trials.run(drawn, [_TRIALS])
+    _report_fits(plans)
+    if not (runs := [_trained(name, _TRIALS.reference(name)) for name in plans]):
+        return
     searched = (
-        plan["search_seconds"] + run["seconds"] for plan, run in zip(plans, runs, strict=True)
+        plan["search_seconds"] + run["seconds"]
+        for plan, run in zip(plans.values(), runs, strict=True)
     )
     report("whole run, with the search", searched, "s")
     report("peak memory", (run["peak_gb"] for run in runs), "GB")
@@ -75,63 +64,34 @@ def _whole_runs(drawn: Sequence[Clip]) -> None:
             report(f"  {name}", (scores[name] for scores in calm))
 
 
-def _plans(title: str, members: Sequence[Clip]) -> None:
-    """One clip on each core. A plan does not depend on its threads."""
-
-    def planned(clip: Clip) -> Result:
-        return _kept(clip.name, "plan", partial(_planned, clip, threads=1))
-
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        results = list(pool.map(planned, members))
-    solved = [result["plan"] for result in results if result["plan"]["solved"]]
-    replayed = sum(result["replay"]["solved"] for result in results)
-    print(f"  {title}: the plan solves {len(solved)} of {len(members)}, and replay {replayed}")
-    report("share of fitted frames within 2 mm", (result["fitted"] for result in results))
-    report("largest turn of a finger in a frame", (result["jump"] for result in results), "rad")
-    for name in ("mppe_cm", "hand_error_cm") * bool(solved):
-        report(f"{name}, where solved", (scores[name] for scores in solved))
-    for clip, result in zip(members, results, strict=True):
-        if result["shortfall"]:
-            scores = f"{result['plan']['success_rate']:.2f}, {result['plan']['mppe_cm']:.2f} cm"
-            print(f"    {clip.name} ({scores}): {result['shortfall']}")
+def _report_fits(plans: dict[str, Result]) -> None:
+    if fits := [_fit(_TRIALS.reference(name)) for name in plans]:
+        report("share of fitted frames within 2 mm", (share for share, _ in fits))
+        report("largest turn of a finger in a frame", (jump for _, jump in fits), "rad")
 
 
-def _planned(clip: Clip, threads: int) -> Result:
-    reference = FOLDER / clip.name / "reference.npz"
-    reference.unlink(missing_ok=True)
-    shutil.rmtree(FOLDER / clip.name / "cache", ignore_errors=True)
-
-    def timed(*arguments: object) -> tuple[str, float]:
-        start, line = time.perf_counter(), command("unilab-chord", *arguments)
-        done = subprocess.run(line, env=_own_cache(clip.name), capture_output=True, text=True)
-        if done.returncode:
-            raise SystemExit(f"{clip.name}: {done.stderr}")
-        return done.stdout, time.perf_counter() - start
-
-    _, importing = timed("import", clip.arrays, reference, *clip.import_flags)
-    said, searching = timed("plan", reference, "--json", f"env.threads={threads}")
-    return (
-        json.loads(said)
-        | _fit(reference)
-        | {"import_seconds": importing, "plan_seconds": searching}
-    )
-
-
-def _fit(path: Path) -> Result:
+def _fit(path: Path) -> tuple[float, float]:
     reference = read_stored(path)
     motion, depths = reference.motion, []
-    solver = HandSolver(HandModel.find(None), motion.sides[0], reference, hull_vertices=None)
+    collisions = Collisions(self_collision=True, hull_vertices=None)  # as import fits
+    solver = HandSolver(HandModel.find(None), motion.sides[0], reference, collisions)
     for frame, pose in enumerate(hand_poses(motion)[:, 0]):
-        solver.place_objects(motion, frame)
+        solver.place_scene(motion, frame)
         solver.set_pose(pose)
         depths.append(solver.contacts().depth)
     jump = np.abs(np.diff(motion.finger_pos, axis=0)).max()
-    return {"fitted": np.mean(np.array(depths) <= 0.002), "jump": jump}
+    return float(np.mean(np.array(depths) <= 0.002)), float(jump)
 
 
 def _trained(name: str, reference: Path | str) -> Result:
-    run = train("--task", "chord_bimanual", f"task.reference={reference}", env=_own_cache(name))
-    run["peak_gb"] = max(run.pop("memory"))
+    def work() -> Result:
+        keys = "--task", "chord_bimanual", f"task.reference={reference}"
+        run = train(*keys, env=_TRIALS.environment(name))
+        run["peak_gb"] = max(run.pop("memory"))
+        return run
+
+    run = kept(_TRIALS.folder / name / "run.json", work)
+    _describe_run(name, run)
     return run
 
 
@@ -149,18 +109,4 @@ def _describe_run(name: str, run: Result) -> None:
     )
 
 
-def _own_cache(name: str) -> dict[str, str]:
-    return os.environ | {"XDG_CACHE_HOME": str(FOLDER / name / "cache")}
-
-
-def _kept(name: str, step: str, work: Callable[[], Result]) -> Result:
-    path = FOLDER / name / f"{step}.json"
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(".partial")
-        draft.write_text(json.dumps(work(), default=str))  # a run has its folder
-        draft.replace(path)
-    return json.loads(path.read_text())
-
-
-BENCHMARKS = {"recordings": recordings} | planning.BENCHMARKS
+BENCHMARKS = {"recordings": recordings}
