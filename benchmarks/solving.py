@@ -10,6 +10,7 @@ import os
 import subprocess
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks import clips, trials
@@ -68,9 +69,14 @@ def one_handed(repeats: int) -> None:
 
 
 def _in_turn(members: Sequence[Clip], version: Trials) -> None:
-    """One clip at a time on all cores, as a user waits for it."""
+    """One clip at a time on all cores, as a user waits for it.
+
+    `UNILAB_CLIP_PER_CORE=1` gives the same plans sooner, and the times of one core.
+    """
+    if per_core := bool(os.environ.get("UNILAB_CLIP_PER_CORE")):
+        version = replace(version, folder=version.folder / "clip_per_core")
     if chosen := clips.chosen(members):
-        trials.run(chosen, [version], kind_of=kind_of)
+        trials.run(chosen, [version], per_core, kind_of)
 
 
 def _against(checkout: Path) -> list[Trials]:

@@ -9,6 +9,7 @@ import pytest
 import torch
 import trimesh
 from scipy.spatial.transform import Rotation
+from unilab_chord.planning.plan import read_plan
 
 from support import close, refusal
 from unilab_chord import cli
@@ -16,7 +17,6 @@ from unilab_chord.config import ChordCfg
 from unilab_chord.hands.spec import SHARPA
 from unilab_chord.planning import cache, planner, turns
 from unilab_chord.planning.holds import Hold, find_holds
-from unilab_chord.planning.plan import read_plan
 from unilab_chord.recordings.loading import load_reference
 from unilab_chord.recordings.selection import Selection
 from unilab_chord.recordings.stored import store_reference

@@ -7,22 +7,22 @@ from contextlib import closing
 import numpy as np
 import pytest
 import torch
+from unilab_chord.planning.candidates import Proposer
+from unilab_chord.planning.crew import Crew
+from unilab_chord.planning.scene_engine import SceneEngine
+from unilab_chord.planning.schedule import lay_out
+from unilab_chord.planning.simulator import planning_model
+from unilab_chord.planning.venue import NATIVE, Venue
+from unilab_chord.planning.worlds import CALM, World, draw_worlds
 
 from chord.robots import write_arm
 from support import NEWTON, close
 from test_no_waiting import as_on_a_gpu
 from unilab_chord.config import ChordCfg
 from unilab_chord.planning import cache, engines, venue
-from unilab_chord.planning.candidates import Proposer
-from unilab_chord.planning.crew import Crew
 from unilab_chord.planning.poses import body_poses
 from unilab_chord.planning.problem import Problem
 from unilab_chord.planning.rollouts import Outcome, Referee
-from unilab_chord.planning.scene_engine import SceneEngine
-from unilab_chord.planning.schedule import lay_out
-from unilab_chord.planning.simulator import planning_model
-from unilab_chord.planning.venue import NATIVE, Venue
-from unilab_chord.planning.worlds import CALM, World, draw_worlds
 from unilab_chord.recordings.selection import Selection
 from unilab_core import EnvCfg
 from unilab_rl import evaluate_zero

@@ -114,7 +114,7 @@ class ChordSettings(TaskCfg):
     plan_seed: int = Field(default=0, ge=0, lt=2**32)
     """Seeds that search. `seed` does not, so runs that differ in it share one plan."""
     plan_budget: float = Field(default=1.0, gt=0, le=100)
-    """Multiplies the simulation that planning may spend, and how long it goes on without a gain."""
+    """Multiplies the simulation that planning may spend."""
     plan_file: str | None = None
     """A stored plan, or a folder of them for `references`, if it fits. A run sets its own."""
     disturbance: float = Field(default=0.0, ge=0, le=1.5)

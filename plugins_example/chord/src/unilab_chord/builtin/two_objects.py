@@ -17,9 +17,7 @@ def generate() -> Reference:
         start = [0, 0.13 * side, TABLE_TOP + _HALF_SIZE[2]]
         turn = Rotation.from_rotvec(moved * [0, 0, np.radians(degrees)])
         poses.append((start + lifted * [0, 0, 0.15] + moved * [forward, 0, 0], quaternions(turn)))
-    right, left = (
-        Hold(pinch(2 * _HALF_SIZE[0]), body, [0, 0, 0.01], PALM_DOWN) for body in (0, 1)
-    )
+    right, left = (Hold(pinch(2 * _HALF_SIZE[0]), body, [0, 0, 0.01], PALM_DOWN) for body in (0, 1))
     motion = holding((right, left), ramp(0.0, 0.4) - ramp(2.65, 3.0), poses)
     blocks = tuple(boxes(mass, (np.zeros(3), _HALF_SIZE)) for mass in (0.15, 0.2))
     return Reference(with_tracking_error(motion, 0.005, 0.03), blocks, (TABLE,))

@@ -63,13 +63,17 @@ class Scorer:
     ) -> Scores:
         """All but `frames` are (envs, steps, ...), and describe the moments after the steps."""
         recorded = Tracked._make(part[frames] for part in self._recorded)
-        each = [way.errors(actual, recorded).amax(-1) / way.limit for way in self._failures.values()]
+        each = [
+            way.errors(actual, recorded).amax(-1) / way.limit for way in self._failures.values()
+        ]
         shares = torch.stack([*each, diverged * 1e9], -1).nan_to_num(0).numpy()
         poses = torch.cat([actual.object_pos, actual.object_quat], -1).nan_to_num(0).numpy()
         mppe = point_error(poses, self._recorded_poses[frames]).max(-1)
 
         held = np.take_along_axis(poses, planned.body[..., None], 2)
-        tips_b = (fingertips.nan_to_num(0).numpy() - held[..., None, :3]) @ so3.matrix(held[..., 3:])
+        tips_b = (fingertips.nan_to_num(0).numpy() - held[..., None, :3]) @ so3.matrix(
+            held[..., 3:]
+        )
         slips = np.linalg.norm(tips_b - planned.tips_b, axis=-1).mean(-1)
         slips = (slips * (0.3 + 0.7 * planned.contact)).clip(max=_MOST_SLIP)
 

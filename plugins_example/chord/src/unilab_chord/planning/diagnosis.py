@@ -86,7 +86,8 @@ def failure_reason(
         event += f", for an MPPE of {mppe:.2f} cm where solving needs {most:.2f}"
     count = f"{len(failing)} of {len(calm)} trials fail"
     count += ", though not the one that starts as recorded" if best.passed[0] else ""
-    return f"At frame {problem.recorded_frames[step]:.0f} {event}; {count}. {' '.join(faults) or cause}"
+    frame = problem.recorded_frames[step]
+    return f"At frame {frame:.0f} {event}; {count}. {' '.join(faults) or cause}"
 
 
 def _typical(envs: np.ndarray, steps: np.ndarray) -> int:

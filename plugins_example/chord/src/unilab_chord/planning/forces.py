@@ -124,7 +124,7 @@ def recorded_trajectory(problem: Problem) -> Trajectory:
 
 
 class _ForceSharing:
-    """A wrench is each free body's force and its torque about its centre of mass, then a hinge's."""
+    """A wrench is each free body's force and torque, at its centre of mass, then a hinge's."""
 
     def __init__(self, problem: Problem) -> None:
         self._problem, reference = problem, problem.reference
@@ -167,7 +167,9 @@ class _ForceSharing:
             jacobian = solver.jacobian(link.repeat(3), on_link.repeat(3, 0), axes)
             jacobian = jacobian.reshape(len(rows), 3, solver.size)
             ours = np.full(len(rows), hand)
-            found.append((ours, link, contacts.body[rows], on_link + 2 * half, normal, gap, jacobian))
+            found.append(
+                (ours, link, contacts.body[rows], on_link + 2 * half, normal, gap, jacobian)
+            )
         return _Touches._make(map(np.concatenate, zip(*found, strict=True)))
 
     def _link_states(self) -> tuple[np.ndarray, np.ndarray]:
@@ -195,7 +197,9 @@ class _ForceSharing:
         masses = np.array([[body.mass] for body in reference.bodies])
         forces = masses * (_rate(_smooth(_rate(self._centres))) + np.array([0, 0, GRAVITY]))
         axes = so3.matrix(problem.path[..., 3:])
-        inertias = axes @ np.array([body.inertia for body in reference.bodies]) @ axes.swapaxes(2, 3)
+        inertias = (
+            axes @ np.array([body.inertia for body in reference.bodies]) @ axes.swapaxes(2, 3)
+        )
         torques = _rate((inertias @ _smooth(self._twists[..., 3:])[..., None])[..., 0])
         if not (hinge := reference.hinge):
             wrenches = np.concatenate([forces, torques], -1) * self._airborne[..., None]
@@ -204,7 +208,9 @@ class _ForceSharing:
         angle = problem.steady.hinge_pos[:, 0]
         speed = _smooth(_rate(angle))
         lid = self._centres[:, 1]
-        weight = (problem.hinge_velocities(problem.frames, lid[:, None])[:, 0] * forces[:, 1]).sum(1)
+        weight = (problem.hinge_velocities(problem.frames, lid[:, None])[:, 0] * forces[:, 1]).sum(
+            1
+        )
         turning = np.tanh(speed / 0.1)
         # While the hinge is still, its friction holds up some of the lid.
         held = (1 - abs(turning)) * weight.clip(-hinge.friction / 2, hinge.friction / 2)
@@ -248,7 +254,9 @@ class _ForceSharing:
             result.closing[hand] = np.linalg.solve(curvature, rows.T @ (touches.gap - spare))
         return result
 
-    def _share(self, frame: int, touches: _Touches, weights: np.ndarray, style: _Style) -> list[np.ndarray]:
+    def _share(
+        self, frame: int, touches: _Touches, weights: np.ndarray, style: _Style
+    ) -> list[np.ndarray]:
         """The forces on the bodies, (n, 3): with the wrench that is needed, and with none."""
         problem, reference = self._problem, self._problem.reference
         first = unit(np.cross(touches.normal, [0.3, 0.5, 0.81]))

@@ -147,7 +147,10 @@ class Mutations:
         """Add a change. Past the window it lasts until the hand lets go, or moves on its body."""
         end = self._first + len(self._steps)
         trajectory.offset[self._first : end] += change
-        tips, same_body = trajectory.tips_b[end - 1 :], np.diff(trajectory.body[end - 1 :], axis=0) == 0
+        tips, same_body = (
+            trajectory.tips_b[end - 1 :],
+            np.diff(trajectory.body[end - 1 :], axis=0) == 0,
+        )
         travel = np.linalg.norm(np.diff(tips, axis=0), axis=-1).mean(-1) * same_body
         kept = np.exp(-travel / _FORGETTING_TRAVEL) * (0.85 + 0.15 * trajectory.contact[end:])
         tail = change[-1] * kept.cumprod(0)[..., None]

@@ -41,9 +41,6 @@ _STEPS_PER_PROPOSAL = 60
 """What it costs to make one, in control steps of physics."""
 _DEPARTURE_COST = 5.0
 """For each metre between a proposed hand and the recorded one."""
-_IDLE_SWEEPS = 3
-"""How many in a row may gain nothing, once a plan passes."""
-VERBOSE = 0
 
 
 @dataclass(frozen=True)
@@ -57,7 +54,10 @@ class Validation:
     @property
     def merit(self) -> float:
         """Above all the nominal env must pass, then the calm ones, then the disturbed ones."""
-        progress, calm = self.rollout.survival / self.rollout.scores.cost.shape[1], self.conditions.calm
+        progress, calm = (
+            self.rollout.survival / self.rollout.scores.cost.shape[1],
+            self.conditions.calm,
+        )
         scores = self.passed + 0.5 * progress - 0.05 * self.rollout.scores.cost.mean(1)
         disturbed = scores[~calm].sum() / len(_DISTURBED)
         return float(3 * scores[0] + 2 * scores[calm].mean() + 0.5 * disturbed)
@@ -82,10 +82,17 @@ class Optimizer:
         """`on_progress` is given the share of the budget that has been spent."""
         self._problem, self._simulator, self._on_progress = problem, simulator, on_progress
         self._initial, self._length = initial, len(problem.frames)
-        self._rng, self._effort = np.random.default_rng(problem.cfg.plan_seed), problem.cfg.plan_budget
+        self._rng, self._effort = (
+            np.random.default_rng(problem.cfg.plan_seed),
+            problem.cfg.plan_budget,
+        )
         self._budget = self._effort * min(60_000 + 500 * self._length, 3000 * self._length)
-        """In control steps, summed over the envs. It shrinks once the calm envs all pass."""
+        """In control steps, summed over the envs. It is revised once a plan passes."""
+        self._first_pass = self._first_solved = 0
+        """What had been spent when the nominal env, and then all the calm ones, first passed."""
         self._holds = list(dict.fromkeys([*problem.holds, *_contact_holds(problem, initial)]))
+        hands = [hold.hand for hold in problem.holds]
+        self._is_a_carry = len(set(hands)) == len(hands) and not problem.reference.hinge
         self._archives: dict[tuple[Hold, ...], _Archive] = {}
         self._proposed = self._proposals_refused = 0
 
@@ -97,21 +104,32 @@ class Optimizer:
         best = latest = self._validate(self._initial)
         if not self._problem.holds or self._length > LONGEST_OPTIMISED:
             return best
-        idle = 0
-        while not self._is_done(best, idle):
+        self._revise_budget(best)
+        while not self._is_good_enough(best) and self._spent < self._budget:
             start = latest if latest.merit > best.merit - 0.4 else best
             latest = self._validate(self._sweep(start, has_a_pass=bool(best.passed[0])))
-            idle = 0 if latest.merit > best.merit + 0.1 else idle + 1
             best = max(best, latest, key=attrgetter("merit"))
+            self._revise_budget(best)
         return best
 
-    def _is_done(self, best: Validation, idle: int) -> bool:
-        if best.passed[best.conditions.calm].all():
-            if np.count_nonzero(~best.passed) <= 2 / self._effort:
-                return True
-            for_disturbances = self._effort * (8_000 + 60 * self._length)
-            self._budget = min(self._budget, self._spent + for_disturbances)
-        return self._spent >= self._budget or (best.passed[0] and idle >= _IDLE_SWEEPS * self._effort)
+    def _is_good_enough(self, best: Validation) -> bool:
+        misses = np.count_nonzero(~best.passed)
+        return bool(best.passed[best.conditions.calm].all() and misses <= 2 / self._effort)
+
+    def _revise_budget(self, best: Validation) -> None:
+        """Once a plan passes, go on for the longer, the nearer it is to passing every calm env.
+
+        Once it does that, spend a little more on the disturbed ones.
+        """
+        if not best.passed[0]:
+            return
+        self._first_pass = self._first_pass or self._spent
+        if (share := best.passed[best.conditions.calm].mean()) < 1:
+            more = 20_000 + (60 + 600 * share) * self._length
+            self._budget = self._first_pass + self._effort * more
+        else:
+            self._first_solved = self._first_solved or self._spent
+            self._budget = self._first_solved + self._effort * (8_000 + 60 * self._length)
 
     def _validate(self, trajectory: Trajectory) -> Validation:
         """Disturbed envs are worth their time only once the calm ones pass."""
@@ -129,12 +147,11 @@ class Optimizer:
             conditions = Conditions._make(map(np.concatenate, zip(conditions, harder, strict=True)))
             rollout = rollout.joined(more)
         self._on_progress(self._spent / self._budget)
-        if VERBOSE: print('validate', self._spent, int(passed[0]), passed[:16].sum(), passed[16:].sum(), rollout.survival[:16], rollout.scores.penetration[0].max().round(4), rollout.scores.mppe[0].mean().round(4), flush=True)
         return Validation(trajectory, conditions, rollout, passed)
 
     def _sweep(self, start: Validation, has_a_pass: bool) -> Trajectory:
         """Repair one trouble after another. After a few tries, only the nominal env counts."""
-        envs = self._ensemble(start, _ENSEMBLE[has_a_pass and not start.passed[:16].all()])
+        envs = self._ensemble(start, _ENSEMBLE[has_a_pass and not self._first_solved])
         sweep = Sweep(
             self._simulator, start.trajectory, start.conditions.take(envs), start.rollout.take(envs)
         )
@@ -147,13 +164,11 @@ class Optimizer:
             if attempt >= _PATIENCE[has_a_pass] and not troubled[0]:
                 sweep.give_up(troubled, step)
             elif attempt < _STUCK:
-                before = self._spent
                 regrasped = self._regrasp(sweep, step, troubled, attempt)
                 if not regrasped:
                     self._mutate(sweep, step, troubled, attempt)
                 tries[nearby] = np.maximum(tries[nearby], attempt + (not regrasped))
                 sweep.tolerate(nearby)
-                if VERBOSE: print('  ', step, ''.join('.x'[int(t)] for t in troubled), 'try', attempt, 'regrasp' * regrasped, self._spent - before, flush=True)
             elif has_a_pass:
                 break
             else:
@@ -162,7 +177,6 @@ class Optimizer:
                 first = _aligned(step - int(self._rng.integers(30, 130)))
                 sweep.restart(first, self._restyled(first, step))
                 tries[first:] = 0
-                if VERBOSE: print('restart', first)
             self._on_progress(self._spent / self._budget)
         return sweep.trajectory
 
@@ -170,7 +184,9 @@ class Optimizer:
         """The initial trajectory, perhaps with its forces shared otherwise around a trouble."""
         initial, frames = self._initial, self._problem.frames
         styles = np.pad(initial.alternatives, ((0, 0), (0, 0), (1, 0), (0, 0)))
-        share = (frames >= first) * (1 - ramp(frames, trouble + LOOK_AHEAD, trouble + 3 * LOOK_AHEAD))
+        share = (frames >= first) * (
+            1 - ramp(frames, trouble + LOOK_AHEAD, trouble + 3 * LOOK_AHEAD)
+        )
         chosen = styles[:, :, self._rng.integers(styles.shape[2])]
         return initial._replace(offset=share[:, None, None] * chosen)
 
@@ -196,7 +212,10 @@ class Optimizer:
         def penalties(changes: np.ndarray) -> np.ndarray:
             return _offset_cost(window.offset + changes) - _offset_cost(window.offset)
 
-        changes, costs = np.zeros_like(window.offset), window_cost(sweep.trace.scores.cost[[env], first:end])
+        changes, costs = (
+            np.zeros_like(window.offset),
+            window_cost(sweep.trace.scores.cost[[env], first:end]),
+        )
         for generation in range(_GENERATIONS):
             children = np.array([self._parent(changes[:4]) for _ in range(NUM_ENVS)])
             for child in children:
@@ -206,7 +225,10 @@ class Optimizer:
             costs = np.append(costs, window_cost(rollout.scores.cost) + penalties(children))
             order, stalled = costs.argsort(), generation and costs.min() > 0.97 * costs[0]
             changes, costs = np.concatenate([changes, children])[order], costs[order]
-            if stalled or (rollout.scores.severity < sweep.tolerance[env, first:end]).all(1).sum() >= 2:
+            if (
+                stalled
+                or (rollout.scores.severity < sweep.tolerance[env, first:end]).all(1).sum() >= 2
+            ):
                 break
         # A large ensemble is after robustness, of which one env says little: so it tries more.
         finalists = changes[changes.any((1, 2, 3))][: max(len(troubled) // 2, 1)]
@@ -221,8 +243,8 @@ class Optimizer:
 
     def _regrasp(self, sweep: Sweep, trouble: int, troubled: np.ndarray, attempt: int) -> bool:
         """Perhaps try a generation of grasp proposals, and return whether one was adopted."""
-        # They suit one hand that picks something up. Elsewhere they are a last resort.
-        if len(self._problem.holds) == 1:
+        # They suit a plain carry. With regrasps or a hinge, they are a last resort.
+        if self._is_a_carry:
             odds = 1 / (1 + self._proposals_refused / 4)
         else:
             odds = 0.6 / (1 + self._proposals_refused / 3) * (attempt >= 2)
@@ -258,7 +280,7 @@ class Optimizer:
             return None
         one = holds[self._rng.integers(len(holds))]
         by_hand = {hold.hand: hold for hold in (*holds, one) if hold.body == one.body}
-        chosen = (one,) if self._rng.random() < 0.5 else tuple(by_hand[h] for h in sorted(by_hand))
+        chosen = (one,) if self._rng.random() < 0.3 else tuple(by_hand[h] for h in sorted(by_hand))
         if chosen not in self._archives:
             self._archives[chosen] = _Archive(Proposer(self._problem, chosen, self._rng, STRIDE))
         return self._archives[chosen]

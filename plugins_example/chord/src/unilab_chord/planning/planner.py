@@ -68,7 +68,9 @@ def _plan_of(
     hands = played(intended, steps.palm_poses, steps.qpos[:, model.jnt_qposadr[fingers]])
     hands[0] = trajectory.poses[0]
     still_fingers = np.concatenate([trajectory.velocity, np.zeros_like(intended[..., 7:])], -1)
-    hand_vel = played(still_fingers, steps.palm_velocities, steps.qvel[:, model.jnt_dofadr[fingers]])
+    hand_vel = played(
+        still_fingers, steps.palm_velocities, steps.qvel[:, model.jnt_dofadr[fingers]]
+    )
     bodies = played(problem.path[before], steps.body_poses)
     of_roots, of_hinge = np.split(steps.qvel[:, -6 * roots - hinges :], [6 * roots], 1)
     root_vel = velocities(problem.path[:, :roots], recorded.fps)
@@ -100,7 +102,9 @@ def _plan_of(
 
 def _with_offset(trajectory: Trajectory) -> np.ndarray:
     drive = Targets(*torch.from_numpy(trajectory.drive).tensor_split([3, 7], -1))
-    return torch.cat(offset_in_palm(drive, torch.from_numpy(trajectory.offset[..., :-1])), -1).numpy()
+    return torch.cat(
+        offset_in_palm(drive, torch.from_numpy(trajectory.offset[..., :-1])), -1
+    ).numpy()
 
 
 def _arms(

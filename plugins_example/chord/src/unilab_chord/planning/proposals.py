@@ -128,7 +128,9 @@ class Proposer:
 
     def child(self, parent: Proposal) -> Proposal:
         rng, grasps, parameters = self._rng, [], []
-        for sampler, grasp, own in zip(self._samplers, parent.grasps, parent.parameters, strict=True):
+        for sampler, grasp, own in zip(
+            self._samplers, parent.grasps, parent.parameters, strict=True
+        ):
             regrasp = rng.random() < 0.65
             grasps.append(sampler.varied(grasp, rng.uniform(0.3, 1.2)) if regrasp else grasp)
             parameters.append(self._varied(own, 0.3 if regrasp else 0.6))
@@ -138,7 +140,9 @@ class Proposer:
         """The window from `first` to `end` of `trajectory`, with the proposal in it."""
         problem, frames, body = self._problem, self._frames, self._holds[0].body
         window = trajectory.window(self.first, self.end).copy()
-        phases = [self._phases(*each) for each in zip(self._holds, proposal.parameters, strict=True)]
+        phases = [
+            self._phases(*each) for each in zip(self._holds, proposal.parameters, strict=True)
+        ]
         path = problem.path[:, body].copy()
         path[frames, 2] += self._rise(proposal)
         if not problem.reference.hinge:

@@ -174,7 +174,8 @@ class Simulator:
             steps, envs = slice(start, min(start + STRIDE, length)), torch.from_numpy(alive)
             readings = [self._step(each, envs, record) for each in islice(inputs, STRIDE)]
             *tracked, link_pos, link_quat, depth, diverged = (
-                torch.stack(column, 1).index_select(0, envs) for column in zip(*readings, strict=True)
+                torch.stack(column, 1).index_select(0, envs)
+                for column in zip(*readings, strict=True)
             )
             scores = self.scorer(
                 slice(first + steps.start, first + steps.stop),

@@ -38,7 +38,9 @@ class Sweep:
         failing = (lasted < self._length) & (np.arange(self._length) > lasted - _LEAD_UP)
         self.tolerance = np.where(failing & conditions.calm[:, None], _WARY, _LENIENT)
         # Being within the limits is not enough where the mean error is too large.
-        inaccurate = (lasted[:, 0] == self._length) & (trace.scores.mppe.mean(1) > simulator.problem.most_mppe)
+        inaccurate = (lasted[:, 0] == self._length) & (
+            trace.scores.mppe.mean(1) > simulator.problem.most_mppe
+        )
         for env in np.flatnonzero(inaccurate & conditions.calm):
             self.tolerance[env] = min(np.quantile(trace.scores.severity[env], 0.7), _WARY)
 
@@ -87,7 +89,7 @@ class Sweep:
     def onset(self, env: int, step: int) -> int:
         """When an env's trouble at `step` began to grow.
 
-        That is where it parted from the nominal env or, for that one, where its hands began to slip.
+        That is where it left the nominal env or, for that one, where its hands began to slip.
         """
         scores = self.trace.scores
         if env:
@@ -115,7 +117,10 @@ class Sweep:
         The trace becomes that window's, so the caller must put it into the trajectory.
         """
         envs, end = np.flatnonzero(self._in_play), first + windows.offset.shape[1]
-        present, chosen = window_cost(self.trace.scores.cost[envs, first:end]), np.arange(len(penalties))
+        present, chosen = (
+            window_cost(self.trace.scores.cost[envs, first:end]),
+            np.arange(len(penalties)),
+        )
         if len(chosen) * len(envs) > NUM_ENVS:  # a heat, in envs from the worst to the middling
             ranks = np.linspace(0, len(envs) * 0.6, NUM_ENVS // len(chosen)).astype(int)
             heat = self._play_all(windows, chosen, envs[(-present).argsort()[ranks]], first)[1]

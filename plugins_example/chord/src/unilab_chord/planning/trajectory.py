@@ -65,7 +65,9 @@ class Trajectory(NamedTuple):
         # Until a body is moved, anchoring knows where it is, and from less noisy readings.
         moved = (self.near - self.anchor.sum(-1)).clip(0)
         of_root = _INTEGRAL_GAIN * contact * self.carried - following * moved
-        of_hinge = (_INTEGRAL_GAIN * contact - following * self.near) * bool(problem.reference.hinge)
+        of_hinge = (_INTEGRAL_GAIN * contact - following * self.near) * bool(
+            problem.reference.hinge
+        )
         return PlannedFeedback(
             attended=np.eye(problem.reference.roots)[problem.root_of[self.body]],
             gain=np.stack([*[of_root] * 6, of_hinge], -1) * problem.reads_objects,
@@ -95,7 +97,9 @@ def deflections(problem: Problem, efforts: np.ndarray) -> np.ndarray:
     """How far the servos must aim past their positions to exert (T, H, 6 + J) efforts."""
     rig, steps = problem.rig, np.zeros_like(efforts)
     if not problem.placement:  # an arm is stiff, and feedback takes up what little it sags
-        steps[..., :6] = efforts[..., :6] / np.repeat([rig.gains.linear_kp, rig.gains.angular_kp], 3)
+        steps[..., :6] = efforts[..., :6] / np.repeat(
+            [rig.gains.linear_kp, rig.gains.angular_kp], 3
+        )
     for hand, motors in enumerate(rig.motors):
         torques = efforts[:, hand, 6:]
         within_limits = torques / np.maximum(motors.strain(torques), 1)[:, None]
