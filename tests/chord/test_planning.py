@@ -9,13 +9,13 @@ import pytest
 import torch
 import trimesh
 from scipy.spatial.transform import Rotation
-from unilab_chord.planning.plan import read_plan
 
 from support import close, refusal
 from unilab_chord import cli
 from unilab_chord.config import ChordCfg
+from unilab_chord.control.plan import read_plan
 from unilab_chord.hands.spec import SHARPA
-from unilab_chord.planning import cache, planner, turns
+from unilab_chord.planning import cache, planner, so3
 from unilab_chord.planning.holds import Hold, find_holds
 from unilab_chord.recordings.loading import load_reference
 from unilab_chord.recordings.selection import Selection
@@ -47,15 +47,15 @@ def planned(capsys, reference, *overrides):
     return json.loads(capsys.readouterr().out)
 
 
-def test_turns_agree_with_scipy():
+def test_rotations_agree_with_scipy():
     rng = np.random.default_rng(0)
     first, second = (Rotation.random(50, rng) for _ in range(2))
     a, b, vectors = quaternions(first), quaternions(second), rng.normal(size=(50, 3))
-    close(turns.matrix(turns.product(a, turns.inverse(b))), (first * second.inv()).as_matrix())
-    close(turns.apply(a, vectors), first.apply(vectors))
-    close(turns.to_rotvec(-a), first.as_rotvec())
-    close(turns.matrix(turns.from_rotvec(vectors)), Rotation.from_rotvec(vectors).as_matrix())
-    close(turns.from_rotvec(np.zeros(3)), [1, 0, 0, 0])
+    close(so3.matrix(so3.product(a, so3.inverse(b))), (first * second.inv()).as_matrix())
+    close(so3.apply(a, vectors), first.apply(vectors))
+    close(so3.to_rotvec(-a), first.as_rotvec())
+    close(so3.matrix(so3.from_rotvec(vectors)), Rotation.from_rotvec(vectors).as_matrix())
+    close(so3.from_rotvec(np.zeros(3)), [1, 0, 0, 0])
 
 
 def test_a_body_that_is_put_down_and_picked_up_by_the_other_hand_has_two_holds():
@@ -142,10 +142,11 @@ def test_where_no_plan_holds_the_recordings_frame_and_the_cause_are_named(capsys
     still = {name: values[[0] * 41] for name, values in motion.arrays().items()}
     still["wrist_pos"][..., 2] += 0.3
     still["object_pos"][20:, 0, 0] += 0.011 * np.arange(21)  # past 10 cm at frame 29.1
+    still["contact_body"][:], still["contact_normal"][:] = -1, 0
     store_reference(replace(reference, motion=replace(motion, **still)), Path("ghostly.npz"))
     said = planned(capsys, "ghostly.npz", "task.start_frame=10")["shortfall"]
-    assert said.startswith(("At frame 29 the object is 10 cm", "At frame 30 the object is 10 cm"))
-    assert "No hand is near" in said
+    assert said.startswith(("At frame 29 object 0 is 10 cm", "At frame 30 object 0 is 10 cm"))
+    assert "No hand is near object 0 while it moves, in frames 10–40" in said
     train(
         "chord_bimanual",
         BRIEF | {"task.reference": "ghostly.npz", "env.num_envs": 2},
@@ -209,8 +210,8 @@ def test_mistakes_are_refused(capsys):
     assert "nothing to plan" in refusal(cli.main, capsys, "plan", "open_lid", "task.plan=false")
     assert "task.sped" in refusal(cli.main, capsys, "plan", "open_lid", "task.sped=1")
     assert "trian" in refusal(cli.main, capsys, "plan", "open_lid", "trian.threads=1")
-    np.savez("later.npz", plan_version=3)
-    with pytest.raises(UserError, match="format version 3"):
+    np.savez("later.npz", plan_version=4)
+    with pytest.raises(UserError, match="format version 4"):
         read_plan(Path("later.npz"))
 
 
@@ -218,6 +219,43 @@ def test_mistakes_are_refused(capsys):
 @pytest.mark.parametrize("reference", ["lift_and_turn", "open_lid", "two_objects"])
 def test_plans_solve_two_hands_a_hinge_and_two_objects(reference, capsys):
     assert planned(capsys, reference)["plan"]["solved"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("reference", ["handover", "fold_in_air"])
+def test_plans_solve_a_handover_and_a_hinge_in_the_air_where_replay_fails(reference, capsys):
+    report = planned(capsys, reference)
+    assert (report["replay"]["success_rate"], report["plan"]["solved"]) == (0, True)
+    assert report["plan"]["hand_error_cm"] < 2.5
+
+
+@pytest.mark.slow
+def test_a_handover_ends_with_the_other_hand_alone_on_the_object():
+    task = {"reference": "handover", "eval_jitter": 0}
+    env = make("chord_bimanual", {"env": {"num_envs": 1, "mode": "eval"}, "task": task})
+    env.reset()
+    forces = []
+    for _ in range(118):
+        env.step(torch.zeros(1, 56))
+        forces.append(env.scene.sensor("grasp").force_w[0].view(2, -1, 3).sum(1)[:, 2])
+    weight = -0.15 * 9.81
+    close(torch.stack(forces[28:44]).mean(0), [weight, 0], 0.3)
+    close(torch.stack(forces[-16:]).mean(0), [0, weight], 0.3)
+
+
+@pytest.mark.slow
+def test_an_object_too_heavy_for_its_grasp_gets_its_hand_and_frame_named(capsys):
+    reference = load_reference("two_objects", SHARPA.joints)
+    light, heavy = reference.bodies
+    heavy = replace(heavy, mass=100 * heavy.mass, inertia=100 * heavy.inertia)
+    store_reference(replace(reference, bodies=(light, heavy)), Path("heavy.npz"))
+    keys = "task.end_frame=40", "task.plan_budget=0.03"
+    said = planned(capsys, "heavy.npz", *keys)["shortfall"]
+    # A wrist lifts 45 N at most. The block is recorded 10 cm up at frame 29.4, and may topple.
+    assert 17 <= int(said.split()[2]) <= 30
+    assert "object 1" in said
+    assert "left" in said
+    assert "right" not in said
 
 
 @pytest.mark.slow
@@ -235,7 +273,7 @@ def test_a_real_clip_is_solved_from_its_arrays(data, capsys):
     assert planned(capsys, "ref.npz")["plan"]["solved"]
 
 
-def test_an_object_that_cannot_stay_in_its_first_pose_is_named(capsys):
+def test_an_object_that_cannot_stay_in_its_first_pose_is_named_before_planning(searches, capsys):
     reference = load_reference("two_objects", SHARPA.joints)
     motion = reference.motion.between(0, 15)
     still = {name: values[[0] * 16] for name, values in motion.arrays().items()}
@@ -244,7 +282,11 @@ def test_an_object_that_cannot_stay_in_its_first_pose_is_named(capsys):
     still["object_quat"][:, 0] = quaternions(Rotation.from_rotvec([0, 0.7, 0]))
     still["object_pos"][:, 0, 2] = 0.5 + 0.024 * np.sin(0.7) + 0.04 * np.cos(0.7)
     store_reference(replace(reference, motion=replace(motion, **still)), Path("tipped.npz"))
-    assert "rolls or falls from its first pose" in planned(capsys, "tipped.npz")["shortfall"]
+    cli.main(["plan", "tipped.npz", "env.num_envs=2", "eval.episodes=2"])
+    said = capsys.readouterr()
+    fault = "object 0 rolls or falls from its first pose"
+    assert fault in said.out
+    assert said.err.index(fault) < said.err.index("Planned in")
 
 
 @pytest.mark.parametrize(("plan", "corners"), [(True, 128), (False, 32)])

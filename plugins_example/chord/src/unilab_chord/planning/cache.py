@@ -108,10 +108,8 @@ def _search(selection: Selection, threads: int, console: Console, abandon: Aband
 
     steps, name = len(selection.reference.motion), Path(selection.cfg.reference).stem
     console.print(f"Planning {steps} control steps of {printable(name)}, to be cached.")
-    start, columns = (
-        time.monotonic(),
-        (TextColumn("Search budget"), BarColumn(), TimeElapsedColumn()),
-    )
+    start = time.monotonic()
+    columns = TextColumn("Planning budget"), BarColumn(), TimeElapsedColumn()
     with Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal
     ) as bar:

@@ -34,7 +34,7 @@ _SLIPPED, _LOOK_BACK = 0.015, 3
 
 def recording_faults(problem: Problem) -> Iterator[str]:
     """What no plan can mend. It takes no search to find."""
-    for body in np.flatnonzero(problem.topples[: problem.reference.roots]):
+    for body in np.flatnonzero(problem.topples[: problem.reference.roots]).tolist():
         yield f"Left alone, {_name(problem, body)} rolls or falls from its first pose."
     poses, hinged = body_poses(problem.reference.motion), bool(problem.reference.hinge)
     for root in range(problem.reference.roots):

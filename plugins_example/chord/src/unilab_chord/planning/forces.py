@@ -130,7 +130,7 @@ class _ForceSharing:
         self._problem, reference = problem, problem.reference
         for solver in problem.solvers:
             solver.sense_within(_REACH)
-        self._touches = [self._find_touches(frame) for frame in problem.frames]
+        self._touches = [self._find_touches(frame) for frame in range(len(problem.frames))]
         for solver in problem.solvers:
             solver.sense_within(SENSED_GAP)
 
@@ -138,7 +138,8 @@ class _ForceSharing:
         self._twists[..., 3:] = so3.apply(problem.path[..., 3:], self._twists[..., 3:])
         speed = np.linalg.norm(self._twists * [1, 1, 1, 0.1, 0.1, 0.1], axis=-1)
         lying = problem.on_a_support
-        lying = lying.any(1, keepdims=True) if reference.hinge else lying
+        if reference.hinge:
+            lying = lying.max(1, keepdims=True)
         moving = _widened(np.maximum(ramp(speed, 0.008, 0.03), ~lying), _LEAD_STEPS)
         self.carried = moving[:, : reference.roots]
         """From 0 for a free body that lies still to 1 for one in the hands, (T, roots)."""
@@ -146,6 +147,8 @@ class _ForceSharing:
         self._moving = moving.max(1, keepdims=True).repeat(2, 1) if reference.hinge else moving
         centres = [body.com for body in reference.bodies]
         self._centres = problem.path[..., :3] + so3.apply(problem.path[..., 3:], np.array(centres))
+        self._stops = np.zeros((len(problem.frames), 2), bool)
+        """Whether a hinge rests on its lower and on its upper limit."""
         self._wrenches = self._inverse_dynamics()
         solver = problem.solvers[0]
         self._is_tip = np.isin(np.arange(len(solver.moves)), solver.links[solver.tips])
@@ -197,9 +200,8 @@ class _ForceSharing:
         masses = np.array([[body.mass] for body in reference.bodies])
         forces = masses * (_rate(_smooth(_rate(self._centres))) + np.array([0, 0, GRAVITY]))
         axes = so3.matrix(problem.path[..., 3:])
-        inertias = (
-            axes @ np.array([body.inertia for body in reference.bodies]) @ axes.swapaxes(2, 3)
-        )
+        inertias_b = np.array([body.inertia for body in reference.bodies])
+        inertias = axes @ inertias_b @ axes.swapaxes(2, 3)
         torques = _rate((inertias @ _smooth(self._twists[..., 3:])[..., None])[..., 0])
         if not (hinge := reference.hinge):
             wrenches = np.concatenate([forces, torques], -1) * self._airborne[..., None]
@@ -223,13 +225,14 @@ class _ForceSharing:
 
     def efforts(self, style: _Style) -> _Efforts:
         """Those of all frames, smoothed."""
-        each = (self._efforts_in(frame, style) for frame in self._problem.frames)
+        each = (self._efforts_in(frame, style) for frame in range(len(self._touches)))
         return _Efforts._make(_smooth(np.array(column)) for column in zip(*each, strict=True))
 
     def _efforts_in(self, frame: int, style: _Style) -> _Efforts:
         problem, touches = self._problem, self._touches[frame]
         hands, size = len(problem.solvers), problem.solvers[0].size
-        result = _Efforts(*np.zeros((4, hands, size)), np.zeros((hands, len(problem.surfaces))))
+        zeros = *np.zeros((4, hands, size)), np.zeros((hands, len(problem.surfaces)))
+        result = _Efforts._make(zeros)
         along_normal = np.einsum("nx,nxd->nd", touches.normal, touches.jacobian)
         np.add.at(result.press, touches.hand, along_normal * self._is_tip[touches.link, None])
         at = frame, touches.hand, touches.link, touches.body

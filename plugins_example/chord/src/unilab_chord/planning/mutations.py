@@ -94,8 +94,8 @@ class Mutations:
         rng, window = self._rng, self._window
         centre_b, tip_steps = self._reaches[hand]
         # The thumb alone opposes all the others.
-        digit = max(rng.integers(-1, len(self._digits)), 0)
-        chosen = [digit] if digit == 0 or rng.random() < 0.6 else np.arange(1, len(self._digits))
+        digit = max(int(rng.integers(-1, len(self._digits))), 0)
+        chosen = [digit] if digit == 0 or rng.random() < 0.6 else [*range(1, len(self._digits))]
         mask, change = self._digits[chosen].max(0), np.zeros(self._digits.shape[1])
         match kind:
             case "shift":
@@ -117,9 +117,11 @@ class Mutations:
             case "hinge":
                 return window.hinge_motion[:, hand] * scale * rng.normal(0, _HINGE_LEAD)
             case "freeze" | "anticipate":
-                at = onset if kind == "freeze" else rng.integers(self._lead_up, len(self._steps))
-                towards = self._towards(hand, at)
-                towards *= (self._steps > at if kind == "freeze" else self._steps < at)[:, None]
+                if kind == "freeze":
+                    towards = self._towards(hand, onset) * (self._steps > onset)[:, None]
+                else:
+                    later = int(rng.integers(self._lead_up, len(self._steps)))
+                    towards = self._towards(hand, later) * (self._steps < later)[:, None]
                 return towards * rng.uniform(0.4, 1) * (mask if rng.random() < 0.4 else 1)
         return change
 
@@ -147,12 +149,10 @@ class Mutations:
         """Add a change. Past the window it lasts until the hand lets go, or moves on its body."""
         end = self._first + len(self._steps)
         trajectory.offset[self._first : end] += change
-        tips, same_body = (
-            trajectory.tips_b[end - 1 :],
-            np.diff(trajectory.body[end - 1 :], axis=0) == 0,
-        )
+        tips = trajectory.tips_b[end - 1 :]
+        same_body = np.diff(trajectory.body[end - 1 :], axis=0) == 0
         travel = np.linalg.norm(np.diff(tips, axis=0), axis=-1).mean(-1) * same_body
         kept = np.exp(-travel / _FORGETTING_TRAVEL) * (0.85 + 0.15 * trajectory.contact[end:])
         tail = change[-1] * kept.cumprod(0)[..., None]
-        tail[..., -1] *= 0.8 ** np.arange(len(tail))[:, None]
+        tail[..., -1] *= 0.8 ** np.arange(len(tail))[:, None]  # feedback soon returns to normal
         trajectory.offset[end:] += tail

@@ -8,7 +8,7 @@ env that fares worst, and one is kept only if it lowers the cost of all the envs
 The budget counts simulated steps, so a seed gives one plan on any number of threads.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 
@@ -27,7 +27,7 @@ from unilab_chord.planning.trajectory import Trajectory, stacked
 LONGEST_OPTIMISED = 5_000
 """Control steps."""
 
-_CALM, _DISTURBED = [0.0] * 11 + [0.1] * 4, [0.4] * 4 + [1.0] * 12
+_CALM, _DISTURBED = (0.0,) * 11 + (0.1,) * 4, (0.4,) * 4 + (1.0,) * 12
 """The strengths of a validation's envs, beside the nominal one."""
 _ENSEMBLE, _PATIENCE = {False: 8, True: 16}, {False: 1, True: 3}
 """By whether a plan passes yet: a sweep's envs, and its tries for any but the nominal one."""
@@ -35,7 +35,7 @@ _LOOK_BACK, _LONGEST_LOOK_BACK = (12, 20, 14, 32), 60
 """Control steps before a trouble that a repair changes, by how often that has been tried."""
 _STUCK = 7
 """The tries at one trouble after which what came before it is blamed."""
-_GENERATIONS, _CROSSOVER = 3, 0.2
+_GENERATIONS, _ELITES, _CROSSOVER = 3, 4, 0.2
 _NEWCOMERS, _PARENTS = 10, 6
 _STEPS_PER_PROPOSAL = 60
 """What it costs to make one, in control steps of physics."""
@@ -54,11 +54,9 @@ class Validation:
     @property
     def merit(self) -> float:
         """Above all the nominal env must pass, then the calm ones, then the disturbed ones."""
-        progress, calm = (
-            self.rollout.survival / self.rollout.scores.cost.shape[1],
-            self.conditions.calm,
-        )
-        scores = self.passed + 0.5 * progress - 0.05 * self.rollout.scores.cost.mean(1)
+        costs, calm = self.rollout.scores.cost, self.conditions.calm
+        progress = self.rollout.survival / costs.shape[1]
+        scores = self.passed + 0.5 * progress - 0.05 * costs.mean(1)
         disturbed = scores[~calm].sum() / len(_DISTURBED)
         return float(3 * scores[0] + 2 * scores[calm].mean() + 0.5 * disturbed)
 
@@ -82,10 +80,8 @@ class Optimizer:
         """`on_progress` is given the share of the budget that has been spent."""
         self._problem, self._simulator, self._on_progress = problem, simulator, on_progress
         self._initial, self._length = initial, len(problem.frames)
-        self._rng, self._effort = (
-            np.random.default_rng(problem.cfg.plan_seed),
-            problem.cfg.plan_budget,
-        )
+        self._rng = np.random.default_rng(problem.cfg.plan_seed)
+        self._effort = problem.cfg.plan_budget
         self._budget = self._effort * min(60_000 + 500 * self._length, 3000 * self._length)
         """In control steps, summed over the envs. It is revised once a plan passes."""
         self._first_pass = self._first_solved = 0
@@ -101,8 +97,10 @@ class Optimizer:
         return self._simulator.steps + _STEPS_PER_PROPOSAL * self._proposed
 
     def run(self) -> Validation:
+        if self._length > LONGEST_OPTIMISED:
+            return self._validate(self._initial, calm=_CALM[:1], disturbed=())
         best = latest = self._validate(self._initial)
-        if not self._problem.holds or self._length > LONGEST_OPTIMISED:
+        if not self._problem.holds:
             return best
         self._revise_budget(best)
         while not self._is_good_enough(best) and self._spent < self._budget:
@@ -131,17 +129,22 @@ class Optimizer:
             self._first_solved = self._first_solved or self._spent
             self._budget = self._first_solved + self._effort * (8_000 + 60 * self._length)
 
-    def _validate(self, trajectory: Trajectory) -> Validation:
+    def _validate(
+        self,
+        trajectory: Trajectory,
+        calm: Sequence[float] = _CALM,
+        disturbed: Sequence[float] = _DISTURBED,
+    ) -> Validation:
         """Disturbed envs are worth their time only once the calm ones pass."""
-        conditions = Conditions.draw(self._problem, _CALM, self._rng)
+        conditions = Conditions.draw(self._problem, calm, self._rng)
         rollout = self._simulator.run(stacked([trajectory]), conditions, until_failure=True)
         passed = (
             (rollout.survival == self._length)
             & (rollout.scores.mppe.mean(1) <= self._problem.most_mppe)
             & (rollout.scores.penetration.max(1) <= SOLVED_PENETRATION)
         )
-        if passed.all():
-            harder = Conditions.draw(self._problem, _DISTURBED, self._rng).take(slice(1, None))
+        if disturbed and passed.all():
+            harder = Conditions.draw(self._problem, disturbed, self._rng).take(slice(1, None))
             more = self._simulator.run(stacked([trajectory]), harder, until_failure=True)
             passed = np.append(passed, more.survival == self._length)
             conditions = Conditions._make(map(np.concatenate, zip(conditions, harder, strict=True)))
@@ -184,9 +187,8 @@ class Optimizer:
         """The initial trajectory, perhaps with its forces shared otherwise around a trouble."""
         initial, frames = self._initial, self._problem.frames
         styles = np.pad(initial.alternatives, ((0, 0), (0, 0), (1, 0), (0, 0)))
-        share = (frames >= first) * (
-            1 - ramp(frames, trouble + LOOK_AHEAD, trouble + 3 * LOOK_AHEAD)
-        )
+        past = ramp(frames, trouble + LOOK_AHEAD, trouble + 3 * LOOK_AHEAD)
+        share = (frames >= first) * (1 - past)
         chosen = styles[:, :, self._rng.integers(styles.shape[2])]
         return initial._replace(offset=share[:, None, None] * chosen)
 
@@ -203,7 +205,8 @@ class Optimizer:
         end = min(_aligned(trouble + LOOK_AHEAD) + STRIDE, self._length)
         sweep.advance(end)
         env = sweep.worst(troubled, first, end)
-        if attempt % 2 if env else attempt % 3 == 2:  # go back to where the trouble began
+        from_its_onset = attempt % 2 == 1 if env else attempt % 3 == 2
+        if from_its_onset:
             onset = max(sweep.onset(env, trouble) - 3 * STRIDE, trouble - _LONGEST_LOOK_BACK)
             first = min(first, _aligned(onset))
         mutations = Mutations(self._problem, sweep.trajectory, first, trouble, end, rng)
@@ -212,12 +215,10 @@ class Optimizer:
         def penalties(changes: np.ndarray) -> np.ndarray:
             return _offset_cost(window.offset + changes) - _offset_cost(window.offset)
 
-        changes, costs = (
-            np.zeros_like(window.offset),
-            window_cost(sweep.trace.scores.cost[[env], first:end]),
-        )
+        changes = np.zeros_like(window.offset)
+        costs = window_cost(sweep.trace.scores.cost[[env], first:end])
         for generation in range(_GENERATIONS):
-            children = np.array([self._parent(changes[:4]) for _ in range(NUM_ENVS)])
+            children = np.array([self._parent(changes[:_ELITES]) for _ in range(NUM_ENVS)])
             for child in children:
                 child += sum(mutations.draw(scale) for _ in range(rng.integers(1, 4)))
             windows = window._replace(offset=window.offset + children)

@@ -59,7 +59,7 @@ class Problem:
         self.gaps = np.where(labelled, 0, self.distances.min(2))
         """Metres from each recorded hand to each body, (T, H, B)."""
         alone = ObjectsAlone(reference, rig.collisions)
-        self.supported = supported = np.array([alone.supported(frame) for frame in self.frames])
+        self.supported = supported = np.array([alone.supported(f) for f in range(len(motion))])
         """Whether each body would stay up by itself, (T, B)."""
         self.starts_at_rest = supported[0, : reference.roots]
         self.start = body_poses(motion)[0, : reference.roots]
@@ -67,7 +67,7 @@ class Problem:
         self.start[:, 2] += alone.sunk(0) * self.starts_at_rest
         self.cfg, self.reads_objects = selection.cfg, selection.cfg.plan_anchor
         """Whether the plan may be anchored, and have feedback."""
-        self.on_a_support = np.array([alone.touching(frame) for frame in self.frames])
+        self.on_a_support = np.array([alone.touching(f) for f in range(len(motion))])
         """(T, B)."""
         self.most_mppe = solved_mppe_cm(still_mppe_cm(motion)) / 100
         """The metres of mean error up to which a plan is solved."""

@@ -301,7 +301,7 @@ class Proposer:
         pressing &= [len(grasp.links) > 0 for grasp in grasps]
         needed = min(proposal.needed, _MOST_WEIGHTS) * body.mass * GRAVITY / body.friction
         for pattern in np.unique(pressing[pressing.any(1)], axis=0):
-            rows, together = (pressing == pattern).all(1), np.flatnonzero(pattern)
+            rows, together = (pressing == pattern).all(1), np.flatnonzero(pattern).tolist()
             points = np.concatenate([grasps[i].points for i in together])
             normals = np.concatenate([grasps[i].normals for i in together])
             margin = np.mean([proposal.parameters[i].squeeze for i in together])

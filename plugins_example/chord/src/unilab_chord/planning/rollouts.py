@@ -76,8 +76,8 @@ class Conditions(NamedTuple):
         """Whether each env is one in which a solved plan must pass."""
         return self.strength < 0.2
 
-    def take(self, rows: np.ndarray | Sequence[int] | slice) -> Self:
-        return self._make(column[rows] for column in self)
+    def take(self, rows: np.ndarray | Sequence[int] | slice) -> "Conditions":
+        return Conditions._make(column[rows] for column in self)
 
 
 @dataclass(frozen=True)
@@ -164,7 +164,7 @@ class Simulator:
         if first and states is not None:
             self._restore(states)
         else:
-            self._start(_rows_of(windows.poses[:, 0], rows), starts)
+            self._start(windows.take(rows, slice(1)).poses[:, 0], starts)
         result = Rollout(
             Scores._make(np.full((count, length), worst) for worst in self.scorer.when_lost),
             np.repeat(self._save(alive)[:, None], length // STRIDE + 1, 1),
@@ -179,7 +179,7 @@ class Simulator:
             )
             scores = self.scorer(
                 slice(first + steps.start, first + steps.stop),
-                windows._make(_rows_of(table[:, steps], alive) for table in windows),
+                windows.take(alive, steps),
                 Tracked(*tracked),
                 self.views.fingertips(link_pos, link_quat),
                 depth,
@@ -221,10 +221,10 @@ class Simulator:
         rig = self.problem.rig
 
         def by_step(table: np.ndarray) -> Tensor:
-            return _floats(_rows_of(table, rows).swapaxes(0, 1))
+            return _floats(table.swapaxes(0, 1))
 
         for start in range(0, windows.drive.shape[1], _STEPS_AT_ONCE):
-            part = windows._make(table[:, start : start + _STEPS_AT_ONCE] for table in windows)
+            part = windows.take(rows, slice(start, start + _STEPS_AT_ONCE))
             pos, quat = by_step(part.drive[..., :7]).split([3, 4], -1)
             targets = Targets(pos, quat, by_step(rig.motor_positions(part.drive[..., 7:])))
             targets = offset_in_palm(targets, by_step(rig.motor_changes(part.offset[..., :-1])))
@@ -295,11 +295,6 @@ class Simulator:
             targets,
         )
         return Step._make(part[0].double().numpy() for part in parts)
-
-
-def _rows_of(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Those rows of a table that has one for each env, or one for all."""
-    return table[rows.clip(max=len(table) - 1)]
 
 
 def _floats(values: object) -> Tensor:

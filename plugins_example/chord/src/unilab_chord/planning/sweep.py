@@ -51,7 +51,8 @@ class Sweep:
             if (troubled := self._troubled(self._clear, self._known).any(0)).any():
                 self._clear += int(troubled.argmax())
                 self.advance(self._clear + LOOK_AHEAD)
-                return self._clear, self._troubled(self._clear, self._clear + STRIDE + 2).any(1)
+                soon = self._troubled(self._clear, self._clear + LOOK_AHEAD // 2)
+                return self._clear, np.asarray(soon.any(1))
             self._clear = self._known
         return None
 
@@ -117,10 +118,8 @@ class Sweep:
         The trace becomes that window's, so the caller must put it into the trajectory.
         """
         envs, end = np.flatnonzero(self._in_play), first + windows.offset.shape[1]
-        present, chosen = (
-            window_cost(self.trace.scores.cost[envs, first:end]),
-            np.arange(len(penalties)),
-        )
+        present = window_cost(self.trace.scores.cost[envs, first:end])
+        chosen = np.arange(len(penalties))
         if len(chosen) * len(envs) > NUM_ENVS:  # a heat, in envs from the worst to the middling
             ranks = np.linspace(0, len(envs) * 0.6, NUM_ENVS // len(chosen)).astype(int)
             heat = self._play_all(windows, chosen, envs[(-present).argsort()[ranks]], first)[1]
@@ -138,8 +137,7 @@ class Sweep:
         self, windows: Trajectory, chosen: np.ndarray, envs: np.ndarray, first: int
     ) -> tuple[Rollout, np.ndarray]:
         """Play the chosen windows in each of the envs. Their costs are (chosen, envs)."""
-        rows = chosen.repeat(len(envs))
-        each = windows._make(table[rows] if len(table) > 1 else table for table in windows)
+        each = windows.take(chosen.repeat(len(envs)))
         rollout = self.play(each, np.tile(envs, len(chosen)), first)
         return rollout, window_cost(rollout.scores.cost).reshape(len(chosen), -1)
 

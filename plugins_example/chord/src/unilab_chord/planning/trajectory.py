@@ -1,7 +1,7 @@
 """What the optimiser works on: the controller's tables, with what guides changes to them."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, Self
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
@@ -75,14 +75,22 @@ class Trajectory(NamedTuple):
             hinge_motion=self.hinge_motion,
         )
 
-    def window(self, first: int, end: int) -> Self:
+    def map(self, function: Callable[[np.ndarray], np.ndarray]) -> "Trajectory":
+        """Apply `function` to each table."""
+        return Trajectory._make(function(table) for table in self)
+
+    def window(self, first: int, end: int) -> "Trajectory":
         """The steps from `first` up to `end`, as views."""
-        return self._make(table[first:end] for table in self)
+        return self.map(lambda table: table[first:end])
 
-    def copy(self) -> Self:
-        return self._make(table.copy() for table in self)
+    def copy(self) -> "Trajectory":
+        return self.map(np.copy)
 
-    def paste(self, first: int, window: Self) -> None:
+    def take(self, rows: np.ndarray, steps: slice = slice(None)) -> "Trajectory":
+        """Choose among stacked windows, of which a table may have one row for all."""
+        return self.map(lambda table: table[rows.clip(max=len(table) - 1), steps])
+
+    def paste(self, first: int, window: "Trajectory") -> None:
         """Overwrite the steps from `first` on."""
         for table, part in zip(self, window, strict=True):
             table[first : first + len(part)] = part
