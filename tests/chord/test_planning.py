@@ -162,10 +162,11 @@ def test_the_table_stops_a_hand_only_with_a_plan(plan):
     env.reset()
     down = torch.zeros(1, 2, 28)
     down[..., 0], down[..., 2] = -0.9, -1
+    heights = []
     for _ in range(12):
         env.step(down.flatten(1))
-    lowest = env.scene["hands"].bodies("*_DP").pos_w[..., 2].min()
-    assert (lowest > 0.49) == plan
+        heights.append(env.scene["hands"].bodies("*_DP").pos_w[..., 2].min())
+    assert (min(heights) > 0.49) == plan
 
 
 def test_training_episodes_start_where_the_plan_is(claw):
