@@ -149,6 +149,17 @@ def test_a_hand_that_is_slammed_into_the_table_is_said_to_sink_into_it():
     assert re.match(r"At frame \d right_\w+ and a support are [\d.]+ mm inside each other", reason)
 
 
+def test_a_motion_too_brief_to_be_a_hold_is_still_optimised():
+    keys = {"reference": "lift_and_turn", "start_frame": 70, "speed": 2, "plan_budget": 0.5}
+    assert not problem_of(**keys).holds
+    assert not cache.find_plan(Selection.of(ChordCfg(plan=True, **keys))).shortfall
+
+
+def test_no_hand_is_blamed_where_nothing_moves():
+    plan = cache.find_plan(Selection.of(ChordCfg(plan=True, reference="two_objects", end_frame=6)))
+    assert plan.shortfall.endswith("so no plan can beat doing nothing.")
+
+
 def test_a_blind_plan_has_no_feedback(claw):
     plan = cache.find_plan(Selection.of(ChordCfg(plan=True, plan_anchor=False, **CLAW)))
     assert not any(table.any() for table in (plan.anchor, plan.start_anchor, plan.feedback.gain))

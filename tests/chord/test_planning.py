@@ -92,9 +92,12 @@ def test_any_hand_is_planned_for_once_and_the_seed_decides_how(claw, searches, c
 @pytest.mark.slow
 def test_a_run_keeps_its_plan_and_ends_with_one_table(claw, searches, capsys):
     summary = train("chord_bimanual", claw | BRIEF, run_dir="run")
-    rows = [line.split()[:2] for line in capsys.readouterr().out.splitlines()]
+    printed = capsys.readouterr().out
+    rows = [line.split()[:3] for line in printed.splitlines()]
+    assert ["replay", "plan", "trained"] in rows
     for condition in ("undisturbed", "disturbed"):
-        assert all([condition, policy] in rows for policy in ("replay", "plan", "trained"))
+        assert [condition, "success_rate"] in [row[:2] for row in rows]
+    assert "…" not in printed
     shutil.rmtree("cache")
     assert evaluate("run", ["task.disturbance=1"]) == summary["table"]["trained"]["disturbed"]
     assert len(searches) == 1

@@ -23,6 +23,7 @@ from unilab_core import Setup
 from unilab_core.runs import Run
 from unilab_core.tasks import configure
 from unilab_rl import train
+from unilab_rl.sweeps.planning import plan as plan_sweep
 
 STORED = ROOT / "tests/stored"
 LID = {"reference": "open_lid", "end_frame": 72, "speed": 1, "plan_seed": 3, "plan": True}
@@ -121,7 +122,7 @@ def test_each_clip_keeps_its_plan_unless_it_or_the_arm_changes():
 def test_a_run_that_learns_from_another_takes_its_plan(source):
     shutil.copytree(STORED / "planned_lid", "first")
     keys = {
-        "task": LID,
+        "task": {key: LID[key] for key in LID if key != "self_collision"},
         source: "first",
         "env.num_envs": 1,
         "eval": {"episodes": 1, "max_steps": 2},
@@ -134,6 +135,24 @@ def test_a_run_that_learns_from_another_takes_its_plan(source):
     shutil.rmtree("first")
     (plan,) = plans_of(opened("second"))
     assert np.array_equal(plan.drive, drive_in(STORED / "planned_lid/task_files/plan.npz"))
+
+
+def test_a_sweep_finds_a_run_that_took_its_teachers_plan():
+    shutil.copytree(STORED / "planned_lid", "first")
+    keys = [f"task.{key}={value}" for key, value in LID.items()]
+    keys += ["algo.name=distill", "algo.teacher=first", "env.num_envs=1", "train.total_steps=2"]
+    keys += ["eval.episodes=1", "eval.max_steps=2", "train.collector=inline"]
+    train("chord_bimanual", [*keys, "seed=1"], run_dir="sweep/1_earlier")
+    (job,) = plan_sweep("chord_bimanual", "default", None, keys, ["seed=1"], Path("sweep"))
+    assert job.folder.name == "1_earlier"
+
+
+def test_one_clip_takes_its_plan_from_a_run_on_many():
+    own = STORED / "clips_on_an_arm/task_files"
+    cfg = opened(own.parent).model_copy(
+        update={"references": None, "reference": str(own / "references/low.npz")}
+    )
+    assert np.array_equal(plans_of(cfg)[0].drive, drive_in(own / "plans/low.npz"))
 
 
 @pytest.mark.parametrize("name", ["version_2", "planned_lid", "clips_on_an_arm"])

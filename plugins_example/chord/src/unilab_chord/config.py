@@ -61,7 +61,8 @@ class ChordCfg(ChordSettings):
 
     def inherited_keys(self) -> Sequence[str]:
         # A policy has learned to correct one plan, and another search may find another.
-        return ["plan_file"] if self.plan else []
+        # That plan holds only with the collisions that it was made for.
+        return ["plan_file", "self_collision"] if self.plan else []
 
     def implied_preset(self) -> str | None:
         if not self.plan:

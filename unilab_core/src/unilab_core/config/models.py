@@ -156,7 +156,7 @@ class TaskCfg(Config):
         return ()
 
     def inherited_keys(self) -> Sequence[str]:
-        """Bundled keys that, if unset, take the files of a run that this one learns from."""
+        """Keys that, if unset, take the values and files of a run that this one learns from."""
         return ()
 
     def implied_preset(self) -> str | None:

@@ -67,13 +67,14 @@ def review_table(
     rows: Mapping[str, Mapping[str, Mapping[str, float]]], shown: Sequence[str]
 ) -> Table:
     """`rows` has scores by policy, then by condition."""
-    table = Table("", "", box=None, padding=(0, 0, 0, 1))
-    for name in shown:
-        table.add_column(name, justify="right")
-    for condition in next(iter(rows.values())):
-        for policy, scores in rows.items():
-            cells = (as_text(scores[condition][name]) for name in shown)
-            table.add_row(condition, policy, *cells)
+    conditions = list(next(iter(rows.values())))
+    table = Table("", "", box=None)
+    for policy in rows:
+        table.add_column(policy, justify="right")
+    for condition in conditions:
+        for name in shown:
+            cells = (as_text(scores[condition][name]) for scores in rows.values())
+            table.add_row(condition if name == shown[0] else "", name, *cells)
     return table
 
 

@@ -43,15 +43,25 @@ def critic_sizes_to_keep(setup: TrainSetup[Any], asked: Mapping[str, Any]) -> di
     }
 
 
-def files_to_inherit(setup: TrainSetup[Any]) -> dict[str, str]:
-    """The task's unset `inherited_keys`, pointed into a run that this one learns from."""
-    unset = [key for key in setup.task.inherited_keys() if getattr(setup.task, key) is None]
-    found: dict[str, str] = {}
+def values_to_inherit(setup: TrainSetup[Any], asked: Mapping[str, Any]) -> dict[str, Any]:
+    """The task's unset `inherited_keys`, as they are in a run that this one learns from.
+
+    A key is unset if it is None, or has its default and is not in `asked`.
+    """
+    task, typed = setup.task, asked.get("task") or {}
+    own = {key: getattr(task, key) for key in task.inherited_keys()}
+    fields = type(task).model_fields
+    unset = [
+        key
+        for key, value in own.items()
+        if value is None or (key not in typed and value == fields[key].default)
+    ]
+    found: dict[str, Any] = {}
     for source in filter(None, (setup.train.init_from, *setup.algo.teachers()) if unset else ()):
         with suppress(UserError):  # its weights serve without its task or its files
-            if (task := Run.open(source).setup(Setup).task).name == setup.task.name:
-                paths = {key: getattr(task, key) for key in unset if key in task.bundled_keys()}
-                found |= {f"task.{key}": str(path) for key, path in paths.items() if path}
+            if (earlier := Run.open(source).setup(Setup).task).name == task.name:
+                values = earlier.model_dump(mode="json", include=set(unset))
+                found |= {f"task.{k}": v for k, v in values.items() if v not in (None, own[k])}
     return found
 
 

@@ -15,6 +15,7 @@ from unilab_core.paths import user_path
 from unilab_core.runs import Run
 from unilab_core.tasks import configure, load_task
 from unilab_rl.config import TrainSetup
+from unilab_rl.runs.weights import values_to_inherit
 from unilab_rl.sweeps.job import Job
 
 _MOST_RUNS = 10_000
@@ -89,8 +90,11 @@ def _runs_by_label(sweep: Path) -> dict[str, list[Path]]:
 
 def _run_of(setup: TrainSetup[Any], runs: Sequence[Path]) -> str | None:
     """The name of the one that has this config, in whichever release's keys it is written."""
+    asked = setup.model_dump()
+    inherited = values_to_inherit(setup, asked) if runs else {}
+    task = asked["task"] | {key.removeprefix("task."): value for key, value in inherited.items()}
     for run in runs:
         with suppress(UserError):
-            if Run(run).written_setup(TrainSetup).model_dump() == setup.model_dump():
+            if Run(run).written_setup(TrainSetup).model_dump() == asked | {"task": task}:
                 return run.name
     return None

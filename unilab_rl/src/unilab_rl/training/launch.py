@@ -23,7 +23,7 @@ from unilab_rl.machine.ranks import ALONE, TorchRanks, joined_ranks, on_own_gpu
 from unilab_rl.runs.checkpoints import read_checkpoint
 from unilab_rl.runs.claiming import claimed, new_folder
 from unilab_rl.runs.starting import checkpoint_to_resume, require_no_results, resumable_changes
-from unilab_rl.runs.weights import critic_sizes_to_keep, files_to_inherit, read_source
+from unilab_rl.runs.weights import critic_sizes_to_keep, read_source, values_to_inherit
 from unilab_rl.training import loop
 from unilab_rl.training.reporting import logger_factories
 from unilab_rl.training.state import TrainingState
@@ -57,11 +57,11 @@ def train(
         device = find_device(setup.train.device)
         _require_sound(setup)
         asked = merge([read_yaml(user_path(file)) if file else {}, overrides])
-        sizes, files = critic_sizes_to_keep(setup, asked), files_to_inherit(setup)
-        if sizes or files:
-            keys = " ".join(f"{key}={value}" for key, value in (sizes | files).items())
+        sizes, values = critic_sizes_to_keep(setup, asked), values_to_inherit(setup, asked)
+        if sizes or values:
+            keys = " ".join(f"{key}={value}" for key, value in (sizes | values).items())
             notify(f"As in the run that this starts from, {keys}.")
-            setup = configure(TrainSetup, task, preset, file, merge([sizes, overrides, files]))
+            setup = configure(TrainSetup, task, preset, file, merge([sizes, overrides, values]))
         with on_own_gpu(device, ALONE):
             require_room_to_collect(setup)
         folder = user_path(run_dir) if run_dir else new_folder(task)

@@ -35,7 +35,10 @@ def find_plan(
     """`env` gives a search its threads. It raises `CancelledError` once `abandon` is true."""
     file = selection.cfg.plan_file
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-    if file and not user_path(file).is_dir():  # a folder's plans are for `references`
+    if file and user_path(file).is_dir():  # of a run on many clips
+        own = user_path(file) / f"{Path(selection.cfg.reference).stem}.npz"
+        file = str(own) if own.is_file() else None
+    if file:
         plan = read_plan(user_path(file))
         if _is_for(selection, plan, user_path(file)):
             _require_same_shape(plan, selection, file)

@@ -84,6 +84,8 @@ def failure_reason(
         event, cause = _failure(problem, best.trajectory, steps, step, "inaccurate")
         mppe, most = 100 * rollout.scores.mppe[0].mean(), 100 * problem.most_mppe
         event += f", for an MPPE of {mppe:.2f} cm where solving needs {most:.2f}"
+        if problem.hardly_moves:
+            cause = "Hardly anything moves in these frames, so no plan can beat doing nothing."
     count = f"{len(failing)} of {len(calm)} trials fail"
     count += ", though not the one that starts as recorded" if best.passed[0] else ""
     frame = problem.recorded_frames[step]

@@ -100,7 +100,7 @@ class Optimizer:
         if self._length > LONGEST_OPTIMISED:
             return self._validate(self._initial, calm=_CALM[:1], disturbed=())
         best = latest = self._validate(self._initial)
-        if not self._problem.holds:
+        if not self._holds and (self._problem.hardly_moves or not self._initial.near.any()):
             return best
         self._revise_budget(best)
         while not self._is_good_enough(best) and self._spent < self._budget:

@@ -20,6 +20,8 @@ from unilab_chord.reference import RigidBody, rotations
 
 _SMOOTHING_STEPS, _LEAVING_STEPS, _MOST_SETTLING = 1.2, 12, 0.03
 _OUT_OF_REACH = 0.05
+_LEAST_MPPE = 0.001
+"""Metres. Contacts give way by about this much, so a lower limit cannot be met."""
 
 
 class Surface:
@@ -71,6 +73,7 @@ class Problem:
         """(T, B)."""
         self.most_mppe = solved_mppe_cm(still_mppe_cm(motion)) / 100
         """The metres of mean error up to which a plan is solved."""
+        self.hardly_moves = self.most_mppe < _LEAST_MPPE
         self.recorded_frames = selection.recorded_frames
         self.holds = find_holds(self.gaps, body_poses(motion), supported)
         settled = alone.left_at(0, _LEAVING_STEPS)
