@@ -34,7 +34,9 @@ def test_the_table_has_each_baseline_under_each_condition(capsys):
     # Each step of the zero action earns 0.5 × (1 − 2 × 0.5²).
     assert [table["idle"][name]["mean_return"] for name in ("usual", "long")] == [1.25, 2.5]
     assert evaluate_zero("toy")["mean_return"] == 1.25
-    assert ["long", "idle", "2.5"] in map(str.split, capsys.readouterr().out.splitlines())
+    rows = [line.split()[:3] for line in capsys.readouterr().out.splitlines()]
+    assert ["idle", "brief", "trained"] in rows
+    assert ["long", "mean_return", "2.5"] in rows
 
 
 def test_a_resumed_run_still_has_the_policy_that_it_kept():

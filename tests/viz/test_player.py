@@ -85,7 +85,8 @@ def test_contact_forces_carry_a_resting_weight():
 
 
 def test_chords_ghosts_start_where_the_scene_does():
-    task = {"eval_jitter": 0, "plan": False}
+    # With self-collision, fingers that were recorded inside each other would start apart.
+    task = {"eval_jitter": 0, "plan": False, "self_collision": False}
     env = make("chord_bimanual", {"env": {"num_envs": 1, "mode": "play"}, "task": task})
     frame = Player(env, None, False).latest
     for name in ("Reference hands", "Reference objects"):
