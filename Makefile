@@ -6,6 +6,8 @@ PARTS := unilab_core unilab_rl unilab_viz plugins_example/chord plugins_example/
   plugins_example/humanoid
 TORCH := $(shell grep '^torch==' constraints.txt)
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadgroup
+# Newton holds MuJoCo a release back, so the two are installed apart, and put first when needed.
+WITH_NEWTON := PYTHONPATH=$(CURDIR)/.venv/newton
 ON_LOWEST := tests/lowest tests/core tests/viz/test_player.py tests/viz/test_model_view.py \
   tests/chord/test_importing.py tests/chord/test_recordings.py tests/chord/test_stored_checks.py
 
@@ -19,8 +21,9 @@ endif
 train: .venv/.parts
 	$(BIN)/unilab-train --task chord_bimanual $(ARGS)
 
-test: .venv/.dev
-	$(PYTEST) $(ARGS)
+test: .venv/.dev .venv/.newton
+	$(PYTEST) -m 'not newton' $(ARGS)
+	$(WITH_NEWTON) $(PYTEST) -m newton $(ARGS) || [ $$? = 5 ] # ARGS may choose none
 
 test-fast: .venv/.dev
 	$(PYTEST) -m 'not slow' $(ARGS)
@@ -34,8 +37,8 @@ check: .venv/.dev
 lowest: .venv-lowest/.done
 	.venv-lowest/bin/pytest -m 'not slow' $(ON_LOWEST) $(ARGS)
 
-gpu: .venv/.dev
-	$(BIN)/python -m benchmarks.gpu $(ARGS)
+gpu: .venv/.dev .venv/.newton
+	$(WITH_NEWTON) $(BIN)/python -m benchmarks.gpu $(ARGS)
 
 benchmark: .venv/.dev .venv-peers/.done .venv-lerobot/.done .venv-mjlab/.done
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -90,4 +93,9 @@ dist: .venv/.dev
 
 .venv/.dev: .venv/.parts pyproject.toml
 	$(INSTALL) --group dev
+	touch $@
+
+.venv/.newton: .venv/.parts
+	rm -rf .venv/newton
+	$(INSTALL) --target .venv/newton 'newton[sim]'
 	touch $@

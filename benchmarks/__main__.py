@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from benchmarks import (
+    cold_start,
     environments,
     humanoid,
     kills,
@@ -29,6 +30,7 @@ BENCHMARKS |= recordings.BENCHMARKS | learners.BENCHMARKS | lab.BENCHMARKS | upd
 BENCHMARKS |= (
     environments.BENCHMARKS | humanoid.BENCHMARKS | solving.BENCHMARKS | planning.BENCHMARKS
 )
+BENCHMARKS |= cold_start.BENCHMARKS
 
 
 def machine() -> str:

@@ -60,9 +60,7 @@ def _against_physics(label: str, task: str, keys: list[str], repeats: int) -> fl
 
 
 def environment(repeats: int) -> None:
-    for compiled in ("false", "true"):
-        keys = ["task.plan=false", f"env.compile={compiled}"]
-        _against_physics(f"CHORD, env.compile={compiled}", "chord_bimanual", keys, repeats)
+    _against_physics("CHORD", "chord_bimanual", ["task.plan=false"], repeats)
 
 
 def go1_environment(repeats: int) -> None:
@@ -70,10 +68,10 @@ def go1_environment(repeats: int) -> None:
     if not DATA:
         print("  Skipped: UNILAB_TEST_DATA is not set.")
         return
-    *_, on_one_core, ours = (
-        _against_physics(f"Go1, {key}", "legged_velocity", [*GO1, key], repeats)
-        for key in ("env.compile=false", "env.threads=1", "env.compile=true")
+    on_one_core = _against_physics(
+        "Go1, one thread", "legged_velocity", [*GO1, "env.threads=1"], repeats
     )
+    ours = _against_physics("Go1", "legged_velocity", [*GO1], repeats)
     samples = (peer("mjlab_go1.py", _WORLDS, home=".venv-mjlab") for _ in range(repeats))
     theirs = report("mjlab 1.6.1", samples, "steps/s")
     print(f"  ratio {ours / theirs:.1f}, and {on_one_core / theirs:.1f} with one thread")

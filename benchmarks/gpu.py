@@ -23,13 +23,13 @@ from unilab_core import make
 LOGS = Path("runs", "benchmarks", "gpu")
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 WORLDS = 4096 if DEVICE.type == "cuda" else 4
-_TESTS = [HERE.parent / "tests" / name for name in ("rl/test_gpu.py", "test_compiled_tasks.py")]
+_TESTS = HERE.parent / "tests/rl/test_gpu.py"
 _NEWTON = ["task.plan=false", "env.backend=newton", f"env.num_envs={WORLDS}"]
 
 
-def stepping(compiled: bool) -> str:
+def stepping() -> str:
     start = time.perf_counter()
-    env = make("chord_bimanual", [*_NEWTON, f"env.compile={str(compiled).lower()}"])
+    env = make("chord_bimanual", _NEWTON)
     print(f"Built after {time.perf_counter() - start:.0f} s", flush=True)
     env.reset()
 
@@ -60,15 +60,14 @@ def learning(precision: str, compiled: bool) -> str:
 
 
 def tests() -> str:
-    if pytest.main(["-q", "-m", "gpu", *map(str, _TESTS)]):
+    if pytest.main(["-q", "-m", "gpu", str(_TESTS)]):
         raise SystemExit(1)
     return "passed" if DEVICE.type == "cuda" else "skipped"
 
 
 # With each row's seconds. Stepping comes first, as it compiles the kernels that the next rows use.
 ROWS: dict[str, tuple[Callable[[], str], int]] = {
-    "stepping": (partial(stepping, False), 200),
-    "stepping_compiled": (partial(stepping, True), 50),
+    "stepping": (stepping, 250),
     "training": (training, 100),
     "tests": (tests, 110),
     "learner_fp32": (partial(learning, "fp32", False), 25),

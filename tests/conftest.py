@@ -1,7 +1,6 @@
-import getpass
 import os
 import signal
-import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -14,15 +13,18 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 torch.set_num_threads(1)
 # Commands that tests start find the toy task too.
-os.environ["PYTHONPATH"] = str(Path(__file__).with_name("site"))
+_PATHS = str(Path(__file__).with_name("site")), os.environ.get("PYTHONPATH")
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _PATHS))
 os.environ["OMP_NUM_THREADS"] = "1"
-# Torch reuses code that it generated for a CPU with other vectors, and that code crashes.
-_CACHE = f"inductor_{getpass.getuser()}_{torch.backends.cpu.get_cpu_capability()}"
-os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(Path(tempfile.gettempdir(), _CACHE))
 # A background job ignores Ctrl-C, `nohup` a hang-up, and those commands would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 if os.name == "posix":
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("newton") and not find_spec("newton"):
+        pytest.skip("Newton is not installed. `make test` runs these with its own MuJoCo")
 
 
 @pytest.fixture(scope="session")

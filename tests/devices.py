@@ -6,10 +6,8 @@ from unittest.mock import patch
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 
-from unilab_core.compiling import compiled, cuda_graphs
 from unilab_core.contracts.backend import Backend
 
 HOST, OTHER = torch.device("cpu"), torch.device("cpu", 1)
@@ -81,49 +79,3 @@ def on_another_device():
         _Placement(),
     ):
         yield OTHER
-
-
-class _Graph(TorchDispatchMode):
-    """A capture computes nothing, and a launch knows tensors only by where they were."""
-
-    def __init__(self):
-        super().__init__()
-        self._kernels = []
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        kwargs = kwargs or {}
-        if operation.is_view:
-            return operation(*args, **kwargs)
-        if operation._schema.is_mutable:  # noqa: SLF001
-            self._kernels.append((operation, args, kwargs, []))
-            return args[0]
-        zeroed = tree_map_only(torch.Tensor, torch.zeros_like, args)
-        undrawn = {"generator": torch.Generator()} if "generator" in kwargs else {}
-        result = operation(*zeroed, **kwargs | undrawn)
-        self._kernels.append((operation, args, kwargs, _tensors(result)))
-        return result
-
-    def launch(self):
-        for operation, args, kwargs, outputs in self._kernels:
-            for output, value in zip(outputs, _tensors(operation(*args, **kwargs)), strict=False):
-                output.copy_(value)
-
-
-class _Graphs:
-    def __init__(self, device):
-        pass
-
-    def capture(self, work, generators):
-        with _Graph() as graph:
-            work()
-        return graph.launch
-
-
-@contextmanager
-def with_graphs():
-    """Steps that are compiled inside are played as on CUDA."""
-    with (
-        patch.object(cuda_graphs, "Graphs", _Graphs),
-        patch.object(compiled, "NativePlayer", lambda tape: cuda_graphs.GraphPlayer(tape, HOST)),
-    ):
-        yield

@@ -14,7 +14,7 @@ from tensorboard.backend.event_processing.event_file_loader import RawEventFileL
 from tensorboard.compat.proto.event_pb2 import Event
 
 ROOT = Path(__file__).parent.parent
-NEWTON = (pytest.mark.slow, pytest.mark.xdist_group("newton"))
+NEWTON = (pytest.mark.slow, pytest.mark.newton)
 BACKENDS = ["mujoco", pytest.param("newton", marks=NEWTON)]
 BRIEF_ROBOT_RUN = {
     "env.num_envs": 4,

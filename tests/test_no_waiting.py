@@ -76,7 +76,7 @@ def test_the_watch_catches_waiting(wait):
 
 @pytest.mark.parametrize(("task", "keys"), TASKS)
 def test_every_step_is_the_same_operations_and_agrees_with_the_cpus(task, keys):
-    ours, plain = (make(task, {"env.num_envs": 2, "env.compile": False, **keys}) for _ in range(2))
+    ours, plain = (make(task, {"env.num_envs": 2, **keys}) for _ in range(2))
     action, traces = torch.full((2, ours.action_size), 0.1), []
     for env in (ours, plain):
         env.reset(seed=0)
@@ -109,7 +109,7 @@ def test_the_other_device_refuses_the_hosts_tensors(mix):
 def test_every_tensor_of_a_task_is_on_its_backends_device(task, keys):
     make(task, {"env.num_envs": 2, **keys}).close()  # so that no plan is made under the watch
     with on_another_device() as device:
-        env = make(task, {"env.num_envs": 2, "env.compile": False, **keys})
+        env = make(task, {"env.num_envs": 2, **keys})
         env.reset()
         state = env.step(torch.zeros(2, env.action_size))
         for tensor in (state.reward, state.done, *state.obs.values()):
@@ -119,7 +119,7 @@ def test_every_tensor_of_a_task_is_on_its_backends_device(task, keys):
 def test_acting_storing_and_learning_never_wait():
     small = {"algo.batch_size": 8, "train.warmup_steps": 8, "replay.capacity": 200}
     keys = {"task.plan": False, "env.num_envs": 2, "train.precision": "fp32", **small}
-    setup = configure(TrainSetup, "chord_bimanual", overrides=keys | {"env.compile": False})
+    setup = configure(TrainSetup, "chord_bimanual", overrides=keys)
     with closing(Collector(setup)) as collector:
         state = TrainingState(setup, collector)
         algorithm, clocks = state.algorithm, state.clocks

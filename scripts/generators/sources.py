@@ -23,7 +23,6 @@ PUBLIC_MODULES = [
     "unilab_core.hookspecs",
     "unilab_core.managers",
     "unilab_core.masks",
-    "unilab_core.compiling",
     "unilab_core.mdp",
     "unilab_core.overlays",
     "unilab_core.paths",

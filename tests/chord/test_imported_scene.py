@@ -172,8 +172,8 @@ def test_each_clip_slides_as_far_as_its_own_friction_allows(files):
 
 
 @pytest.mark.slow
+@pytest.mark.newton
 def test_an_object_slides_as_far_on_newton(files):
-    pytest.importorskip("newton")
     written(mass=0.1, friction=0.2)
     env = make("chord_bimanual", CLAW | {"task.reference": "made.npz", "env.backend": "newton"})
     close(slid(env), 0.255, 0.015)

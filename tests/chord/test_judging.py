@@ -15,6 +15,7 @@ from unilab_chord.recordings.stored import read_stored, store_reference
 from unilab_chord.reference import rotations
 from unilab_chord.verdicts import REVIEW, solved
 from unilab_core import make
+from unilab_core.spatial import rotate_inv
 from unilab_rl import evaluate_zero
 
 
@@ -162,7 +163,7 @@ def test_training_is_disturbed_only_with_a_plan(plan):
     assert spans(friction, 0.6, 1.2) if plan else (friction == 1).all()
 
 
-def test_a_hand_that_never_touches_a_low_lift_succeeds_but_does_not_solve_it():
+def test_a_hand_that_never_touches_a_low_lift_is_no_success():
     reference = load_reference("two_objects", SHARPA.joints)
     motion = reference.motion.between(0, 20)
     still = {name: values[[0] * 21] for name, values in motion.arrays().items()}
@@ -172,7 +173,7 @@ def test_a_hand_that_never_touches_a_low_lift_succeeds_but_does_not_solve_it():
     # Its recorded fingers overlap a little, so they can stay as recorded only if they may.
     task = {"reference": "low.npz", "plan": False, "eval_jitter": 0, "self_collision": False}
     scores = evaluate_zero("chord_bimanual", {"task": task, "env.num_envs": 1, "eval.episodes": 1})
-    assert (scores["success_rate"], scores["solved"]) == (1, False)
+    assert (scores["success_rate"], scores["solved"]) == (0, False)
     close([scores["still_mppe_cm"], scores["mppe_cm"], scores["hand_error_cm"]], [1, 1, 0], 0.03)
 
 
@@ -223,3 +224,15 @@ def test_only_success_elsewhere_pays_for_lost_accuracy(disturbed_success, calm_m
         }
 
     assert REVIEW.no_worse(table(disturbed_success, calm_mppe), table(0.7, 0.2)) is verdict
+
+
+def test_without_a_plan_a_hand_starts_where_it_was_on_an_object_that_is_moved():
+    keys = {"task.plan": False, "task.reference": "open_lid", "task.start_frame": 30}
+    env = make(
+        "chord_bimanual", keys | {"env.mode": "eval", "env.num_envs": 8, "task.disturbance": 1}
+    )
+    env.reset(seed=0)
+    parts, box = env.runtime.commands["parts"], env.scene["objects"].root
+    assert box.pos_w[:, :2].std(0).min() > 0.005
+    palms_b = rotate_inv(box.quat_w[:, None], parts.palms.pos_w - box.pos_w[:, None])
+    assert palms_b.std(0).max() < 1e-4

@@ -123,10 +123,9 @@ def test_a_change_lasts_while_its_hand_holds_on_and_fades_once_it_lets_go():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("compiled", [False, True])
-def test_the_task_repeats_the_planners_rollout_bit_for_bit(compiled):
+def test_the_task_repeats_the_planners_rollout_bit_for_bit():
     task = {"reference": "fold_in_air", "eval_jitter": 0}
-    keys = {"num_envs": 3, "mode": "eval", "compile": compiled}
+    keys = {"num_envs": 3, "mode": "eval"}
     env = make("chord_bimanual", {"env": keys, "task": task})
     env.reset()
     planned = env.runtime.commands["playback"].clips[0].plan.motion

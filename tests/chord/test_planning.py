@@ -164,9 +164,10 @@ def test_the_table_stops_a_hand_only_with_a_plan(plan):
     env = make("chord_bimanual", {"env": {"num_envs": 1, "mode": "eval"}, "task": task})
     env.reset()
     down = torch.zeros(1, 2, 28)
-    down[..., 0], down[..., 2] = -0.9, -1
+    down[..., 0] = -1  # first away from the blocks
     heights = []
-    for _ in range(12):
+    for step in range(16):
+        down[..., 2] = -float(step > 3)
         env.step(down.flatten(1))
         heights.append(env.scene["hands"].bodies("*_DP").pos_w[..., 2].min())
     assert (min(heights) > 0.49) == plan

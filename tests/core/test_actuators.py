@@ -155,13 +155,6 @@ def test_only_the_last_default_given_to_a_joint_counts():
     close(scene["robot"].joints().pos, [[2, 40]])
 
 
-def test_friction_under_an_explicit_pair_is_announced_once():
-    scene = Scene(scene_cfg('<contact><pair geom1="shin" geom2="arm"/></contact>'))
-    with pytest.warns(ModelWarning, match="shin .*<pair>"):
-        scene["robot"].geoms("shin").set_friction(torch.tensor(0.5))
-    scene["robot"].geoms("shin").set_friction(torch.tensor(0.6))
-
-
 @pytest.mark.parametrize("scale", [{"knee": 0.5}, "big", None, [1, 2], math.inf])
 def test_a_mistaken_scale_names_its_term(scale):
     with pytest.raises(UserError, match=r"actions\.legs: scale must be"):

@@ -86,21 +86,14 @@ class Growing(Queue):
         self.past = [torch.zeros(WORLDS)] * 4
 
 
-class Careful(Lag):
-    """It notices for itself that a call follows a reset."""
+class Plain:
+    """It does not derive from `Stateful`."""
 
-    restarted = None
-
-    def push(self, value):
-        restarted, self.restarted = self.restarted, None
-        return super().push(value) if restarted is None else self.past[:, 0]
-
-    def reset(self, mask):
-        super().reset(mask)
-        self.restarted = mask
+    __init__, __call__ = Lag.__init__, Lag.__call__
+    allocate, push, reset = Lag.allocate, Lag.push, Lag.reset
 
 
-@pytest.mark.parametrize("term", [Lag, InPlace, Ring, Queue, Growing, Careful])
+@pytest.mark.parametrize("term", [Lag, InPlace, Ring, Queue, Growing, Plain])
 def test_a_lag_of_three_steps_stays_three_while_another_world_resets(term):
     env, seen = started(config(observations=observing(lag=ObservationTerm(term)))), []
     for step in range(1, 10):
@@ -130,6 +123,41 @@ def test_a_term_sees_a_new_episodes_first_moment_once():
     assert env.step(torch.zeros(WORLDS, 2)).obs["actor"][:, 0].tolist() == [3, 2, 3]
 
 
+class SharedCount(Stateful):
+    def __init__(self, runtime):
+        self.num_envs, self.counts = runtime.num_envs, torch.zeros(4)
+
+    def __call__(self):
+        return self.counts.add_(1).expand(self.num_envs, 4)
+
+
+@pytest.mark.parametrize("num_envs", [3, 4, 5])
+def test_a_shared_statistic_advances_once_a_step_whatever_its_length(num_envs):
+    cfg = config(observations=observing(counts=ObservationTerm(SharedCount)))
+    env = ManagerBasedEnv(cfg, EnvCfg(num_envs=num_envs))
+    env.reset()
+    for resetting in (0, 2, 0):
+        env.step(torch.zeros(num_envs, 2))
+        env.reset([resetting])
+    assert env.step(torch.zeros(num_envs, 2))["actor"].tolist() == [[1 + 4] * 4] * num_envs
+
+
+def test_what_a_program_writes_between_a_step_and_a_reset_is_kept():
+    env = started(config(observations=observing(calls=ObservationTerm(Calls))))
+    env.step(torch.zeros(WORLDS, 2))
+    env.runtime.stateful["observations.actor.calls"].count[2] = 50
+    env.reset([1])
+    assert env.step(torch.zeros(WORLDS, 2)).obs["actor"][:, 0].tolist() == [3, 2, 52]
+
+
+class Drift(Calls):
+    def __init__(self, runtime):
+        self.runtime, self.count = runtime, torch.zeros(WORLDS)
+
+    def __call__(self):
+        return self.count.add_(self.runtime.uniform(-1, 1))
+
+
 class DrawsWhenDue(Command):
     def __init__(self, runtime):
         self.runtime, self.value = runtime, torch.zeros(WORLDS)
@@ -156,6 +184,7 @@ BUSY = {
         go=ObservationTerm(mdp.command, {"name": "go"}),
         due=ObservationTerm(mdp.command, {"name": "due"}),
         lag=ObservationTerm(InPlace, noise=0.1),
+        drift=ObservationTerm(Drift),
     ),
 }
 

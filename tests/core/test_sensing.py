@@ -55,7 +55,7 @@ def test_terms_read_sensors_and_efforts():
     # 4 N on 2 kg, for 20 ms.
     close(state.obs["actor"], [[0.04, 2, 0, 9.81, 4]] * 3)
     close(state.reward, [-16 * 0.02] * 3)
-    close(env.reset().obs["actor"], 0)
+    close(env.reset().obs["actor"], [[0, 0, 0, 9.81, 0]] * 3)
 
 
 def test_a_sensor_is_computed_only_once_it_is_asked_for():
@@ -65,7 +65,7 @@ def test_a_sensor_is_computed_only_once_it_is_asked_for():
     scene.step(2)
     assert not scene.backend._batch.sensordata.any()  # noqa: SLF001
     close(cart.joints().effort, [[6]])
-    close(cart.sensors().values, [[0, 0, 0, 0.03, 0.01]])
+    close(cart.sensors().values, [[3, 0, 9.81, 0.03, 0.01]])
     scene.step()
     close(cart.sensors().values, [[3, 0, 9.81, 0.045, 0.015]])
 

@@ -8,7 +8,7 @@ import torch
 from support import NEWTON, close
 from unilab_core import EnvCfg, ManagerBasedEnv, ManagerEnvCfg, UserError, mdp
 from unilab_core.managers import EventTerm, ObservationGroup, ObservationTerm
-from unilab_core.sim import ContactSensorCfg, DepthCameraCfg, EntityCfg, Scene, SceneCfg, SimCfg
+from unilab_core.sim import ContactSensorCfg, EntityCfg, Scene, SceneCfg, SimCfg
 
 # A box with a slanted top, as a mesh with its own faces.
 WEDGE = """<mesh name="shape" vertex="-.05 -.03 0  .05 -.03 0  .05 .03 0  -.05 .03 0
@@ -132,8 +132,6 @@ def test_a_variant_of_another_structure_is_refused(other, message):
 def test_what_knows_one_model_only_is_refused():
     with pytest.raises(UserError, match="body_mass differs between its variants"):
         Scene(cfg_of(), SIM)["it"].field("body_mass", "thing")
-    with pytest.raises(UserError, match="depth camera sees one model"):
-        Scene(cfg_of(eye=DepthCameraCfg(entity="it", body="thing")), SIM)
 
 
 @pytest.mark.parametrize("backend", [pytest.param("newton", marks=NEWTON)])

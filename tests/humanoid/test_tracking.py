@@ -18,10 +18,9 @@ from unilab_humanoid.builtin.robot import MODEL
 from unilab_rl import evaluate, export, train
 
 STANDING = 0.76
-PLAIN = {"env.num_envs": 2, "env.compile": False, "env.mode": "eval"}
+PLAIN = {"env.num_envs": 2, "env.mode": "eval"}
 EXACT = {"env.events.encoders.params.bias": [0, 0], "env.actions.joints.delay": 0}
 MINE = {"task.robot": "mine.yaml"}
-BRIEFLY = BRIEF_ROBOT_RUN | {"env.compile": False}
 
 
 def standing(seconds=1.0, speed=0.0, spin=0.0, twist=0.0):
@@ -199,7 +198,7 @@ def test_a_run_needs_none_of_the_files_that_it_was_given():
         '<mujoco><worldbody><geom size=".1" pos="2 0 0"/></worldbody></mujoco>'
     )
     keys = standing() | {"task.scenery": "stage.xml", "task.motion_start": 0.5}
-    train("motion_tracking", BRIEFLY | keys, run_dir="run")
+    train("motion_tracking", BRIEF_ROBOT_RUN | keys, run_dir="run")
     for given in ("motion.npz", "stage.xml"):
         Path(given).unlink()
     shutil.move("run", "moved")
@@ -217,7 +216,7 @@ def test_the_example_senses_and_acts_on_the_vendors_g1_as_the_task_does(data, mo
     qpos[:, 22] += time
     np.savez("motion.npz", joint_pos=qpos, fps=50)
     keys = {"task.robot": "g1", "task.robot_model": str(vendor), "task.motion": "motion.npz"}
-    train("motion_tracking", BRIEFLY | keys, run_dir="run")
+    train("motion_tracking", BRIEF_ROBOT_RUN | keys, run_dir="run")
     monkeypatch.syspath_prepend(ROOT / "examples")
     example = run_path(str(ROOT / "examples/track_exported_motion.py"))
     controller, state = example["Controller"](export("run"), model), mujoco.MjData(model)

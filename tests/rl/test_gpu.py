@@ -71,8 +71,8 @@ def test_an_update_never_waits_for_the_device():
     assert losses[-1].isfinite()
 
 
+@pytest.mark.newton
 def test_a_newton_step_never_waits_for_the_device():
-    pytest.importorskip("newton")
     env = make("chord_bimanual", {"env.backend": "newton"})
     action = torch.zeros(env.num_envs, env.action_size, device="cuda")
     env.reset()

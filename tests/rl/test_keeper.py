@@ -5,7 +5,9 @@ from itertools import pairwise
 import pytest
 
 from support import curves
+from toy_tasks import Toy
 from unilab_rl import evaluate, evaluate_zero, resume, train
+from unilab_rl.evaluation.keeper import Keeper
 
 OFTEN = {"eval.every": 40, "train.total_steps": 220, "algo.learning_rate": 0.01}
 
@@ -44,3 +46,27 @@ def test_a_resumed_run_still_has_the_policy_that_it_kept():
     again = resume("run")
     assert again["kept_at"] == first["kept_at"] > 0
     assert again["table"] == first["table"]
+
+
+def test_no_episode_that_is_reported_has_a_say_in_which_policy_is_kept(monkeypatch):
+    seeds, reset, consider = {"selecting": set(), "reported": set()}, Toy.reset, Keeper.consider
+    purpose = ["reported"]
+
+    def noting_reset(env, env_ids=None, *, seed=None):
+        if seed is not None:
+            seeds[purpose[-1]] |= {seed, id(env)}
+            envs.append(env)  # so that no other takes its id
+        return reset(env, env_ids, seed=seed)
+
+    def noting_consider(keeper, environment_steps):
+        purpose.append("selecting")
+        scores = consider(keeper, environment_steps)
+        purpose.pop()
+        return scores
+
+    envs = []
+    monkeypatch.setattr(Toy, "reset", noting_reset)
+    monkeypatch.setattr(Keeper, "consider", noting_consider)
+    assert train("toy", OFTEN | {"task.prefers": "more"}, run_dir="run")["kept_at"] > 0
+    assert all(seeds.values())
+    assert not seeds["selecting"] & seeds["reported"]

@@ -1,23 +1,26 @@
 """Keeps what one world does from reaching the others, through state or through random draws."""
 
 import hashlib
+import math
 import operator
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from unilab_core.compiling.marks import NotRecordableError, is_recording, side_effect
+from unilab_core.masks import maybe_any
 
 _HOLDS_NO_TASK_STATE = {*sys.stdlib_module_names, "unilab_core", "gymnasium", "mujoco"}
-# A longer list or dictionary is a table of data, which would be slow to go through at each reset.
-_MOST_ITEMS = 1000
+_MOST_ITEMS, _MOST_SHARED_VALUES = 100, 10_000
+"""A longer sequence or a larger shared array is a table of data, and slow to copy each step."""
+
+Result = TypeVar("Result")
 
 
 @contextmanager
@@ -26,28 +29,19 @@ def drawing_apart(rng: torch.Generator, purpose: object, seed: int | None = None
 
     So these draws do not depend on how many were made before, and do not move those made after.
     """
-    detour = _Detour(rng, purpose, seed)
-    detour.begin()
+    key = repr((rng.initial_seed() if seed is None else seed, purpose))
+    with _keeping_state(rng):
+        rng.manual_seed(int.from_bytes(hashlib.blake2b(key.encode(), digest_size=7).digest()))
+        yield
+
+
+@contextmanager
+def _keeping_state(rng: torch.Generator) -> Iterator[None]:
+    state = rng.get_state()
     try:
         yield
     finally:
-        detour.end()
-
-
-class _Detour:
-    def __init__(self, rng: torch.Generator, purpose: object, seed: int | None) -> None:
-        self._rng, self._purpose, self._seed = rng, purpose, seed
-
-    @side_effect
-    def begin(self) -> None:
-        rng = self._rng
-        key = repr((rng.initial_seed() if self._seed is None else self._seed, self._purpose))
-        self._state = rng.get_state()
-        rng.manual_seed(int.from_bytes(hashlib.blake2b(key.encode(), digest_size=7).digest()))
-
-    @side_effect
-    def end(self) -> None:
-        self._rng.set_state(self._state)
+        rng.set_state(state)
 
 
 class StepDraws:
@@ -69,103 +63,101 @@ class StepDraws:
         return drawing_apart(self._rng, self.steps, self.seed)
 
 
-@contextmanager
-def advancing_only(mask: Tensor, owner: object) -> Iterator[None]:
-    """Undo, outside the masked worlds, what the block does to the attributes of `owner`.
+class Rewindable(Generic[Result]):
+    """An observation that may keep state in the attributes of `owner`.
 
-    That covers arrays with an axis of worlds, the first of that length, also inside containers
-    and helper objects. Counters that all worlds share, such as a ring's index, are put back.
+    A reset needs new observations, but must not advance that state in the envs that go on. So the
+    last call is taken back before the reset, and made again after it, with the same random draws.
+    Nothing need then be known of which axis of an array counts envs, if any does.
     """
-    if mask.is_cpu and not is_recording() and mask.all():
-        yield
+
+    def __init__(
+        self, observe: Callable[[], Result], owner: object, rng: torch.Generator, num_envs: int
+    ) -> None:
+        self._observe, self._rng, self._num_envs = observe, rng, num_envs
+        self._attributes = getattr(owner, "__dict__", {})
+        self._owner_id = id(owner)
+        self._changes: list[_Change] = []
+        self._draws: Tensor | None = None
+        self._repeats_draws = False
+
+    def __call__(self) -> Result:
+        if self._repeats_draws and self._draws is not None:
+            self._repeats_draws = False
+            with _keeping_state(self._rng):
+                self._rng.set_state(self._draws)
+                return self._recorded()
+        self._draws = self._rng.get_state()
+        return self._recorded()
+
+    def rewind(self, mask: Tensor) -> None:
+        """Take back the last call, as the masked envs are about to be reset."""
+        for change in self._changes:
+            _undo(change)
+        self._changes = []
+        self._repeats_draws = self._draws is not None and maybe_any(~mask)
+
+    def _recorded(self) -> Result:
+        holders = list(_holders(self._attributes, self._num_envs, {self._owner_id}))
+        before = [_contents(holder) for holder in holders]
+        result = self._observe()
+        self._changes = list(map(_Change, holders, before, map(_contents, holders)))
+        return result
+
+
+class _Change(NamedTuple):
+    holder: Any
+    """An array, a dictionary, a list or a deque."""
+    before: Any
+    after: Any
+
+
+def _holders(value: Any, num_envs: int, seen: set[int]) -> Iterator[Any]:
+    """The arrays and containers within `value` that a call could write to."""
+    if id(value) in seen:
         return
-    attributes = getattr(owner, "__dict__", {})
-    before = _remember(attributes, len(mask), {id(owner)})
-    yield
-    _merge(before, attributes, mask)
-
-
-class _Remembered(NamedTuple):
-    value: Any
-    contents: Any
-    """A copy of an array, what is remembered of a container's items, or None."""
-
-
-def _items_of(value: Any) -> Any:
-    """The container in which `value` may keep state, or None."""
-    if isinstance(value, dict | list | deque) or type(value) is tuple:
-        return value if len(value) <= _MOST_ITEMS else None
-    package = type(value).__module__.partition(".")[0]
-    if package in _HOLDS_NO_TASK_STATE and not isinstance(value, SimpleNamespace):
-        return None
-    return None if isinstance(value, type) else getattr(value, "__dict__", None)
-
-
-def _remember(value: Any, num_envs: int, seen: set[int]) -> _Remembered:
-    if isinstance(value, Tensor | np.ndarray):
-        if value.shape and num_envs not in value.shape:
-            return _Remembered(value, None)
-        return _Remembered(value, value.clone() if isinstance(value, Tensor) else value.copy())
-    items = _items_of(value)
-    if items is None or id(value) in seen:
-        return _Remembered(value, None)
     seen.add(id(value))
-    if isinstance(items, dict):
-        return _Remembered(value, {key: _remember(items[key], num_envs, seen) for key in items})
-    return _Remembered(value, [_remember(item, num_envs, seen) for item in items])
+    if isinstance(value, Tensor | np.ndarray):
+        is_table = num_envs not in value.shape and math.prod(value.shape) > _MOST_SHARED_VALUES
+        is_writable = (
+            0 not in value.stride() if isinstance(value, Tensor) else value.flags.writeable
+        )
+        if is_writable and not is_table:
+            yield value
+    elif isinstance(value, dict | list | deque | tuple):
+        if not isinstance(value, tuple):
+            yield value
+        if len(value) <= _MOST_ITEMS or isinstance(value, dict):
+            for item in value.values() if isinstance(value, dict) else value:
+                yield from _holders(item, num_envs, seen)
+    elif _is_a_helper(value):
+        yield from _holders(vars(value), num_envs, seen)
 
 
-def _merge(before: _Remembered, now: Any, mask: Tensor) -> Any:
-    """What should stand in the place of `now`. Containers are mended in place."""
-    if type(now) is not type(before.value):
-        return now
-    if isinstance(now, int | float) and not isinstance(now, bool):
-        if is_recording() and now != before.value:  # it would stand if every world were reset
-            raise NotRecordableError("an observation counts with a Python number")
-        return before.value
-    if before.contents is None:
-        return now
-    if isinstance(now, Tensor | np.ndarray):
-        return _merge_arrays(before, now, mask)
-    items = _items_of(now)
-    if isinstance(items, dict):
-        for key in items.keys() & before.contents.keys():
-            if (merged := _merge(before.contents[key], items[key], mask)) is not items[key]:
-                items[key] = merged
-    elif items is not None:
-        return _merge_sequences(before.contents, items, mask)
-    return now
+def _is_a_helper(value: Any) -> bool:
+    package = type(value).__module__.partition(".")[0]
+    is_the_tasks = package not in _HOLDS_NO_TASK_STATE or isinstance(value, SimpleNamespace)
+    return is_the_tasks and hasattr(value, "__dict__") and not isinstance(value, type)
 
 
-def _merge_sequences(before: list[_Remembered], now: Any, mask: Tensor) -> Any:
-    """A history of arrays that grew is cut back to its length, from its oldest end."""
-    added = len(now) - len(before)
-    if added < 0 or (added and all(item.contents is None for item in before)):
-        return now
-    merged = [_merge(old, new, mask) for old, new in zip(before, list(now)[added:], strict=True)]
-    if isinstance(now, tuple):
-        return now if all(map(operator.is_, merged, now)) else tuple(merged)
-    now.clear()
-    now.extend(merged)
-    return now
+def _contents(holder: Any) -> Any:
+    return holder.detach().clone() if isinstance(holder, Tensor) else holder.copy()
 
 
-def _merge_arrays(before: _Remembered, now: Any, mask: Tensor) -> Any:
-    old, in_place = before.contents, now is before.value
-    if now.shape != old.shape:
-        return now
-    if now.shape:
-        later_axes = now.ndim - now.shape.index(len(mask)) - 1
-        advanced = mask.view(-1, *[1] * later_axes)
-    else:
-        advanced = mask.all()
-    if isinstance(now, np.ndarray):
-        values = np.where(advanced.numpy(force=True), now, old)
-        if in_place and now.flags.writeable:
-            now[...] = values
-        return now if in_place else values
-    merged = torch.where(advanced.to(now.device), now, old)
-    if in_place and 0 not in now.stride():  # an expanded tensor cannot have been written to
+def _undo(change: _Change) -> None:
+    """What a program has written since the call is kept."""
+    holder, before, after = change
+    if isinstance(holder, Tensor):
         with torch.inference_mode():  # which may write to any tensor, however it was made
-            now.copy_(merged)
-    return now if in_place else merged
+            holder.copy_(torch.where(holder == after, before, holder))
+    elif isinstance(holder, np.ndarray):
+        np.copyto(holder, before, where=holder == after)
+    elif isinstance(holder, dict):
+        for key in [key for key in holder if key in after and holder[key] is after[key]]:
+            if key in before:
+                holder[key] = before[key]
+            else:
+                del holder[key]
+    elif len(holder) == len(after) and all(map(operator.is_, holder, after)):
+        holder.clear()
+        holder.extend(before)

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unilab_core.compiling.marks import is_recording
 from unilab_core.errors import UserError
 
 __all__ = ["assign", "maybe_any", "select"]
@@ -38,8 +37,8 @@ def assign(buffer: Tensor, mask: Tensor, value: Tensor | float) -> None:
 
 
 def maybe_any(mask: Tensor) -> bool:
-    """False when no world is masked and finding that out is free, as on a CPU unless compiled."""
-    return not mask.is_cpu or is_recording() or bool(mask.any())
+    """False when no world is masked and finding that out is free, as on a CPU."""
+    return not mask.is_cpu or bool(mask.any())
 
 
 def draw_uniform(

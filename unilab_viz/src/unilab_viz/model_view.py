@@ -39,7 +39,7 @@ class ModelView:
         gui.add_button("Reset").on_click(self._requests.calling(self._reset))
         self._status = Text(gui)
         joints = self.app.scene["model"].joints()
-        limits = joints.limits.nan_to_num(posinf=math.pi, neginf=-math.pi).tolist()
+        limits = joints.nominal_limits.nan_to_num(posinf=math.pi, neginf=-math.pi).tolist()
         self._sliders = {
             joint: JointSlider(gui, name, span, self._requests, partial(self._move, joint))
             for joint, name, span in zip(joints.ids, joints.names, limits, strict=True)

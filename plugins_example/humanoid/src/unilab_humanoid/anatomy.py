@@ -60,7 +60,7 @@ class Anatomy:
                 "joint, and task.scenery none at all."
             )
         check_drives(model, joints)
-        self.joints, self.joint_limits = joints.names, joints.limits.numpy()
+        self.joints, self.joint_limits = joints.names, joints.nominal_limits.numpy()
         scales = zip(joints.names, robot.action_scales(parts), strict=True)
         self.action_scale = {name: scale for name, scale in scales if scale}
         """By steered joint. The others follow the reference, and the policy never sees them."""

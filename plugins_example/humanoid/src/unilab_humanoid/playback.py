@@ -69,7 +69,7 @@ class Playback(mdp.Playhead):
             linear + draw(-_SPEED, _SPEED, 3), angular + draw(-_SPIN, _SPIN, 3), mask
         )
         bent = reference.joint_pos[frame] + draw(-_BEND, _BEND, len(self.joints.names))
-        self.joints.write_pos(bent.clamp(*self.joints.limits.T), mask)
+        self.joints.write_pos(bent.clamp(*self.joints.limits.unbind(-1)), mask)
         self.joints.write_vel(reference.joint_vel[frame], mask)
 
 

@@ -9,7 +9,7 @@ from unilab_core.errors import UserError
 
 T = TypeVar("T")
 _VERSION = 1
-"""Of the framework's own sections, which have only gained keys."""
+"""Of the framework's own sections, whose keys have kept their meanings."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +53,13 @@ def migrated(values: Mapping[str, Any], migrations: Sequence[Migration] | None) 
         converted = step.convert(as_stored(earlier)) if step.convert else {}
         section = {**_rekeyed(earlier, step), **converted}
     return {**values, **({"task": section} if section else {}), "task_version": latest}
+
+
+def without_retired_env_keys(section: Any) -> Any:
+    """Stored configs have `env.compile`, which chose how a step ran and not what it computed."""
+    if not isinstance(section, Mapping):
+        return section
+    return {key: section[key] for key in section if key != "compile"}
 
 
 def with_todays_keys(

@@ -6,11 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, Self, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from pydantic_core import ErrorDetails
 
 from unilab_core.config.field_types import as_typed
-from unilab_core.config.migrations import Migration, latest_version
+from unilab_core.config.migrations import Migration, latest_version, without_retired_env_keys
 from unilab_core.config.term_changes import TERM_SECTIONS, Changes, TermPath
 from unilab_core.config.yaml_text import write_yaml
 from unilab_core.errors import UserError, unknown
@@ -74,8 +82,8 @@ class EnvCfg(Config):
     """Changes to its metrics, as in `NAME.reduce`."""
     curricula: dict[str, Changes] = {}
     """Changes to its curricula, as in `NAME.params.KEY`."""
-    compile: bool | Literal["auto"] = False
-    """Record a step once, and replay it without Python. `auto` does so on a CPU, if it can."""
+
+    _stored = model_validator(mode="before")(without_retired_env_keys)
 
 
 def term_changes(env: EnvCfg) -> dict[TermPath, Any]:
@@ -108,8 +116,8 @@ class Review:
     """How a trainer is to judge a task's policies. Changes are to keys of the `task` section.
 
     The run keeps a new policy only if it has more `merit` than the one kept so far, under the
-    last of the `conditions` and in worlds that no evaluation uses, and is `no_worse` than the
-    zero action, with all the conditions in view.
+    last of the `conditions`, and is `no_worse` than the zero action, with all the conditions in
+    view. Both are judged in envs whose scores are never reported.
     """
 
     conditions: Mapping[str, Mapping[str, Any]]

@@ -261,11 +261,15 @@ class Backend(ABC):
         """
         raise UserError(f"{type(self).__name__} casts no rays. Use the mujoco or newton backend.")
 
+    def vary_rays(self, caster: RayCaster, fields: Mapping[str, Tensor]) -> None:
+        """Give one of its `ray_caster`s each world's own values, shaped as for `apply_fields`."""
+        raise UserError(f"The rays of {type(self).__name__} cannot follow {', '.join(fields)}.")
+
     def sensor_reader(self, ids: Sequence[int]) -> Callable[[], Tensor]:
         """Start computing these sensors of the model. The result reads them, (num_envs, size).
 
-        Those of the acceleration stage describe the last substep, and are zero after `clear`.
-        The others describe the committed state.
+        Those of the acceleration stage describe the last substep or, from `clear` until the next
+        step, what `mj_forward` would give. The others describe the committed state.
         """
         raise UserError(f"{type(self).__name__} cannot read a model's own sensors.")
 
@@ -295,6 +299,10 @@ class Backend(ABC):
     def step_only(self, envs: Tensor, substeps: int) -> None:
         """As `step`, for the envs with these indices. The others stay as they are."""
         raise UserError(f"{type(self).__name__} steps all envs at once. Use the mujoco backend.")
+
+    def overflow_advice(self) -> str:
+        """What a user can do about the overflows so far. It may wait for the device."""
+        return f"Raise {self.capacity_settings}."
 
     def close(self) -> None:  # noqa: B027
         """Release threads and device memory. Calling it again does nothing."""

@@ -13,9 +13,8 @@ class Stateful:
     Its `__call__` takes neither of those: only `mask` for an event, `environment_steps` for a
     curriculum, and otherwise nothing.
 
-    An observation is called once a step, and again after a reset, for the new episodes' first
-    values. What that call does to its attributes is undone in the other worlds, so keep state
-    there, with worlds first.
+    An observation is called once a step. Before a reset, what that call did to its attributes is
+    taken back, and after the reset it is called again. So keep its state in attributes.
     """
 
     def reset(self, mask: Tensor) -> None:
@@ -45,6 +44,13 @@ class Action(Stateful, ABC):
     @abstractmethod
     def apply(self, action: Tensor) -> None:
         """Set controls once per control step, from (num_envs, size) values in [-1, 1]."""
+
+    def holding(self) -> Tensor | float:
+        """The values that keep the controls as a reset has just left them, (num_envs, size).
+
+        A term with a `delay` is given them until the episode's first action arrives.
+        """
+        return 0.0
 
     def describe(self) -> dict[str, Any]:
         """How values become controls, for an export: plain values, and tensors for large tables."""

@@ -3,33 +3,23 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from unilab_core.compiling.marks import NotRecordableError, is_recording
 from unilab_core.config import EnvCfg
 from unilab_core.config.models import term_changes
 from unilab_core.config.term_changes import not_a_manager_task
 from unilab_core.contracts.environment import ArrayEnvState, StepOutcome
-from unilab_core.envs.base import BatchedEnv, Latest, compiled
+from unilab_core.envs.base import BatchedEnv
 from unilab_core.envs.divergence import Forfeit, non_finite, terms_summing_to
 from unilab_core.errors import UserError
 from unilab_core.isolation import StepDraws
 from unilab_core.masks import EnvIds, as_mask, maybe_any, select
 
 _Groups = dict[str, Tensor]
-
-
-class _Advance(NamedTuple):
-    """A step before any reset. The masks count divergence and the time limit too."""
-
-    outcome: StepOutcome
-    terminated: Tensor
-    truncated: Tensor
-    done: Tensor
 
 
 class ArrayRLEnv(BatchedEnv, ABC):
@@ -68,12 +58,9 @@ class ArrayRLEnv(BatchedEnv, ABC):
         )
         self.episode_steps = torch.zeros(self.num_envs, dtype=torch.long, device=self.device)
         self._head_start: Tensor | None = None
-        self._latest = Latest()
+        self._state: ArrayEnvState | None = None
         self._step_draws = StepDraws(rng)
         self._forfeit = Forfeit(self.num_envs, self.device, self.max_episode_steps)
-        self._compiled_advance = compiled(self._advance, self.device, env.compile)
-        self._compiled_contain = compiled(self._contain_divergence, self.device, env.compile)
-        self._compiled_restart = compiled(self._restart_finished, self.device, env.compile)
 
     @abstractmethod
     def _step_worlds(self, action: Tensor) -> StepOutcome:
@@ -119,27 +106,25 @@ class ArrayRLEnv(BatchedEnv, ABC):
     @property
     def state(self) -> ArrayEnvState:
         """The result of the last step or reset."""
-        if is_recording():
-            raise NotRecordableError("it reads `env.state`. Keep what it needs in an attribute")
-        if self._latest.state is None:
+        if self._state is None:
             raise UserError("Call reset() first.")
-        return self._latest.state
+        return self._state
 
     def reset(self, env_ids: EnvIds = None, *, seed: int | None = None) -> ArrayEnvState:
         """Start new episodes in the chosen worlds; the first call starts them in all."""
-        mask = as_mask(env_ids if self._latest.state else None, self.num_envs, self.device)
+        mask = as_mask(env_ids if self._state else None, self.num_envs, self.device)
         if seed is not None:
             self._step_draws.reseed(seed, mask)
             if mask.all():  # a seed repeats a rollout, whatever came before it
                 self._forfeit.forget()
-        if self._latest.state is None:
+        if self._state is None:
             obs = self._reset_worlds(mask)
             reward = torch.zeros(self.num_envs, device=self.device)
-            self._latest.state = ArrayEnvState(obs, reward, ~mask, ~mask, obs, {"log": {}})
+            self._state = ArrayEnvState(obs, reward, ~mask, ~mask, obs, {"log": {}})
         else:
-            old = replace(self._latest.state, final_obs=_copied(self._latest.state.final_obs))
+            old = replace(self._state, final_obs=_copied(self._state.final_obs))
             obs = self._restart(mask, _copied(old.obs))
-            self._latest.state = replace(
+            self._state = replace(
                 old,
                 obs=obs,
                 reward=select(mask, 0, old.reward),
@@ -147,7 +132,7 @@ class ArrayRLEnv(BatchedEnv, ABC):
                 truncated=old.truncated & ~mask,
                 final_obs={name: select(mask, obs[name], old.final_obs[name]) for name in obs},
             )
-        return self._latest.state
+        return self._state
 
     def shorten_episodes(self, steps: Tensor) -> None:
         """Bring the time limit of each world's present episode closer by `steps`, (num_envs,).
@@ -158,20 +143,30 @@ class ArrayRLEnv(BatchedEnv, ABC):
 
     def step(self, action: Tensor | np.ndarray) -> ArrayEnvState:
         """Apply (num_envs, action_size) values, which are clamped to [-1, 1]."""
-        if self._latest.state is None:
+        if self._state is None:
             raise UserError("Call reset() before step().")
         action = self._as_action(action)
+        self.episode_steps = self.episode_steps + 1
         with self._step_draws.next_step():
-            outcome, terminated, truncated, done = self._compiled_advance(action)
-            if maybe_any(outcome.info["diverged"]):
-                outcome = self._compiled_contain(outcome, self.state.info.get("metrics", {}))
+            outcome = self._step_worlds(action)
+        diverged = non_finite(outcome.reward.unsqueeze(1), action, *outcome.obs.values())
+        if outcome.diverged is not None:
+            diverged |= outcome.diverged
+        self._forfeit.observe(select(diverged, 0, outcome.reward), outcome.terminated)
+        terminated = outcome.terminated | diverged
+        truncated = self._timed_out(outcome) & ~terminated
+        info: dict[str, Any] = {"reward_terms": {}, "terminations": {}, "metrics": {}, "log": {}}
+        outcome = replace(outcome, info=info | outcome.info | {"diverged": diverged})
+        if maybe_any(diverged):
+            outcome = self._contain_divergence(outcome, self._state.info.get("metrics", {}))
         obs = final_obs = outcome.obs
-        if self.auto_reset and maybe_any(done):
-            obs, final_obs = self._compiled_restart(done, obs)
-        self._latest.state = ArrayEnvState(
+        if self.auto_reset and maybe_any(done := terminated | truncated):
+            final_obs = _copied(obs)
+            obs = self._restart(done, final_obs)
+        self._state = ArrayEnvState(
             obs, outcome.reward, terminated, truncated, final_obs, outcome.info
         )
-        return self._latest.state
+        return self._state
 
     def state_dict(self) -> dict[str, Any]:
         """What a checkpoint keeps of the environment. Episodes are not kept."""
@@ -191,28 +186,16 @@ class ArrayRLEnv(BatchedEnv, ABC):
         fresh = self._reset_worlds(mask)
         return {name: select(mask, fresh[name], obs[name]) for name in obs}
 
-    def _restart_finished(self, done: Tensor, obs: _Groups) -> tuple[_Groups, _Groups]:
-        """The observations to act on next, and the final ones."""
-        final_obs = _copied(obs)
-        return self._restart(done, final_obs), final_obs
-
-    def _advance(self, action: Tensor) -> _Advance:
-        self.episode_steps = self.episode_steps + 1
-        outcome = self._step_worlds(action)
-        diverged = non_finite(outcome.reward.unsqueeze(1), action, *outcome.obs.values())
-        if outcome.diverged is not None:
-            diverged |= outcome.diverged
-        self._forfeit.observe(select(diverged, 0, outcome.reward), outcome.terminated)
-        terminated = outcome.terminated | diverged
-        truncated = torch.zeros_like(terminated) if outcome.truncated is None else outcome.truncated
-        if self.max_episode_steps is not None:
-            age = self.episode_steps
-            if self._head_start is not None:
-                age = age + self._head_start
-            truncated = truncated | (age >= self.max_episode_steps)
-        info: dict[str, Any] = {"reward_terms": {}, "terminations": {}, "metrics": {}, "log": {}}
-        outcome = replace(outcome, info=info | outcome.info | {"diverged": diverged})
-        return _Advance(outcome, terminated, truncated & ~terminated, terminated | truncated)
+    def _timed_out(self, outcome: StepOutcome) -> Tensor:
+        truncated = outcome.truncated
+        if truncated is None:
+            truncated = torch.zeros_like(outcome.terminated)
+        if self.max_episode_steps is None:
+            return truncated
+        age = self.episode_steps
+        if self._head_start is not None:
+            age = age + self._head_start
+        return truncated | (age >= self.max_episode_steps)
 
     def _contain_divergence(self, outcome: StepOutcome, scores_before: _Groups) -> StepOutcome:
         """Make failures of the worlds that went non-finite, and let no such number out."""

@@ -1,35 +1,17 @@
 """What every batched environment has, with or without rewards."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, Literal, Self, TypeVar
+from collections.abc import Mapping
+from typing import Any, Self
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from unilab_core.compiling.compiled import Compiled
-from unilab_core.contracts.backend import Backend
-from unilab_core.contracts.environment import ArrayEnvState, EnvShape
+from unilab_core.contracts.environment import EnvShape
 from unilab_core.contracts.overlays import Overlay
 from unilab_core.errors import UserError
-from unilab_core.isolation import StepDraws
 from unilab_core.sim import Scene
-
-Result = TypeVar("Result")
-
-
-class Latest:
-    """Holds the last result apart, so that a compiled step need not check its many tensors."""
-
-    state: ArrayEnvState | None = None
-
-
-def compiled(
-    method: Callable[..., Result], device: torch.device, setting: bool | Literal["auto"]
-) -> Compiled[Result]:
-    """A part of a step, under `env.compile`."""
-    return Compiled(method, device, setting, opaque=(Backend, Latest, StepDraws))
 
 
 def physics_log(scene: Scene) -> dict[str, Tensor]:

@@ -14,7 +14,7 @@ from unilab_core.contracts.terms import share_substep_names
 from unilab_core.envs.array_rl import ArrayRLEnv
 from unilab_core.envs.base import physics_log
 from unilab_core.errors import UserError
-from unilab_core.isolation import advancing_only
+from unilab_core.isolation import Rewindable
 from unilab_core.masks import draw_uniform
 from unilab_core.sim import Scene, SceneCfg, SimCfg
 
@@ -62,6 +62,7 @@ class DirectRLEnv(ArrayRLEnv):
             episode_seconds=cfg.episode_seconds,
         )
         self.setup()
+        self._rewindable = Rewindable(self.observe, self, self.rng, self.num_envs)
         self._declare_observations({name: obs.shape[1] for name, obs in self._observe().items()})
 
     def setup(self) -> None:
@@ -81,8 +82,8 @@ class DirectRLEnv(ArrayRLEnv):
     def observe(self) -> Tensor | Mapping[str, Tensor]:
         """(num_envs, size), or such tensors by group.
 
-        It is also called after resets, and what it then does to the task's attributes is undone in
-        the worlds that go on. Keep a history there, with worlds first.
+        At a reset, what the last call did to the task's attributes is taken back, and it is called
+        again. So a history that is kept there advances once a step in every env.
         """
 
     @abstractmethod
@@ -123,14 +124,14 @@ class DirectRLEnv(ArrayRLEnv):
         return StepOutcome(self._observe(), reward, terminated.clone(), None, diverged, info)
 
     def _reset_worlds(self, mask: Tensor) -> dict[str, Tensor]:
+        self._rewindable.rewind(mask)
         self.scene.reset(mask)
         self.restart(mask)
-        with advancing_only(mask, self):
-            return self._observe()
+        return self._observe()
 
     def _observe(self) -> dict[str, Tensor]:
         """Copies, since a task may well fill one buffer at every step."""
-        obs = self.observe()
+        obs = self._rewindable()
         groups = {"actor": obs} if isinstance(obs, Tensor) else obs
         return {
             name: values.reshape(self.num_envs, -1).to(torch.float32, copy=True)

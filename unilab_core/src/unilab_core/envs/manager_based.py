@@ -10,7 +10,7 @@ from torch import Tensor
 
 from unilab_core.config import EnvCfg
 from unilab_core.contracts.overlays import Overlay
-from unilab_core.envs.base import BatchedEnv, compiled
+from unilab_core.envs.base import BatchedEnv
 from unilab_core.envs.divergence import non_finite
 from unilab_core.errors import UserError
 from unilab_core.isolation import StepDraws
@@ -45,7 +45,6 @@ class ManagerBasedEnv(BatchedEnv):
         self._step_draws = StepDraws(runtime.rng)
         self._diverged = torch.zeros(self.num_envs, dtype=torch.bool, device=self.device)
         self._unreported = self._diverged
-        self._compiled_advance = compiled(self._advance, self.device, env.compile)
 
     @property
     def diverged(self) -> Tensor:
@@ -70,7 +69,7 @@ class ManagerBasedEnv(BatchedEnv):
             raise UserError("Call reset() before step().")
         action = self._as_action(action)
         with self._step_draws.next_step():
-            obs = self._compiled_advance(action)
+            obs = self._advance(action)
         if self.device.type == "cpu":
             self._warn_of_divergence()
         return obs

@@ -28,7 +28,7 @@ class ActionTerm:
     params: Mapping[str, Any] = field(default_factory=dict)
     """Plain values and names, as for a `Term`."""
     delay: int | tuple[int, int] = 0
-    """Control steps before an action takes effect. Until an episode's first does, 0 is applied.
+    """Control steps before an action takes effect. Until then, `Action.holding` applies.
 
     A range, with both ends included, is drawn for each world at each reset. Terms that have the
     same range share the draw.
@@ -85,8 +85,8 @@ class ActionManager(Actions):
         self.current = select(mask, 0, self.current)
         self.previous = select(mask, 0, self.previous)
         self._lags.redraw(mask)
-        for line in self._delay_lines.values():
-            line.reset(mask)
+        for name, line in self._delay_lines.items():
+            line.reset(mask, self.terms[name].holding())
 
     def describe(self) -> list[dict[str, Any]]:
         return [

@@ -54,7 +54,7 @@ def lagged(past: Tensor, lags: Tensor, count: int) -> Tensor:
 
 
 class DelayLine:
-    """Gives back what it was given some steps ago, and zeros until then."""
+    """Gives back what it was given some steps ago, and what it was reset with until then."""
 
     def __init__(self, lags: Tensor, longest: int, size: int) -> None:
         self._lags = lags
@@ -64,5 +64,5 @@ class DelayLine:
         self._past = torch.cat([self._past[:, 1:], value.unsqueeze(1)], 1)
         return lagged(self._past, self._lags, 1)[:, 0]
 
-    def reset(self, mask: Tensor) -> None:
-        assign(self._past, mask, 0)
+    def reset(self, mask: Tensor, value: Tensor | float) -> None:
+        assign(self._past, mask, value.unsqueeze(-2) if isinstance(value, Tensor) else value)

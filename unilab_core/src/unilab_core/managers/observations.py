@@ -10,7 +10,7 @@ from torch import Tensor
 
 from unilab_core.contracts.context import Observations
 from unilab_core.errors import UserError, unknown
-from unilab_core.isolation import advancing_only
+from unilab_core.isolation import Rewindable
 from unilab_core.managers.checks import blaming, is_plain, is_stock, require_finite
 from unilab_core.managers.context import TermContext
 from unilab_core.managers.delays import Lags, delay_range, describe_delay, lagged
@@ -58,6 +58,8 @@ class _Channel:
 
     def __init__(self, runtime: TermContext, path: str, term: ObservationTerm, lags: Lags) -> None:
         self._compute = bind(runtime, path, term)
+        if isinstance(term.func, type):
+            self._compute = Rewindable(self._compute, self._compute, runtime.rng, runtime.num_envs)
         self._runtime, self._term = runtime, term
         with blaming(path):
             _check_shaping(term)
@@ -87,7 +89,7 @@ class _Channel:
 
     def sample(self, restarted: Tensor | None) -> Tensor:
         term = self._term
-        value = self._read(restarted).reshape(self._runtime.num_envs, -1).float()
+        value = self._compute().reshape(self._runtime.num_envs, -1).float()
         if term.noise:
             value = value + self._runtime.uniform(-term.noise, term.noise, value.shape[1])
         if term.scale != 1:
@@ -102,11 +104,9 @@ class _Channel:
             return lagged(self._past, self._lags, term.history).flatten(1)
         return self._past[:, : term.history].flatten(1)
 
-    def _read(self, restarted: Tensor | None) -> Tensor:
-        if restarted is None or not isinstance(self._term.func, type):
-            return self._compute()
-        with advancing_only(restarted, self._compute):
-            return self._compute()
+    def rewind(self, mask: Tensor) -> None:
+        if isinstance(self._compute, Rewindable):
+            self._compute.rewind(mask)
 
 
 class ObservationManager(Observations):
@@ -138,6 +138,12 @@ class ObservationManager(Observations):
             own = [{"name": key, **item.describe()} for key, item in self._channels[name].items()]
             layout[name] = (layout[group.extends] if group.extends else []) + own
         return layout
+
+    def rewind(self, mask: Tensor) -> None:
+        """Take back what the last sample did to terms' own state, before a reset."""
+        for channels in self._channels.values():
+            for channel in channels.values():
+                channel.rewind(mask)
 
     def observe(self, restarted: Tensor | None = None) -> dict[str, Tensor]:
         """Take one sample: in every world after a step, or only in those just `restarted`."""

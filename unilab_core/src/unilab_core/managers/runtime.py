@@ -94,6 +94,7 @@ def move_on(runtime: ManagerRuntime) -> dict[str, Tensor]:
 
 def restart_worlds(runtime: ManagerRuntime, mask: Tensor) -> dict[str, Tensor]:
     """The order of a reset in every environment that holds a runtime. Returns the observations."""
+    runtime.observations.rewind(mask)
     runtime.scene.reset(mask)
     runtime.events.reset(mask)
     for path, term in runtime.stateful.items():

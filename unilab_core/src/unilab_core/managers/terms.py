@@ -34,7 +34,25 @@ def bind(runtime: TermContext, path: str, term: Term) -> Any:
         instance = term.func(runtime, **arguments)
     if isinstance(instance, Stateful):
         runtime.stateful[path] = instance
+    elif callable(getattr(instance, "reset", None)):
+        runtime.stateful[path] = _AsStateful(instance)
     return instance
+
+
+class _AsStateful(Stateful):
+    """A class that has a `reset` means it to be called, whatever it derives from."""
+
+    def __init__(self, term: Any) -> None:
+        self._term = term
+
+    def reset(self, mask: Tensor) -> None:
+        self._term.reset(mask)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._term.state_dict() if hasattr(self._term, "load_state_dict") else {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._term.load_state_dict(state)
 
 
 def bind_reader(

@@ -45,12 +45,19 @@ class _JointAction(Action):
     def _set_target(self, target: Tensor) -> None:
         self.joints.set_ctrl(torch.addcmul(self._ctrl_offset, self._ctrl_slope, target))
 
+    @property
+    def _target(self) -> Tensor:
+        return (self.joints.ctrl - self._ctrl_offset) / self._ctrl_slope
+
+    def _action_for(self, change: Tensor) -> Tensor:
+        return torch.where(self.scale != 0, change / self.scale, 0)
+
     def _announce_clamped_targets(self) -> None:
         """A `ctrlrange` that only repeats the joint's own range takes nothing away."""
         joints = self.joints
         ends = torch.stack([-self.scale, self.scale])
         if self._kind == "position":
-            ends = (joints.default_pos + ends).clamp(*joints.limits.T)
+            ends = (joints.default_pos + ends).clamp(*joints.nominal_limits.T)
         inputs = self._ctrl_offset + self._ctrl_slope * ends
         cut = ((inputs - inputs.clamp(*joints.ctrl_limits.T)).abs() > _ROUNDING).any(0)
         if names := list(compress(joints.names, cut.tolist())):
@@ -89,6 +96,9 @@ class JointPositionAction(_JointAction):
     def apply(self, action: Tensor) -> None:
         self._set_target(self.joints.from_encoder(self.joints.default_pos + self.scale * action))
 
+    def holding(self) -> Tensor:
+        return self._action_for(self._target - self.joints.default_pos)
+
 
 class JointVelocityAction(_JointAction):
     """±1 sets a velocity servo's target to ± `scale`, in rad/s or m/s."""
@@ -97,6 +107,9 @@ class JointVelocityAction(_JointAction):
 
     def apply(self, action: Tensor) -> None:
         self._set_target(self.scale * action)
+
+    def holding(self) -> Tensor:
+        return self._action_for(self._target)
 
 
 class JointEffortAction(_JointAction):

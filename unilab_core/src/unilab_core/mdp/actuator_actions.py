@@ -56,6 +56,9 @@ class ActuatorAction(Action):
     def apply(self, action: Tensor) -> None:
         self.actuators.set_ctrl(torch.addcmul(self.offset, self.scale, action))
 
+    def holding(self) -> Tensor:
+        return torch.where(self.scale != 0, (self.actuators.ctrl - self.offset) / self.scale, 0)
+
     def describe(self) -> dict[str, Any]:
         """The actuator's input is offset + scale × action."""
         return {

@@ -16,6 +16,8 @@ class VelocityCommand(Command):
 
     value: Tensor
     """The velocity to follow, (num_envs, 3)."""
+    scale: float
+    """Multiplies new draws; a curriculum may raise it."""
 
     def __init__(
         self,
@@ -28,23 +30,13 @@ class VelocityCommand(Command):
         self._runtime, self._hold = runtime, hold_seconds
         ranges = torch.tensor([forward, sideways, yaw], dtype=torch.float32, device=runtime.device)
         self._low, self._high = ranges.T
-        # A tensor, so that a curriculum does not have a compiled step recorded again and again.
-        self._scale = torch.ones((), dtype=torch.float64, device=runtime.device)
+        self.scale = 1.0
         self.value = torch.zeros(runtime.num_envs, 3, device=runtime.device)
         self._steps_left = torch.zeros(runtime.num_envs, dtype=torch.long, device=runtime.device)
 
-    @property
-    def scale(self) -> float:
-        """Multiplies new draws; a curriculum may raise it."""
-        return self._scale.item()
-
-    @scale.setter
-    def scale(self, scale: float) -> None:
-        self._scale.fill_(scale)
-
     def reset(self, mask: Tensor) -> None:
         runtime = self._runtime
-        drawn = self._scale * runtime.uniform(self._low, self._high, 3)
+        drawn = self.scale * runtime.uniform(self._low, self._high, 3)
         steps = (runtime.uniform(*self._hold) / runtime.step_dt).round().long()
         self.value = select(mask, drawn, self.value)
         self._steps_left = select(mask, steps, self._steps_left)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,7 +16,15 @@ from unilab_core.mdp.differential_ik import joint_step, times
 from unilab_core.mdp.relative_actions import listed_limits
 from unilab_core.mdp.servo_sag import ServoSag
 from unilab_core.sim import Entity, Joints, Names
-from unilab_core.spatial import quat_from_rotvec, quat_inv, quat_mul, quat_to_rotvec, rotate_inv
+from unilab_core.spatial import (
+    cross,
+    quat_from_rotvec,
+    quat_inv,
+    quat_mul,
+    quat_to_rotvec,
+    rotate,
+    rotate_inv,
+)
 
 _CARRIED_OVER = 0.9
 """The share of an unmet step that is tried again. Below 1, so that a hopeless one fades."""
@@ -33,7 +42,8 @@ class EndEffectorPoseAction(Action):
     cannot follow is dropped: a step past its reach or a joint's limit, or one that would put a
     servo's goal more than `max_lead` rad or m ahead of its joint. A larger `damping` is calmer near
     singular poses, and slower. `compensate_gravity` shifts the servos' targets so that they bear
-    the model's own weight: turn it off for hardware that does so itself.
+    the model's own weight: turn it off for hardware that does so itself. It steers by the encoders,
+    so their bias moves the end effector off its target.
     """
 
     joints: Joints
@@ -82,6 +92,7 @@ class EndEffectorPoseAction(Action):
             "pos_scale": pos_scale,
             "rot_scale": rot_scale,
         }
+        self._from_the_tip = np.argsort(self.joints.ids)[::-1].tolist()
         self._goal = self.joints.pos
         self.target_pos_b, self.target_quat_b = self.pos_b, self.quat_b
 
@@ -98,16 +109,18 @@ class EndEffectorPoseAction(Action):
         return (quat if base is None else quat_mul(quat_inv(base.quat_w), quat))[:, 0]
 
     def reset(self, mask: Tensor) -> None:
-        assign(self._goal, mask, self.joints.pos)
-        assign(self.target_pos_b, mask, self.pos_b)
-        assign(self.target_quat_b, mask, self.quat_b)
+        pos_b, quat_b = self._pose_by_encoders(self._jacobian_b())
+        assign(self._goal, mask, self.joints.to_encoder(self.joints.pos))
+        assign(self.target_pos_b, mask, pos_b)
+        assign(self.target_quat_b, mask, quat_b)
 
     def apply(self, action: Tensor) -> None:
         self._move_target(self._scale * action.unflatten(1, (-1, 3)))
-        jacobian, lead = self._jacobian_b(), self._goal - self.joints.pos
+        twists, lead = self._jacobian_b(), self._goal - self.joints.to_encoder(self.joints.pos)
+        jacobian = twists[:, : self.size]
         # The joints lag their goals, so only what the goals will not reach calls for a change.
-        error = self._error_b() - times(jacobian, lead)
-        low, high = self.joints.limits.T
+        error = self._error_b(*self._pose_by_encoders(twists)) - times(jacobian, lead)
+        low, high = self.joints.limits.unbind(-1)
         sag = torch.zeros_like(lead) if self._sag is None else self._sag()
         # Both the goal and the servo's target, which differs from it by the sag, keep the limits.
         room = low + sag.clamp_min(0) - self._goal, high + sag.clamp_max(0) - self._goal
@@ -115,7 +128,7 @@ class EndEffectorPoseAction(Action):
         step = step * self._share_within_lead(step, lead)
         self._goal += step
         self._give_up(error - times(jacobian, step))
-        target = (self._goal - sag).clamp(low, high)
+        target = self.joints.from_encoder((self._goal - sag).clamp(low, high))
         self.joints.set_ctrl(torch.addcmul(self._ctrl_offset, self._ctrl_slope, target))
 
     def describe(self) -> dict[str, Any]:
@@ -150,15 +163,32 @@ class EndEffectorPoseAction(Action):
             turned = quat_mul(quat_from_rotvec(step[:, 1]), self.target_quat_b)
             self.target_quat_b.copy_(torch.nn.functional.normalize(turned, dim=-1))
 
-    def _error_b(self) -> Tensor:
-        shift = self.target_pos_b - self.pos_b
+    def _pose_by_encoders(self, twists: Tensor) -> tuple[Tensor, Tensor]:
+        """Where a controller would think the end effector is: each joint turned by its bias.
+
+        `twists` is the whole Jacobian. Going from the last joint to the first, each turn leaves the
+        axes that are still to come where they are.
+        """
+        pos_b, quat_b, bias = self.pos_b, self.quat_b, self.joints.encoder_bias
+        if bias is None:
+            return pos_b, quat_b
+        moved = pos_b
+        for joint in self._from_the_tip:
+            (velocity, axis), angle = twists[..., joint].split(3, 1), bias[:, joint, None]
+            turn, pivot = quat_from_rotvec(axis * angle), pos_b - cross(velocity, axis)
+            slide = (1 - axis.square().sum(1, keepdim=True)) * angle * velocity
+            moved, quat_b = pivot + rotate(turn, moved - pivot) + slide, quat_mul(turn, quat_b)
+        return moved, quat_b
+
+    def _error_b(self, pos_b: Tensor, quat_b: Tensor) -> Tensor:
+        shift = self.target_pos_b - pos_b
         if self.size == 3:
             return shift
-        turn = quat_to_rotvec(quat_mul(self.target_quat_b, quat_inv(self.quat_b)))
+        turn = quat_to_rotvec(quat_mul(self.target_quat_b, quat_inv(quat_b)))
         return torch.cat([shift, turn], 1)
 
     def _jacobian_b(self) -> Tensor:
-        matrix = self._tip.matrix_w[:, 0, : self.size]
+        matrix = self._tip.matrix_w[:, 0]
         if self._base is None:
             return matrix
         vectors = matrix.mT.unflatten(2, (-1, 3))

@@ -27,7 +27,7 @@ def reset_joints(
     """Offset each joint from its default position, within its limits, and give it a velocity."""
     chosen = runtime.scene[entity].joints(joints)
     position = chosen.default_pos + _uniform(runtime, "pos", pos, len(chosen.names))
-    chosen.write_pos(position.clamp(*chosen.limits.T), mask)
+    chosen.write_pos(position.clamp(*chosen.limits.unbind(-1)), mask)
     chosen.write_vel(_uniform(runtime, "vel", vel, len(chosen.names)), mask)
 
 
@@ -96,7 +96,7 @@ def randomize_friction(
     """Give the geoms one sliding friction per world.
 
     A contact takes the larger of its geoms' values, so give these geoms `priority="1"`, or give
-    what they touch a lower friction. An explicit `<pair>` keeps its own, with a warning.
+    what they touch a lower friction. A `<pair>` with one of these geoms takes the drawn value.
     """
     drawn = _factors(runtime, "friction", friction, 1)
     runtime.scene[entity].geoms(geoms).set_friction(drawn, mask)

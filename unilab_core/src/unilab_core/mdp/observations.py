@@ -1,6 +1,5 @@
 """Observation terms. `_b` is the frame of the entity's free root."""
 
-import torch
 from torch import Tensor
 
 from unilab_core.managers import Command, TermContext, measured
@@ -45,13 +44,8 @@ def root_ang_vel_b(runtime: TermContext, entity: Entity | str) -> Tensor:
 
 @measured("root", "1")
 def gravity_b(runtime: TermContext, entity: Entity | str) -> Tensor:
-    """The unit vector that points down, (num_envs, 3)."""
-    w, x, y, z = runtime.scene[entity].root.quat_w.unbind(1)
-    # Minus the last row of the root's rotation matrix.
-    forward = 2 * (w * y - x * z)
-    left = -2 * (w * x + y * z)
-    up = 2 * (x * x + y * y) - 1
-    return torch.stack([forward, left, up], 1)
+    """The unit vector along the env's gravity, (num_envs, 3)."""
+    return runtime.scene[entity].root.gravity_b
 
 
 @measured(units="1")

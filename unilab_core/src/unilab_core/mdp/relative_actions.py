@@ -18,8 +18,9 @@ class RelativeJointPositionAction(_JointAction):
     _kind = "position"
 
     def apply(self, action: Tensor) -> None:
-        target = self.joints.pos + self.scale * action
-        self._set_target(target.clamp(*self.joints.limits.T))
+        joints = self.joints
+        reading = joints.to_encoder(joints.pos) + self.scale * action
+        self._set_target(joints.from_encoder(reading.clamp(*joints.limits.unbind(-1))))
 
     def describe(self) -> dict[str, Any]:
         """The target is the position as the step begins + scale × action, clamped to limits."""
@@ -31,5 +32,6 @@ class RelativeJointPositionAction(_JointAction):
 def listed_limits(joints: Joints) -> list[list[float | None]]:
     """Each joint's lower and upper limit, with None for none, since JSON has no infinity."""
     return [
-        [end if math.isfinite(end) else None for end in ends] for ends in joints.limits.tolist()
+        [end if math.isfinite(end) else None for end in ends]
+        for ends in joints.nominal_limits.tolist()
     ]

@@ -1,6 +1,6 @@
 """How the frames of bodies and sites move with an entity's joints.
 
-It needs only the published poses and the model's constants, so it is the same on every backend.
+It needs only the published poses and each env's model values, so it is the same on every backend.
 """
 
 from collections.abc import Mapping, Sequence
@@ -50,7 +50,9 @@ class Jacobian:
             self.body_ids = ids
             pos, quat = np.zeros((len(ids), 3)), np.tile([1.0, 0, 0, 0], (len(ids), 1))
         self._quat_b = physics.floats(quat)
-        self._pos_b = physics.floats(pos) + rotate(self._quat_b, physics.floats(_point(offset)))
+        self._sites = physics.indices(ids) if kind == "site" else None
+        self._origin_b = physics.floats(pos)
+        self._offset_b = rotate(self._quat_b, physics.floats(_point(offset)))
         # The world has no row. Its sites read any, and `_in_world` sets the result aside.
         self._rows = physics.indices([physics.backend.body_rows.get(b, 0) for b in self.body_ids])
         self._in_world = physics.indices(self.body_ids)[:, None] == 0
@@ -61,9 +63,12 @@ class Jacobian:
     @property
     def pos_w(self) -> Tensor:
         """The points whose motion it gives, in metres, (num_envs, frames, 3)."""
-        state = self._physics.state
-        lever = rotate(state.body_quat_w[:, self._rows], self._pos_b)
-        return torch.where(self._in_world, self._pos_b, state.body_pos_w[:, self._rows] + lever)
+        state, origin_b = self._physics.state, self._origin_b
+        if self._sites is not None:
+            origin_b = self._physics.variation.current("site_pos", self._sites, origin_b)
+        pos_b = origin_b + self._offset_b
+        lever = rotate(state.body_quat_w[:, self._rows], pos_b)
+        return torch.where(self._in_world, pos_b, state.body_pos_w[:, self._rows] + lever)
 
     @property
     def quat_w(self) -> Tensor:
@@ -95,6 +100,7 @@ class _DofAxes:
         along_world = (kinds == _FREE) & (within < 3)
         self._rows = physics.indices([physics.backend.body_rows[body] for body in bodies])
         self._axis, self._anchor = physics.floats(axes), physics.floats(model.jnt_pos[joints])
+        self._joints = physics.indices(joints)
         self._world_shift = physics.floats(axes * along_world[:, None])
         self._slides = physics.floats((kinds == _SLIDE)[:, None])
         self._turns = physics.floats(((kinds != _SLIDE) & ~along_world)[:, None])
@@ -106,7 +112,8 @@ class _DofAxes:
 
     def in_world(self) -> tuple[Tensor, Tensor, Tensor]:
         """The shift and the spin at unit speed, and a point on the axis, (num_envs, dofs, 3)."""
-        state, axis, anchor = self._physics.state, self._axis[None], self._anchor[None]
+        state, axis = self._physics.state, self._axis[None]
+        anchor = self._physics.variation.current("jnt_pos", self._joints, self._anchor[None])
         for joint in self._later_joints:
             axis, anchor = joint.seen_after(state.qpos, axis, anchor)
         quat = state.body_quat_w[:, self._rows]
@@ -122,6 +129,7 @@ class _LaterJoint:
         self._kind, self._address = int(model.jnt_type[joint]), int(model.jnt_qposadr[joint])
         self._reference = float(model.qpos0[self._address])
         self._axis = physics.floats(model.jnt_axis[joint])
+        self._variation, self._joint = physics.variation, physics.indices([joint])
         self._pivot = physics.floats(model.jnt_pos[joint])
         self._earlier = physics.floats(earlier[:, None]).bool()
 
@@ -135,7 +143,8 @@ class _LaterJoint:
             turn = torch.nn.functional.normalize(stored, dim=-1)
         else:
             turn = torch.cat([(travel / 2).cos(), (travel / 2).sin() * self._axis], -1)
-        moved = self._pivot + rotate_inv(turn, anchor - self._pivot)
+        pivot = self._variation.current("jnt_pos", self._joint, self._pivot)
+        moved = pivot + rotate_inv(turn, anchor - pivot)
         return (
             torch.where(self._earlier, rotate_inv(turn, axis), axis),
             torch.where(self._earlier, moved, anchor),

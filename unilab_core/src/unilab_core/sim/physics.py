@@ -4,7 +4,6 @@ import mujoco
 import torch
 from torch import Tensor
 
-from unilab_core.compiling.marks import eager, side_effect
 from unilab_core.contracts.backend import Backend, SimState
 from unilab_core.masks import EnvIds, as_mask, assign, select
 from unilab_core.sim.variation import Variation
@@ -31,7 +30,7 @@ class Physics:
 
     @property
     def state(self) -> SimState:
-        self._commit()
+        self.commit()
         return self.backend.state
 
     @property
@@ -40,8 +39,12 @@ class Physics:
         return self.backend.state
 
     def step(self, substeps: int, coordinates_suffice: bool = False) -> None:
-        self._commit()
-        self._step_backend(substeps, coordinates_suffice)
+        self.commit()
+        self.backend.coordinates_suffice = coordinates_suffice
+        try:
+            self.backend.step(substeps)
+        finally:
+            self.backend.coordinates_suffice = False
 
     def write(self, buffer: Tensor, columns: Tensor, value: Tensor, mask: Tensor | None) -> None:
         """Set `columns` of `coordinates.qpos` or `.qvel` in the masked worlds."""
@@ -62,7 +65,7 @@ class Physics:
         return as_mask(mask, self.backend.num_envs, self.backend.device)
 
     def reset(self, mask: Tensor) -> None:
-        self._clear_backend(mask)
+        self.backend.clear(mask)
         state, control = self.backend.state, self.control
         assign(state.qpos, mask, self.default_qpos)
         assign(control.ctrl, mask, self.default_ctrl)
@@ -73,33 +76,14 @@ class Physics:
 
     def commit(self) -> None:
         """Pass every write so far on to the backend."""
-        self._commit()
+        if self._written is not None:
+            self.variation.apply(self._written)
+            self.backend.commit(self._written)
+            self._written = None
 
     def mark(self, mask: Tensor) -> None:
         self._written = mask.clone() if self._written is None else self._written | mask
 
-    def _commit(self) -> None:
-        if self._written is not None:
-            self.variation.apply(self._written)
-            self._commit_backend(self._written)
-            self._written = None
-
     def applied_effort(self) -> Tensor:
-        self._commit()
-        return eager(self.backend.applied_effort)()
-
-    @side_effect
-    def _step_backend(self, substeps: int, coordinates_suffice: bool) -> None:
-        self.backend.coordinates_suffice = coordinates_suffice
-        try:
-            self.backend.step(substeps)
-        finally:
-            self.backend.coordinates_suffice = False
-
-    @side_effect
-    def _clear_backend(self, mask: Tensor) -> None:
-        self.backend.clear(mask)
-
-    @side_effect
-    def _commit_backend(self, mask: Tensor) -> None:
-        self.backend.commit(mask)
+        self.commit()
+        return self.backend.applied_effort()

@@ -10,7 +10,6 @@ import mujoco
 import torch
 
 from unilab_core import plugins
-from unilab_core.compiling.marks import side_effect
 from unilab_core.contracts.backend import Backend, BackendSpec, SimState
 from unilab_core.contracts.overlays import Ghost
 from unilab_core.errors import UserError, located, unknown
@@ -226,14 +225,13 @@ class Scene:
         for sensor in self._accumulating:
             sensor.clear(mask)
 
-    @side_effect
     def warn_of_overflow(self) -> None:
         """Warn, once, if contacts were dropped. It waits for a GPU, so there `step` leaves it."""
         if not self._warned and self.backend.state.overflows.any():
             self._warned = True
             warnings.warn(
                 "Physics ran out of room and dropped contacts or constraints. "
-                f"Raise {self.backend.capacity_settings}.",
+                + self.backend.overflow_advice(),
                 RuntimeWarning,
                 stacklevel=2,
             )
@@ -260,8 +258,6 @@ class Scene:
         _look_up("entity", cfg.entity, self.entities)
         if isinstance(cfg, HeightScannerCfg):
             return HeightScanner(cfg, self._physics, self._terrain)
-        if self._variant_tables:
-            raise UserError("A depth camera sees one model, so no entity can have `variants`.")
         return DepthCamera(cfg, self._physics)
 
     @property

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from unilab_core.compiling.marks import side_effect
 from unilab_core.errors import UserError
 from unilab_core.masks import select
 from unilab_core.sim.model.variants import VariantTable, require_among
@@ -48,13 +47,9 @@ class Variants:
         mask = self._physics.worlds(mask)
         chosen = select(mask, index, self.index)
         if chosen.is_cpu:
-            self._check(chosen)
+            require_among(self.count, int(chosen.min()), int(chosen.max()))
         self._write(chosen, mask, keep_what_was_set=True)
         self.index.copy_(chosen)
-
-    @side_effect
-    def _check(self, chosen: Tensor) -> None:
-        require_among(self.count, int(chosen.min()), int(chosen.max()))
 
     def _write(self, chosen: Tensor, mask: Tensor, keep_what_was_set: bool = False) -> None:
         physics = self._physics

@@ -1,10 +1,11 @@
 """Each world's own model values, kept apart by cause and combined for the backend."""
 
+from collections import Counter
+
 import mujoco
 import torch
 from torch import Tensor
 
-from unilab_core.compiling.marks import side_effect
 from unilab_core.contracts.backend import Backend
 from unilab_core.errors import UserError, unknown
 from unilab_core.sim.model.fields import SHAPE_FIELDS, values_of
@@ -22,6 +23,8 @@ class Variation:
         self._values: dict[str, Tensor] = {}
         self._factors: dict[str, Tensor] = {}
         self._stale: set[str] = set()
+        self.writes: Counter[str] = Counter()
+        """How often each field has been written, for what keeps a copy of it."""
         parameters = backend.parameters
         self._scales_mass = parameters.mass_scale
         self._bodies, self._rows = (
@@ -67,6 +70,7 @@ class Variation:
         if field in self._in_parameters:
             held, columns = self._in_parameters[field]
             held.copy_(self._values[field][..., columns].reshape(held.shape))
+        self.writes[field] += 1
         self._stale.add(field)
 
     def strength(self, field: str) -> Tensor:
@@ -88,9 +92,9 @@ class Variation:
         """Give the backend what was written, all of it in the masked worlds."""
         if self._stale and self._values:
             fields = {field: self._combined(field) for field in sorted(self._stale)}
-            side_effect(self._backend.apply_fields)(mask, fields)
+            self._backend.apply_fields(mask, fields)
         elif self._stale:
-            side_effect(self._backend.apply_parameters)(mask)
+            self._backend.apply_parameters(mask)
         self._stale.clear()
 
     def _combined(self, field: str) -> Tensor:

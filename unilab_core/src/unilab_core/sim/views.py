@@ -15,7 +15,6 @@ from unilab_core.errors import UserError
 from unilab_core.masks import select
 from unilab_core.sim.frames import Frames
 from unilab_core.sim.model.drives import Drive, Quantity, actuators_on, drive_of, has_linear_force
-from unilab_core.sim.model.notices import announce
 from unilab_core.sim.physics import Physics
 from unilab_core.spatial import cross, rotate, rotate_inv
 
@@ -87,8 +86,11 @@ class Geoms:
         self.names = tuple(ids)
         self._ids = physics.indices(list(ids.values()))
         model = physics.model
-        paired = {*model.pair_geom1, *model.pair_geom2}
-        self._paired = [name for name, geom in ids.items() if geom in paired]
+        ends = np.stack([model.pair_geom1, model.pair_geom2], 1)
+        members = (ends[..., None] == list(ids.values())).any(1)
+        self._pairs = physics.indices(np.flatnonzero(members.any(1)))
+        self._in_pair = physics.floats(members[members.any(1)])
+        """1 where a geom is in one of those `<pair>`s, (pairs, geoms)."""
         self._frames = Frames(physics, "geom", list(ids.values()))
 
     @property
@@ -107,14 +109,18 @@ class Geoms:
         return self._frames.lin_vel_w
 
     def set_friction(self, friction: Tensor, mask: Tensor | None = None) -> None:
-        """A contact takes the larger of its geoms' values, unless one has a higher `priority`."""
-        if self._paired:
-            names, self._paired = ", ".join(self._paired), []
-            announce(
-                f"The friction of {names} has no effect on the contacts that the model lists as a "
-                "<pair>, since a pair has its own. Remove the pair to vary it."
-            )
-        self._physics.write_parameter(self._physics.parameters.friction, self._ids, friction, mask)
+        """Set the sliding friction, also of each `<pair>` that has one of these geoms.
+
+        Any other contact takes the larger of its geoms' values, unless one has a higher `priority`.
+        """
+        physics = self._physics
+        physics.write_parameter(physics.parameters.friction, self._ids, friction, mask)
+        if len(self._pairs):
+            own = physics.parameters.friction.index_select(1, self._ids)
+            of_pairs = (own[:, None] * self._in_pair).amax(2, keepdim=True)
+            sliding = physics.variation.values("pair_friction")[..., :2]
+            physics.write(sliding, self._pairs, of_pairs, mask)
+            physics.variation.note_values("pair_friction")
 
 
 class Joints:
@@ -124,8 +130,8 @@ class Joints:
     """The joints' names in the entity's own model."""
     ids: list[int]
     """IDs in the scene's MuJoCo model."""
-    limits: Tensor
-    """Lower and upper, infinite where there is none, (joints, 2)."""
+    nominal_limits: Tensor
+    """The model's own lower and upper limits, infinite where there is none, (joints, 2)."""
     default_pos: Tensor
     """The positions after a reset, (joints,)."""
 
@@ -136,11 +142,22 @@ class Joints:
         model = physics.model
         self._qpos = physics.indices(model.jnt_qposadr[self.ids])
         self._dofs = physics.indices(model.jnt_dofadr[self.ids])
+        self._ids = physics.indices(self.ids)
         limited = model.jnt_limited[self.ids, None]
-        self.limits = physics.floats(
+        self.nominal_limits = physics.floats(
             np.where(limited, model.jnt_range[self.ids], [-np.inf, np.inf])
         )
         self.default_pos = physics.default_qpos[self._qpos]
+
+    @property
+    def limits(self) -> Tensor:
+        """Lower and upper, (joints, 2), or (num_envs, joints, 2) once `jnt_range` is varied.
+
+        `pos.clamp(*limits.unbind(-1))` suits both.
+        """
+        nominal = self.nominal_limits
+        own = self._physics.variation.current("jnt_range", self._ids, nominal)
+        return own if own is nominal else own.where(nominal.isfinite(), nominal)
 
     @property
     def pos(self) -> Tensor:
@@ -164,6 +181,11 @@ class Joints:
     def actuators(self) -> Tensor:
         """The ID of the one actuator that drives each joint."""
         return self._physics.indices(self._actuator_ids)
+
+    @property
+    def ctrl(self) -> Tensor:
+        """The raw input of each joint's actuator, as last set, (num_envs, joints)."""
+        return self._physics.control.ctrl.index_select(1, self._controls)
 
     def set_ctrl(self, ctrl: Tensor) -> None:
         """Set the raw input of each joint's actuator, such as a position servo's target."""
@@ -258,7 +280,7 @@ class Joints:
         if model.actuator_forcelimited[self._actuator_ids].any():
             rows["actuator_forcerange"] = self.actuators
         if model.jnt_actfrclimited[self.ids].any():
-            rows["jnt_actfrcrange"] = self._physics.indices(self.ids)
+            rows["jnt_actfrcrange"] = self._ids
         return rows
 
     def set_encoder_bias(self, bias: Tensor, mask: Tensor | None = None) -> None:
@@ -271,15 +293,19 @@ class Joints:
             physics.worlds(mask), physics.floats(bias), before
         )
 
+    @property
+    def encoder_bias(self) -> Tensor | None:
+        """What each encoder adds, (num_envs, joints), or None if no joint has been given a bias."""
+        bias = self._physics.encoder_bias
+        return None if bias is None else bias.index_select(1, self._qpos)
+
     def to_encoder(self, pos: Tensor) -> Tensor:
         """What the encoders read at the true positions `pos`."""
-        bias = self._physics.encoder_bias
-        return pos if bias is None else pos + bias.index_select(1, self._qpos)
+        return pos if (bias := self.encoder_bias) is None else pos + bias
 
     def from_encoder(self, reading: Tensor) -> Tensor:
         """The true positions at which the encoders give `reading`, such as a servo's target."""
-        bias = self._physics.encoder_bias
-        return reading if bias is None else reading - bias.index_select(1, self._qpos)
+        return reading if (bias := self.encoder_bias) is None else reading - bias
 
     def write_pos(self, pos: Tensor, mask: Tensor | None = None) -> None:
         """Set `pos` in the masked worlds, or in all."""
@@ -321,7 +347,7 @@ class BallJoints:
     def set_stiffness(self, stiffness: float) -> None:
         """Give each joint a spring of this many N·m/rad, in place of the model's."""
         physics = self._physics
-        physics.backend.spring_positions()  # so that a step which is compiled later finds it
+        physics.backend.spring_positions()  # which a backend without them refuses by name
         physics.variation.values("jnt_stiffness")[:, self._ids] = stiffness
         physics.variation.note_values("jnt_stiffness")
         physics.mark(physics.worlds(None))
@@ -360,6 +386,20 @@ class FreeRoot:
         self._pos, self._quat = qpos.split([3, 4])
         self._linear, self._angular = dofs.split(3)
         self.default_pos_w, self.default_quat_w = physics.default_qpos[qpos].split([3, 4])
+        self._gravity_w = physics.floats(physics.model.opt.gravity.copy())[None]
+        self._gravity_row, self._down_w = physics.indices([0]), physics.floats([0, 0, -1])
+        self._nominal_down_w = self._direction_of(self._gravity_w)
+
+    @property
+    def gravity_b(self) -> Tensor:
+        """The unit vector along each env's gravity, or −z where it has none, (num_envs, 3)."""
+        own = self._physics.variation.current("opt.gravity", self._gravity_row, self._gravity_w)
+        down_w = self._nominal_down_w if own is self._gravity_w else self._direction_of(own[:, 0])
+        return rotate_inv(self.quat_w, down_w)
+
+    def _direction_of(self, gravity: Tensor) -> Tensor:
+        strength = torch.linalg.vector_norm(gravity, dim=-1, keepdim=True)
+        return torch.where(strength > 0, gravity / strength, self._down_w)
 
     @property
     def pos_w(self) -> Tensor:

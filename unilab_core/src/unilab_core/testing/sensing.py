@@ -49,12 +49,10 @@ class SensingConformance:
         shared_scene.reset()
         return shared_scene
 
-    def test_sensors_of_motion_follow_a_write_at_once(self, sensing: Scene) -> None:
+    def test_before_the_first_step_sensors_follow_a_write_at_once(self, sensing: Scene) -> None:
         set_moving(sensing)
         for world in range(_WORLDS):
-            data = twin(sensing, world)
-            data.sensordata[needs_forces(sensing.model)] = 0
-            assert_reads(sensing, "arm", world, data.sensordata)
+            assert_reads(sensing, "arm", world, twin(sensing, world).sensordata)
 
     def test_sensors_of_force_describe_the_last_substep(self, sensing: Scene) -> None:
         set_moving(sensing)
@@ -98,7 +96,7 @@ class SensingConformance:
         assert_close(sensing.state.qpos[1, :2], [0, 0])
         assert_close(joints.effort[1], expected)
 
-    def test_a_reset_leaves_no_reading_in_its_world_and_all_in_others(self, sensing: Scene) -> None:
+    def test_a_reset_renews_the_readings_of_its_world_alone(self, sensing: Scene) -> None:
         set_moving(sensing)
         sensing.step(5)
         arm, bar = sensing["arm"], sensing["bar"]
@@ -109,7 +107,7 @@ class SensingConformance:
 
         before, effort = readings(), arm.joints().effort
         sensing.reset(only(sensing, 0))
-        fresh = twin(sensing, 0).sensordata * ~needs_forces(sensing.model)
+        fresh = twin(sensing, 0).sensordata
         assert_reads(sensing, "arm", 0, fresh)
         assert_reads(sensing, "bar", 0, fresh)
         assert not sensing.sensor("ends").force_w[0].any()

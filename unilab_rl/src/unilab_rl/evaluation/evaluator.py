@@ -42,14 +42,19 @@ class Evaluation:
 
 
 class Evaluator:
-    """Each evaluation starts from the same seeded states, which are not training's."""
+    """Each evaluation starts from the same seeded states, which are not training's.
 
-    def __init__(self, setup: TrainSetup[Any]) -> None:
-        self._cfg, self._task, self._seed = setup.eval, setup.task, setup.seed + 2**31
+    One that is `selecting` among policies has envs and states of its own, so that what it favours
+    by chance is not favoured again in the scores that are reported.
+    """
+
+    def __init__(self, setup: TrainSetup[Any], selecting: bool = False) -> None:
+        self._cfg, self._task = setup.eval, setup.task
+        self._seed = setup.seed + 2**31 + 2**29 * selecting
         use_threads(setup.train.threads)
         # Start-up randomisation is drawn as the environment is built, so that needs a seed too.
-        apart = setup.model_copy(update={"seed": (setup.seed + 3 * 2**30) % 2**32})
-        self.env = build_env(apart, mode="eval", auto_reset=False)
+        seed = (setup.seed + 3 * 2**30 + 2**29 * selecting) % 2**32
+        self.env = build_env(setup.model_copy(update={"seed": seed}), mode="eval", auto_reset=False)
 
     def zero_policy(self, obs: object) -> Tensor:
         return torch.zeros(self.env.num_envs, self.env.action_size, device=self.env.device)
@@ -58,11 +63,10 @@ class Evaluator:
         self,
         policy: Policy,
         abandon: Callable[[], bool] = lambda: False,
-        other_worlds: bool = False,
         environment_steps: int = 0,
     ) -> Scores | None:
         """The `scores` of `evaluate`."""
-        result = self.evaluate(policy, abandon, (), other_worlds, environment_steps)
+        result = self.evaluate(policy, abandon, (), environment_steps)
         return result.scores if result else None
 
     def evaluate(
@@ -70,16 +74,14 @@ class Evaluator:
         policy: Policy,
         abandon: Callable[[], bool] = lambda: False,
         watchers: Sequence[Watcher] = (),
-        other_worlds: bool = False,
         environment_steps: int = 0,
     ) -> Evaluation | None:
         """None if `abandon` came true first.
 
-        `other_worlds` gives a second set of states, for choosing among policies.
         `environment_steps` is how long the policy has trained, which the task's curricula follow.
         """
         self.env.update_curriculum(environment_steps)
-        rounds, seed, cases = [], self._seed + 2**29 * other_worlds, self._cases()
+        rounds, seed, cases = [], self._seed, self._cases()
         for index, of_round in enumerate(cases):
             rounds.append(self._one_episode_each(policy, seed + index, of_round, abandon, watchers))
             if abandon():

@@ -33,28 +33,31 @@ class Keeper:
         """`evaluator` is the one for `setup` as it is."""
         self._setup, self._review, self._learning = setup, review, learning
         self._abandon, self._own = abandon, evaluator
-        self._evaluators = [(setup.task, evaluator)]
+        self._evaluators = [(setup.task, False, evaluator)]
         self.policy = copy.deepcopy(learning)
         self.kept_at = 0
         """The environment steps for which the kept policy had trained."""
-        self._kept: dict[tuple[Evaluator, bool], Scores] = {}
+        self._kept: dict[Evaluator, Scores] = {}
         self._zero: dict[Evaluator, Scores] = {}
 
     def consider(self, environment_steps: int) -> Scores:
-        """Keep the learning policy if it is better. Returns its scores in the choosing worlds."""
-        review = self._review
-        evaluators = {name: self._evaluator(changes) for name, changes in review.conditions.items()}
-        choosing = [*evaluators.values()][-1], True
-        new = {choosing: self._score(self._learning, *choosing)}
-        if review.merit(new[choosing]) > review.merit(self._of_kept(*choosing)) + review.margin:
+        """Keep the learning policy if it is better, in envs that are never reported.
+
+        Returns its scores there, under the last condition.
+        """
+        review, conditions = self._review, self._review.conditions
+        last = self._evaluator([*conditions.values()][-1], selecting=True)
+        new = {last: self._score(self._learning, last)}
+        if review.merit(new[last]) > review.merit(self._of_kept(last)) + review.margin:
             scores, zero = {}, {}
-            for name, evaluator in evaluators.items():
-                scores[name] = new[evaluator, False] = self._score(self._learning, evaluator)
-                zero[name] = self._of_zero(evaluator)
+            for name, changes in conditions.items():
+                if (evaluator := self._evaluator(changes, selecting=True)) not in new:
+                    new[evaluator] = self._score(self._learning, evaluator)
+                scores[name], zero[name] = new[evaluator], self._of_zero(evaluator)
             if review.no_worse(scores, zero):
                 self.policy.network.load_state_dict(self._learning.network.state_dict())
                 self.kept_at, self._kept = environment_steps, new
-        return new[choosing]
+        return new[last]
 
     def scores(self) -> Scores:
         """The kept policy's, under the run's own config."""
@@ -73,18 +76,20 @@ class Keeper:
         self.kept_at = kept_at
 
     def close(self) -> None:
-        for _, evaluator in self._evaluators[1:]:
+        for *_, evaluator in self._evaluators[1:]:
             evaluator.close()
 
     def _changed(self, changes: Mapping[str, Any]) -> TrainSetup[Any]:
         task = self._setup.task.parse({**dict(self._setup.task), **changes}, "task.")
         return self._setup.model_copy(update={"task": task})
 
-    def _evaluator(self, changes: Mapping[str, Any]) -> Evaluator:
+    def _evaluator(self, changes: Mapping[str, Any], selecting: bool = False) -> Evaluator:
         setup = self._changed(changes)
-        if not any(task == setup.task for task, _ in self._evaluators):
-            self._evaluators.append((setup.task, Evaluator(setup)))
-        return next(evaluator for task, evaluator in self._evaluators if task == setup.task)
+        for task, is_selecting, evaluator in self._evaluators:
+            if (task, is_selecting) == (setup.task, selecting):
+                return evaluator
+        self._evaluators.append((setup.task, selecting, evaluator := Evaluator(setup, selecting)))
+        return evaluator
 
     def _of_baseline(self, baseline: Mapping[str, Any], condition: Mapping[str, Any]) -> Scores:
         if not baseline:
@@ -97,15 +102,14 @@ class Keeper:
             self._zero[evaluator] = self._score(evaluator.zero_policy, evaluator)
         return self._zero[evaluator]
 
-    def _of_kept(self, evaluator: Evaluator, other_worlds: bool = False) -> Scores:
-        if (evaluator, other_worlds) not in self._kept:
-            self._kept[evaluator, other_worlds] = self._score(self.policy, evaluator, other_worlds)
-        return self._kept[evaluator, other_worlds]
+    def _of_kept(self, evaluator: Evaluator) -> Scores:
+        if evaluator not in self._kept:
+            self._kept[evaluator] = self._score(self.policy, evaluator)
+        return self._kept[evaluator]
 
-    def _score(self, policy: Policy, evaluator: Evaluator, other_worlds: bool = False) -> Scores:
+    def _score(self, policy: Policy, evaluator: Evaluator) -> Scores:
         # Policies of different ages compare only at one point of the curricula: their end.
-        end = self._setup.train.total_steps
-        scores = evaluator(policy, self._abandon, other_worlds=other_worlds, environment_steps=end)
+        scores = evaluator(policy, self._abandon, environment_steps=self._setup.train.total_steps)
         if scores is None:
             raise AbandonedError
         return scores

@@ -29,7 +29,6 @@ RESUMABLE = (
     "train.compile",
     "train.cuda_graph",
     "env.threads",
-    "env.compile",
     "eval.*",
 )
 """The keys that leave the meaning of the saved weights, replay and clocks as it is."""

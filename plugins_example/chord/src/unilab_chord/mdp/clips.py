@@ -18,8 +18,11 @@ from unilab_chord.planning.cache import find_plan
 from unilab_chord.recordings.selection import Selection
 from unilab_chord.reference import Motion, Reference
 from unilab_core import EnvCfg
+from unilab_core.spatial import rotate_inv
 
 Tables = TypeVar("Tables", bound=NamedTuple)
+_NEAR = 0.08
+"""Metres from a fingertip or a wrist, within which a moved object could meet the hand."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,18 @@ class Clip:
     @property
     def start_anchor(self) -> np.ndarray:
         """How far each hand's start moves with each free body, (hands, roots)."""
-        return self.plan.start_anchor if self.plan else np.zeros(self.track.anchor.shape[1:])
+        if self.plan:
+            return self.plan.start_anchor
+        reference, track = self.reference, self.track
+        hands = torch.cat([track.recorded_tips[0], track.recorded_wrist_point[0, :, None]], 1)
+        gaps = np.zeros((len(hands), len(reference.bodies)))
+        for index, body in enumerate(reference.bodies):
+            pos, quat = track.object_pos[0, index], track.object_quat[0, index]
+            points_b = rotate_inv(quat, hands - pos).numpy()
+            inside_its_box = points_b.clip(body.vertices.min(0), body.vertices.max(0))
+            gaps[:, index] = np.linalg.norm(points_b - inside_its_box, axis=-1).min(1)
+        nearest = gaps.argmin(1).clip(max=reference.roots - 1)  # a lid moves with its base
+        return np.eye(reference.roots)[nearest] * (gaps.min(1, keepdims=True) < _NEAR)
 
 
 def joined(each: Sequence[Tables], device: torch.device) -> Tables:

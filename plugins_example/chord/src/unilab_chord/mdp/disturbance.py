@@ -30,15 +30,21 @@ class Disturbance:
         at_rest = np.array([clip.at_rest for clip in clips])
         self._at_rest = torch.tensor(at_rest, device=runtime.device)
         self._movable = np.flatnonzero(at_rest.any(0)).tolist()
+        self._factors: Tensor | None = None
         self._along_table = torch.tensor([1.0, 1.0, 0.0], device=runtime.device)
 
     def draw(self, clips: Tensor, mask: Tensor, at_first_frame: Tensor) -> Tensor:
         """Call it once the objects are placed. They are moved only in the first frame.
 
-        Returns the factors on their mass and on the friction, (num_envs, 2).
+        Returns the factors on their mass and on the friction, (num_envs, 2). On a GPU each env
+        keeps its first.
         """
-        mass, friction = self._factor(MASS_FACTORS), self._factor(FRICTION_FACTORS)
-        self._parts.scale_dynamics(mass, friction, self._frictions[clips], mask)
+        factors = torch.cat([self._factor(MASS_FACTORS), self._factor(FRICTION_FACTORS)], 1)
+        # A GPU resets under a mask at every step, and would recompute every env's constants.
+        if self._factors is None or self._runtime.device.type == "cpu":
+            self._factors = factors
+            mass, friction = factors.split(1, 1)
+            self._parts.scale_dynamics(mass, friction, self._frictions[clips], mask)
         for index in self._movable:
             draws = self._strength * self._runtime.uniform(-1, 1, 3)  # along x and y, about z
             poses = displaced_poses(
@@ -49,7 +55,7 @@ class Disturbance:
             )
             moved = mask & at_first_frame & self._at_rest[clips, index]
             self._parts.roots[index].write_pose_w(poses[:, :3], poses[:, 3:], moved)
-        return torch.cat([mass, friction], 1)
+        return self._factors
 
     def _factor(self, bounds: tuple[float, float]) -> Tensor:
         return 1 + self._strength * (self._runtime.uniform(*bounds, 1) - 1)

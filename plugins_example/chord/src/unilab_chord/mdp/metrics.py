@@ -29,6 +29,8 @@ from unilab_core.spatial import rotate
 
 Failures = Mapping[str, Failure]
 _ADD_VERTICES = 500
+_SHARE_OF_STILL = 0.75
+"""Below 1, since objects that nobody touches still settle a little."""
 _LOST_CM = 100.0
 """The error of an episode that diverges, beyond that of leaving the objects where they start."""
 
@@ -36,6 +38,35 @@ _LOST_CM = 100.0
 def on_track(runtime: TermContext, parts: Parts, playback: Playback, failures: Failures) -> Tensor:
     pair = parts.tracked, playback.recorded
     return ~torch.stack([way(*pair) for way in failures.values()]).any(0)
+
+
+class Success(Stateful):
+    """On track so far, and clearly nearer to the recording than objects left where they began."""
+
+    def __init__(
+        self, runtime: TermContext, parts: Parts, playback: Playback, failures: Failures
+    ) -> None:
+        self._runtime, self._parts, self._playback = runtime, parts, playback
+        self._failures = failures
+        self._points_b = tracking.axis_points(MPPE_LEVER, runtime.device)
+        self._start = parts.objects.pos_w, parts.objects.quat_w
+        self._lead = torch.zeros(runtime.num_envs, device=runtime.device)
+        self._on_track = torch.ones_like(self._lead, dtype=torch.bool)
+
+    def __call__(self) -> Tensor:
+        objects, playback = self._parts.objects, self._playback
+        error, still_error = (
+            tracking.pose_errors(*pose, playback, self._points_b).mean(2).amax(1)
+            for pose in ((objects.pos_w, objects.quat_w), self._start)
+        )
+        self._lead = self._lead + (_SHARE_OF_STILL * still_error - error)
+        self._on_track &= on_track(self._runtime, self._parts, playback, self._failures)
+        return self._on_track & (self._lead > 0)
+
+    def reset(self, mask: Tensor) -> None:
+        objects, (pos, quat) = self._parts.objects, self._start
+        self._start = select(mask, objects.pos_w, pos), select(mask, objects.quat_w, quat)
+        self._lead, self._on_track = select(mask, 0, self._lead), self._on_track | mask
 
 
 def point_error_cm(runtime: TermContext, parts: Parts, playback: Playback) -> Tensor:
@@ -153,15 +184,15 @@ def metric_terms(
 ) -> dict[str, MetricTerm]:
     still = float(np.mean([still_mppe_cm(motion) for motion in motions]))
     lost = still + _LOST_CM
-    terms = {
-        "success_rate": MetricTerm(on_track, {"failures": failures}, "min", if_diverged=0.0),
-        "mppe_cm": MetricTerm(point_error_cm, if_diverged=lost),
-    }
-    if training:
-        return terms
+    mppe = MetricTerm(point_error_cm, if_diverged=lost)
+    if training:  # where an episode may start after the objects have come to rest
+        kept_up = MetricTerm(on_track, {"failures": failures}, "min", if_diverged=0.0)
+        return {"on_track_rate": kept_up, "mppe_cm": mppe}
     spider = {"metres": 0.1, "radians": 0.5, "each_body": False}
     maniptrans = {"metres": 0.03, "radians": math.radians(30), "each_body": True}
-    return terms | {
+    return {
+        "success_rate": MetricTerm(Success, {"failures": failures}, "last", if_diverged=0.0),
+        "mppe_cm": mppe,
         "still_mppe_cm": MetricTerm(StillErrorCm, reduce="last", if_diverged=still),
         "hand_error_cm": MetricTerm(HandErrorCm, if_diverged=lost),
         "penetration_mm": MetricTerm(

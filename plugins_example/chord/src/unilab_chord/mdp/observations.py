@@ -34,7 +34,7 @@ def arm_pos(runtime: TermContext, parts: Parts) -> Tensor:
 def finger_pos(runtime: TermContext, parts: Parts) -> Tensor:
     """Each joint's range mapped to [-1, 1]."""
     fingers = parts.fingers
-    lower, upper = fingers.limits.T
+    lower, upper = fingers.nominal_limits.T
     return (fingers.pos - lower) * (2 / (upper - lower)) - 1
 
 

@@ -61,7 +61,8 @@ class Playback(mdp.Playhead):
         self._disturbance = Disturbance(runtime, parts, clips, strength) if strength else None
         self._at_rest = self.by_clip(lambda clip: clip.at_rest).bool()
         self._start_anchors = None
-        if any(clip.start_anchor.any() for clip in clips):
+        moves_objects = self.planned or strength or (cfg.eval_jitter and not training)
+        if moves_objects and any(clip.start_anchor.any() for clip in clips):
             self._start_anchors = self.by_clip(lambda clip: clip.start_anchor)
         if self.planned and len(clips) == 1:
             # The planner's masses and frictions are rounded by being set, so these must be too.
@@ -133,18 +134,13 @@ class Playback(mdp.Playhead):
         if self._disturbance:
             drawn = self._disturbance.draw(self.clip, mask, self.frame == 0)
             self.mass_and_friction = select(mask, drawn, self.mass_and_friction)
+        planned = self.planned_root_poses(self.row)
         if self.planned:
-            planned = self.planned_root_poses(self.row)
             moved = displacement(self._parts.root_poses, planned)
             self.displaced = select(mask, moved, self.displaced)
-            if self._start_anchors is not None:
-                wrists, weights = (
-                    (start.wrist_pos, start.wrist_quat),
-                    self._start_anchors[self.clip],
-                )
-                start_beside_objects(
-                    self._parts, *wrists, weights, planned, mask & (self.frame == 0)
-                )
+        if self._start_anchors is not None:
+            wrists, weights = (start.wrist_pos, start.wrist_quat), self._start_anchors[self.clip]
+            start_beside_objects(self._parts, *wrists, weights, planned, mask & (self.frame == 0))
         if self._training and (self._cfg.start_moving or self.planned):
             self._parts.write_velocities(start, mask & (self.frame > 0))
 
@@ -167,7 +163,7 @@ class Playback(mdp.Playhead):
         parts, fingers = self._parts, start.finger_pos
         parts.wrists.place(start.wrist_pos, start.wrist_quat, start.arm_pos, mask)
         if self._training and not self.planned and not self._cfg.start_in_grasp:
-            lower, upper = parts.fingers.limits.T.unflatten(1, (parts.hands, -1))
+            lower, upper = parts.fingers.limits.movedim(-1, 0).unflatten(-1, (parts.hands, -1))
             closure = self._runtime.uniform(0, _MOST_CLOSED, 1, 1)  # one for both hands
             fingers = (closure * fingers).clamp(lower, upper)  # (num_envs, hands, joints)
         parts.fingers.write_pos(fingers.flatten(1), mask)

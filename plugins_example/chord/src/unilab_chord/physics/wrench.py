@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unilab_core.compiling import eager
 from unilab_core.spatial import cross
 
 _DIRECTIONS, _FRICTION = 512, 0.1
@@ -44,7 +43,6 @@ class WrenchSupport:
         return _farthest(wrenches, used, self.basis)
 
 
-@eager
 def _farthest(wrenches: Tensor, used: Tensor, basis: Tensor) -> Tensor:
     """The reach of the farthest used slot, and at least zero."""
     if not used.is_cpu:

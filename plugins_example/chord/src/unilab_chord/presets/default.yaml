@@ -1,7 +1,6 @@
 # The CPU recipe: a tracking wrist and a plan, with a small learner on top.
 env:
   num_envs: 64
-  compile: auto
 task:
   plan: true
   reward_weights:

@@ -3,6 +3,7 @@ seed: 42
 env:
   num_envs: 4096
   backend: newton
+  sim: {disable: [multiccd]}
 task:
   plan: false
   wrist: published
@@ -13,7 +14,7 @@ task:
   settle_steps: 20
   keep_idle_hand: true
   self_collision: true
-  hull_vertices: null
+  hull_vertices: 64
   assist_inertia_cap: null
   hinge_limit: null
   eval_jitter: 0

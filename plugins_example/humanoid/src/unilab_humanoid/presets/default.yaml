@@ -1,6 +1,5 @@
 env:
   num_envs: 128
-  compile: auto
 train:
   total_steps: 600_000
   warmup_steps: 2_560

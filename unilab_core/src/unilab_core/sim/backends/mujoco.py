@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from typing import cast
 
 import mujoco
 import numpy as np
@@ -19,6 +20,7 @@ from unilab_core.sim.backends.torque_speed import TorqueSpeedCurves
 from unilab_core.sim.model.fields import FIELDS, SHAPE_FIELDS
 
 _VELOCITY_STAGE = mujoco.mjtStage.mjSTAGE_VEL.value
+_ACCELERATION_STAGE = mujoco.mjtStage.mjSTAGE_ACC.value
 _NO_STAGE = mujoco.mjtStage.mjSTAGE_NONE.value
 _FAULTS = [
     getattr(mujoco.mjtWarning, f"mjWARN_BAD{field}").value
@@ -96,6 +98,9 @@ class MujocoBackend(Backend):
         self._spec = spec
         self._geom_contacts = GeomContacts(spec.model, spec.geom_pairs)
         self._curves: TorqueSpeedCurves | None = None
+        self._unstepped = np.ones(spec.num_envs, bool)
+        self._unsensed = self._unstepped.copy()
+        """The envs whose sensors of force have neither a substep nor the present to describe."""
         self._open_batch(spec)
 
     def _open_batch(self, spec: BackendSpec) -> None:
@@ -146,6 +151,8 @@ class MujocoBackend(Backend):
 
     def _step(self, substeps: int, envs: np.ndarray | None) -> None:
         self._pass_inputs()
+        stepped = slice(None) if envs is None else envs
+        self._unstepped[stepped] = self._unsensed[stepped] = False
         if self._curves is None:
             self._run(self._batch.step, ids=envs, nstep=substeps)
         else:
@@ -159,7 +166,7 @@ class MujocoBackend(Backend):
         if self._geom_readings.size:
             combined = self._geom_contacts.combine(self._geom_readings)
             self._geom_force[...], self._geom_pos[...] = combined
-        self._publish_bodies(slice(None) if envs is None else envs)
+        self._publish_bodies(stepped)
         # MuJoCo silently restarts a world that blows up, and leaves only a warning count.
         diverged = self.state.diverged.numpy()
         diverged |= self._batch.warning[:, _FAULTS, 1].any(axis=1)
@@ -209,8 +216,10 @@ class MujocoBackend(Backend):
                 native[worlds] = published[worlds]
             self._run(self._batch.forward, ids=worlds)
             self._publish_bodies(worlds)
+            self._unsensed[worlds] |= self._unstepped[worlds]
 
     def clear(self, mask: Tensor) -> None:
+        self._unstepped |= mask.numpy()
         self._batch.reset(mask.numpy(), stage=_NO_STAGE)
 
     def apply_parameters(self, mask: Tensor) -> None:
@@ -231,7 +240,18 @@ class MujocoBackend(Backend):
         self._run(self._batch.forward)
         spans = [model.sensor_adr[sensor] + np.arange(model.sensor_dim[sensor]) for sensor in ids]
         columns = np.concatenate(spans)
-        return lambda: torch.from_numpy(self._batch.sensordata.take(columns, axis=1)).float()
+        needs_forces = (self._sensor_stages[ids] == _ACCELERATION_STAGE).any()
+        self._unsensed |= needs_forces
+
+        def read() -> Tensor:
+            if needs_forces and self._unsensed.any():
+                self._pass_inputs()
+                unsensed = np.flatnonzero(self._unsensed)
+                self._run(self._batch.forward, _ACCELERATION_STAGE, ids=unsensed)
+                self._unsensed[:] = False
+            return torch.from_numpy(self._batch.sensordata.take(columns, axis=1)).float()
+
+        return read
 
     def applied_effort(self) -> Tensor:
         of_actuators = self._batch.qfrc_actuator
@@ -239,10 +259,14 @@ class MujocoBackend(Backend):
             # The batch copies a field out only in the calls that follow its first use.
             self._binds_effort = True
             self._run(self._batch.forward)
-        return torch.from_numpy(of_actuators + self._batch.qfrc_applied).float()
+        effort = of_actuators + self._batch.qfrc_applied
+        return torch.from_numpy(np.where(self._unstepped[:, None], 0, effort)).float()
 
     def ray_caster(self, model: mujoco.MjModel) -> RayCaster:
         return MujocoRays(model, self.state.qpos, self._batch.nthread)
+
+    def vary_rays(self, caster: RayCaster, fields: Mapping[str, Tensor]) -> None:
+        cast(MujocoRays, caster).vary(fields)
 
     def apply_fields(self, mask: Tensor, fields: Mapping[str, Tensor]) -> None:
         if self._moves_a_simple_bodys_centre(fields):

@@ -1,5 +1,7 @@
 """Rays on native MuJoCo."""
 
+from collections.abc import Mapping
+
 import mujoco
 import numpy as np
 import torch
@@ -15,6 +17,12 @@ class MujocoRays:
     def __init__(self, model: mujoco.MjModel, qpos: Tensor, threads: int) -> None:
         self._batch = Batch(model, len(qpos), threads)
         self._qpos = qpos.numpy()
+
+    def vary(self, fields: Mapping[str, Tensor]) -> None:
+        for name, values in fields.items():
+            expanded = self._batch.expand(name)
+            expanded[...] = values.numpy().reshape(expanded.shape)
+        self._batch.set_const()
 
     def __call__(self, origins: Tensor, directions: Tensor) -> Tensor:
         self._batch.qpos[...] = self._qpos

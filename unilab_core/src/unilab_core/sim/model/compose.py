@@ -72,8 +72,9 @@ def compose(
         _announce_unfused_bodies(name, child)
     for name, each in (variants or {}).items():
         make_room(children[name], [model for _, model in each])
-        for index, (spec, _) in enumerate(each[1:], start=1):
-            world.attach(assets_of(spec), asset_prefix(index), frame=world.worldbody.add_frame())
+        for index, composed in enumerate(each[1:], start=1):
+            assets = assets_of(*composed)
+            world.attach(assets, asset_prefix(index), frame=world.worldbody.add_frame())
     share_global_settings(world, list(children.values()))
     for name, entity in scene.entities.items():
         frame = world.worldbody.add_frame(pos=entity.pos, quat=entity.quat)

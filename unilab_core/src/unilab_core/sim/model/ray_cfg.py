@@ -44,8 +44,8 @@ class DepthCameraCfg:
     """The vertical field of view in degrees. None is that of `camera`, or 45."""
     max_distance: float = 5.0
     """Metres. It is the depth of a pixel that sees nothing nearer."""
-    groups: tuple[int, ...] | None = None
-    """The groups of geoms that it sees, from 0 to 5. None sees all."""
+    groups: tuple[int, ...] | None = (0, 1, 2)
+    """The groups of geoms that it sees, by default those that MuJoCo draws. None sees 0 to 5."""
 
 
 RaySensorCfg = HeightScannerCfg | DepthCameraCfg

@@ -100,8 +100,11 @@ def make_room(spec: mujoco.MjSpec, models: Sequence[mujoco.MjModel]) -> None:
             spare.type, spare.contype, spare.conaffinity = mujoco.mjtGeom.mjGEOM_SPHERE, 0, 0
 
 
-def assets_of(compiled: mujoco.MjSpec) -> mujoco.MjSpec:
-    """Strips a spec of all else. Having been compiled, its meshes keep their convex hulls."""
+def assets_of(compiled: mujoco.MjSpec, model: mujoco.MjModel) -> mujoco.MjSpec:
+    """Strips a spec of all else. Its meshes keep the convex hulls that they have in `model`."""
+    if hasattr(mujoco.MjsMesh, "needhull"):  # MuJoCo 4.1 has no such flag, and keeps them unasked
+        for mesh in compiled.meshes:
+            mesh.needhull = model.mesh_graphadr[mesh.id] >= 0
     world = compiled.worldbody
     others = (*compiled.keys, *compiled.sensors, *compiled.actuators, *compiled.equalities)
     for part in (*others, *compiled.tendons, *compiled.pairs, *compiled.excludes):

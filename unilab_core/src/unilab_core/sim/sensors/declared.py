@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-from unilab_core.compiling import eager
 from unilab_core.errors import UserError
 from unilab_core.sim.model.options import read_option
 from unilab_core.sim.physics import Physics
@@ -15,7 +14,7 @@ class Sensors:
 
     Those that depend on positions and velocities alone describe the present. Those that need
     forces or accelerations describe the start of the last substep, under the controls that it
-    applied. They are zero after a reset, and until the first step since they were asked for.
+    applied. Until an episode's first step they describe the present, as `mj_forward` does.
     """
 
     names: tuple[str, ...]
@@ -32,7 +31,7 @@ class Sensors:
         self.names = tuple(ids)
         self.sizes = tuple(physics.model.sensor_dim[list(ids.values())].tolist())
         physics.commit()
-        self._read = eager(physics.backend.sensor_reader(list(ids.values())))
+        self._read = physics.backend.sensor_reader(list(ids.values()))
 
     @property
     def values(self) -> Tensor:

@@ -12,17 +12,19 @@ from unilab_core.errors import UserError, unknown
 from unilab_core.sim.model.ray_cfg import DepthCameraCfg
 from unilab_core.sim.physics import Physics
 from unilab_core.sim.sensors.mount import Mount
-from unilab_core.sim.sensors.rays import Rays
+from unilab_core.sim.sensors.rays import Field, Rays
 from unilab_core.spatial import rotate
 
 _FACING_FORWARD = (0.5, 0.5, -0.5, -0.5)
 _DEFAULT_FOVY = 45.0
+_LENS_CLEARANCE, _LARGEST_HOUSING = 0.005, 0.5
+"""Metres. A geom of a larger radius around a camera is a room."""
 
 
 class DepthCamera:
-    """Sees its own world, but for the body that carries it. Each reading casts the rays anew.
+    """Sees its own world, but for the body that carries it and a housing around it.
 
-    Rows go from the top down, and columns from left to right.
+    Each reading casts the rays anew. Rows go from the top down, and columns from left to right.
     """
 
     max_distance: float
@@ -43,10 +45,13 @@ class DepthCamera:
         self._pos_b = physics.floats(np.array(pos))
         pixels = physics.floats(_through_pixels(cfg.width, cfg.height, cfg.fovy or fovy))
         self._directions_b = rotate(physics.floats(np.divide(quat, math.hypot(*quat))), pixels)
-        seen = (model.geom_bodyid != self._mount.body) | (model.geom_bodyid == 0)
-        if cfg.groups is not None:
-            seen &= np.isin(model.geom_group.clip(0, mujoco.mjNGROUP - 1), cfg.groups)
-        self._rays = Rays.as_drawn(physics, seen)
+        outside = physics.floats(~_housing(model, self._mount.body, np.array(pos))).bool()
+        groups = physics.floats(range(mujoco.mjNGROUP) if cfg.groups is None else cfg.groups)
+
+        def seen(field: Field) -> Tensor:
+            return outside & (field("geom_group").clamp(0, mujoco.mjNGROUP - 1) == groups).any(-1)
+
+        self._rays = Rays(physics, seen, solid=False)
 
     @property
     def depth(self) -> Tensor:
@@ -63,6 +68,21 @@ class DepthCamera:
     def _rays_w(self) -> tuple[Tensor, Tensor]:
         pos, quat = self._mount.pos_w.unsqueeze(1), self._mount.quat_w.unsqueeze(1)
         return pos + rotate(quat, self._pos_b), rotate(quat, self._directions_b)
+
+
+def _housing(model: mujoco.MjModel, body: int, pos_b: np.ndarray) -> np.ndarray:
+    """A mask of the body's geoms, and of those fixed to it whose bounding box holds the camera."""
+    data = mujoco.MjData(model)
+    mujoco.mj_kinematics(model, data)
+    camera = data.xpos[body] + data.xmat[body].reshape(3, 3) @ pos_b
+    local = np.einsum("gij,gi->gj", data.geom_xmat.reshape(-1, 3, 3), camera - data.geom_xpos)
+    centres, half_sizes = np.split(model.geom_aabb, 2, 1)
+    around = (abs(local - centres) < half_sizes + _LENS_CLEARANCE).all(1)
+    around &= (model.geom_rbound > 0) & (model.geom_rbound < _LARGEST_HOUSING)
+    fixed = (model.body_weldid == model.body_weldid[body]) & (
+        model.body_rootid == model.body_rootid[body]
+    )
+    return (around & fixed[model.geom_bodyid]) | ((model.geom_bodyid == body) & (body != 0))
 
 
 def _through_pixels(width: int, height: int, fovy: float) -> Tensor:

@@ -13,17 +13,22 @@ from unilab_core.sim.model.ray_cfg import HeightScannerCfg
 from unilab_core.sim.model.terrain.ground import ENTITY
 from unilab_core.sim.physics import Physics
 from unilab_core.sim.sensors.mount import Mount
-from unilab_core.sim.sensors.rays import Rays
+from unilab_core.sim.sensors.rays import Field, Rays
 from unilab_core.sim.terrain import Terrain
 
 _REACH = 20.0
 """Metres above and below the body between which rays look for ground."""
+_ABOVE_THE_BODY, _UNDER_THE_ROOF = 0.05, 0.01
+"""Metres that keep a ray from starting in the floor under a foot, or in a ceiling."""
+_SLIGHTLY_UP = 1e-6
+"""So that the ray to the point under the body has a direction."""
 
 
 class HeightScanner:
     """Points go from the back row to the front, each from right to left. Reading scans.
 
     Ground is every geom that collides and cannot move, outside the tree of the body it follows.
+    What hangs above that body, such as a ceiling or a table's top, hides nothing.
     """
 
     shape: tuple[int, int]
@@ -37,13 +42,24 @@ class HeightScanner:
         self.shape = len(forward), len(sideways)
         grid = torch.cartesian_prod(forward, sideways) + torch.tensor(cfg.offset)
         self._grid = physics.floats(grid)
-        ground = _ground_geoms(physics.model, self._mount.body)
-        generated = parts_of(physics.model, ENTITY, "geom").values()
+        model = physics.model
+        fixed = _fixed_geoms(model, self._mount.body)
+        paired = np.isin(np.arange(model.ngeom), [*model.pair_geom1, *model.pair_geom2])
+        ground = fixed & (paired | ((model.geom_contype | model.geom_conaffinity) != 0))
+        if not ground.any():
+            raise UserError("there is no ground to scan. Add a terrain, or a fixed entity.")
+        generated = parts_of(model, ENTITY, "geom").values()
         if terrain is not None and set(np.flatnonzero(ground)) == set(generated):
             self._height_at = terrain.height_at
-        else:
-            self._rays, self._down = Rays.as_touched(physics, ground), physics.floats([0, 0, -1])
-            self._height_at = self._height_by_rays
+            return
+        is_fixed, is_paired = (physics.floats(mask).bool() for mask in (fixed, paired))
+
+        def solid_ground(field: Field) -> Tensor:
+            collides = (field("geom_contype") + field("geom_conaffinity"))[..., 0] != 0
+            return is_fixed & (is_paired | collides)
+
+        self._rays, self._up = Rays(physics, solid_ground, solid=True), physics.floats([0, 0, 1])
+        self._height_at = self._height_by_rays
 
     @property
     def pos_w(self) -> Tensor:
@@ -61,19 +77,25 @@ class HeightScanner:
         return torch.cat([xy, self._height_at(xy).unsqueeze(-1)], -1)
 
     def _height_by_rays(self, xy: Tensor) -> Tensor:
-        top = (self.pos_w[:, 2:] + _REACH).expand(xy.shape[:2])
-        origins = torch.cat([xy, top.unsqueeze(-1)], -1)
-        return top - self._rays.lengths(origins, self._down, 2 * _REACH)
+        """Each ray falls from the body's level if that is clear, or else from under any roof."""
+        low = self.pos_w.unsqueeze(1) + _ABOVE_THE_BODY * self._up
+        headroom = (self._rays.lengths(low, self._up, _REACH) - _UNDER_THE_ROOF).clamp_min(0)
+        high = low + headroom.unsqueeze(-1) * self._up
+        outwards = torch.nn.functional.pad(xy - low[..., :2], (0, 1))
+        is_clear_low, is_clear_high = (
+            self._rays.lengths(start, outwards + _SLIGHTLY_UP * self._up, 1) >= 1
+            for start in (low, high)
+        )
+        origins = torch.where(is_clear_low.unsqueeze(-1), low, high) + outwards
+        ground = origins[..., 2] - self._rays.lengths(origins, -self._up, 2 * _REACH)
+        # What is in the way at both heights is a wall.
+        height = torch.where(is_clear_low | is_clear_high, ground, high[..., 2])
+        return height.maximum(self.pos_w[:, 2:] - _REACH)
 
 
-def _ground_geoms(model: mujoco.MjModel, carrier: int) -> np.ndarray:
-    collides = (model.geom_contype | model.geom_conaffinity) != 0
-    collides[[*model.pair_geom1, *model.pair_geom2]] = True
+def _fixed_geoms(model: mujoco.MjModel, carrier: int) -> np.ndarray:
     fixed = (model.body_weldid == 0) & (model.body_rootid != model.body_rootid[carrier])
-    ground = collides & fixed[model.geom_bodyid]
-    if not ground.any():
-        raise UserError("there is no ground to scan. Add a terrain, or an entity that is fixed.")
-    return ground
+    return fixed[model.geom_bodyid]
 
 
 def _line(length: float, spacing: float) -> Tensor:

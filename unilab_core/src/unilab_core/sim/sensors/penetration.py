@@ -6,7 +6,6 @@ from itertools import combinations_with_replacement, product
 import mujoco
 from torch import Tensor
 
-from unilab_core.compiling import eager
 from unilab_core.errors import UserError, unknown
 from unilab_core.sim.model.cfg import PenetrationSensorCfg
 from unilab_core.sim.model.naming import parts_of
@@ -18,13 +17,12 @@ class PenetrationSensor:
 
     def __init__(self, physics: Physics, columns: Sequence[int]) -> None:
         self._physics, self._columns = physics, physics.indices(columns)
-        self._read = eager(physics.backend.penetrations)
 
     @property
     def depth(self) -> Tensor:
         """Metres in the present state, with every write so far, or 0 if none, (num_envs,)."""
         self._physics.commit()
-        return self._read().index_select(1, self._columns).amax(1)
+        return self._physics.backend.penetrations().index_select(1, self._columns).amax(1)
 
 
 def penetration_pairs(

@@ -1,6 +1,5 @@
 env:
   num_envs: 256
-  compile: auto
 train:
   total_steps: 1_800_000
   warmup_steps: 2_560

@@ -2,21 +2,23 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import mujoco
 import newton
 import numpy as np
 import torch
 import warp as wp
+from mujoco_warp import OverflowType
 from newton.solvers import SolverMuJoCo
 from torch import Tensor
 
 from unilab_core.contracts.backend import Backend, BackendSpec, RayCaster, SpeedLimit
 from unilab_core.errors import UserError
+from unilab_core.masks import maybe_any
 from unilab_core.sim.backends.newton import kernels
 from unilab_core.sim.backends.newton.contacts import geom_sets, sum_geom_contacts
-from unilab_core.sim.backends.newton.device import show_compilation, warp_device
+from unilab_core.sim.backends.newton.device import compile_ahead, show_compilation, warp_device
 from unilab_core.sim.backends.newton.fidelity import check_import
 from unilab_core.sim.backends.newton.fields import FIELDS, FieldWriter, flags_of
 from unilab_core.sim.backends.newton.importing import import_scene
@@ -25,7 +27,12 @@ from unilab_core.sim.backends.newton.sensors import NewtonSensors
 from unilab_core.sim.backends.newton.solver_ids import solver_dofs, solver_ids
 
 # Bits of the solver's overflow observable. The two that only mean an iteration limit are harmless.
-_BAD_ACCELERATION, _ITERATION_LIMITS = 4096, 512 | 1024
+_BAD_ACCELERATION = int(OverflowType.BADQACC)
+_ITERATION_LIMITS = int(OverflowType.ITERATIONS | OverflowType.LS_ITERATIONS)
+_OF_FIXED_BUFFERS = {
+    OverflowType.HFIELD: "Use a coarser height field, or smaller geoms on it.",
+    OverflowType.EPA_HORIZON: "Use meshes with fewer vertices, as by their `maxhullvert`.",
+}
 _KINDS = SolverMuJoCo.ObservableKind
 _RANDOMISED = (
     newton.ModelFlags.BODY_INERTIAL_PROPERTIES
@@ -52,6 +59,8 @@ def _build_solver(model: newton.Model, spec: BackendSpec) -> SolverMuJoCo:
     except (NotImplementedError, ValueError) as error:
         raise UserError(f"The newton backend cannot simulate this scene: {error}") from error
     check_import(spec.model, solver.mj_model)
+    # Or it prints lines for each env. The scene reports the overflows that matter, once.
+    solver.mjw_model.opt.warn_overflow = False
     return solver
 
 
@@ -76,6 +85,7 @@ class NewtonBackend(Backend):
         self._pair_of = self._pair_table(spec)
         self._spec, self._imported = spec, imported
         self._sensors: list[NewtonSensors] = []
+        self._unstepped, self._may_be_unsensed = torch.ones_like(self.state.diverged), True
         shapes = model.shape_count // self.num_envs
         self._geom_sets = geom_sets(
             spec.geom_pairs, len(spec.contact_pairs), imported.geom_shapes, shapes, self._warp
@@ -90,7 +100,10 @@ class NewtonBackend(Backend):
         if "gravity" in spec.sim.disable:
             self.variable_fields = tuple(field for field in FIELDS if field != "opt.gravity")
         self._speed_limits: list[Any] = []
+        self._overflow_bits = torch.zeros_like(self.state.overflows)
         self._graphs: dict[str, Any] = {}
+        with wp.ScopedDevice(self._warp):
+            compile_ahead(self._reset_and_step, self._warp)
         self._check_kinematics(spec.model)
         self._compile_solver(spec.model)
 
@@ -99,16 +112,18 @@ class NewtonBackend(Backend):
             self._launch(self._substep)
         for sensors in self._sensors:
             sensors.after_step()
+        self._unstepped.fill_(False)
+        self._may_be_unsensed = False
 
     def commit(self, mask: Tensor) -> None:
         self._mask[:-1] = mask
         self._launch(self._adopt_coordinates)
+        self._may_be_unsensed = True
 
     def clear(self, mask: Tensor) -> None:
         self._mask[:-1] = mask
         self._launch(self._clear_solver)
-        for sensors in self._sensors:
-            sensors.clear(mask)
+        self._unstepped |= mask
 
     def apply_parameters(self, mask: Tensor) -> None:
         model, parameters, (mass, inertia) = self._model, self.parameters, self._nominal
@@ -137,15 +152,41 @@ class NewtonBackend(Backend):
     def ray_caster(self, model: mujoco.MjModel) -> RayCaster:
         return WarpRays(model, self.state.qpos, self._warp)
 
+    def vary_rays(self, caster: RayCaster, fields: Mapping[str, Tensor]) -> None:
+        cast(WarpRays, caster).vary(fields)
+
     def sensor_reader(self, ids: Sequence[int]) -> Callable[[], Tensor]:
         spec, solver = self._spec, self._solver
         in_solver = solver_ids(spec.model, self._imported, solver)
         with wp.ScopedDevice(self._warp):
             sensors = NewtonSensors(spec, ids, solver, in_solver, self.state, self._launch)
         self._sensors.append(sensors)
-        if sensors.reads_solver:
-            self._graphs.pop(self._substep.__name__, None)  # it may have more to compute
-        return sensors.read
+        if not sensors.reads_solver:
+            return sensors.read
+        self._graphs.pop(self._substep.__name__, None)  # it may have more to compute
+        self._unstepped.fill_(True)
+        self._may_be_unsensed = True
+
+        def read() -> Tensor:
+            if self._may_be_unsensed and maybe_any(self._unstepped):
+                self._sense_the_unstepped()
+            self._may_be_unsensed = False
+            return sensors.read()
+
+        return read
+
+    def _sense_the_unstepped(self) -> None:
+        """The solver finds forces only by stepping, so a substep is taken and then taken back."""
+        now, data = self._now, self._solver.mjw_data
+        arrays = now.joint_q, now.joint_qd, now.body_q, now.body_qd
+        arrays += data.act, data.qacc_warmstart, data.qfrc_actuator, data.qfrc_applied
+        tensors = [*map(wp.to_torch, arrays), *vars(self.state).values()]
+        saved = [tensor.clone() for tensor in tensors]
+        self._launch(self._substep)
+        for sensors in self._sensors:
+            sensors.after_step(only=self._unstepped)
+        for tensor, before in zip(tensors, saved, strict=True):
+            tensor.copy_(before)
 
     def applied_effort(self) -> Tensor:
         data = self._solver.mjw_data
@@ -156,6 +197,13 @@ class NewtonBackend(Backend):
     def _solver_dofs(self) -> Tensor:
         dofs = solver_dofs(self._spec.model, self._imported, self._solver)
         return torch.tensor(dofs, device=self.device)
+
+    def overflow_advice(self) -> str:
+        seen = OverflowType(int(np.bitwise_or.reduce(self._overflow_bits.cpu().numpy())))
+        advice = [text for bit, text in _OF_FIXED_BUFFERS.items() if bit in seen]
+        if any(bit not in _OF_FIXED_BUFFERS for bit in seen):
+            advice.append(super().overflow_advice())
+        return " ".join(advice)
 
     def close(self) -> None:
         self._graphs.clear()
@@ -195,7 +243,13 @@ class NewtonBackend(Backend):
         outputs = state.qpos, state.qvel, state.diverged
         self._each_joint(kernels.from_newton, self._joints, self._com, q, qd, *outputs)
         bits = _BAD_ACCELERATION, ~(_BAD_ACCELERATION | _ITERATION_LIMITS)
-        faults = self._observed.overflow, *bits, state.diverged, state.overflows
+        faults = (
+            self._observed.overflow,
+            *bits,
+            state.diverged,
+            state.overflows,
+            self._overflow_bits,
+        )
         _run(kernels.note_faults, self.num_envs, *faults)
         self._publish_bodies()
 
@@ -282,6 +336,11 @@ class NewtonBackend(Backend):
             table[rows[body], -1 if other is None else rows[other]] = index
         return wp.array(table, device=self._warp)
 
+    def _reset_and_step(self) -> None:
+        self._clear_solver()
+        self._adopt_coordinates()
+        self._substep()
+
     def _compile_solver(self, source: mujoco.MjModel) -> None:
         """Now, while a signal still stops a program. A run meets one only between its steps."""
         everywhere = torch.ones_like(self.state.diverged)
@@ -292,7 +351,7 @@ class NewtonBackend(Backend):
             self._substep()
             wp.synchronize_device()
         self.clear(everywhere)
-        for tensor in vars(self.state).values():
+        for tensor in (*vars(self.state).values(), self._overflow_bits):
             tensor.zero_()
 
     def _check_kinematics(self, source: mujoco.MjModel) -> None:

@@ -1,14 +1,22 @@
-"""Chooses Warp's device, and tells the user what Warp is busy with."""
+"""Chooses Warp's device, compiles for it on every core, and tells the user of both."""
 
 import re
 import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from typing import Any
+from unittest.mock import patch
 
+import numpy as np
 import torch
 import warp as wp
 
+from unilab_core.cores import usable_cores
 from unilab_core.terminal import notify_once
 
+_BLOCK_DIM = 256
+"""Warp's default on CUDA."""
 _COMPILED = re.compile(r"Module (?P<name>\S+) .* took (?P<ms>[\d.]+) ms\s+\(compiled\)")
 
 
@@ -26,8 +34,38 @@ def warp_device() -> wp.Device:
 
 @cache
 def _start_on(device: str) -> wp.Device:
-    print(f"Starting Newton on {device}. Its first use compiles for minutes.", file=sys.stderr)
+    print(f"Starting Newton on {device}. Its first use compiles kernels.", file=sys.stderr)
     return wp.get_device(device)
+
+
+def compile_ahead(work: Callable[[], None], device: wp.Device) -> None:
+    """Compile side by side what `work` would compile one module at a time, as it launches them."""
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        loads = [
+            pool.submit(module.load, device, block_dim)
+            for module, block_dim in modules_of(work, device)
+        ]
+    for load in loads:
+        load.result()
+
+
+def modules_of(work: Callable[[], None], device: wp.Device) -> list[tuple[Any, int]]:
+    """Each Warp module that `work` launches, with its block size. No kernel is run.
+
+    MuJoCo Warp builds its kernels for the model just as it launches them, so only that shows them.
+    """
+    found: dict[tuple[Any, int], None] = {}
+
+    def note(kernel: Any, dim: Any, *_: Any, block_dim: int = _BLOCK_DIM, **__: Any) -> None:
+        if np.prod(dim):
+            found[kernel.module, block_dim if device.is_cuda else 1] = None
+
+    def once(condition: Any, while_body: Callable[..., None], **arguments: Any) -> None:
+        while_body(**arguments)
+
+    with patch.multiple(wp, launch=note, launch_tiled=note, capture_while=once):
+        work()
+    return list(found)
 
 
 class _CompileProgress:

@@ -34,6 +34,7 @@ _KEPT_IN = {
     "jnt_actfrcrange": ("joint_effort_limit", _FORCE),
     "jnt_stiffness": ("joint_stiffness", _FORCE),
     "opt.gravity": ("gravity", ModelFlags.MODEL_PROPERTIES),
+    "pair_friction": ("mujoco.pair_friction", _SHAPE),
 }
 """The arrays of Newton's model that share a field's columns, and what tells its solver of them."""
 FIELDS = tuple(_KEPT_IN)
@@ -89,6 +90,8 @@ def _row_pairs(field: str, source: mujoco.MjModel, imported: Imported) -> list[t
         ]
     if field.startswith("actuator_"):
         return [(actuator, actuator) for actuator in range(source.nactuator)]
+    if field.startswith("pair_"):
+        return _pairs_by_their_geoms(source, imported)
     if field.startswith("opt."):
         return [(0, 0)]
     dofs = [
@@ -100,4 +103,19 @@ def _row_pairs(field: str, source: mujoco.MjModel, imported: Imported) -> list[t
     is_limit = field == "jnt_actfrcrange"
     return [
         (joint, row) for _, joint, row in dofs if source.jnt_actfrclimited[joint] or not is_limit
+    ]
+
+
+def _pairs_by_their_geoms(source: mujoco.MjModel, imported: Imported) -> list[tuple[int, int]]:
+    """MuJoCo sorts its pairs, and Newton keeps them as they were written."""
+    attributes, shapes = imported.model.mujoco, imported.geom_shapes
+    ends = (
+        array.numpy()[: source.npair] for array in (attributes.pair_geom1, attributes.pair_geom2)
+    )
+    in_newton = [set(pair) for pair in zip(*ends, strict=True)]
+    return [
+        (pair, in_newton.index({shapes[first], shapes[second]}))
+        for pair, (first, second) in enumerate(
+            zip(source.pair_geom1, source.pair_geom2, strict=True)
+        )
     ]

@@ -184,12 +184,14 @@ def note_faults(
     out_of_room: int,
     diverged: wp.array[bool],
     overflows: wp.array[int],
+    kinds_seen: wp.array[int],
 ):
     world = wp.tid()
     if (flags[world] & bad_acceleration) != 0:
         diverged[world] = True
     if (flags[world] & out_of_room) != 0:
         overflows[world] += 1
+        kinds_seen[world] = kinds_seen[world] | (flags[world] & out_of_room)
 
 
 @wp.func

@@ -1,5 +1,7 @@
 """Rays on MuJoCo Warp, the library under Newton's solver."""
 
+from collections.abc import Mapping
+
 import mujoco
 import mujoco_warp
 import torch
@@ -22,6 +24,10 @@ class WarpRays:
                 self._data = mujoco_warp.make_data(model, nworld=len(qpos), nconmax=1, njmax=1)
         except (NotImplementedError, ValueError) as error:
             raise UserError(f"The newton backend cannot cast rays here: {error}") from error
+
+    def vary(self, fields: Mapping[str, Tensor]) -> None:
+        """Of what rays depend on, Newton varies only `geom_size`."""
+        self._model.geom_size = wp.from_torch(fields["geom_size"].contiguous(), wp.vec3)
 
     def __call__(self, origins: Tensor, directions: Tensor) -> Tensor:
         lengths = origins.new_empty(origins.shape[:2])

@@ -95,12 +95,13 @@ class NewtonSensors:
             self._launch(self._sense_motion, f"motion {id(self)}")
         return self._late.where(self._is_late, self._early).index_select(1, self._columns)
 
-    def after_step(self) -> None:
+    def after_step(self, only: Tensor | None = None) -> None:
+        """Sense the forces of the last substep, in all envs or `only` in the masked ones."""
         if self.reads_solver:
+            before = None if only is None else self._late.clone()
             self._launch(self._sense_forces, f"forces {id(self)}")
-
-    def clear(self, mask: Tensor) -> None:
-        assign(self._late, mask, 0)
+            if only is not None and before is not None:
+                assign(self._late, ~only, before)
 
     def _adopt_masses(self) -> None:
         """Take each world's from the solver, whose principal axes may be in another order."""

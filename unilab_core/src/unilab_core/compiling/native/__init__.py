@@ -1,1 +1,0 @@
-"""Plays a tape on the CPU. On small tensors a torch operation costs far more than its loop."""
