@@ -20,6 +20,7 @@ PUBLIC_MODULES = [
     "unilab_core.contracts.playing",
     "unilab_core.envs",
     "unilab_core.errors",
+    "unilab_core.files",
     "unilab_core.hookspecs",
     "unilab_core.managers",
     "unilab_core.masks",

@@ -4,6 +4,7 @@ import reprlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, ClassVar, Generic, Literal, Self, TypeVar, get_args, get_origin
 
 from pydantic import (
@@ -163,9 +164,23 @@ class TaskCfg(Config):
         """The keys that `bundle` redirects. A run that has no entry for one is refused."""
         return ()
 
-    def inherited_keys(self) -> Sequence[str]:
-        """Keys that, if unset, take the values and files of a run that this one learns from."""
-        return ()
+    def digest_of_files(self) -> str:
+        """Of the contents of all that the task reads. A sweep repeats a run when it changes.
+
+        Override it if `bundle` is slow.
+        """
+        from unilab_core.files import digest_of  # NumPy is slow to import
+
+        with TemporaryDirectory() as folder:
+            self.bundle(Path(folder))
+            return digest_of(Path(folder))
+
+    def inherited_keys(self, given: Collection[str]) -> Sequence[str]:
+        """Keys that take the values and files of a run that this one learns from: by default, all.
+
+        Those that the user has `given`, and those that a preset changes, never do.
+        """
+        return list(type(self).model_fields)
 
     def implied_preset(self) -> str | None:
         """A preset that suits these values. It applies over `default`, and under all else."""

@@ -158,6 +158,7 @@ class ArrayRLEnv(BatchedEnv, ABC):
         info: dict[str, Any] = {"reward_terms": {}, "terminations": {}, "metrics": {}, "log": {}}
         outcome = replace(outcome, info=info | outcome.info | {"diverged": diverged})
         if maybe_any(diverged):
+            outcome.info["non_finite"] = self._non_finite_sources(outcome, action)
             outcome = self._contain_divergence(outcome, self._state.info.get("metrics", {}))
         obs = final_obs = outcome.obs
         if self.auto_reset and maybe_any(done := terminated | truncated):
@@ -196,6 +197,24 @@ class ArrayRLEnv(BatchedEnv, ABC):
         if self._head_start is not None:
             age = age + self._head_start
         return truncated | (age >= self.max_episode_steps)
+
+    def _non_finite_sources(self, outcome: StepOutcome, action: Tensor) -> dict[str, Tensor]:
+        """Each source's mask. Terms are not blamed for what the action or the physics gave them."""
+        sources = {"action": non_finite(action)}
+        scene = getattr(self, "scene", None)
+        physics = scene.state.diverged if scene else outcome.diverged
+        if physics is not None:
+            sources["physics"] = physics & ~sources["action"]
+        is_sound = ~torch.stack(list(sources.values())).any(0)
+        rewards = {f"rewards.{name}": term for name, term in outcome.info["reward_terms"].items()}
+        terms = (rewards or {"reward": outcome.reward}) | self._observation_terms(outcome.obs)
+        return sources | {
+            name: is_sound & non_finite(term.reshape(self.num_envs, -1).float())
+            for name, term in terms.items()
+        }
+
+    def _observation_terms(self, obs: _Groups) -> dict[str, Tensor]:
+        return {f"observations.{group}": values for group, values in obs.items()}
 
     def _contain_divergence(self, outcome: StepOutcome, scores_before: _Groups) -> StepOutcome:
         """Make failures of the worlds that went non-finite, and let no such number out."""

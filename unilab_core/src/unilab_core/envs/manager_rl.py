@@ -90,6 +90,9 @@ class ManagerRLEnv(ArrayRLEnv):
         obs, ends = move_on(runtime), runtime.terminations
         return StepOutcome(obs, reward, ends.terminated, ends.truncated, diverged, info)
 
+    def _observation_terms(self, obs: dict[str, Tensor]) -> dict[str, Tensor]:
+        return self.runtime.observations.by_term(obs)
+
     def _rewards_as_failures(self, outcome: StepOutcome) -> tuple[Tensor, dict[str, Tensor]]:
         rewards = self.runtime.rewards
         values = rewards.as_failure()

@@ -55,16 +55,21 @@ def _episode_info(state: ArrayEnvState) -> dict[str, Tensor]:
 
 
 class GymnasiumVectorEnv(VectorEnv[Any, Any, Any]):
-    """Resets in the same step, with the last observations in `info["final_obs"]`.
+    """Observations are the named `group`'s, or a dictionary of every group if it is None.
 
-    Observations are the named `group`'s, or a dictionary of every group if it is None.
+    With `SAME_STEP`, the last observations are in `info["final_obs"]`. With `NEXT_STEP`, which
+    Gymnasium's observation wrappers need, a step that follows an episode's end only resets.
     """
 
-    metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}  # noqa: RUF012
-    """Tells Gymnasium's wrappers when resets happen."""
-
-    def __init__(self, env: ArrayRLEnv, group: str | None = "actor") -> None:
-        self._bridge = _Bridge(env, group, auto_reset=True)
+    def __init__(
+        self,
+        env: ArrayRLEnv,
+        group: str | None = "actor",
+        autoreset_mode: AutoresetMode | str = AutoresetMode.SAME_STEP,
+    ) -> None:
+        self._mode = AutoresetMode(autoreset_mode)
+        self.metadata = {"autoreset_mode": self._mode}
+        self._bridge = _Bridge(env, group, auto_reset=self._mode == AutoresetMode.SAME_STEP)
         self.num_envs = env.num_envs
         self.single_observation_space = self._bridge.space
         self.single_action_space = env.action_space
@@ -80,23 +85,22 @@ class GymnasiumVectorEnv(VectorEnv[Any, Any, Any]):
     def step(self, actions: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, Info]:
         """Apply (num_envs, action_size) values, which are clamped to [-1, 1]."""
         bridge = self._bridge
+        ended_before = bridge.env.state.done
         state = bridge.step(actions)
+        if self._mode == AutoresetMode.NEXT_STEP and ended_before.any():
+            state = bridge.env.reset(ended_before)
         reward, terminated, truncated = (
             tensor.numpy(force=True) for tensor in (state.reward, state.terminated, state.truncated)
         )
         info, done = {}, terminated | truncated
         if done.any():
+            info = _numpy(_episode_info(state))
+            info |= {f"_{name}": done for name in info}
+        if done.any() and self._mode == AutoresetMode.SAME_STEP:
             final = np.full(self.num_envs, None, dtype=object)
             for world in np.flatnonzero(done).tolist():
                 final[world] = bridge.arrays(state.final_obs, world)
-            scores = _numpy(_episode_info(state))
-            scores |= {f"_{name}": done for name in scores}
-            info = {
-                "final_obs": final,
-                "_final_obs": done,
-                "final_info": scores,
-                "_final_info": done,
-            }
+            info = {"final_obs": final, "_final_obs": done, "final_info": info, "_final_info": done}
         return bridge.arrays(state.obs), reward, terminated, truncated, info
 
     def close_extras(self, **kwargs: Any) -> None:

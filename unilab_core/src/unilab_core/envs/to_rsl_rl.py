@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import Tensor
 
 from unilab_core.contracts.environment import ArrayEnvState
 from unilab_core.envs.array_rl import ArrayRLEnv
 from unilab_core.errors import UserError
-from unilab_core.masks import maybe_any
 
 if TYPE_CHECKING:
     from tensordict import TensorDict
@@ -32,6 +32,8 @@ class RslRlVecEnv:
         self.max_episode_length = env.max_episode_steps or _STEPS_WITHOUT_LIMIT
         self.cfg: dict[str, Any] = {}
         self._env, self._environment_steps = env, 0
+        self._scores: dict[str, Tensor] = {}
+        self._has_finished = torch.zeros(env.num_envs, dtype=torch.bool, device=env.device)
         env.auto_reset = True
         env.update_curriculum(0)
         self._obs = self._as_groups(env.reset().obs)
@@ -58,7 +60,7 @@ class RslRlVecEnv:
         extras = {
             "time_outs": state.truncated,
             "final_obs": self._as_groups(state.final_obs),
-            "log": _log(state),
+            "log": self._log(state),
         }
         return self._obs, state.reward, state.done, extras
 
@@ -68,10 +70,17 @@ class RslRlVecEnv:
         # The runner holds on to them through the next step, and a task may refill its buffers.
         return TensorDict({name: obs[name].clone() for name in obs}, batch_size=[self.num_envs])
 
+    def _log(self, state: ArrayEnvState) -> dict[str, Tensor]:
+        """The runner averages each entry. Scores are of each env's last finished episode.
 
-def _log(state: ArrayEnvState) -> dict[str, Tensor]:
-    """The runner averages each entry. Scores are of the episodes that have just ended."""
-    log = {f"RewardTerm/{name}": term for name, term in state.info["reward_terms"].items()}
-    if maybe_any(done := state.done):
-        log |= {f"Episode/{name}": score[done] for name, score in state.info["metrics"].items()}
-    return log
+        Until an env has one, its episode so far stands in. Choosing the envs that have just ended
+        would wait for a GPU, and might leave nothing to average.
+        """
+        scores, is_final = state.info["metrics"], self._has_finished & ~state.done
+        self._scores = {
+            name: torch.where(is_final, self._scores.get(name, score), score)
+            for name, score in scores.items()
+        }
+        self._has_finished = self._has_finished | state.done
+        log = {f"RewardTerm/{name}": term for name, term in state.info["reward_terms"].items()}
+        return log | {f"Episode/{name}": score for name, score in self._scores.items()}

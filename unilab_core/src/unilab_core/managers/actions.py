@@ -12,7 +12,7 @@ from unilab_core import plugins
 from unilab_core.contracts.context import Actions
 from unilab_core.contracts.terms import Action, FeedbackAction
 from unilab_core.errors import UserError, located
-from unilab_core.managers.checks import blaming
+from unilab_core.managers.checks import blaming, is_stock, plain_parameters
 from unilab_core.managers.context import TermContext
 from unilab_core.managers.delays import DelayLine, Lags, delay_range, describe_delay
 from unilab_core.managers.terms import Term, bind
@@ -41,7 +41,7 @@ class ActionManager(Actions):
         self.terms = {}
         self._lags = Lags(runtime)
         self._delay_lines: dict[str, DelayLine] = {}
-        self._delays: dict[str, dict[str, Any]] = {}
+        self._described: dict[str, dict[str, Any]] = {}
 
     def build(self, cfg: Mapping[str, ActionTerm]) -> None:
         runtime = self._runtime
@@ -56,10 +56,13 @@ class ActionManager(Actions):
                 if not isinstance(getattr(action, "size", None), Integral) or action.size < 0:
                     raise UserError("must be an Action whose `size` is a whole number.")
                 shortest, longest = delay_range(term.delay)
+            # A stock action describes what its parameters come to.
+            params = {} if is_stock(factory) else plain_parameters(factory, term.params)
+            self._described[name] = {"params": params} if params else {}
             if longest:
                 lags = self._lags.within(shortest, longest)
                 self._delay_lines[name] = DelayLine(lags, longest, action.size)
-                self._delays[name] = {"delay": describe_delay(term.delay)}
+                self._described[name]["delay"] = describe_delay(term.delay)
             self.terms[name] = runtime.stateful[path] = action
         self._sizes = [term.size for term in self.terms.values()]
         self._feedback = [term for term in self.terms.values() if isinstance(term, FeedbackAction)]
@@ -90,7 +93,7 @@ class ActionManager(Actions):
 
     def describe(self) -> list[dict[str, Any]]:
         return [
-            {"name": name, "size": term.size, **term.describe(), **self._delays.get(name, {})}
+            {"name": name, "size": term.size, **term.describe(), **self._described[name]}
             for name, term in self.terms.items()
         ]
 

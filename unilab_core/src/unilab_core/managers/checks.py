@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from unilab_core.errors import UserError, located
 
 Divisor = Annotated[float, "not zero"]
+_MOST_PARAMETER_VALUES = 1000
 
 
 @contextmanager
@@ -33,10 +34,25 @@ def is_stock(func: object) -> bool:
     return str(getattr(func, "__module__", "")).startswith("unilab_core.")
 
 
-def is_plain(value: object) -> bool:
+def _is_plain(value: object) -> bool:
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _is_plain(value[key]) for key in value)
     if isinstance(value, list | tuple):
-        return all(map(is_plain, value))
+        return all(map(_is_plain, value))
     return value is None or type(value) in (bool, int, float, str)
+
+
+def plain_parameters(func: Callable[..., Any], params: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that JSON can hold, with the defaults of a task's own term, which may change too."""
+    declared = list(inspect.signature(func).parameters.values())[1:]
+    defaults = {} if is_stock(func) else {each.name: each.default for each in declared}
+    values = {name: _as_lists(value) for name, value in (defaults | dict(params)).items()}
+    return {name: value for name, value in values.items() if _is_plain(value)}
+
+
+def _as_lists(value: Any) -> Any:
+    is_a_short_array = hasattr(value, "tolist") and math.prod(value.shape) <= _MOST_PARAMETER_VALUES
+    return value.tolist() if is_a_short_array else value
 
 
 def is_number(value: Any) -> bool:

@@ -11,7 +11,7 @@ from torch import Tensor
 from unilab_core.contracts.context import Observations
 from unilab_core.errors import UserError, unknown
 from unilab_core.isolation import Rewindable
-from unilab_core.managers.checks import blaming, is_plain, is_stock, require_finite
+from unilab_core.managers.checks import blaming, is_stock, plain_parameters, require_finite
 from unilab_core.managers.context import TermContext
 from unilab_core.managers.delays import Lags, delay_range, describe_delay, lagged
 from unilab_core.managers.terms import Term, bind
@@ -82,7 +82,9 @@ class _Channel:
             "delay": describe_delay(term.delay),
             "history": term.history,
         }
-        params = {k: v for k, v in term.params.items() if k not in names and is_plain(v)}
+        params = {
+            k: v for k, v in plain_parameters(term.func, term.params).items() if k not in names
+        }
         # Only a stock term's name says what it computes. A task may rename its own.
         function = getattr(term.func, "__name__", None) if is_stock(term.func) else None
         return {"size": self.size, **shaping, **names, "function": function, "params": params}
@@ -138,6 +140,17 @@ class ObservationManager(Observations):
             own = [{"name": key, **item.describe()} for key, item in self._channels[name].items()]
             layout[name] = (layout[group.extends] if group.extends else []) + own
         return layout
+
+    def by_term(self, groups: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Each term's columns of what `observe` gave, by its path."""
+        terms = {}
+        for name, channels in self._channels.items():
+            sizes = [channel.size for channel in channels.values()]
+            _, *own = groups[name].split([self.sizes[name] - sum(sizes), *sizes], 1)
+            terms |= {
+                f"observations.{name}.{key}": part for key, part in zip(channels, own, strict=True)
+            }
+        return terms
 
     def rewind(self, mask: Tensor) -> None:
         """Take back what the last sample did to terms' own state, before a reset."""

@@ -11,29 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from unilab_core.errors import UserError
-
-_DRAFT = r"\.unilab-[0-9a-f]{16}\.partial"
-
-
-@contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """Write a file that is, at every moment, either the old one or the whole new one.
-
-    A link at `path` is replaced, and what it led to is untouched.
-    """
-    draft = path.with_name(f".unilab-{secrets.token_hex(8)}.partial")
-    try:
-        stream = draft.open("xb")
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
-    try:
-        with stream:
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+from unilab_core.files.outputs import DRAFT, atomic_write
 
 
 @dataclass(frozen=True)
@@ -90,7 +68,7 @@ class Folder:
 
     def remove_drafts(self, within: str = ".") -> None:
         """Remove what `write` left in a process that was killed."""
-        for draft in self.matching(_DRAFT, within):
+        for draft in self.matching(DRAFT, within):
             self.remove(Path(within, draft.name))
 
     def _entry(self, name: str | Path) -> Path:

@@ -126,6 +126,11 @@ class Run:
         return policy
 
     @property
+    def task_name(self) -> str:
+        """The task that it trained."""
+        return self._name_in("task")
+
+    @property
     def files(self) -> Folder:
         """For reading and writing in the run's folder."""
         return Folder(self.folder)

@@ -1,6 +1,5 @@
 """A run's own copy of the files that its task reads, and `task_files.json`, which lists them."""
 
-import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -12,6 +11,7 @@ from pydantic import ValidationError
 from unilab_core.config import Config, EnvCfg, Migration, TaskCfg
 from unilab_core.config.migrations import latest_version, with_todays_keys
 from unilab_core.errors import UserError, located
+from unilab_core.files.digests import file_sha256
 from unilab_core.runs.folders import Folder
 
 TASK_FILES, MANIFEST = "task_files", "task_files.json"
@@ -49,7 +49,7 @@ def write_task_files(run: Folder, task: TaskCfg, env: EnvCfg) -> None:
                 key: path.relative_to(home).as_posix() if path else None
                 for key, path in keys.items()
             },
-            sha256={name.as_posix(): _sha256(Folder(home).path(name)) for name in files},
+            sha256={name.as_posix(): file_sha256(Folder(home).path(name)) for name in files},
         )
         with run.write(MANIFEST) as stream:
             stream.write(manifest.model_dump_json(indent=2).encode())
@@ -77,7 +77,7 @@ def own_paths(run: Folder, migrations: Sequence[Migration]) -> dict[str, str | N
     for path in home.root.rglob("*"):
         home.path(path.relative_to(home.root))
     for name, digest in manifest.sha256.items():
-        if not (path := home.path(name)).is_file() or _sha256(path) != digest:
+        if not (path := home.path(name)).is_file() or file_sha256(path) != digest:
             raise UserError(f"{path} is missing or has changed since the run began.")
     keys = _todays_keys(run, manifest, migrations)
     return {f"task.{key}": name and str(home.path(name)) for key, name in keys.items()}
@@ -120,8 +120,3 @@ def _read_manifest(run: Folder) -> _Manifest:
         return _Manifest.model_validate_json(path.read_bytes())
     except (OSError, ValidationError) as error:
         raise UserError(f"{path} is missing, damaged or from a later release.") from error
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()

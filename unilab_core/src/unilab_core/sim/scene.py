@@ -38,6 +38,7 @@ from unilab_core.sim.terrain import Terrain
 from unilab_core.sim.variants import Variants
 
 Part = TypeVar("Part")
+_STEPS_BETWEEN_CHECKS = 1000
 
 
 class Scene:
@@ -113,7 +114,7 @@ class Scene:
             s for s in self._sensors.values() if isinstance(s, AccumulatingSensor)
         ]
         self._everywhere = self._physics.worlds(None)
-        self._warned = False
+        self._warned, self._steps = False, 0
         self.reset()
 
     def __getitem__(self, name: str | Entity) -> Entity:
@@ -191,7 +192,8 @@ class Scene:
                 self._physics.step(1, coordinates_suffice=briefly and left > 0)
                 for sensor in self._accumulating:
                     sensor.add_substep(1 / substeps)
-        if self.device.type == "cpu":
+        self._steps += 1
+        if self.device.type == "cpu" or self._steps % _STEPS_BETWEEN_CHECKS == 0:
             self.warn_of_overflow()
 
     def step_only(self, envs: torch.Tensor, substeps: int = 1) -> None:
@@ -226,7 +228,7 @@ class Scene:
             sensor.clear(mask)
 
     def warn_of_overflow(self) -> None:
-        """Warn, once, if contacts were dropped. It waits for a GPU, so there `step` leaves it."""
+        """Warn, once, if contacts were dropped. It waits for a GPU, so there it is seldom done."""
         if not self._warned and self.backend.state.overflows.any():
             self._warned = True
             warnings.warn(

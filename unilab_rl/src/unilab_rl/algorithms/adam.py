@@ -1,6 +1,6 @@
 """Adam, as one call of torch's fused kernel.
 
-`torch.optim` runs the same kernel, but imports torch's compiler, which takes a second or two, and
+`torch.optim.Adam` runs the same kernel, but imports torch's compiler, which takes a second or two, and
 spends longer in Python than a small network's step takes.
 """
 
@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 _STATE = ("step", "exp_avg", "exp_avg_sq")
 
@@ -40,14 +41,16 @@ class Adam:
         for group in self.param_groups:
             if not (parameters := group["params"]):
                 continue
-            torch._foreach_add_(group["step"], 1)
-            torch._fused_adam_(
+            adam(
                 parameters,
                 [parameter.grad for parameter in parameters],
                 group["exp_avg"],
                 group["exp_avg_sq"],
                 [],
                 group["step"],
+                fused=True,
+                grad_scale=scale,
+                found_inf=overflowed,
                 lr=group["lr"],
                 beta1=0.9,
                 beta2=0.999,
@@ -55,11 +58,7 @@ class Adam:
                 eps=1e-8,
                 amsgrad=False,
                 maximize=False,
-                grad_scale=scale,
-                found_inf=overflowed,
             )
-            if overflowed is not None:
-                torch._foreach_sub_(group["step"], [overflowed] * len(parameters))
 
     def moments(self) -> dict[int, dict[str, Tensor]]:
         """By parameter, as the `state` of `torch.optim.Adam`, and so empty before any step."""

@@ -43,7 +43,7 @@ def _sweep(args: argparse.Namespace) -> int:
     from unilab_rl.sweeps.cluster import names_a_cluster, run_on_cluster
     from unilab_rl.sweeps.local import run_locally
     from unilab_rl.sweeps.planning import plan
-    from unilab_rl.sweeps.table import require_own_table, write_table
+    from unilab_rl.sweeps.table import earlier_rows, write_table
 
     folder = args.sweep_dir or Path("runs", args.task, "sweep")
     share = [f"env.threads={args.cpus}", *["train.collector=inline"] * (args.cpus == 1)]
@@ -56,7 +56,7 @@ def _sweep(args: argparse.Namespace) -> int:
         folder,
     )
     folder.mkdir(parents=True, exist_ok=True)
-    require_own_table(folder / "results.csv")
+    earlier_rows(folder / "results.csv")  # to refuse a user's table now, and not after the runs
     say, problems = plain_console().print, {}
     waiting = [job for job in jobs if job.result() is None]
     say(f"{len(jobs)} runs in {folder}; {len(jobs) - len(waiting)} are finished.")

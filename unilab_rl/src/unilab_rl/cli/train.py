@@ -15,7 +15,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument(
         "--resume", metavar="RUN", type=user_path, help="continue a run or checkpoint"
     )
-    parser.add_argument("--init-from", metavar="RUN", help="start from a run's weights")
+    parser.add_argument("--init-from", metavar="RUN", help="start from a run's weights and task")
     parser.add_argument("--print-config", action="store_true", help="show the config and stop")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as seed=1")
     args = parse_arguments(parser, argv)
@@ -23,17 +23,20 @@ def main(argv: list[str] | None = None) -> None:
         chosen = args.task, args.preset, args.config, args.run_dir, args.init_from
         if any(chosen) or args.print_config:
             parser.error("--resume uses the run's own config, and takes only KEY=VALUE overrides")
-    elif not args.task:
+    elif not (args.task or args.init_from):
         parser.error("choose a task with --task NAME; `unilab-tasks` lists them")
     preset = args.preset or "default"
     if args.init_from is not None:
         args.overrides.append(f"train.init_from={json.dumps(args.init_from, ensure_ascii=False)}")
     with reporting_errors():
-        if args.print_config:
-            from unilab_core.tasks import configure
-            from unilab_rl.config import TrainSetup
+        if args.init_from and not args.task:
+            from unilab_core.runs import Run
 
-            setup = configure(TrainSetup, args.task, preset, args.config, args.overrides)
+            args.task = Run.open(args.init_from).task_name
+        if args.print_config:
+            from unilab_rl.runs.weights import configure_training
+
+            setup = configure_training(args.task, preset, args.config, args.overrides)
             print(setup.to_yaml(), end="")
             return
         from unilab_rl import resume, train

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from unilab_core import ArrayEnvState
 from unilab_core.hookspecs import Policy, Remembering
+from unilab_core.terminal import notify_once
 from unilab_rl.collection.environments import build_env
 from unilab_rl.config import TrainSetup
 from unilab_rl.machine.hardware import use_threads
@@ -51,6 +52,7 @@ class Evaluator:
     def __init__(self, setup: TrainSetup[Any], selecting: bool = False) -> None:
         self._cfg, self._task = setup.eval, setup.task
         self._seed = setup.seed + 2**31 + 2**29 * selecting
+        self._non_finite: dict[str, Tensor] = {}
         use_threads(setup.train.threads)
         # Start-up randomisation is drawn as the environment is built, so that needs a seed too.
         seed = (setup.seed + 3 * 2**30 + 2**29 * selecting) % 2**32
@@ -88,6 +90,8 @@ class Evaluator:
                 return None
         scores = {name: torch.cat([part[name] for part in rounds]) for name in rounds[0]}
         if scores["diverged_rate"].any():
+            sources = [source for source, mask in self._non_finite.items() if mask.any()]
+            notify_once(f"Episodes of the evaluation went non-finite in {', '.join(sources)}.")
             scores = self._without_gain_from_divergence(scores, seed, cases[0], abandon)
             if abandon():
                 return None
@@ -155,6 +159,8 @@ class Evaluator:
             state = self.env.step(action := policy(state.obs))
             for watcher in watchers:
                 watcher.record(action, state, running)
+            for source, mask in state.info.get("non_finite", {}).items():
+                self._non_finite[source] = self._non_finite.get(source, False) | (mask & running)
             total, length = total + state.reward, length + 1
             latest = {
                 "mean_return": total,

@@ -1,9 +1,11 @@
 """Films the first world's episode, with no window."""
 
 import math
+import subprocess
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ from torch import Tensor
 
 from unilab_core import ArrayEnvState, ArrayRLEnv, UserError
 from unilab_core.errors import unknown
+from unilab_core.files import output_file, require_replaceable
 from unilab_core.overlays import Ghost
 from unilab_core.terminal import notify
 from unilab_rl.evaluation.evaluator import Watcher
@@ -27,6 +30,7 @@ def require_means_to_film(path: Path) -> None:
         raise UserError(f"--video: {unknown('file type', path.suffix, _FORMATS)}")
     if path.is_dir():
         raise UserError(f"--video: {path} is a folder.")
+    require_replaceable(path)
     if path.suffix.lower() == ".mp4" and not find_spec("imageio_ffmpeg"):
         raise UserError(
             "An .mp4 needs `pip install imageio-ffmpeg`, which is the extra `unilab-rl[video]`. "
@@ -63,10 +67,10 @@ class Film(Watcher):
     def save(self) -> None:
         if self._steps * self._env.step_dt > _MOST_SECONDS:
             notify(f"The video has the episode's first {_MOST_SECONDS} s.")
-        self._path.parent.mkdir(parents=True, exist_ok=True)
         write = _write_gif if self._path.suffix.lower() == ".gif" else _write_mp4
-        with closing(pictures_of(self._model, self._qpos, [*self._ghosts.values()])) as pictures:
-            write(self._path, next(pictures), pictures, self._steps_per_picture * self._env.step_dt)
+        pictures = pictures_of(self._model, self._qpos, [*self._ghosts.values()])
+        with closing(pictures), output_file(self._path) as draft:
+            write(draft, next(pictures), pictures, self._steps_per_picture * self._env.step_dt)
 
     def _keep(self) -> None:
         scene = self._env.scene
@@ -88,11 +92,18 @@ def _write_gif(path: Path, first: np.ndarray, rest: Iterable[np.ndarray], second
 
 
 def _write_mp4(path: Path, first: np.ndarray, rest: Iterable[np.ndarray], seconds: float) -> None:
-    from imageio_ffmpeg import write_frames
+    """imageio's own writer ignores ffmpeg's exit status, and so a full disk."""
+    from imageio_ffmpeg import get_ffmpeg_exe
 
-    path.touch()  # so that a place that cannot be written is reported as such
-    with closing(write_frames(str(path.absolute()), first.shape[1::-1], fps=1 / seconds)) as video:
-        video.send(None)
-        video.send(first)
-        for picture in rest:
-            video.send(picture)
+    height, width, _ = first.shape
+    source = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {1 / seconds} -i -"
+    options = f"-v error -y {source} -c:v libx264 -pix_fmt yuv420p -f mp4".split()
+    command = [get_ffmpeg_exe(), *options, str(path.absolute())]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as ffmpeg:
+        assert ffmpeg.stdin
+        with suppress(BrokenPipeError):  # it has stopped, and says why below
+            for picture in chain([first], rest):
+                ffmpeg.stdin.write(picture.tobytes())
+        _, said = ffmpeg.communicate()
+    if ffmpeg.returncode or said:
+        raise UserError(f"--video: ffmpeg failed. {said.decode(errors='replace').strip()}")

@@ -11,15 +11,17 @@ from torch import Tensor
 
 from unilab_core import ArrayEnvState, UserError
 from unilab_core.errors import unknown
+from unilab_core.files import output_file, require_replaceable
 from unilab_rl.evaluation.evaluator import Watcher
 
 _MOST_WORLDS_DRAWN = 64
 
 
-def require_known_format(path: Path) -> None:
+def require_means_to_plot(path: Path) -> None:
     formats = [f".{name}" for name in FigureCanvasBase.get_supported_filetypes()]
     if path.suffix.lower() not in formats:
         raise UserError(f"--plot: {unknown('file type', path.suffix, formats)}")
+    require_replaceable(path)
 
 
 class EpisodePlot(Watcher):
@@ -84,8 +86,8 @@ class EpisodePlot(Watcher):
             panel.set_title(name, loc="left", fontsize="medium", parse_math=False)
         panels[0].legend(title=None if failures else "No world failed")
         panels[-1].set_xlabel(axis, parse_math=False)
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(self._path)
+        with output_file(self._path) as draft:
+            figure.savefig(draft, format=self._path.suffix[1:].lower())
 
 
 def _under(prefix: str, log: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -27,7 +27,7 @@ def score(
     if plot:
         from unilab_rl.evaluation import plotting  # Matplotlib is slow to import
 
-        plotting.require_known_format(plot)
+        plotting.require_means_to_plot(plot)
     if video:
         require_means_to_film(video)
     require_room_to_evaluate(setup)

@@ -36,10 +36,14 @@ def export(run: Path | str, output: Path | str | None = None, overrides: Overrid
     setup, checkpoint = opened.setup(TrainSetup, overrides), opened.checkpoint
     policy = opened.load_policy()
     with build_env(setup, mode="eval", num_envs=1) as env:
-        if overrides:  # what they change is meant, as it is in an evaluation
-            opened.load_policy(env)
-        else:
+        try:
             _require_fit(policy, opened, setup, env)
+        except UserError:
+            if not overrides:
+                raise
+            # What they change is meant, as in an evaluation, but nothing else may have changed.
+            _require_fit_without_overrides(policy, opened, setup)
+            opened.load_policy(env)
         if len(env.cases) > 1:
             notify(f"An export holds one case, {env.cases[0]}. Choose another with KEY=VALUE.")
         group, state_size = "actor", 0
@@ -87,6 +91,13 @@ def _require_fit(policy: Policy, run: Run, setup: TrainSetup[Any], env: ArrayRLE
         # A description may depend on the worlds, so only an evaluation's own can settle it.
         with closing(Evaluator(setup)) as evaluator:
             policy.check_against(run, evaluator.env, exactly=True)
+
+
+def _require_fit_without_overrides(policy: Policy, run: Run, changed: TrainSetup[Any]) -> None:
+    """But for the backend, since the run's own may not be at hand."""
+    setup = run.setup(TrainSetup, {"env.backend": changed.env.backend})
+    with build_env(setup, mode="eval", num_envs=1) as env:
+        _require_fit(policy, run, setup, env)
 
 
 def _replace_export(folder: Folder, files: Mapping[str, bytes]) -> None:

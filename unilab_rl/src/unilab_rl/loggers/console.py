@@ -64,6 +64,9 @@ class ConsoleLogger(Logger):
             self._show_review(summary)
         elif summary["untrained"] and summary["trained"]:
             self._show_before_and_after(summary)
+        if divergence := summary.get("training_divergence"):
+            sources = ", ".join(divergence["in"])
+            self.say(f"In training, {divergence['rate']:.1%} of episodes diverged, in {sources}.")
         finished = summary["stopped_by"] == "train.total_steps"
         command = "unilab-eval" if finished else "unilab-train --resume"
         self.say(f"Next: {command} {shlex.quote(str(self._spec.folder))}")

@@ -1,12 +1,11 @@
 """Scalars as a table, in the run's folder."""
 
-import csv
-import io
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 
 from unilab_core import UserError
 from unilab_core.contracts.loggers import Logger, LoggerSpec
+from unilab_core.files import csv_bytes, read_csv_rows
 from unilab_core.runs import Folder
 
 _NAME = "scalars.csv"
@@ -23,7 +22,7 @@ class CsvLogger(Logger):
 
     def log(self, scalars: Mapping[str, float], environment_steps: int) -> None:
         rows = ((environment_steps, tag, float(value)) for tag, value in scalars.items())
-        self._file.write(_as_csv(rows))
+        self._file.write(csv_bytes(rows))
         self._file.flush()
 
     def close(self) -> None:
@@ -34,19 +33,13 @@ def _continue_after(files: Folder, environment_steps: int) -> None:
     """Leave a table of the rows up to a checkpoint. Later ones go to a file of their own."""
     path = files.path(_NAME)
     text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
-    header, *rows = [*csv.reader(io.StringIO(text))] or [_HEADER]
+    header, *rows = read_csv_rows(text) or [_HEADER]
     if header != _HEADER:
         raise UserError(f"{path} has other columns than this logger's, so it is left as it is.")
     torn = [rows.pop()] if rows and not text.endswith("\n") else []  # by a kill
     kept = [row for row in rows if row and int(row[0]) <= environment_steps]
     if later := [row for row in rows if row and int(row[0]) > environment_steps] + torn:
         with files.write(f"superseded_scalars.{time.time_ns()}.csv") as stream:
-            stream.write(_as_csv([_HEADER, *later]))
+            stream.write(csv_bytes([_HEADER, *later]))
     with files.write(_NAME) as stream:
-        stream.write(_as_csv([_HEADER, *kept]))
-
-
-def _as_csv(rows: Iterable[Sequence[object]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue().encode()
+        stream.write(csv_bytes([_HEADER, *kept]))

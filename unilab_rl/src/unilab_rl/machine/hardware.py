@@ -1,15 +1,19 @@
 """Devices, threads and memory."""
 
+import getpass
 import os
 import shutil
 import sys
+import tempfile
 import zlib
+from pathlib import Path
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from unilab_core import UserError
+from unilab_core.files import digest_of
 from unilab_rl.machine.memory_limits import free_address_space, free_memory
 
 USABLE_SHARE = 0.9
@@ -54,8 +58,16 @@ def use_threads(count: int) -> None:
 
 
 def can_compile(device: torch.device) -> bool:
-    compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+    compiler = os.environ.get("CXX", {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++"))
     return device.type != "cpu" or shutil.which(compiler) is not None
+
+
+def keep_compiled_code_apart() -> None:
+    """Torch would reuse code that it compiled for another kind of CPU, and that crashes."""
+    kind = f"cpu_{digest_of(dict(torch.cpu.get_capabilities()))[:12]}"
+    usual = Path(tempfile.gettempdir(), f"torchinductor_{getpass.getuser()}")
+    if (folder := Path(os.environ.get("TORCHINDUCTOR_CACHE_DIR", usual))).name != kind:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder / kind)
 
 
 def fastest_precision(device: torch.device) -> str:

@@ -107,7 +107,12 @@ class Meaning:
         """A later release may describe more, so only what a term has gained is worth a word."""
         found = differences(self.layout, layout_of(description)) if self.layout else ()
         in_a_term = {"actions": 3, "observations": 4}
-        return [d for d in found if d.then is not ABSENT or len(d.path) == in_a_term.get(d.path[0])]
+        return [
+            d
+            for d in found
+            if d.then is not ABSENT
+            or (len(d.path) == in_a_term.get(d.path[0]) and d.path[-1] != "params")
+        ]
 
 
 def is_fixed(key: str) -> bool:

@@ -2,15 +2,19 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
 
 from unilab_core import Setup, UserError
+from unilab_core.config import Overrides, merge, read_yaml
 from unilab_core.contracts.learning import Algorithm, AlgorithmSpec
 from unilab_core.errors import located
+from unilab_core.paths import user_path
 from unilab_core.runs import Run
-from unilab_core.terminal import notify
+from unilab_core.tasks import configure
+from unilab_core.terminal import notify, notify_once
 from unilab_rl.config import TrainSetup
 from unilab_rl.networks import group_of
 from unilab_rl.runs.checkpoints import read_checkpoint
@@ -27,14 +31,25 @@ def read_source(run: str) -> dict[str, Any]:
         return read_checkpoint(Run.open(run).checkpoint)
 
 
-def critic_sizes_to_keep(setup: TrainSetup[Any], asked: Mapping[str, Any]) -> dict[str, Any]:
-    """The keys that make the critics of `train.init_from` fit, since a preset may have changed.
+def configure_training(
+    task: str, preset: str, file: Path | None, overrides: Overrides
+) -> TrainSetup[Any]:
+    """The config, in which what the user left open is as in any run that this one learns from."""
+    setup = configure(TrainSetup, task, preset, file, overrides)
+    asked = merge([read_yaml(user_path(file)) if file else {}, overrides])
+    if not (inherited := _critic_sizes_to_keep(setup, asked) | _task_values_to_keep(setup, asked)):
+        return setup
+    keys = " ".join(f"{key}={value}" for key, value in inherited.items())
+    notify_once(f"As in the run that this starts from, {keys}.")
+    return configure(TrainSetup, task, preset, file, merge([inherited, overrides]))
 
-    `asked` is the user's own file and keys. A size that they give is left to be refused.
-    """
+
+def _critic_sizes_to_keep(setup: TrainSetup[Any], asked: Mapping[str, Any]) -> dict[str, Any]:
+    """A preset may have changed since. A size that the user gives is left to be refused."""
     if not setup.train.init_from:
         return {}
-    then = {"algo": Run.open(setup.train.init_from).written_section("algo")}
+    with located(_FLAG):
+        then = {"algo": Run.open(setup.train.init_from).written_section("algo")}
     old, new, typed = map(_critic_sizes, (then, setup.model_dump(), asked))
     return {
         f"algo.critic.{key}": size
@@ -43,25 +58,21 @@ def critic_sizes_to_keep(setup: TrainSetup[Any], asked: Mapping[str, Any]) -> di
     }
 
 
-def values_to_inherit(setup: TrainSetup[Any], asked: Mapping[str, Any]) -> dict[str, Any]:
-    """The task's unset `inherited_keys`, as they are in a run that this one learns from.
-
-    A key is unset if it is None, or has its default and is not in `asked`.
-    """
-    task, typed = setup.task, asked.get("task") or {}
-    own = {key: getattr(task, key) for key in task.inherited_keys()}
-    fields = type(task).model_fields
-    unset = [
+def _task_values_to_keep(setup: TrainSetup[Any], asked: Mapping[str, Any]) -> dict[str, Any]:
+    task, given = setup.task, set(asked.get("task") or {})
+    fields, own = type(task).model_fields, task.model_dump(mode="json")
+    unset = {
         key
-        for key, value in own.items()
-        if value is None or (key not in typed and value == fields[key].default)
-    ]
+        for key in task.inherited_keys(given)
+        if key not in given
+        and getattr(task, key) == fields[key].get_default(call_default_factory=True)
+    }
     found: dict[str, Any] = {}
     for source in filter(None, (setup.train.init_from, *setup.algo.teachers()) if unset else ()):
         with suppress(UserError):  # its weights serve without its task or its files
             if (earlier := Run.open(source).setup(Setup).task).name == task.name:
-                values = earlier.model_dump(mode="json", include=set(unset))
-                found |= {f"task.{k}": v for k, v in values.items() if v not in (None, own[k])}
+                values = earlier.model_dump(mode="json", include=unset)
+                found |= {f"task.{key}": v for key, v in values.items() if v != own[key]}
     return found
 
 

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import traceback
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from typing import Any
 from unilab_core.runs import Folder
 
 RETRIES_AFTER_A_DEATH = 3
+RUN_NAME = re.compile(r".*_[0-9a-f]{8}")
 _FINISHED = ("train.total_steps", "train.max_minutes")
 
 
@@ -20,6 +22,8 @@ class Job:
     choice: dict[str, str]
     setup: dict[str, Any]
     folder: Path
+    inputs: str = ""
+    """The digest of the files that it reads, which is kept beside the run as `NAME.inputs`."""
 
     def result(self) -> dict[str, Any] | None:
         """The trained policy's scores, once the run has finished."""
@@ -43,6 +47,8 @@ def run_job(job: Job, working_folder: Path) -> str:
             if (sweep.path(job.folder.name) / "config.yaml").exists():
                 resume(job.folder)
             else:
+                with sweep.write(f"{job.folder.name}.inputs") as stream:
+                    stream.write(job.inputs.encode())
                 train(job.setup["task"]["name"], job.setup, run_dir=job.folder)
         except Exception as error:
             traceback.print_exc()

@@ -65,7 +65,7 @@ def _become_worker(share: Share, lifeline: Connection) -> None:
 def _stop_with_the_sweep(lifeline: Connection) -> None:
     lifeline.poll(None)
     _sweep_ended.set()
-    os.kill(os.getpid(), signal.SIGTERM)  # on which a run that is training saves first
+    signal.raise_signal(signal.SIGTERM)  # on which a run that is training saves first
 
 
 def _work(job: Job) -> str:

@@ -1,6 +1,5 @@
 """Turns a sweep's axes into jobs."""
 
-import hashlib
 import math
 import os
 import re
@@ -10,12 +9,13 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from unilab_core import UserError
+from unilab_core import TaskCfg, UserError
+from unilab_core.files import digest_of
 from unilab_core.paths import user_path
-from unilab_core.runs import Run
-from unilab_core.tasks import configure, load_task
+from unilab_core.runs import MANIFEST, Run
+from unilab_core.tasks import load_task
 from unilab_rl.config import TrainSetup
-from unilab_rl.runs.weights import values_to_inherit
+from unilab_rl.runs.weights import configure_training
 from unilab_rl.sweeps.job import Job
 
 _MOST_RUNS = 10_000
@@ -43,13 +43,23 @@ def plan(
     if (runs := math.prod(map(len, axes.values()))) > _MOST_RUNS:
         raise UserError(f"--over gives {runs:,} combinations; a sweep has at most {_MOST_RUNS:,}.")
     jobs, begun = [], _runs_by_label(folder)
+    digests: dict[str, str] = {}
     for combination in product(*axes.values()):
         choice = dict(zip(axes, combination, strict=True))
         typed = [f"{key}={value}" for key, value in choice.items()]
-        setup = configure(TrainSetup, task, preset, config, [*overrides, *typed])
-        label = _label(combination)
-        name = _run_of(setup, begun.get(label, [])) or f"{label}_{_digest(setup)}"
-        jobs.append(Job(choice, setup.model_dump(mode="json"), folder.absolute() / name))
+        setup = configure_training(task, preset, config, [*overrides, *typed])
+        label, values, files = (
+            _label(combination),
+            setup.model_dump(mode="json"),
+            _named_files(setup),
+        )
+        if (reads := repr((values["task"], files))) not in digests:
+            digests[reads] = digest_of([_contents(setup.task), files])
+        inputs = digests[reads]
+        name = _run_of(setup, inputs, begun.get(label, []))
+        # Defaults count too, since a later release may have others.
+        name = name or f"{label}_{digest_of([values, inputs])[:8]}"
+        jobs.append(Job(choice, values, folder.absolute() / name, inputs))
     return jobs
 
 
@@ -76,9 +86,23 @@ def _label(values: Sequence[str]) -> str:
     return re.sub(r"[^\w.]+", "-", label)[:40]
 
 
-def _digest(setup: TrainSetup[Any]) -> str:
-    """Defaults count too, since a later release may have others."""
-    return hashlib.sha256(setup.model_dump_json().encode()).hexdigest()[:8]
+def _contents(task: TaskCfg) -> str | None:
+    """None if its files cannot be read, which its own run then reports."""
+    try:
+        return task.digest_of_files()
+    except (UserError, OSError):
+        return None
+
+
+def _named_files(setup: TrainSetup[Any]) -> list[Path]:
+    """The files that the task's keys name, and the checkpoints that the run would learn from."""
+    values = (value for key, value in setup.task if key != "name")
+    listed = (item for v in values for item in (v if isinstance(v, list | tuple) else [v]))
+    paths = [user_path(item) for item in listed if isinstance(item, str | Path)]
+    for source in filter(None, (setup.train.init_from, *setup.algo.teachers())):
+        with suppress(UserError):
+            paths.append(Run.open(source).checkpoint)
+    return list(filter(os.path.isfile, paths))
 
 
 def _runs_by_label(sweep: Path) -> dict[str, list[Path]]:
@@ -88,13 +112,20 @@ def _runs_by_label(sweep: Path) -> dict[str, list[Path]]:
     return runs
 
 
-def _run_of(setup: TrainSetup[Any], runs: Sequence[Path]) -> str | None:
-    """The name of the one that has this config, in whichever release's keys it is written."""
-    asked = setup.model_dump()
-    inherited = values_to_inherit(setup, asked) if runs else {}
-    task = asked["task"] | {key.removeprefix("task."): value for key, value in inherited.items()}
+def _run_of(setup: TrainSetup[Any], inputs: str, runs: Sequence[Path]) -> str | None:
+    """The name of the one that has these files and this config, in whichever release's keys."""
     for run in runs:
-        with suppress(UserError):
-            if Run(run).written_setup(TrainSetup).model_dump() == asked | {"task": task}:
+        with suppress(UserError, OSError):
+            is_the_same = Run(run).written_setup(TrainSetup).model_dump() == setup.model_dump()
+            if is_the_same and _has_read(run, inputs, _named_files(setup)):
                 return run.name
     return None
+
+
+def _has_read(run: Path, inputs: str, files: Sequence[Path]) -> bool:
+    record = run.with_name(f"{run.name}.inputs")
+    if record.is_file():
+        return record.read_bytes() == inputs.encode()
+    # With no record, a file is the same if nothing has been done to it since the run began.
+    began = (run / MANIFEST).stat().st_mtime
+    return all(max(file.stat().st_mtime, file.stat().st_ctime) <= began for file in files)

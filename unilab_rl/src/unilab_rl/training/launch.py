@@ -8,11 +8,10 @@ from typing import Any
 
 import torch
 
-from unilab_core.config import Overrides, merge, read_yaml
+from unilab_core.config import Overrides
 from unilab_core.paths import user_path
 from unilab_core.runs import CHECKPOINTS, Run
-from unilab_core.tasks import configure
-from unilab_core.terminal import notify, outliving_the_reader
+from unilab_core.terminal import outliving_the_reader
 from unilab_rl.collection.choosing import open_collector
 from unilab_rl.collection.room import require_room_to_collect
 from unilab_rl.config import TrainSetup, algorithm_named
@@ -23,7 +22,7 @@ from unilab_rl.machine.ranks import ALONE, TorchRanks, joined_ranks, on_own_gpu
 from unilab_rl.runs.checkpoints import read_checkpoint
 from unilab_rl.runs.claiming import claimed, new_folder
 from unilab_rl.runs.starting import checkpoint_to_resume, require_no_results, resumable_changes
-from unilab_rl.runs.weights import critic_sizes_to_keep, read_source, values_to_inherit
+from unilab_rl.runs.weights import configure_training, read_source
 from unilab_rl.training import loop
 from unilab_rl.training.reporting import logger_factories
 from unilab_rl.training.state import TrainingState
@@ -50,18 +49,12 @@ def train(
     """Do what `unilab-train` does. Returns the run's summary, which is empty past rank 0."""
     start = time.monotonic()
     file = Path(config) if config else None
-    setup = configure(TrainSetup, task, preset, file, overrides)
+    setup = configure_training(task, preset, file, overrides)
     with outliving_the_reader(), explaining_exhaustion(), ExitStack() as resources:
         if (ranks := resources.enter_context(joined_ranks())).index:
             return _follow(ranks, resources)
         device = find_device(setup.train.device)
         _require_sound(setup)
-        asked = merge([read_yaml(user_path(file)) if file else {}, overrides])
-        sizes, values = critic_sizes_to_keep(setup, asked), values_to_inherit(setup, asked)
-        if sizes or values:
-            keys = " ".join(f"{key}={value}" for key, value in (sizes | values).items())
-            notify(f"As in the run that this starts from, {keys}.")
-            setup = configure(TrainSetup, task, preset, file, merge([sizes, overrides, values]))
         with on_own_gpu(device, ALONE):
             require_room_to_collect(setup)
         folder = user_path(run_dir) if run_dir else new_folder(task)
@@ -140,4 +133,6 @@ def _assemble(
 
 def _run(setup: TrainSetup[Any], state: TrainingState, supervisor: Supervisor) -> dict[str, Any]:
     with supervisor.watching():
-        return loop.run(setup, state, supervisor)
+        summary = loop.run(setup, state, supervisor)
+    supervisor.require_little_divergence()
+    return summary

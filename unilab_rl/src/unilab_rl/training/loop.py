@@ -50,6 +50,7 @@ def iterate(state: TrainingState, stopping: Callable[[], object] = lambda: False
 
     algorithm.record(step)
     state.episodes.record(step)
+    state.divergence.record(step)
 
     for count, losses in enumerate(algorithm.update(clocks), start=1):
         clocks.updates += 1

@@ -17,6 +17,7 @@ from unilab_rl.machine.hardware import find_device, restore_generator, use_threa
 from unilab_rl.machine.ranks import ALONE, TorchRanks
 from unilab_rl.runs.checkpoints import require_storable
 from unilab_rl.runs.weights import start_from
+from unilab_rl.training.divergence import DivergenceLog
 from unilab_rl.training.episodes import EpisodeLog
 
 
@@ -53,7 +54,7 @@ class TrainingState:
             start_from(setup.train.init_from, self.algorithm, spec)
         self._algorithm_state()  # now, rather than at the first checkpoint
         self.clocks = Clocks()
-        self.episodes = EpisodeLog()
+        self.episodes, self.divergence = EpisodeLog(), DivergenceLog(setup.env.num_envs)
         self.losses: dict[str, Tensor | float] = {}
         """The latest of each, since they were last logged."""
 
@@ -62,6 +63,7 @@ class TrainingState:
         losses, self.losses = self.losses, {}
         return {
             **self.episodes.flush(),
+            **self.divergence.flush(),
             **{f"Loss/{name}": _as_number(loss) for name, loss in losses.items()},
             **self.algorithm.scalars(),
             "Learner/updates": self.clocks.updates,

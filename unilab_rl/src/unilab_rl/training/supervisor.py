@@ -21,10 +21,7 @@ from unilab_rl.runs.store import History, RunStore
 from unilab_rl.training.reporting import Loggers
 from unilab_rl.training.state import TrainingState
 
-_FAULTS = {
-    "Termination/diverged": "A world went non-finite, and was reset as a failure.",
-    "Physics/overflows": "Physics dropped contacts. Raise the limits under env.sim.",
-}
+_OVERFLOWS, _DIVERGENCE = "Physics/overflows", "divergence"
 
 
 class Supervisor:
@@ -51,7 +48,7 @@ class Supervisor:
         self._history = History()
         self._resumed_at: int | None = None
         self._has_replay = False
-        self._unseen_faults = dict(_FAULTS)
+        self._warned: set[str] = set()
         self.start_timing()
 
     def restore(self, checkpoint: Mapping[str, Any]) -> None:
@@ -93,6 +90,7 @@ class Supervisor:
         """The first rank's, since the ranks update together and so must stop together."""
         late = time.monotonic() > self._deadline
         own = self._stop.signal_name or ("train.max_minutes" if late else None)
+        own = own or (_DIVERGENCE if self._state.divergence.is_most else None)
         return self._state.ranks.from_first(own)
 
     def start_timing(self) -> None:
@@ -110,10 +108,28 @@ class Supervisor:
             "Throughput/steps_per_second": (self._steps - then.environment_steps) / seconds,
             "Throughput/updates_per_second": (clocks.updates - then.updates) / seconds,
         }
-        for tag in [tag for tag in self._unseen_faults if scalars.get(tag)]:
-            fault = self._unseen_faults.pop(tag)
-            self._loggers.say(f"Warning: {fault} The logs follow it as {tag}.")
+        self._warn_of_faults(scalars)
         self._loggers.log(scalars, self._steps)
+
+    def require_little_divergence(self) -> None:
+        """For the end of a run, which has saved what it had."""
+        if (divergence := self._state.divergence).is_most:
+            raise UserError(
+                f"Training stopped, since {divergence.recent_share:.0%} of its episodes went "
+                f"non-finite, in {', '.join(divergence.sources)}."
+            )
+
+    def _warn_of_faults(self, scalars: Mapping[str, float]) -> None:
+        divergence = self._state.divergence
+        warnings = {
+            f"NonFinite/{source}": f"Episodes went non-finite in {source}, and count as failures. "
+            f"{divergence.share:.1%} have diverged so far."
+            for source in divergence.sources
+        }
+        warnings[_OVERFLOWS] = "Physics dropped contacts. Raise the limits under env.sim."
+        for tag in [tag for tag in warnings if scalars.get(tag) and tag not in self._warned]:
+            self._warned.add(tag)
+            self._loggers.say(f"Warning: {warnings[tag]} The logs follow it as {tag}.")
 
     def evaluate(self) -> bool:
         """Returns whether it did, which it does once for any number of steps."""
@@ -189,5 +205,7 @@ class Supervisor:
 
     def _write_summary(self, stopped_by: str | None, table: Table | None = None) -> dict[str, Any]:
         kept_at = self._judge.kept_at if self._judge else None
-        review = {} if kept_at is None else {"kept_at": kept_at, "table": table}
+        review: dict[str, Any] = {} if kept_at is None else {"kept_at": kept_at, "table": table}
+        if (divergence := self._state.divergence).share:
+            review["training_divergence"] = {"rate": divergence.share, "in": divergence.sources}
         return self._store.write_summary(self._state.clocks, self._history, stopped_by, review)

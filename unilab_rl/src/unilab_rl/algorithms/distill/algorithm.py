@@ -40,7 +40,9 @@ class Distill(Algorithm):
             "state": (self.policy.state_size,),
             "label": (shape.action_size,),
         }
-        steps = max(math.ceil(cfg.capacity / worlds), cfg.actor.window)
+        # A stored history has the normalisation of its day, so it is made again from the steps.
+        self._lead_in = 0 if cfg.actor.recurrent else cfg.actor.history - 1
+        steps = max(math.ceil(cfg.capacity / worlds), self._lead_in + cfg.actor.window)
         self.replay = Tape(steps, worlds, fields, device, f"algo.capacity ({cfg.capacity:,})")
         self._state = torch.zeros(worlds, self.policy.state_size, device=device)
         self._teacher_share = 1.0
@@ -87,7 +89,7 @@ class Distill(Algorithm):
     def update(self, clocks: Clocks) -> Iterator[Mapping[str, Tensor]]:
         cfg, train = self._cfg, self._spec.setup.train
         steps_in_a_batch = min(cfg.batch_size // self.replay.worlds, self.replay.steps)
-        if len(self.replay) < max(cfg.actor.window, steps_in_a_batch):
+        if len(self.replay) < max(self._lead_in + cfg.actor.window, steps_in_a_batch):
             return
         cosine = (1 + math.cos(math.pi * min(clocks.environment_steps / train.total_steps, 1))) / 2
         share = cfg.final_lr_ratio + (1 - cfg.final_lr_ratio) * cosine
@@ -100,9 +102,10 @@ class Distill(Algorithm):
             yield {"imitation": loss.detach()}
 
     def _sample(self) -> Tensor:
-        """Places in replay, (window, batch)."""
+        """Places in replay, (lead-in + window, batch)."""
         replay, length, rng = self.replay, self._cfg.actor.window, self._spec.rng
         batch = (math.ceil(self._cfg.batch_size / length),)
+        length += self._lead_in
         first_steps, worlds = (
             torch.randint(choices, batch, generator=rng, device=rng.device)
             for choices in (len(replay) - length + 1, replay.worlds)
@@ -114,8 +117,12 @@ class Distill(Algorithm):
         obs, ended, label = (
             gather(self.replay[name], places) for name in ("obs", "ended", "label")
         )
-        action = self.policy.unroll(obs, gather(self.replay["state"], places[0]), ended)
-        return (action - label).square().mean()
+        if first := self._lead_in:
+            state = self.policy.history_after(obs[:first], ended[:first])
+        else:
+            state = gather(self.replay["state"], places[0])
+        action = self.policy.unroll(obs[first:], state, ended[first:])
+        return (action - label[first:]).square().mean()
 
     def scalars(self) -> dict[str, float]:
         return {

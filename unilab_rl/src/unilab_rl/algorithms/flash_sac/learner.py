@@ -20,7 +20,7 @@ from unilab_rl.algorithms.flash_sac.graphs import Graphed
 from unilab_rl.algorithms.flash_sac.layers import project, write_gradients_in_place
 from unilab_rl.algorithms.flash_sac.optimizer import ScheduledAdam, check_groups
 from unilab_rl.machine.allocator import keep_freed_memory
-from unilab_rl.machine.hardware import restore_generator
+from unilab_rl.machine.hardware import keep_compiled_code_apart, restore_generator
 from unilab_rl.machine.ranks import ALONE
 
 
@@ -105,6 +105,8 @@ class Learner:
         self._autocast = partial(
             torch.autocast, device.type, half, enabled=precision != "fp32", cache_enabled=False
         )
+        if compiled:
+            keep_compiled_code_apart()
         self._actor_loss = torch.compile(self.actor_loss) if compiled else self.actor_loss
         self._critic_loss = torch.compile(self.critic_loss) if compiled else self.critic_loss
         full_step, critic_step = partial(self._step, True), partial(self._step, False)

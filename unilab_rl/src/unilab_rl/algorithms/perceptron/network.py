@@ -70,6 +70,13 @@ class Perceptron(PolicyNetwork):
             state = select(was_last, 0, state)
         return self.layers(torch.stack(features))
 
+    def history_after(self, obs: Tensor, ended: Tensor) -> Tensor:
+        """The state that these last steps leave, (steps, batch, size), for a policy with no GRU."""
+        state = obs.new_zeros(obs.shape[1], self.state_size)
+        for seen, was_last in zip(self.normalizer(obs), ended, strict=True):
+            state = select(was_last, 0, self._remember(seen, state)[1])
+        return state
+
     def _remember(self, seen: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """What the layers take, and the next state."""
         if self.gru is not None:
