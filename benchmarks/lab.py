@@ -39,7 +39,8 @@ def other_hands(repeats: int) -> None:
         spec, references = FOLDER / f"{name}.yaml", FOLDER / name
         if not spec.exists():
             _run("unilab-chord", "hand", _data() / "robots" / model, spec)
-        _run("unilab-chord", "import", _data() / "dexycb", references, "--hand-model", spec)
+        flags = "--quat=wxyz", f"--hand-model={spec}"
+        _run("unilab-chord", "import", _data() / "dexycb", references, *flags)
         keys = [
             f"task.hand_model={spec}",
             *([f"task.arm={_data() / 'robots' / arm}"] if arm else []),
@@ -140,7 +141,7 @@ def _clip_sets() -> dict[str, Path]:
     }
     for name, members in chosen.items():
         imported = FOLDER / f"all_{members[0].arrays.parent.name}"
-        _run("unilab-chord", "import", members[0].arrays.parent, imported)
+        _run("unilab-chord", "import", members[0].arrays.parent, imported, "--quat=wxyz")
         sets[name].mkdir(exist_ok=True)
         for clip in members:
             shutil.copy(imported / f"{clip.name}.npz", sets[name])

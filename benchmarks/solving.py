@@ -5,7 +5,6 @@ from the recorded start is solved, which is what published work counts. Hand err
 from the person's keypoints. `UNILAB_CLIPS` restricts any of these to some clips.
 """
 
-import json
 import os
 import subprocess
 import zlib
@@ -93,16 +92,10 @@ def _against(checkout: Path) -> list[Trials]:
 
 
 def _two_allegros(models: Path, spec: Path) -> Path:
-    """The right hand's drafted spec, and a line for the left, as the manual says."""
     if not spec.exists():
-        draft = spec.with_name("draft.yaml")
-        draft.unlink(missing_ok=True)
-        line = command("unilab-chord", "hand", models / "right_hand.xml", draft)
+        pair = models / "right_hand.xml", models / "left_hand.xml"
+        line = command("unilab-chord", "hand", *pair, spec)
         subprocess.run(line, check=True, stdout=subprocess.DEVNULL)
-        rows = [row for row in draft.read_text().splitlines() if not row.startswith("left:")]
-        left = json.dumps(os.path.relpath(models / "left_hand.xml", spec.parent.resolve()))
-        draft.write_text("\n".join([*rows, f"left: {left}", ""]))
-        draft.replace(spec)
     return spec
 
 

@@ -88,6 +88,7 @@ class Trials:
         reference.unlink(missing_ok=True)
         shutil.rmtree(env["XDG_CACHE_HOME"], ignore_errors=True)
         flags, keys = clip.import_flags, list(self.keys)
+        flags.append("--quat=wxyz")
         if self.hand_model:
             flags.append(f"--hand-model={self.hand_model}")
             keys.append(f"task.hand_model={self.hand_model}")

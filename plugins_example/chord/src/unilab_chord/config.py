@@ -1,19 +1,27 @@
 """The `task` section of `chord_bimanual`, and what sweeps and runs ask of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from unilab_chord import migrations, verdicts
 from unilab_chord.control.plan import store_plan
 from unilab_chord.planning.cache import find_plan
+from unilab_chord.planning.digests import purpose_of
 from unilab_chord.recordings.libraries import selections_of
 from unilab_chord.recordings.loading import recordings_under, references_in
 from unilab_chord.recordings.selection import Selection
 from unilab_chord.recordings.stored import store_reference
 from unilab_chord.settings import ChordSettings
 from unilab_core import EnvCfg, Review
+from unilab_core.files import digest_of
 from unilab_core.paths import user_path
 from unilab_core.terminal import notify
+
+_OF_THE_ROBOT = ("hand_model", "arm", "arm_flange", "arm_mount", "self_collision")
+_OF_THE_RECORDING = (
+    *("reference", "references", "object_urdf", "start_frame", "end_frame", "speed"),
+    *("keep_idle_hand", "arm_base"),
+)
 
 
 class ChordCfg(ChordSettings):
@@ -59,10 +67,13 @@ class ChordCfg(ChordSettings):
         optional = {"plan_file": self.plan, "arm": self.arm}
         return [recordings, "hand_model", "object_urdf", *(k for k in optional if optional[k])]
 
-    def inherited_keys(self) -> Sequence[str]:
+    def digest_of_files(self) -> str:
+        return digest_of({name: purpose_of(each) for name, each in selections_of(self).items()})
+
+    def inherited_keys(self, given: Collection[str]) -> Sequence[str]:
         # A policy has learned to correct one plan, and another search may find another.
-        # That plan holds only with the collisions that it was made for.
-        return ["plan_file", "self_collision"] if self.plan else []
+        keys = [*_OF_THE_ROBOT, *(["plan_file"] if self.plan else [])]
+        return keys if {"reference", "references"} & set(given) else [*keys, *_OF_THE_RECORDING]
 
     def implied_preset(self) -> str | None:
         if not self.plan:

@@ -23,7 +23,7 @@ from unilab_chord.recordings.mistakes import NO_TOUCH
 from unilab_chord.recordings.objects import Link
 from unilab_chord.recordings.reading import read_arrays
 from unilab_chord.recordings.scene_report import imported_scene
-from unilab_chord.recordings.stored import store_reference
+from unilab_chord.recordings.stored import is_reference, store_reference
 from unilab_chord.reference import KEYPOINTS, Hinge, Motion, Reference
 from unilab_core import UserError
 from unilab_core.paths import user_path
@@ -46,7 +46,7 @@ def write_reference(
     hand_model: Path | str | None = None,
     units: str = "m",
     up: str = "z",
-    quat: str = "wxyz",
+    quat: str | None = None,
     keypoint_order: str = "openpose",
     no_table: bool = False,
     fit: bool = True,
@@ -57,6 +57,8 @@ def write_reference(
 ) -> Path:
     """Write an `.npz` file for `task.reference`, with contacts labelled from the geometry.
 
+    It replaces an earlier reference at `path`, and no other file.
+
     `arrays` are in one world frame, with angles in radians and NaN where a frame was lost:
 
     - `object_pos`, (T, B, 3), and `object_quat`, (T, B, 4), for B `objects`;
@@ -65,8 +67,9 @@ def write_reference(
       and `finger_pos`, (T, joints). `keypoints`, (T, 21, 3), can replace the last or all three.
 
     Only the frames from `start` to `end`, inclusive, are checked and kept. `units` (m, cm or mm)
-    are those of the arrays and meshes; URDF files are in metres. `up` is z or y, `quat` wxyz or
-    xyzw, and `keypoint_order` openpose or mano.
+    are those of the arrays and meshes; URDF files are in metres. `up` is z or y, and
+    `keypoint_order` openpose or mano. `quat` is wxyz or xyzw, and may be left out where the
+    recording itself shows that it is wxyz.
 
     An object is a URDF file, or a mesh, which needs a `mass` in kg. `friction`, by default 1, holds
     in its contacts with hands, table and ground. Each is one number for all objects, or a sequence
@@ -83,6 +86,8 @@ def write_reference(
     path = user_path(path)
     if path.suffix != ".npz":
         raise UserError(f"A reference's name must end in .npz, and {path} does not.")
+    if path.exists() and not is_reference(path):
+        raise UserError(f"{path} exists already, and is no reference. Choose another name.")
     model = HandModel.find(hand_model)
     files = [objects] if isinstance(objects, Path | str) else objects
     given = given_objects([user_path(file) for file in files], mass, friction)

@@ -173,3 +173,9 @@ def _earlier_hand(spec: HandSpec) -> dict[str, Any]:
         "finger_effort": spec.finger_effort,
         **({"wrist": spec.wrist} if any(spec.wrist) else {}),
     }
+
+
+def earlier_written_digest(reference: Path) -> str:
+    """What the `written` column of an `imports.csv` without a `source` column has for the file."""
+    contents = hashlib.sha256(reference.read_bytes()).digest()
+    return hashlib.sha256(b"None" + contents).hexdigest()[:16]

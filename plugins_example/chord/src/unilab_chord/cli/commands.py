@@ -9,13 +9,14 @@ import time
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 
 from unilab_chord.cli.object_flags import add_object_flags, values_by_object
 from unilab_core.cli import explain_unrecognized, reporting_errors
 from unilab_core.errors import UserError, located
 from unilab_core.paths import user_path
-from unilab_core.terminal import notify, printable
+from unilab_core.terminal import printable
 
 _CONVENTIONS = {
     "units": (("m", "cm", "mm"), "of the arrays and meshes; a URDF is in metres"),
@@ -77,8 +78,9 @@ def main(argv: list[str] | None = None) -> None:
 
     hand = commands.add_parser("hand", help="draft a hand's spec from its MJCF or URDF")
     hand.add_argument("model", metavar="MODEL", type=user_path, help="one hand, of 3 to 5 digits")
+    hand.add_argument("other", metavar="OTHER", type=user_path, nargs="?", help="its other side")
     hand.add_argument("output", metavar="OUT.yaml", type=user_path, help="the file to write")
-    hand.add_argument("--side", choices=("right", "left"), help="default: as its shape says")
+    hand.add_argument("--side", choices=("right", "left"), help="of MODEL (default: by its shape)")
     hand.set_defaults(run=_hand)
 
     for command in (inspect, make):
@@ -105,7 +107,8 @@ def _add_array_arguments(command: argparse.ArgumentParser) -> None:
     group.add_argument("--no-table", action="store_true", help="even under an object at rest")
     for name, (choices, meaning) in _CONVENTIONS.items():
         flag = f"--{name.replace('_', '-')}"
-        group.add_argument(flag, choices=choices, help=f"{meaning} (default: {choices[0]})")
+        usual = "wxyz, where the recording shows it" if name == "quat" else choices[0]
+        group.add_argument(flag, choices=choices, help=f"{meaning} (default: {usual})")
 
 
 def _conventions(args: argparse.Namespace) -> dict[str, str]:
@@ -142,13 +145,9 @@ def _inspect(args: argparse.Namespace) -> None:
 
 
 def _holds_plain_arrays(path: Path) -> bool:
-    if path.suffix.lower() != ".npz" or not zipfile.is_zipfile(path):
-        return False
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return not any(name.startswith("motion/") for name in archive.namelist())
-    except (zipfile.BadZipFile, NotImplementedError, ValueError):
-        return False
+    from unilab_chord.recordings.stored import is_reference
+
+    return path.suffix.lower() == ".npz" and zipfile.is_zipfile(path) and not is_reference(path)
 
 
 def _inspect_arrays(args: argparse.Namespace) -> None:
@@ -169,7 +168,7 @@ def _inspect_arrays(args: argparse.Namespace) -> None:
     with located(args.reference):
         reading = read_arrays(
             load_arrays(user_path(args.reference)),
-            Conventions(**_conventions(args)),
+            replace(Conventions(**_conventions(args)), quat=args.quat),
             HandModel.find(args.hand_model),
             fps=_USUAL_FPS if args.fps is None else args.fps,
             objects=objects,
@@ -240,17 +239,17 @@ def _plan(args: argparse.Namespace) -> None:
 
 
 def _plan_folder(args: argparse.Namespace, start: float) -> None:
-    from unilab_chord.cli.folders import SOLVED, import_folder, plan_folder
+    from unilab_chord.cli.folders import IMPORTED, SOLVED, import_for_planning, plan_folder
     from unilab_chord.cli.plan_report import settings_for
 
     folder, ledgers = user_path(args.reference), []
     with redirect_stdout(sys.stderr):
         if any(map(_holds_plain_arrays, folder.iterdir())):
             hand = settings_for(args.reference, args.overrides).hand_model
-            words = [folder.resolve().name, *([user_path(hand).stem] if hand else []), "references"]
-            arrays, folder = folder, Path("_".join(words))
-            notify(f"{arrays} holds plain arrays. Those that {folder} lacks are imported into it.")
-            ledgers.append(import_folder(arrays, folder, {"hand_model": hand}, only_missing=True))
+            ledgers.append(import_for_planning(folder, hand))
+            folder = ledgers[0].path.parent
+            if not ledgers[0].count(IMPORTED):
+                ledgers[0].require_no_failure()
         ledgers.append(ledger := plan_folder(folder, args.overrides))
     if args.json:
         counts = {"solved": ledger.count(SOLVED), "clips": len(ledgers[0].rows)}
@@ -268,14 +267,18 @@ def _training(recordings: str, args: argparse.Namespace) -> str:
 
 
 def _hand(args: argparse.Namespace) -> None:
-    from unilab_chord.hands.drafting import draft_spec
+    from unilab_chord.hands.drafting import draft_spec, with_other_side
+    from unilab_core.runs import atomic_write
 
     if args.output.suffix.lower() not in (".yaml", ".yml"):
         raise UserError(f"A hand spec's name must end in .yaml, and {args.output} does not.")
     _require_new(args.output)
     args.output.parent.mkdir(parents=True, exist_ok=True)
     draft = draft_spec(args.model, args.output.parent, args.side)
-    args.output.write_text(draft.spec.to_yaml(), encoding="utf-8")
+    if args.other:
+        draft = with_other_side(draft, args.other, args.output.parent)
+    with atomic_write(args.output) as stream:
+        stream.write(draft.spec.to_yaml().encode())
     option = shlex.join(["--hand-model", str(args.output)])
     _show(*draft.guesses, f"Wrote {args.output}. Next: unilab-chord import … {option}")
 

@@ -32,7 +32,7 @@ class SceneViews:
         self.objects, self.hinge = objects.bodies(), objects.joints()
         """`hinge` has no joint unless the object is articulated."""
         self.roots = [objects.free_joint(body_name(index)) for index in range(reference.roots)]
-        self._tips_b = torch.tensor([*rig.spec.fingertips.values()] * self.hands).to(scene.device)
+        self._tips_b = torch.tensor(rig.points[:, 1:]).flatten(0, 1).float().to(scene.device)
         self._surroundings = [hands.geoms(), scene["stage"].geoms()]
         self._object_geoms = objects.geoms()
         owners = [scene.model.geom(f"objects/{n}").bodyid[0] for n in self._object_geoms.names]

@@ -7,8 +7,10 @@ import mujoco
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from unilab_chord.hands.anatomy import DIGITS
 from unilab_chord.hands.shapes import collision_points
-from unilab_chord.hands.trees import lineage
+from unilab_chord.hands.trees import common_ancestor, jointed_leaves, lineage
+from unilab_core import UserError
 
 _DISTINCT, _APEX = 0.01, 0.001
 """Metres between joints that count as two, and the depth of the cap that is a fingertip."""
@@ -115,6 +117,45 @@ def anatomy_of(digits: Sequence[Digit], side: str | None = None) -> Anatomy:
         towards_index = across[0] - across[-1]
     order = [thumb, *fingers[np.argsort(-towards_index * across)].tolist()]
     return Anatomy(order, bool(oddness[thumb] > oddness[runner_up] + _CLEAR_LEAD), seen)
+
+
+def digit_ends(model: mujoco.MjModel) -> list[int]:
+    """The last jointed body of each digit."""
+    leaves = jointed_leaves(model)
+    if len(leaves) > 1:
+        leaves = _without_linkages(StraightHand(model, fork_of(model, leaves)), leaves)
+    if not 3 <= len(leaves) <= len(DIGITS):
+        names = ", ".join(model.body(body).name or "an unnamed body" for body in leaves)
+        raise UserError(
+            f"it has {len(leaves)} chain(s) of joints{f', ending in {names}' * bool(names)}. "
+            f"A spec is drafted for one hand of 3 to {len(DIGITS)} digits."
+        )
+    return leaves
+
+
+def _without_linkages(hand: StraightHand, leaves: list[int]) -> list[int]:
+    """Of the branches that a constraint ties together, the digit is the one that reaches far."""
+    model, knuckles = hand.model, hand.data.xpos[hand.palm]
+
+    def reach(leaf: int) -> float:
+        apex = hand.apex(leaf)
+        return float(np.linalg.norm((apex[1] if apex else hand.data.xpos[leaf]) - knuckles))
+
+    bars = set()
+    for equality in np.flatnonzero(model.eq_type == mujoco.mjtEq.mjEQ_CONNECT.value):
+        tied = np.array([model.eq_obj1id[equality], model.eq_obj2id[equality]])
+        if model.eq_objtype[equality] == mujoco.mjtObj.mjOBJ_SITE.value:
+            tied = model.site_bodyid[tied]
+        ends = [leaf for leaf in leaves if set(model.body_weldid[tied]) & set(lineage(model, leaf))]
+        if len(ends) == 2:
+            bars.add(min(ends, key=reach))
+    return [leaf for leaf in leaves if leaf not in bars]
+
+
+def fork_of(model: mujoco.MjModel, bodies: list[int]) -> int:
+    if not (fork := common_ancestor(model, bodies)):
+        raise UserError("its digits hang from the world, not from one body. Put them in a palm.")
+    return fork
 
 
 def _to_nearest(distances: np.ndarray) -> np.ndarray:

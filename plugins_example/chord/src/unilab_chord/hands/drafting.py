@@ -10,12 +10,13 @@ import mujoco
 import numpy as np
 
 from unilab_chord.hands.anatomy import DIGITS, SIDES
-from unilab_chord.hands.digits import Digit, StraightHand, anatomy_of
+from unilab_chord.hands.digits import Digit, StraightHand, anatomy_of, digit_ends, fork_of
 from unilab_chord.hands.models import HandModel, read_hand
+from unilab_chord.hands.pairing import other_side
 from unilab_chord.hands.rig import Rig
 from unilab_chord.hands.shapes import collision_points
 from unilab_chord.hands.spec import HandSpec
-from unilab_chord.hands.trees import common_ancestor, jointed_leaves, lineage
+from unilab_chord.hands.trees import lineage
 from unilab_core import UserError
 from unilab_core.errors import located
 
@@ -41,8 +42,8 @@ def draft_spec(file: Path, folder: Path, side: str | None = None) -> Draft:
     """The spec is for a file in `folder`. Without a `side`, the hand's shape says which it is."""
     with located(str(file)):
         model = read_hand(file)
-        ends = _digit_ends(model)
-        hand = StraightHand(model, _fork(model, ends))
+        ends = digit_ends(model)
+        hand = StraightHand(model, fork_of(model, ends))
         hand.palm = _whole_palm(hand, ends)
         tips = [_fingertip(hand, end) for end in ends]
         digits = [hand.digit(tip.link, tip.pos_w) for tip in tips]
@@ -50,51 +51,30 @@ def draft_spec(file: Path, folder: Path, side: str | None = None) -> Draft:
         anatomy = anatomy_of(digits, side)
         tips, digits = [tips[i] for i in anatomy.order], [digits[i] for i in anatomy.order]
         values = _spec_values(hand, tips, digits, side)
-    file, folder = file.absolute(), folder.absolute()
-    path = file.relative_to(folder) if file.is_relative_to(folder) else file
-    spec = HandSpec.parse({"version": 2, side: path.as_posix(), **values})
-    rig = Rig(HandModel(spec, folder), (side,))
+    spec = HandSpec.parse({"version": 2, side: _relative(file, folder), **values})
+    rig = Rig(HandModel(spec, folder.absolute()), (side,))
     doubt = [] if anatomy.is_sure else ["No digit stands apart as a thumb: check their order."]
     return Draft(spec, [f"Side: {side}, {why}", *_described(rig, digits), *doubt])
 
 
-def _digit_ends(model: mujoco.MjModel) -> list[int]:
-    """The last jointed body of each digit."""
-    leaves = jointed_leaves(model)
-    if len(leaves) > 1:
-        leaves = _without_linkages(StraightHand(model, _fork(model, leaves)), leaves)
-    if not 3 <= len(leaves) <= len(DIGITS):
-        names = ", ".join(model.body(body).name or "an unnamed body" for body in leaves)
-        raise UserError(
-            f"it has {len(leaves)} chain(s) of joints{f', ending in {names}' * bool(names)}. "
-            f"A spec is drafted for one hand of 3 to {len(DIGITS)} digits."
-        )
-    return leaves
+def with_other_side(draft: Draft, file: Path, folder: Path) -> Draft:
+    """The draft, for a pair of hands whose digits are matched by their shapes."""
+    (side,) = draft.spec.sides
+    other = other_side(side)
+    if draft_spec(file, folder).spec.sides != (other,):
+        raise UserError(f"Both models seem to be {side} hands. Give one of each side.")
+    if other == "right":  # whose names a pair takes
+        first = folder / getattr(draft.spec, side)
+        return with_other_side(draft_spec(file, folder, other), first, folder)
+    spec = draft.spec.model_copy(update={"left": _relative(file, folder), "pair_by_shape": True})
+    wrist, *tips = Rig(HandModel(spec, folder), SIDES).points[1].round(_DECIMALS).tolist()
+    found = f"Left hand: the wrist at {wrist}, and the fingertips at {', '.join(map(str, tips))}"
+    return Draft(spec, [*draft.guesses, found])
 
 
-def _without_linkages(hand: StraightHand, leaves: list[int]) -> list[int]:
-    """Of the branches that a constraint ties together, the digit is the one that reaches far."""
-    model, knuckles = hand.model, hand.data.xpos[hand.palm]
-
-    def reach(leaf: int) -> float:
-        apex = hand.apex(leaf)
-        return float(np.linalg.norm((apex[1] if apex else hand.data.xpos[leaf]) - knuckles))
-
-    bars = set()
-    for equality in np.flatnonzero(model.eq_type == mujoco.mjtEq.mjEQ_CONNECT.value):
-        tied = np.array([model.eq_obj1id[equality], model.eq_obj2id[equality]])
-        if model.eq_objtype[equality] == mujoco.mjtObj.mjOBJ_SITE.value:
-            tied = model.site_bodyid[tied]
-        ends = [leaf for leaf in leaves if set(model.body_weldid[tied]) & set(lineage(model, leaf))]
-        if len(ends) == 2:
-            bars.add(min(ends, key=reach))
-    return [leaf for leaf in leaves if leaf not in bars]
-
-
-def _fork(model: mujoco.MjModel, bodies: list[int]) -> int:
-    if not (fork := common_ancestor(model, bodies)):
-        raise UserError("its digits hang from the world, not from one body. Put them in a palm.")
-    return fork
+def _relative(file: Path, folder: Path) -> str:
+    file, folder = file.absolute(), folder.absolute()
+    return (file.relative_to(folder) if file.is_relative_to(folder) else file).as_posix()
 
 
 def _whole_palm(hand: StraightHand, ends: list[int]) -> int:

@@ -2,14 +2,18 @@
 
 import shlex
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Self
 
 import mujoco
+import numpy as np
 
 from unilab_chord.hands.anatomy import SIDES
 from unilab_chord.hands.generated import generate_hand
-from unilab_chord.hands.renaming import rename
+from unilab_chord.hands.pairing import matching_names, other_side, points_of_pair
+from unilab_chord.hands.renaming import rename, take_names
 from unilab_chord.hands.repairs import (
     bound_followers,
     compiled,
@@ -24,6 +28,7 @@ from unilab_chord.hands.spec import SHARPA, HandSpec
 from unilab_core import UserError
 from unilab_core.config import read_yaml
 from unilab_core.errors import located, unknown
+from unilab_core.files import digest_of
 from unilab_core.paths import user_path
 from unilab_core.sim import copy_model, within_run
 
@@ -53,11 +58,19 @@ class HandModel:
         files = {side: _vendor_file(path, getattr(SHARPA, side)) for side in SIDES}
         return cls(SHARPA.model_copy(update=files), path)
 
-    @property
-    def files(self) -> list[Path]:
-        """The models, without what they include."""
-        spec, folder = self.spec, self.folder
-        return [folder / getattr(spec, side) for side in spec.sides] if folder else []
+    @cached_property
+    def digest(self) -> str:
+        """Of the spec and the models, with all that those include, wherever they are kept."""
+        with TemporaryDirectory() as folder:
+            self.copy_to(Path(folder))
+            return digest_of(Path(folder))
+
+    @cached_property
+    def points(self) -> dict[str, np.ndarray]:
+        """By side, the wrist and the fingertips in their links' frames, (1 + digits, 3)."""
+        if self.folder is None or len(self.spec.sides) == 1:
+            return dict.fromkeys(SIDES, self.spec.points)
+        return points_of_pair(self.spec, {side: compiled(self.load(side)) for side in SIDES})
 
     def load(self, side: str) -> mujoco.MjSpec:
         """One hand, whose bodies and joints have the names in the spec."""
@@ -77,6 +90,10 @@ class HandModel:
             if not spec.keeps_couplings:
                 free_joints(hand, str(path))
             rename(hand, side, spec)
+            if self._takes_its_twins_names(hand, side):
+                twin_path = (self.folder / getattr(spec, other_side(side))).absolute()
+                rename(twin := _opened(twin_path, self.folder), other_side(side), spec)
+                take_names(hand, matching_names(_built(hand, path), _built(twin, twin_path), side))
             bound_followers(hand, str(path))
             self._check_names(hand)
             cut_at_the_palm(hand, spec.palm, str(path))
@@ -95,6 +112,14 @@ class HandModel:
                 copy_model(hand, file)
         spec = self.spec.model_copy(update={side: f"{side}/hand.xml" for side in self.spec.sides})
         (destination / _SPEC_FILE).write_text(spec.to_yaml(), encoding="utf-8")
+
+    def _takes_its_twins_names(self, hand: mujoco.MjSpec, side: str) -> bool:
+        spec = self.spec
+        if len(spec.sides) == 1:
+            return False
+        needed = {spec.palm, *spec.joints, *spec.fingertips, *spec.contact_links}
+        lacks_names = not needed <= {part.name for part in (*hand.bodies, *hand.joints)}
+        return lacks_names or (spec.pair_by_shape and side == "left")
 
     def _check_names(self, hand: mujoco.MjSpec) -> None:
         spec, bodies = self.spec, [body.name for body in hand.bodies[1:]]
@@ -116,7 +141,11 @@ class HandModel:
 def read_hand(path: Path) -> mujoco.MjModel:
     """A model that has no spec yet, under its own names."""
     path = path.absolute()
-    hand = _opened(path, path.parent)
+    return _built(_opened(path, path.parent), path)
+
+
+def _built(hand: mujoco.MjSpec, path: Path) -> mujoco.MjModel:
+    hand = hand.copy()
     if (first := hand.worldbody.first_body()) and first.name:
         repair_inertias(hand, first.name, str(path))
     return compiled(hand)

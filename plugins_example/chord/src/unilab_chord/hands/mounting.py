@@ -46,7 +46,7 @@ class MountedRig(Rig):
             pos=pos, quat=[np.cos(yaw / 2), 0, 0, np.sin(yaw / 2)]
         )
         base.attach_body(arm.worldbody.first_body(), f"{side}_arm_", "")
-        mount = np.array(self._palm_pose or self._usual_mount(hand))
+        mount = np.array(self._palm_pose or self._usual_mount(hand, side))
         flange = self.arm.flange
         body = self.mjspec.body(f"{side}_arm_{flange.body}")
         plate = body.add_body(
@@ -55,11 +55,12 @@ class MountedRig(Rig):
         holder = plate.add_frame(pos=mount[:3], quat=mount[3:])
         holder.attach_body(self._bare_palm(hand), f"{side}_", "")
 
-    def _usual_mount(self, hand: mujoco.MjSpec) -> list[float]:
+    def _usual_mount(self, hand: mujoco.MjSpec, side: str) -> list[float]:
         """The fingers point out of the flange, which the back of the wrist touches."""
         model, spec = hand.copy().compile(), self.spec
         straight = StraightHand(model, model.body(spec.palm).id)
-        links = {model.body(name).id: np.array(tip) for name, tip in spec.fingertips.items()}
+        wrist_b, *tips = self.model.points[side]
+        links = {model.body(name).id: tip for name, tip in zip(spec.fingertips, tips, strict=True)}
         digits = [straight.digit(link, straight.in_world(link, links[link])) for link in links]
         forward = sum(digit.tip - digit.base for digit in digits[len(digits) > 2 :])
         turn = Rotation.align_vectors([[0, 0, 1]], [forward])[0]
@@ -67,7 +68,7 @@ class MountedRig(Rig):
         ours = [
             straight.in_frame_of(straight.palm, shapes[b]) for b in shapes if b >= straight.palm
         ]
-        wrist, *corners = turn.apply(np.vstack([spec.wrist, *ours]))
+        wrist, *corners = turn.apply(np.vstack([wrist_b, *ours]))
         back = min(point[2] for point in (wrist, *corners))
         return [-wrist[0], -wrist[1], -back, *quaternions(turn)]
 

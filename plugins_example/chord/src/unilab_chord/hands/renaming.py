@@ -1,5 +1,7 @@
 """Gives a hand's bodies and joints the names that its spec knows them by."""
 
+from collections.abc import Callable, Mapping
+
 import mujoco
 
 from unilab_chord.hands.spec import HandSpec
@@ -23,6 +25,17 @@ def rename(hand: mujoco.MjSpec, side: str, spec: HandSpec) -> None:
     def renamed(name: str) -> str:
         return new + name.removeprefix(old) if name.startswith(old) else name
 
+    _rename_parts(hand, renamed)
+
+
+def take_names(hand: mujoco.MjSpec, names: Mapping[str, str]) -> None:
+    """In two steps, since two parts may swap names."""
+    _rename_parts(hand, lambda name: f"?{name}" if name in names else name)
+    marked = {f"?{old}": new for old, new in names.items()}
+    _rename_parts(hand, lambda name: marked.get(name, name))
+
+
+def _rename_parts(hand: mujoco.MjSpec, renamed: Callable[[str], str]) -> None:
     fixed_tendons = [(tendon, _coefficients(tendon)) for tendon in hand.tendons]
     for part in (*hand.bodies[1:], *hand.joints):
         part.name = renamed(part.name)

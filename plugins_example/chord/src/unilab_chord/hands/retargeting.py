@@ -57,10 +57,11 @@ def landmarks(hand: PosedHands) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """
     model, spec = hand.model, hand.rig.spec
     palm = hand.bodies(spec.palm).item()
-    found = [(0, palm, np.array(spec.wrist))]
-    for finger, (link, tip) in enumerate(spec.fingertips.items()):
+    wrist, *tips = hand.rig.points[0]
+    found = [(0, palm, wrist)]
+    for finger, (link, tip) in enumerate(zip(spec.fingertips, tips, strict=True)):
         body = hand.bodies(link).item()
-        chain = [(body, np.array(tip))]
+        chain = [(body, tip)]
         while body != palm and len(chain) < 4:
             if model.body_jntnum[body] and (len(chain) == 1 or _apart(hand, body, chain[-1][0])):
                 chain.append((body, model.jnt_pos[model.body_jntadr[body]]))

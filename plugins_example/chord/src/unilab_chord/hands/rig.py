@@ -78,6 +78,11 @@ class Rig:
                 for first, second in zip(*map(self.named, pair), strict=True):
                     self.mjspec.add_exclude(bodyname1=first, bodyname2=second)
 
+    @property
+    def points(self) -> np.ndarray:
+        """Each hand's wrist and fingertips, in its `keypoints`' frames, (H, 1 + digits, 3)."""
+        return np.array([self.model.points[side] for side in self.sides])
+
     def named(self, *names: str) -> tuple[str, ...]:
         return tuple(f"{side}_{name}" for side in self.sides for name in names)
 

@@ -2,6 +2,7 @@
 
 from typing import Literal, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from unilab_chord.hands import anatomy
@@ -17,6 +18,8 @@ class HandSpec(Config):
     """The right hand's MJCF or URDF file, relative to this one."""
     left: str | None = None
     """The left hand's. One of the two is enough."""
+    pair_by_shape: bool = False
+    """Whether the left hand's parts take the names of those at their places in the right one."""
     palm: str
     """The body whose frame a reference's wrist poses give."""
     wrist: tuple[float, float, float] = (0.0, 0.0, 0.0)
@@ -40,6 +43,11 @@ class HandSpec(Config):
     def keeps_couplings(self) -> bool:
         """Whether the model's tendons, equality constraints and effort limits hold."""
         return self.version > 1
+
+    @property
+    def points(self) -> np.ndarray:
+        """The wrist and then the fingertips, as written, (1 + digits, 3)."""
+        return np.array([self.wrist, *self.fingertips.values()])
 
     @property
     def sides(self) -> tuple[str, ...]:

@@ -92,7 +92,7 @@ class HandErrorCm(Stateful):
 
     def __init__(self, runtime: TermContext, parts: Parts, playback: Playback) -> None:
         self._parts, self._playback = parts, playback
-        self._wrist_b = torch.tensor([[parts.rig.spec.wrist]], device=runtime.device)
+        self._wrist_b = torch.tensor(parts.rig.points[None, :, 0]).float().to(runtime.device)
 
     def __call__(self) -> Tensor:
         palms, now = self._parts.palms, self._playback.now

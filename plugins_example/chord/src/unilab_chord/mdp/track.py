@@ -143,7 +143,7 @@ def _track(selection: Selection, performed: Motion, **drive: np.ndarray) -> Trac
         PosedHands(selection.rig),
     )
     links = hands.bodies(spec.palm, *spec.fingertips)
-    points_b = np.array([spec.wrist, *spec.fingertips.values()])
+    points_b = selection.rig.points
     keypoints, points = [], []
     for frame in range(len(recorded)):
         hands.pose_at(performed, frame)
@@ -152,7 +152,7 @@ def _track(selection: Selection, performed: Motion, **drive: np.ndarray) -> Trac
         points.append(hands.points_w(links, points_b))
     fitted = np.array(points)
     held, centres = _held(selection.reference, fitted[:, :, 1:])
-    of_the_person = recorded.keypoints[:, :, ::4][:, :, : len(points_b)]
+    of_the_person = recorded.keypoints[:, :, ::4][:, :, : points_b.shape[1]]
     scored = np.where(recorded.has_keypoints[:, None, None], of_the_person, fitted)
     axes = np.zeros((len(recorded), 0, 3))
     if hinge := selection.reference.hinge:

@@ -1,15 +1,12 @@
 """Finds a selection's plan: in its run, in the user's cache, or by searching."""
 
-import hashlib
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import mujoco
-from filelock import FileLock
-from platformdirs import user_cache_path
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
@@ -19,13 +16,14 @@ from unilab_chord.planning.digests import name_the_same_inputs, purpose_of
 from unilab_chord.recordings.selection import Selection
 from unilab_chord.settings import ChordSettings
 from unilab_core import EnvCfg, Setup, UserError
+from unilab_core.files import cached, digest_of
 from unilab_core.paths import user_path
 from unilab_core.runs import TASK_FILES, Run
 from unilab_core.terminal import printable
 
 Abandon = Callable[[], bool]
 
-_METHOD = 3
+_METHOD = 4
 """Raise this when the search would find other plans. Those kept in runs stay valid."""
 
 
@@ -46,22 +44,13 @@ def find_plan(
         console.print(
             "The stored plan is for another recording or other settings, and is not used."
         )
-    cached = user_cache_path("unilab") / "plans" / f"{plan_digest(selection)}.npz"
-    cached.parent.mkdir(parents=True, exist_ok=True)
-    # The runs of a sweep wait for one search, and do not repeat it.
-    with FileLock(cached.with_suffix(".lock")):
-        try:
-            return read_plan(cached)
-        except UserError:
-            threads = env.threads if env else 0
-            store_plan(_search(selection, threads, console, abandon), cached)
-        return read_plan(cached)
+    search = partial(_search, selection, env.threads if env else 0, console, abandon)
+    return cached(f"plans/{plan_digest(selection)}.npz", search, read_plan, store_plan)
 
 
 def plan_digest(selection: Selection) -> str:
     """Of everything that decides which plan is found."""
-    method = f"{_METHOD} {mujoco.__version__}"
-    return hashlib.sha256(f"{purpose_of(selection)} {method}".encode()).hexdigest()
+    return digest_of([purpose_of(selection), _METHOD, mujoco.__version__])
 
 
 def _is_for(selection: Selection, plan: Plan, file: Path) -> bool:

@@ -1,8 +1,5 @@
 """What a plan depends on, and a digest of it."""
 
-import hashlib
-from collections.abc import Iterator, Mapping
-from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +8,7 @@ import numpy as np
 
 from unilab_chord.recordings.selection import Selection
 from unilab_chord.settings import ChordSettings
+from unilab_core.files import digest_of
 
 _SETTINGS = (
     "start_frame",
@@ -52,14 +50,11 @@ def purpose_of(selection: Selection) -> str:
     inputs = {
         "settings": {key: getattr(selection.cfg, key) for key in _SETTINGS},
         "reference": selection.whole,
-        "hand": selection.model.spec.model_dump(exclude={"right", "left"}),
+        "hand": selection.model.spec.model_dump(exclude={"right", "left", "pair_by_shape"}),
         "rig": _compiled(selection.rig.mjspec),
         "arm": arm and (_compiled(arm.spec), arm.efforts, arm.flange.body, arm.flange.pose),
     }
-    digest = hashlib.sha256()
-    for part in _contents("", inputs):
-        digest.update(part)
-    return digest.hexdigest()
+    return digest_of(inputs, _rounded)
 
 
 def _compiled(robot: mujoco.MjSpec) -> dict[str, np.ndarray]:
@@ -68,23 +63,6 @@ def _compiled(robot: mujoco.MjSpec) -> dict[str, np.ndarray]:
     names = (name for name in dir(model) if not any(word in name for word in _BOOKKEEPING))
     members = {name: getattr(model, name) for name in names}
     return {name: v for name, v in members.items() if isinstance(v, np.ndarray) and v.any()}
-
-
-def _contents(name: str, value: Any) -> Iterator[bytes]:
-    """Each value under its name. None adds nothing, so a new optional field changes no digest."""
-    if is_dataclass(value):
-        value = vars(value)
-    if isinstance(value, Mapping):
-        for key in sorted(value):
-            yield from _contents(f"{name}/{key}", value[key])
-    elif isinstance(value, list | tuple):
-        for index, item in enumerate(value):
-            yield from _contents(f"{name}/{index}", item)
-    elif isinstance(value, str):
-        yield f"{name}={value}\n".encode()
-    elif value is not None:
-        yield f"{name}{np.shape(value)}\n".encode()
-        yield _rounded(np.asarray(value)).astype("<f8").tobytes()
 
 
 def _rounded(values: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from unilab_core.terminal import notify
 LIST = "clips.csv"
 _NUMBERS = ("fps", "table_height")
 _PER_OBJECT = ("mass", "friction")
-_COLUMNS = ("clip", "object", "fps", *_PER_OBJECT, "table_height")
+_COLUMNS = ("clip", "object", "fps", *_PER_OBJECT, "table_height", "quat")
 _OBJECT_SUFFIXES = (".urdf", ".obj", ".stl", ".ply", ".off", ".glb")
 
 
@@ -39,6 +39,8 @@ class ListedClip:
         cells = {name: cell for name, cell in self.cells.items() if cell}
         options: dict[str, Any] = {n: _number(n, cells[n]) for n in _NUMBERS if n in cells}
         options |= {n: _per_object(n, cells[n]) for n in _PER_OBJECT if n in cells}
+        if "quat" in cells:
+            options["quat"] = cells["quat"].lower()
         if "object" in cells:
             options["objects"] = [self._object(name) for name in cells["object"].split("|")]
         return options

@@ -27,13 +27,14 @@ class Conventions:
 
     units: str = "m"
     up: str = "z"
-    quat: str = "wxyz"
+    quat: str | None = "wxyz"
+    """None where the user has not said. It is read as wxyz, if the recording bears that out."""
     keypoint_order: str = "openpose"
 
     def __post_init__(self) -> None:
         allowed: tuple[Collection[str], ...] = METRES, TO_Z_UP, QUAT_ORDERS, KEYPOINT_ORDERS
         for (name, value), choices in zip(vars(self).items(), allowed, strict=True):
-            if value not in choices:
+            if value not in choices and (name, value) != ("quat", None):
                 raise UserError(unknown(name, str(value), choices))
 
     def positions(self, given: np.ndarray) -> np.ndarray:
@@ -42,7 +43,7 @@ class Conventions:
 
     def orientations(self, given: np.ndarray) -> np.ndarray:
         """(..., 4), wxyz with z up. A body's own frame, and so its mesh, is left as it is."""
-        turns = Rotation.from_quat(given.reshape(-1, 4), scalar_first=self.quat == "wxyz")
+        turns = Rotation.from_quat(given.reshape(-1, 4), scalar_first=self.quat != "xyzw")
         return quaternions(TO_Z_UP[self.up] * turns).reshape(given.shape)
 
     def keypoints(self, given: np.ndarray) -> np.ndarray:

@@ -4,18 +4,18 @@ A cloud of points on and in the mesh is cut by planes until each part's hull fit
 then joined again where they can be. Every corner is a point of the mesh, so nothing swells.
 """
 
-import hashlib
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import combinations
 from operator import le
+from pathlib import Path
 
 import numpy as np
 import trimesh
-from platformdirs import user_cache_path
 from scipy.spatial import ConvexHull
 
 from unilab_chord.recordings.voxels import Voxels
+from unilab_core.files import cached, digest_of
 from unilab_core.runs import atomic_write
 
 
@@ -45,15 +45,18 @@ def convex_hulls(mesh: trimesh.Trimesh) -> list[np.ndarray]:
     """The (N, 3) vertices of each piece of a mesh in metres, which need not be closed."""
     if mesh.is_watertight and mesh.volume > 0.99 * mesh.convex_hull.volume:
         return [np.array(mesh.convex_hull.vertices)]
-    content = mesh.vertices.tobytes() + mesh.faces.tobytes() + repr(SETTINGS).encode()
-    cached = user_cache_path("unilab") / "hulls" / f"{hashlib.sha256(content).hexdigest()}.npz"
-    if not cached.is_file():
-        pieces = _decompose(mesh)
-        cached.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_write(cached) as stream:
-            np.savez(stream, *pieces)
-    with np.load(cached, allow_pickle=False) as hulls:
+    name = f"hulls/{digest_of([mesh.vertices, mesh.faces, SETTINGS])}.npz"
+    return cached(name, partial(_decompose, mesh), _read_hulls, _write_hulls)
+
+
+def _read_hulls(path: Path) -> list[np.ndarray]:
+    with path.open("rb") as stream, np.load(stream, allow_pickle=False) as hulls:
         return list(hulls.values())
+
+
+def _write_hulls(hulls: list[np.ndarray], path: Path) -> None:
+    with atomic_write(path) as stream:
+        np.savez(stream, *hulls)
 
 
 class _Piece:

@@ -25,7 +25,7 @@ def _mistakes(model: HandModel, side: str) -> Iterator[str]:
     spec, compiled = model.spec, model.load(side).compile()
     hand = StraightHand(compiled, compiled.body(spec.palm).id)
     links = {name: compiled.body(name).id for name in spec.fingertips}
-    tips = {name: hand.in_world(links[name], np.array(spec.fingertips[name])) for name in links}
+    tips = dict(zip(links, map(hand.in_world, links.values(), model.points[side][1:]), strict=True))
     if misplaced := [found for name in links if (found := _misplaced(hand, name, tips[name]))]:
         yield from misplaced
     elif len({hand.joints_to(link)[-1] for link in links.values()}) < len(links):
@@ -37,6 +37,8 @@ def _mistakes(model: HandModel, side: str) -> Iterator[str]:
             yield (
                 "`fingertips` must run from the thumb to the little finger, as keypoints do. "
                 f"By the hand's shape, that is: {in_order}."
+                + " If only one side's is so, set `pair_by_shape: true`."
+                * (len(spec.sides) > 1)
             )
         if anatomy.is_sure and anatomy.side not in (None, side):
             yield f"`{side}` is {getattr(spec, side)}, which by its shape is a {anatomy.side} hand."

@@ -18,7 +18,7 @@ def load_reference(name: str, joints: tuple[str, ...], object_urdf: str | None =
     """The reference, with its fingers' angles in the order of `joints`."""
     path = None if name in BUILT_INS else find_reference(name)
     if path and path.suffix.lower() != ".npz":
-        # Arrow and USD are slow to import, and only recordings need them.
+        # Arrow is slow to import, and only recordings need it.
         from unilab_chord.recordings.recording import read_recording
 
         return read_recording(path, joints, user_path(object_urdf) if object_urdf else None)
@@ -48,7 +48,10 @@ def find_reference(name: str, key: str = "task.reference") -> Path:
 
 
 def recordings_under(folder: Path) -> list[Path]:
-    return _of_kind(folder.rglob("*"), ".parquet")
+    """Its Parquet files, but for those of datasets that rollouts were written to."""
+    datasets = {info.parent.parent for info in folder.rglob("meta/info.json")}
+    files = _of_kind(folder.rglob("*"), ".parquet")
+    return [file for file in files if datasets.isdisjoint(file.parents)]
 
 
 def references_in(folder: Path) -> list[Path]:

@@ -18,6 +18,8 @@ from unilab_chord.recordings.resting import Setting
 from unilab_chord.reference import Hinge
 from unilab_core import UserError
 
+_MOST_FPS = 10_000
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -41,8 +43,8 @@ def read_arrays(
     end: int | None = None,
 ) -> Reading:
     """With no `objects`, only what needs no shape is checked. Frame `end` is included."""
-    if not 0 < fps < math.inf:
-        raise UserError(f"fps must be a positive number, not {fps}.")
+    if not 0 < fps <= _MOST_FPS:
+        raise UserError(f"fps must be a positive number, of at most {_MOST_FPS:,}, not {fps:g}.")
     if table_height is not None and no_table:
         raise UserError("Give --table-height or --no-table, not both.")
     if table_height is not None and not math.isfinite(table_height):

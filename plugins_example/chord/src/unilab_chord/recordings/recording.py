@@ -10,8 +10,7 @@ from unilab_chord.assets import find_articulated_urdf, find_asset, find_support_
 from unilab_chord.hands.anatomy import HUMAN_SLOT_LINKS, SIDES
 from unilab_chord.recordings.columns import Columns
 from unilab_chord.recordings.objects import Link, read_urdf
-from unilab_chord.recordings.supports import read_supports
-from unilab_chord.reference import MAX_BODIES, Hinge, Motion, Reference
+from unilab_chord.reference import MAX_BODIES, Hinge, Motion, Reference, Support
 from unilab_core import UserError
 from unilab_core.errors import located
 
@@ -44,7 +43,7 @@ def find_assets(path: Path, object_urdf: Path | None) -> Assets:
 def read_recording(path: Path, joints: tuple[str, ...], object_urdf: Path | None) -> Reference:
     """Everything is checked before the slow work of splitting meshes begins."""
     assets = find_assets(path, object_urdf)
-    supports = read_supports(assets.support) if assets.support else ()
+    supports = _supports(assets.support) if assets.support else ()
     with located(str(path)):
         columns = Columns(path)
         names = columns.items("object_body_names")
@@ -56,6 +55,16 @@ def read_recording(path: Path, joints: tuple[str, ...], object_urdf: Path | None
         radii = _positive(columns, "object_mesh_radius", len(names))
     bodies = (link.solid(radii[index]) for link, index in zip(links, order, strict=True))
     return Reference(motion, tuple(bodies), supports, hinge)
+
+
+def _supports(file: Path) -> tuple[Support, ...]:
+    try:
+        from unilab_chord.recordings.supports import read_supports
+    except ImportError as error:
+        raise UserError(
+            f"Reading {file} needs usd-core, which has no release for some platforms and Pythons."
+        ) from error
+    return read_supports(file)
 
 
 def _files(columns: Columns, name: str, recording: Path) -> list[Path]:

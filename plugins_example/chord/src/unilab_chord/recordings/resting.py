@@ -20,6 +20,7 @@ from unilab_chord.reference import Hinge, rotations
 # Metres. Trackers misplace an object by a few millimetres, and keypoints lie under the skin.
 _EXACT, _NEAR, _WRONG, _HELD = 0.004, 0.008, 0.015, 0.03
 _REST_SECONDS, _STILL, _NOT_THROWN, _LEFT = 0.2, 0.003, 0.02, 0.05
+_FLUSH = 0.002
 _MOST_FRAMES = 300
 
 
@@ -63,11 +64,15 @@ class _Placed:
         path = self.path[:count] if frame == 0 else self.path[-count:]
         return float(np.linalg.norm(path - self.path[frame], axis=1).max())
 
-    def held(self, frame: int) -> bool:
+    def to_hand(self, frame: int) -> float:
+        """The distance from the nearest hand, if that is near enough to hold it."""
         shapes = [self._setting.shapes[body] for body in self._bodies]
         surface = self._placed([sample_surface(s.vertices, s.faces)[0] for s in shapes], frame)
         hands = _hand_points(self.capture, self._setting.model, frame)
-        return bool(KDTree(surface).query(hands, distance_upper_bound=_HELD)[0].min() < _HELD)
+        return float(KDTree(surface).query(hands, distance_upper_bound=_HELD)[0].min())
+
+    def held(self, frame: int) -> bool:
+        return self.to_hand(frame) < _HELD
 
     def rests(self, frame: int) -> bool:
         return self.drift(frame) < _NOT_THROWN and not self.held(frame)
@@ -108,6 +113,19 @@ def resting_mistakes(written: Capture, given: Conventions, setting: Setting) -> 
             rivals = [_Placed(written, other, setting, index) for other in others]
             for finding in _of_one(thing, rivals, setting):
                 yield replace(finding, stops=finding.stops and not (vouched or setting.no_table))
+
+
+def fits_only_this_order(written: Capture, given: Conventions, setting: Setting) -> bool:
+    """Whether, in the other order of quaternions, an object would leave its support or the hand."""
+    for index in range(written.object_pos.shape[1]):
+        ours, theirs = (_Placed(written, c, setting, index) for c in (given, other_order(given)))
+        gap, other_gap = abs(ours.above_support()), abs(theirs.above_support())
+        if gap < _EXACT and other_gap > 3 * gap + _FLUSH:
+            return True
+        farthest = int(np.linalg.norm(ours.path - ours.path[0], axis=1).argmax())
+        if ours.to_hand(farthest) < _NEAR and not theirs.held(farthest):
+            return True
+    return False
 
 
 def _of_one(thing: _Placed, rivals: list[_Placed], setting: Setting) -> Iterator[Finding]:

@@ -15,16 +15,33 @@ from unilab_chord.reference import rotations
 _SECONDS, _LEAST_TURN, _LEAST_SPANS = 0.5, 0.1, 5
 """Turns are compared over spans this long, in which the object turns by this many radians."""
 _SURE, _LIKELY = 0.55, 0.75
-"""The slip in the other order, as a share of the slip in this one."""
+"""The slip in the steadier order, as a share of the slip in the other."""
 
 
 def other_order(given: Conventions) -> Conventions:
-    return replace(given, quat="xyzw" if given.quat == "wxyz" else "wxyz")
+    return replace(given, quat="wxyz" if given.quat == "xyzw" else "xyzw")
 
 
 def quaternion_mistakes(written: Capture, given: Conventions) -> Iterator[Finding]:
     other = other_order(given)
-    ours, theirs = written.converted(given), written.converted(other)
+    for slip, other_slip in _clearly_steadier(written, other):
+        yield Finding(
+            f"The object turns with the hand only if quaternions are {other.quat}: it slips "
+            f"by {np.degrees(slip):.0f}°, not {np.degrees(other_slip):.0f}°. "
+            f"Pass --quat {other.quat}.",
+            stops=slip < _SURE * other_slip or given.quat is None,
+        )
+        return
+
+
+def turns_with_the_hand(written: Capture, given: Conventions) -> bool:
+    """Whether an object does so in this order of quaternions, and not in the other."""
+    return any(_clearly_steadier(written, given))
+
+
+def _clearly_steadier(written: Capture, given: Conventions) -> Iterator[tuple[float, float]]:
+    """The slip in this order and in the other, of each object that speaks for this one."""
+    ours, theirs = written.converted(given), written.converted(other_order(given))
     lag = max(1, min(round(_SECONDS * written.fps), len(written.object_pos) // 3))
     for index in range(written.object_pos.shape[1]):
         # How far the object turns is the same in either order; only the axis differs.
@@ -34,14 +51,8 @@ def quaternion_mistakes(written: Capture, given: Conventions) -> Iterator[Findin
             continue
         slip, other_slip = (_slip(reading, index, lag, turning) for reading in (ours, theirs))
         # A hand that is not steady in either order may not be holding the object at all.
-        if other_slip < _LIKELY * slip and other_slip < turns[turning].mean():
-            yield Finding(
-                f"The object turns with the hand only if quaternions are {other.quat}: it slips "
-                f"by {np.degrees(other_slip):.0f}°, not {np.degrees(slip):.0f}°. "
-                f"Pass --quat {other.quat}.",
-                stops=other_slip < _SURE * slip,
-            )
-            return
+        if slip < _LIKELY * other_slip and slip < turns[turning].mean():
+            yield slip, other_slip
 
 
 def _slip(capture: Capture, index: int, lag: int, spans: np.ndarray) -> float:

@@ -1,6 +1,7 @@
 """A reference as one `.npz` file: nothing to look up and nothing to redo."""
 
 from pathlib import Path
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
@@ -28,6 +29,15 @@ def store_reference(reference: Reference, path: Path) -> None:
     arrays = {f"{name}/{key}": value for name in parts for key, value in parts[name].items()}
     with atomic_write(path) as stream:
         np.savez_compressed(stream, version=REFERENCE_VERSION, **arrays)
+
+
+def is_reference(path: Path) -> bool:
+    """Whether it has a reference's arrays, and so is neither a recording nor anything else."""
+    try:
+        with ZipFile(path) as archive:
+            return any(name.startswith("motion/") for name in archive.namelist())
+    except (OSError, BadZipFile, NotImplementedError, ValueError):
+        return False
 
 
 def read_stored(path: Path) -> Reference:
