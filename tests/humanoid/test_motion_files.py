@@ -1,14 +1,20 @@
 """Motions as users save them, for the built-in humanoid."""
 
 import math
+import os
+import pickle
+import re
 from pathlib import Path
 
+import mujoco
 import numpy as np
 import pandas
 import pytest
 
 from support import close
 from unilab_core import UserError
+from unilab_humanoid.builtin.robot import MODEL
+from unilab_humanoid.builtin.walk import walk
 from unilab_humanoid.config import TrackingCfg
 
 LEG = ("hip_yaw", "hip_roll", "hip_pitch", "knee", "ankle_pitch", "ankle_roll")
@@ -42,7 +48,9 @@ def qpos(fps=30):
 
 
 def load(name="m.csv", **keys):
-    return TrackingCfg(motion=name, **keys).load()[1]
+    has_clock = name != "m.csv" or re.search(r"time|t \[", Path(name).read_text())
+    rate = {} if has_clock else {"motion_fps": 30}
+    return TrackingCfg(motion=name, **rate | keys).load()[1]
 
 
 def require_as_drawn(motion, start=0.0, end=1.0):
@@ -94,6 +102,21 @@ WAYS_TO_SAVE = {
         "m.csv", sep=";", decimal=",", encoding="utf-8-sig", lineterminator="\r\n", index=False
     ),
     "all quoted": lambda: frame().to_csv("m.csv", quoting=1),
+    "a header with another separator, above a remark": lambda: np.savetxt(
+        "m.csv", frame().iloc[:, ::-1], header=",".join(frame().columns[::-1]) + "\nin radians"
+    ),
+    "a header of the joints alone": lambda: np.savetxt(
+        "m.csv", frame()[ROOT_COLUMNS + JOINTS[::-1]], header=f"root (7), then {JOINTS[::-1]}"
+    ),
+    "Excel's first line": lambda: Path("m.csv").write_text("sep=;\n" + frame().to_csv(sep=";")),
+    "a clock with a unit": lambda: (
+        frame(60).assign(**{"t [s]": np.arange(61) / 60}).to_csv("m.csv")
+    ),
+    "a clock in ms": lambda: frame(100).assign(time_ms=10 * np.arange(101)).to_csv("m.csv"),
+    "other columns": lambda: (
+        frame().assign(label="a walk", root_vel_x=3, waist_vel=1).to_csv("m.csv")
+    ),
+    "the last frame first": lambda: frame()[::-1].to_csv("m.csv", index_label="frame"),
 }
 
 
@@ -146,7 +169,7 @@ def y_up():
         (changed(np.s_[:, 7:], np.degrees(rows()[:, 7:])), "right_elbow.*not degrees"),
         (changed(np.s_[:, :3], 100 * rows()[:, :3]), "not centimetres"),
         (changed(np.s_[:, :3], 1000 * rows()[:, :3]), "not millimetres"),
-        (qpos(), "a CSV has xyzw"),
+        (qpos(), "task.motion_quat were wxyz"),
         (y_up(), "z were up"),
         (rows()[:1], "fewer than two rows"),
     ],
@@ -163,6 +186,8 @@ def test_bad_numbers_get_their_cause_named(table, message):
     [
         (frame().rename(columns={"waist": "spine"}), "lacks .*'waist'.*no joints 'spine'"),
         (frame().rename(columns={"waist": "left_knee"}), "names twice 'left_knee'"),
+        (frame().drop(index=[5, 6]), "frame 4 is followed by 7"),
+        (pandas.concat([frame(), frame()]), "frame 0 is followed by 0"),
         (frame().assign(waist=None), "line 2, column 21 holds nothing"),
         (frame().assign(time=np.arange(31) ** 2), "do not rise evenly"),
         (frame().assign(time=np.arange(31) * 33), "Times are in seconds"),
@@ -194,7 +219,7 @@ def test_files_that_are_cut_short_missing_or_of_another_kind_are_refused():
     np.savez("pickled.npz", joint_pos=qpos(), fps=30, joint_names=np.array(JOINTS, object))
     for name, message in {
         "cut.csv": "line 31 has 19 values",
-        "binary.csv": "neither an .npz nor UTF-8",
+        "binary.csv": "not an .npz, a .pkl or UTF-8",
         "text.npz": "not a whole .npz",
         "nan.npz": "NaN.* in row 3",
         "narrow.npz": "19 values in a frame",
@@ -202,7 +227,7 @@ def test_files_that_are_cut_short_missing_or_of_another_kind_are_refused():
         "absent.csv": "no such file",
     }.items():
         with pytest.raises(UserError, match=message):
-            load(name)
+            load(name, motion_fps=30)
 
 
 def test_what_no_policy_can_follow_is_announced(capsys):
@@ -224,3 +249,106 @@ def test_scenery_counts_as_ground():
     save(changed(np.s_[:, 2], STANDING + 0.4))
     with pytest.raises(UserError, match="under the floor"):
         load(scenery="stage.xml")
+
+
+def test_a_csv_without_times_is_asked_for_its_rate():
+    save(rows(60))
+    with pytest.raises(UserError, match=r"task\.motion_fps"):
+        TrackingCfg(motion="m.csv").load()
+    require_as_drawn(load(motion_fps=60))
+
+
+def test_a_table_of_millions_of_short_rows_is_refused_unread():
+    Path("long.csv").write_text("1,2\n" * 1_000_001)
+    with pytest.raises(UserError, match="over 1,000,000 lines"):
+        load("long.csv")
+
+
+def bodies_of(poses):
+    """By plain MuJoCo, without the world's."""
+    model = mujoco.MjModel.from_xml_string(MODEL)
+    data, pos, quat = mujoco.MjData(model), [], []
+    for data.qpos[:] in poses:
+        mujoco.mj_kinematics(model, data)
+        pos.append(data.xpos[1:].copy())
+        quat.append(data.xquat[1:].copy())
+    return {"body_pos_w": np.array(pos), "body_quat_w": np.array(quat)}
+
+
+BY_DEPTH = [0, 6, 12, 1, 7, 13, 16, 2, 8, 14, 17, 3, 9, 15, 18, 4, 10, 5, 11]
+GMR = {"root_pos": rows()[:, :3], "root_rot": rows()[:, 3:7], "dof_pos": rows()[:, 7:]}
+BODIES = bodies_of(qpos())
+ARCHIVES = {
+    "mjlab": {"joint_pos": qpos()[:, 7:], **BODIES},
+    "BeyondMimic": {"joint_pos": qpos()[:, 7:][:, BY_DEPTH], **BODIES},
+    "BeyondMimic, with the root": {
+        "joint_pos": np.hstack([qpos()[:, :7], qpos()[:, 7:][:, BY_DEPTH]]),
+        **BODIES,
+    },
+    "bodies with w last": {
+        "joint_pos": qpos()[:, 7:],
+        "body_pos_w": BODIES["body_pos_w"],
+        "body_quat_w": np.roll(BODIES["body_quat_w"], -1, 2),
+    },
+    "Holosoma": {"qpos": qpos(), "cost": np.array([None])},
+    "Holosoma, with an object": {"qpos": np.hstack([qpos(), np.ones((31, 7))])},
+    "the quaternion first": {"qpos": qpos()[:, [3, 4, 5, 6, 0, 1, 2, *range(7, 26)]]},
+    "GMR": GMR,
+    "names as bytes": {
+        "qpos": np.hstack([qpos()[:, :7], qpos()[:, :6:-1]]),
+        "dof_names": np.array(JOINTS[::-1], "S"),
+    },
+}
+
+
+@pytest.mark.parametrize("maker", ARCHIVES)
+def test_an_archive_is_the_same_motion_whoever_made_it(maker):
+    np.savez("m.npz", fps=[30], **ARCHIVES[maker])
+    require_as_drawn(load("m.npz"))
+
+
+def test_joints_that_its_bodies_contradict_are_refused():
+    np.savez("m.npz", fps=30, joint_pos=qpos()[:, :6:-1], **BODIES)
+    with pytest.raises(UserError, match="cm from body_pos_w"):
+        load("m.npz")
+
+
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+def test_gmrs_pickle_is_read_and_nothing_in_it_is_run(protocol):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, ("ran",)
+
+    held = {**GMR, "fps": np.float64(30), "local_body_pos": None, "link_body_list": Trap()}
+    Path("m.pkl").write_bytes(pickle.dumps(held, protocol))
+    require_as_drawn(load("m.pkl"))
+    Path("m.pkl").write_bytes(pickle.dumps({**held, "dof_pos": Trap()}, protocol))
+    with pytest.raises(UserError, match="not a pickled dictionary"):
+        load("m.pkl")
+    assert not Path("ran").exists()
+
+
+def test_a_walk_that_would_face_backwards_is_asked_for_its_order():
+    steps = walk().in_order(JOINTS)
+    xyzw = np.roll(steps.root_quat, -1, 1)
+    np.savez("m.npz", joint_pos=np.hstack([steps.root_pos, xyzw, steps.joint_pos]), fps=steps.fps)
+    with pytest.raises(UserError, match=r"fits xyzw.*task\.motion_quat"):
+        load("m.npz")
+    assert load("m.npz", motion_quat="xyzw").root_quat[:, 0].min() > 0.99
+
+
+def test_a_motion_that_hovers_is_lowered_and_that_is_said(capsys):
+    save(changed(np.s_[:, 2], STANDING + 0.08))
+    require_as_drawn(load())
+    assert "lowered by 8.0 cm" in capsys.readouterr().err
+    close(load(motion_as_written=True).root_pos[:, 2], STANDING + 0.08)
+
+
+def test_real_motions_of_g1_are_read(data):
+    g1 = {"robot": "g1", "robot_model": str(data / "robots")}
+    kick = load(str(data / "g1_motions/mjlab_side_kick.npz"), **g1)
+    with np.load(data / "g1_motions/mjlab_side_kick.npz") as file:
+        close(kick.joint_pos[::5][:100], file["joint_pos"][::6][:100])
+        close(kick.root_pos[::5, :2][:100], file["body_pos_w"][::6, 0, :2][:100])
+    front = load(str(data / "g1_motions/front_kick_60fps.csv"), motion_fps=60, **g1)
+    assert front.seconds == pytest.approx(15, abs=0.05)

@@ -24,7 +24,7 @@ _KINDS: dict[type, tuple[str, str]] = {
     float: ("fiu", "numbers"),
     int: ("iu", "whole numbers"),
     bool: ("biu", "true or false"),
-    str: ("U", "text"),
+    str: ("US", "text"),
 }
 
 
@@ -98,6 +98,8 @@ class Archive:
             require(name, abs(array) <= _LARGEST_NUMBER, "holds NaN, infinity or a huge number")
         elif kind is int:
             array = array.astype(int, copy=False)
+        elif array.dtype.kind == "S":
+            array = np.char.decode(array, errors="replace")
         if array.ndim == 0:
             return kind(array.item())
         return tuple(array.tolist()) if kind is str else array

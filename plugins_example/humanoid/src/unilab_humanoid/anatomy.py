@@ -42,6 +42,22 @@ class Anatomy:
             mujoco.mj_kinematics(self._model, data)
             yield data
 
+    @property
+    def breadth_first(self) -> tuple[str, ...]:
+        """The joints as Isaac Lab orders them: by their depth in the tree."""
+        model, depths = self._model, np.zeros(self._model.nbody)
+        for body in range(1, model.nbody):
+            depths[body] = depths[model.body_parentid[body]] + model.body_jntnum[body]
+        bodies = model.jnt_bodyid[1:]
+        within_body = np.arange(1, model.njnt) - model.body_jntadr[bodies]
+        order = np.argsort(depths[model.body_parentid[bodies]] + within_body, kind="stable")
+        return tuple(self.joints[index] for index in order)
+
+    def link_positions(self, motion: Motion, frames: Iterable[int]) -> np.ndarray:
+        """Of the body of each joint, in metres, (frames, joints, 3)."""
+        links = self._model.jnt_bodyid[1:]
+        return np.array([data.xpos[links] for data in self.posed(motion, frames)])
+
     def clearance(self, motion: Motion, frames: Iterable[int] | None = None) -> np.ndarray:
         """Each frame's metres to the floor or scenery: negative inside it, and 0.3 at most."""
         gaps = []

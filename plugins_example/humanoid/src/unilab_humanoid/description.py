@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from unilab_core.robots import Robot
+from unilab_core.robots import Patterns, Robot
 
 
 class Humanoid(Robot):
@@ -10,7 +10,7 @@ class Humanoid(Robot):
 
     anchor: str
     """The body, usually the torso, that the others' poses are measured against."""
-    bodies: tuple[str, ...] = Field(min_length=1)
+    bodies: Patterns = Field(min_length=1)
     """The bodies that are rewarded and scored, by name or pattern."""
-    extremities: tuple[str, ...] = Field(min_length=1)
+    extremities: Patterns = Field(min_length=1)
     """The hands and feet. An episode fails when one is 25 cm too high or too low."""

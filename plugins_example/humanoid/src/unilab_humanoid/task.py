@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from unilab_core import ManagerEnvCfg, ManagerRLEnv, Setup, mdp, task
+from torch import Tensor
+
+from unilab_core import ManagerEnvCfg, ManagerRLEnv, Setup, TermContext, mdp, task
 from unilab_core.managers import (
     ActionTerm,
     EventTerm,
@@ -25,6 +27,8 @@ ROBOT = {"entity": "robot"}
 # In control steps of 20 ms, drawn for each episode.
 LATENCY = (0, 1)
 LONGEST_PRACTICE_SECONDS = 10
+# The error of each frame after a fall: more than that of any robot that stays up.
+FALLEN_CM = 100.0
 
 
 @task(TrackingCfg, presets=Path(__file__).with_name("presets"))
@@ -56,12 +60,16 @@ def motion_tracking(setup: Setup[TrackingCfg]) -> ManagerRLEnv:
         metrics={
             "success_rate": MetricTerm(tracking.succeeded, reduce="last", if_diverged=0),
             "progress": MetricTerm(tracking.progress, reduce="last"),
-            "global_error_cm": MetricTerm(tracking.global_error_cm),
-            "relative_error_cm": MetricTerm(tracking.relative_error_cm),
+            "global_error_cm": error(tracking.global_error_cm, FALLEN_CM + 100 * motion.extent),
+            "relative_error_cm": error(tracking.relative_error_cm, FALLEN_CM),
         },
         overlays={"Reference": ghost},
     )
     return ManagerRLEnv(cfg, setup.env, setup.seed)
+
+
+def error(func: Callable[..., Tensor], fallen: float) -> MetricTerm:
+    return MetricTerm(func, if_diverged=fallen, after_failure=fallen)
 
 
 def sensed() -> dict[str, ObservationTerm]:
@@ -93,13 +101,25 @@ def randomisation(robot: Anatomy) -> dict[str, EventTerm]:
         return EventTerm(randomize, {**ROBOT, **params}, "startup")
 
     shift = (-0.025, 0.025)
+    friction = (
+        randomize_all_friction if "scenery" in robot.scene.entities else mdp.randomize_friction
+    )
     return {
-        "friction": at_start_up(mdp.randomize_friction, friction=FRICTION),
+        "friction": at_start_up(friction, friction=FRICTION),
         "mass": at_start_up(mdp.randomize_mass, scale=(0.9, 1.1)),
         "com": at_start_up(mdp.randomize_com, x=shift, y=shift, z=shift, bodies=robot.anchor),
         "strength": at_start_up(mdp.randomize_motor_strength, scale=(0.9, 1.1)),
         "encoders": at_start_up(mdp.randomize_encoder_bias, bias=(-0.01, 0.01)),
     }
+
+
+def randomize_all_friction(
+    runtime: TermContext, mask: Tensor, entity: str, friction: tuple[float, float]
+) -> None:
+    """One draw for the robot and the scenery, since a contact takes the larger of the two."""
+    drawn = runtime.uniform(*friction, 1)
+    for name in (entity, "scenery"):
+        runtime.scene[name].geoms().set_friction(drawn, mask)
 
 
 def pushes(strength: float) -> dict[str, EventTerm]:

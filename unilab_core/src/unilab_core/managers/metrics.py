@@ -29,17 +29,26 @@ class MetricTerm(Term):
     """How an episode's values become its score."""
     if_diverged: float | None = None
     """The score of an episode that goes non-finite. For None, see `score_if_diverged`."""
+    after_failure: float | None = None
+    """What a mean counts for each step that a failure cuts off, so that failing cannot help it."""
 
 
 class MetricManager:
-    def __init__(self, runtime: TermContext, cfg: Mapping[str, MetricTerm]) -> None:
+    def __init__(
+        self, runtime: TermContext, cfg: Mapping[str, MetricTerm], episode_seconds: float | None
+    ) -> None:
         for name, term in cfg.items():
             with located(f"metrics.{name}"):
                 if str(term.reduce) not in _REDUCTIONS:
                     raise UserError(unknown("reduce", str(term.reduce), _REDUCTIONS))
                 if term.if_diverged is not None and not is_number(term.if_diverged):
                     raise UserError(f"if_diverged must be a number, not {term.if_diverged!r}.")
-        self._cfg = cfg
+                if term.after_failure is not None and not (
+                    is_number(term.after_failure) and term.reduce == "mean" and episode_seconds
+                ):
+                    raise UserError("after_failure is a number, for a mean over episode_seconds.")
+        self._cfg, self._runtime = cfg, runtime
+        self._steps = max(1, round((episode_seconds or 0) / runtime.step_dt))
         self._terms = {name: bind_per_world(runtime, f"metrics.{name}", cfg[name]) for name in cfg}
         self._count = torch.zeros(runtime.num_envs, device=runtime.device)
         self._scores = dict.fromkeys(cfg, self._count)
@@ -53,9 +62,15 @@ class MetricManager:
             score = torch.where(
                 first, sample, _REDUCTIONS[term.reduce](so_far, sample, self._count)
             )
+            if term.after_failure is not None:
+                score = self._with_the_rest(score, term.after_failure)
             fallback = so_far if term.if_diverged is None else term.if_diverged
             self._scores[name] = select(diverged | ~score.isfinite(), fallback, score)
         return dict(self._scores)
+
+    def _with_the_rest(self, mean: Tensor, value: float) -> Tensor:
+        lived = (self._count / self._steps).clamp_max(1)
+        return select(self._runtime.terminations.terminated, value + lived * (mean - value), mean)
 
     def reset(self, mask: Tensor) -> None:
         self._count = select(mask, 0, self._count)

@@ -70,7 +70,7 @@ class ManagerRuntime(TermContext):
         self.events = EventManager(self, cfg.events)
         self.terminations = TerminationManager(self, cfg.terminations)
         self.rewards = RewardManager(self, cfg.rewards, env.rewards)
-        self.metrics = MetricManager(self, cfg.metrics)
+        self.metrics = MetricManager(self, cfg.metrics, cfg.episode_seconds)
         self.observations = ObservationManager(self, cfg.observations)
         self.curricula = CurriculumManager(self, cfg.curricula, cfg.curriculum_publishers)
         self.overlays = {

@@ -62,6 +62,7 @@ from unilab_core.mdp.rewards import (
 from unilab_core.mdp.sensing import effort_size, joint_effort, sensor
 from unilab_core.mdp.terminations import below_height, joint_beyond, tipped_over
 from unilab_core.mdp.terrain_levels import TerrainLevels
+from unilab_core.mdp.velocity_scores import velocity_metrics
 
 __all__ = [
     "ActuatorAction",
@@ -127,6 +128,7 @@ __all__ = [
     "tipped_over",
     "track_lin_vel",
     "track_yaw_rate",
+    "velocity_metrics",
     "widen_command",
     "yaw_rate_error",
 ]

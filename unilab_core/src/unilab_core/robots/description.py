@@ -1,10 +1,10 @@
 """The short YAML file that says what a robot is."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import mujoco
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from unilab_core.config import Config, read_yaml
 from unilab_core.errors import located
@@ -12,6 +12,9 @@ from unilab_core.robots.scenery import without_scenery
 from unilab_core.sim import Entity, EntityCfg, Servo, load_model
 
 _ACTION_SCALE = 0.5
+
+Patterns = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+"""Names or globs, in a robot's file. One alone needs no brackets."""
 
 
 class Gains(Config):

@@ -16,6 +16,7 @@ from unilab_core.robots import check_drives
 from unilab_core.sim import Entity, EntityCfg, Scene, SceneCfg, SimCfg
 
 _PHYSICS_DT = 0.005
+_SOLE_DEPTH = 0.01
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Anatomy:
         geoms = {name: model.geom(f"robot/{name}") for name in parts.geoms().names}
         # The terrain's contype and conaffinity are 1.
         solid = {name: g for name, g in geoms.items() if (g.contype[0] | g.conaffinity[0]) & 1}
-        feet = _feet(model, parts, robot.feet, solid)
+        feet = _feet(model, data, parts, robot.feet, solid)
         others = [name for name in solid if name not in feet]
         legs = [name for name in others if solid[name].bodyid[0] not in fixed_to_base] or others
         solid_bodies = {geom.bodyid[0] for geom in solid.values()}
@@ -116,15 +117,21 @@ def _free_body(model: mujoco.MjModel, parts: Entity, base: str) -> int:
 
 
 def _feet(
-    model: mujoco.MjModel, parts: Entity, patterns: Sequence[str], solid: Mapping[str, Any]
+    model: mujoco.MjModel,
+    data: mujoco.MjData,
+    parts: Entity,
+    patterns: Sequence[str],
+    solid: Mapping[str, Any],
 ) -> list[str]:
-    """The geoms that each pattern names or, failing that, the solid ones of the bodies it names."""
+    """The geoms that each pattern names or, failing that, the soles of the bodies that it names."""
     feet: dict[str, None] = {}
     for pattern in patterns:
         names_geoms = any(fnmatchcase(name, pattern) for name in parts.geoms().names)
         of_bodies = [n for n, g in solid.items() if fnmatchcase(_name(model, g.bodyid[0]), pattern)]
-        chosen = of_bodies if of_bodies and not names_geoms else parts.geoms(pattern).names
-        feet |= dict.fromkeys(chosen)
+        if of_bodies and not names_geoms:
+            feet |= dict.fromkeys(_soles(model, data, {name: solid[name] for name in of_bodies}))
+        else:
+            feet |= dict.fromkeys(parts.geoms(pattern).names)
     if hollow := [foot for foot in feet if foot not in solid]:
         raise UserError(
             f"The feet {', '.join(hollow)} would fall through the terrain: they need a contype or "
@@ -135,6 +142,18 @@ def _feet(
             f"A robot needs at least two separate feet, and has: {', '.join(feet) or 'none'}."
         )
     return list(feet)
+
+
+def _soles(model: mujoco.MjModel, data: mujoco.MjData, geoms: Mapping[str, Any]) -> list[str]:
+    """Those that reach as low as any of their body's. The rest of a shank is no foot."""
+    ids = [geom.id for geom in geoms.values()]
+    bottoms = np.array([data.geom_xpos[g, 2] - _reach_below(model, data, g) for g in ids])
+    bodies = model.geom_bodyid[ids]
+    return [
+        name
+        for name, bottom, body in zip(geoms, bottoms, bodies, strict=True)
+        if bottom < bottoms[bodies == body].min() + _SOLE_DEPTH
+    ]
 
 
 def _jacobian(

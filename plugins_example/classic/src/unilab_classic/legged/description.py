@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from unilab_core.robots import Robot
+from unilab_core.robots import Patterns, Robot
 
 
 class LeggedRobot(Robot):
@@ -10,7 +10,7 @@ class LeggedRobot(Robot):
 
     base: str
     """The free body, or one fixed to it. An episode fails when any of those touches the ground."""
-    feet: tuple[str, ...]
+    feet: Patterns
     """The geoms that stand on the ground, or else their bodies, by name or pattern."""
     height: float | None = Field(default=None, gt=0)
     """The base's height in walking, in metres. By default it is that of the standing pose."""

@@ -12,7 +12,6 @@ from unilab_core import ManagerEnvCfg, ManagerRLEnv, Setup, mdp, task
 from unilab_core.managers import (
     ActionTerm,
     EventTerm,
-    MetricTerm,
     ObservationGroup,
     ObservationTerm,
     RewardTerm,
@@ -76,11 +75,7 @@ def on_flat_ground(robot: Anatomy) -> ManagerEnvCfg:
             "tipped": TerminationTerm(mdp.tipped_over, {**ROBOT, "angle": 1.0}),
         },
         rewards=rewards(robot),
-        metrics={
-            "success_rate": MetricTerm(mdp.alive, reduce="min", if_diverged=0),
-            "lin_vel_error": MetricTerm(mdp.lin_vel_error, TRACKING),
-            "yaw_rate_error": MetricTerm(mdp.yaw_rate_error, TRACKING),
-        },
+        metrics=mdp.velocity_metrics("robot", "velocity"),
     )
 
 
@@ -148,6 +143,8 @@ def on_rough_ground(
             "swing": replace(swing, params={**swing.params, "clearance": 0.12}),
             "tilt": replace(flat.rewards["tilt"], weight=-10),
         },
+        # Past the corners of the flat patch that it starts on.
+        metrics=mdp.velocity_metrics("robot", "velocity", beyond=terrain.spawn_size),
         overlays={"Height scan": Term(mdp.scan_points, {"sensor": "scanner"})},
     )
 

@@ -8,7 +8,6 @@ from unilab_core import ManagerEnvCfg, ManagerRLEnv, Setup, TaskCfg, mdp, task
 from unilab_core.managers import (
     ActionTerm,
     EventTerm,
-    MetricTerm,
     ObservationGroup,
     ObservationTerm,
     RewardTerm,
@@ -80,11 +79,7 @@ CFG = ManagerEnvCfg(
         "posture": RewardTerm(mdp.joint_deviation, {**ROBOT, "joints": "*_hip"}, weight=-1),
         "action_rate": RewardTerm(mdp.action_rate, weight=-0.1),
     },
-    metrics={
-        "success_rate": MetricTerm(mdp.alive, reduce="min", if_diverged=0),
-        "lin_vel_error": MetricTerm(mdp.lin_vel_error, TRACKING),
-        "yaw_rate_error": MetricTerm(mdp.yaw_rate_error, TRACKING),
-    },
+    metrics=mdp.velocity_metrics("robot", "velocity"),
 )
 WIDENING = {
     "ranges": Term(mdp.widen_command, {"command": "velocity", "start": 0.5, "steps": 200_000})

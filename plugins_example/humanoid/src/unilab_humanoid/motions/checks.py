@@ -1,4 +1,4 @@
-"""Refuses a motion that cannot be this robot's on this ground, and names the likely cause."""
+"""Holds a motion against the robot and the ground, to find how it was meant or what is wrong."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,6 +16,47 @@ _DEEPEST, _HIGHEST, _CLOSE_FIT = 0.05, 0.1, 0.02
 """Metres between the robot's lowest point and the ground."""
 _SAMPLES = 50
 _LIMIT_SLACK = 0.05
+_HOVERING = 0.03
+_CLEARLY_LESS, _STILL = 0.7, 0.02
+"""A share of the other reading's slip, and the m/s of a foot that is planted."""
+
+
+def in_likely_joint_order(motion: Motion, robot: Anatomy) -> Motion:
+    """Unnamed joints are in the model's order, unless only Isaac Lab's keeps them in range."""
+    ours = motion.in_order(robot.joints)
+    if motion.joint_names or (_excess(ours, robot) > _LIMIT_SLACK).sum() < 2:
+        return ours
+    theirs = replace(motion, joint_names=robot.breadth_first).in_order(robot.joints)
+    if _excess(theirs, robot).max() > _LIMIT_SLACK:
+        return ours
+    notify_once("The motion's joints are read in Isaac Lab's order, which keeps them in range.")
+    return theirs
+
+
+def require_settled_quaternions(motion: Motion, robot: Anatomy) -> None:
+    """A robot that heads along x stands in either order, and in one of them faces backwards."""
+    other = motion.in_other_quaternion_order()
+    if not motion.assumed_order or abs(_misfit(other, robot) - _misfit(motion, robot)) > _CLOSE_FIT:
+        return  # the floor tells them apart
+    if _misfit(motion, robot) > _HIGHEST:
+        return  # something else is wrong
+    slip, other_slip = (_slip(reading, robot) + _STILL for reading in (motion, other))
+    faces_ahead = np.median(abs(motion.root_quat[:, 0])) > np.median(abs(other.root_quat[:, 0]))
+    if other_slip < _CLEARLY_LESS * slip or not (faces_ahead or slip < _CLEARLY_LESS * other_slip):
+        raise UserError(
+            f"its quaternions would be read as {motion.assumed_order}, but the motion fits "
+            f"{other.assumed_order} as well or better. Give their order as task.motion_quat."
+        )
+
+
+def on_the_ground(motion: Motion, robot: Anatomy) -> Motion:
+    """Retargeting often leaves the feet a few centimetres up, where no robot can keep them."""
+    if robot.clearance(motion, _samples(motion)).min() <= _HOVERING:  # spares a look at every frame
+        return motion
+    if not _HOVERING < (gap := robot.clearance(motion).min()) <= _HIGHEST:
+        return motion
+    notify_once(f"The motion never touches the ground, and is lowered by {100 * gap:.1f} cm.")
+    return replace(motion, root_pos=motion.root_pos - [0, 0, gap])
 
 
 def check_motion(motion: Motion, robot: Anatomy) -> None:
@@ -47,9 +88,14 @@ def check_motion(motion: Motion, robot: Anatomy) -> None:
         )
 
 
-def _check_joints(motion: Motion, robot: Anatomy) -> None:
+def _excess(motion: Motion, robot: Anatomy) -> np.ndarray:
+    """How far each joint goes past its range, (joints,)."""
     lower, upper = robot.joint_limits.T
-    excess = np.maximum(lower - motion.joint_pos, motion.joint_pos - upper).max(0)
+    return np.maximum(lower - motion.joint_pos, motion.joint_pos - upper).max(0)
+
+
+def _check_joints(motion: Motion, robot: Anatomy) -> None:
+    excess = _excess(motion, robot)
     worst = excess.argmax()
     if excess[worst] > np.pi:
         raise UserError(
@@ -63,22 +109,33 @@ def _check_joints(motion: Motion, robot: Anatomy) -> None:
         )
 
 
+def _samples(motion: Motion) -> np.ndarray:
+    """Frames that have a next one."""
+    return np.linspace(0, len(motion) - 2, _SAMPLES).astype(int)
+
+
+def _misfit(motion: Motion, robot: Anatomy) -> float:
+    return float(np.median(abs(robot.clearance(motion, _samples(motion)))))
+
+
+def _slip(motion: Motion, robot: Anatomy) -> float:
+    """The usual speed of the stillest link, in m/s. A planted foot makes it 0."""
+    now, then = (robot.link_positions(motion, _samples(motion) + step) for step in (0, 1))
+    return motion.fps * float(np.median(np.linalg.norm(then - now, axis=-1).min(1)))
+
+
 def _better_reading(motion: Motion, robot: Anatomy) -> str | None:
-    frames = np.linspace(0, len(motion) - 1, _SAMPLES).astype(int)
-
-    def misfit(reading: Motion) -> float:
-        return float(np.median(abs(robot.clearance(reading, frames))))
-
-    if misfit(motion) < 2 * _CLOSE_FIT:
+    if _misfit(motion, robot) < 2 * _CLOSE_FIT:
         return None
-    return next((cause for cause, other in _readings(motion) if misfit(other) < _CLOSE_FIT), None)
+    fitting = (cause for cause, other in _readings(motion) if _misfit(other, robot) < _CLOSE_FIT)
+    return next(fitting, None)
 
 
 def _readings(motion: Motion) -> Iterator[tuple[str, Motion]]:
     """Other things that the same numbers could mean, each with what would mend the file."""
-    order = "the quaternion's w were at its other end: a CSV has xyzw, and an .npz wxyz"
-    for shift in (1, -1):
-        yield order, replace(motion, root_quat=np.roll(motion.root_quat, shift, axis=1))
+    if motion.assumed_order:
+        other = motion.in_other_quaternion_order()
+        yield f"task.motion_quat were {other.assumed_order}", other
     for unit, per_metre in (("centimetres", 100), ("millimetres", 1000)):
         in_metres = replace(motion, root_pos=motion.root_pos / per_metre)
         yield f"the root's position were in metres, not {unit}", in_metres

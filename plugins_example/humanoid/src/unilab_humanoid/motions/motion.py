@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation, Slerp
 from unilab_core import UserError
 from unilab_humanoid.motions.names import joint_columns
 
-MOST_SECONDS = 600
+MOST_SECONDS, MOST_FRAMES = 600, 1_000_000
 _FEWEST_SECONDS = 0.1
 
 
@@ -24,7 +24,10 @@ class Motion:
     """wxyz, (frames, 4)."""
     joint_pos: np.ndarray
     """Radians, (frames, joints)."""
-    joint_names: tuple[str, ...]
+    joint_names: tuple[str, ...] | None
+    """None where the file has none, and they are taken to be in the model's order."""
+    assumed_order: str | None = None
+    """The order in which the quaternions were read, if only the file's format speaks for it."""
 
     def __len__(self) -> int:
         return len(self.root_pos)
@@ -37,8 +40,18 @@ class Motion:
     def root_rotation(self) -> Rotation:
         return Rotation.from_quat(self.root_quat, scalar_first=True)
 
+    @property
+    def extent(self) -> float:
+        """How far the root gets from its start, in metres."""
+        return float(np.linalg.norm(self.root_pos - self.root_pos[0], axis=1).max())
+
+    def in_other_quaternion_order(self) -> Self:
+        was_wxyz = self.assumed_order == "wxyz"
+        quat = np.roll(self.root_quat, 1 if was_wxyz else -1, axis=1)
+        return replace(self, root_quat=quat, assumed_order="xyzw" if was_wxyz else "wxyz")
+
     def in_order(self, joints: Sequence[str]) -> Self:
-        columns = joint_columns(self.joint_names, joints)
+        columns = joint_columns(self.joint_names or joints, joints)
         return replace(self, joint_pos=self.joint_pos[:, columns], joint_names=tuple(joints))
 
     def resampled(self, fps: float, start: float = 0, end: float | None = None) -> Self:

@@ -24,11 +24,11 @@ def joint_columns(names: Sequence[str], joints: Sequence[str]) -> list[int]:
         "it names twice": [name for name in names if given.count(stem(name)) > 1],
         "it does not tell apart": [joint for joint in joints if wanted.count(stem(joint)) > 1],
     }
-    if found := [f"{problem} {_some(which)}" for problem, which in problems.items() if which]:
+    if found := [f"{problem} {some(which)}" for problem, which in problems.items() if which]:
         raise UserError(f"{'; '.join(found)}. Is task.robot the one that it was made for?")
     return [given.index(joint) for joint in wanted]
 
 
-def _some(names: Sequence[str]) -> str:
+def some(names: Sequence[str]) -> str:
     more = f" and {len(names) - 6} more" if len(names) > 6 else ""
     return ", ".join(map(repr, names[:6])) + more
