@@ -16,8 +16,8 @@ OF_CHORD = [name for name in STORED if name.startswith(("version_", "clips_", "p
 
 @pytest.fixture(autouse=True)
 def _with_no_plan_but_a_runs_own(monkeypatch):
-    """A search and a cached plan both need the cache's folder."""
-    monkeypatch.setattr(cache, "user_cache_path", lambda name: pytest.fail("planned afresh"))
+    """A search and a cached plan both go through the cache."""
+    monkeypatch.setattr(cache, "cached", lambda *given: pytest.fail("planned afresh"))
 
 
 def test_all_that_is_public_is_listed():

@@ -165,7 +165,7 @@ def test_a_blind_plan_has_no_feedback(claw):
 
 
 def test_planning_that_is_abandoned_leaves_no_plan(claw, monkeypatch, tmp_path):
-    monkeypatch.setattr(cache, "user_cache_path", lambda name: tmp_path)
+    monkeypatch.setattr("unilab_core.files.caches.user_cache_path", lambda name: tmp_path)
     selection = Selection.of(ChordCfg(plan=True, **CLAW))
     with pytest.raises(CancelledError):
         cache.find_plan(selection, EnvCfg(threads=2), abandon=lambda: True)

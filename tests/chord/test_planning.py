@@ -15,7 +15,7 @@ from unilab_chord import cli
 from unilab_chord.config import ChordCfg
 from unilab_chord.control.plan import read_plan
 from unilab_chord.hands.spec import SHARPA
-from unilab_chord.planning import cache, planner, so3
+from unilab_chord.planning import planner, so3
 from unilab_chord.planning.holds import Hold, find_holds
 from unilab_chord.recordings.loading import load_reference
 from unilab_chord.recordings.selection import Selection
@@ -35,7 +35,7 @@ BRIEF = {"train.total_steps": 8, "train.collector": "inline", "eval.episodes": 2
 def searches(monkeypatch, tmp_path):
     """Starts with no cached plan, and lists the searches that are made."""
     made, search = [], planner.make_plan
-    monkeypatch.setattr(cache, "user_cache_path", lambda name: tmp_path / "cache")
+    monkeypatch.setattr("unilab_core.files.caches.user_cache_path", lambda name: tmp_path / "cache")
     monkeypatch.setattr(
         planner, "make_plan", lambda *given: made.append(search(*given)) or made[-1]
     )

@@ -327,7 +327,7 @@ def test_bad_arrays_are_refused_by_name(arrays, change, message, capsys):
 
 @pytest.fixture
 def cache(monkeypatch, tmp_path):
-    monkeypatch.setattr(decomposition, "user_cache_path", lambda name: tmp_path)
+    monkeypatch.setattr("unilab_core.files.caches.user_cache_path", lambda name: tmp_path)
     return tmp_path / "hulls"
 
 

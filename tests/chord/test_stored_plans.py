@@ -36,10 +36,10 @@ class Afresh(Exception):
 
 @pytest.fixture(autouse=True)
 def _with_no_search(monkeypatch):
-    def refuse(name):
+    def refuse(*given):
         raise Afresh
 
-    monkeypatch.setattr(cache, "user_cache_path", refuse)
+    monkeypatch.setattr(cache, "cached", refuse)
 
 
 def plans_of(cfg):

@@ -308,7 +308,7 @@ def test_an_archive_is_the_same_motion_whoever_made_it(maker):
 
 
 def test_joints_that_its_bodies_contradict_are_refused():
-    np.savez("m.npz", fps=30, joint_pos=qpos()[:, :6:-1], **BODIES)
+    np.savez("m.npz", fps=30, joint_pos=qpos()[:, 7:] + 0.4, **BODIES)
     with pytest.raises(UserError, match="cm from body_pos_w"):
         load("m.npz")
 

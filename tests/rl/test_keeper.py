@@ -67,6 +67,6 @@ def test_no_episode_that_is_reported_has_a_say_in_which_policy_is_kept(monkeypat
     envs = []
     monkeypatch.setattr(Toy, "reset", noting_reset)
     monkeypatch.setattr(Keeper, "consider", noting_consider)
-    assert train("toy", OFTEN | {"task.prefers": "more"}, run_dir="run")["kept_at"] > 0
+    assert train("toy", OFTEN | {"task.prefers": "less"}, run_dir="run")["kept_at"] > 0
     assert all(seeds.values())
     assert not seeds["selecting"] & seeds["reported"]

@@ -29,7 +29,7 @@ from unilab_viz.config import ViserCfg
 from unilab_viz.model_view import ModelView
 from unilab_viz.player import Player
 from unilab_viz.viewer import Viewer
-from viz.races import gantry_x, staggered
+from viz.races import gantry_x, race, staggered
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("browser")]
 PATIENCE_MS = 120_000
@@ -316,3 +316,50 @@ def test_mistakes_are_named(capsys):
     assert "viser.pause_on_done" in refusal(
         cli.play, capsys, "--task", "cartpole", "--policy", "zero", "viser.pause=1"
     )
+
+
+LATE_REPORTS = """const send = Worker.prototype.postMessage;
+Worker.prototype.postMessage = function (data, ...rest) {
+    if (data?.message?.type !== "ViewerCameraMessage") return send.call(this, data, ...rest);
+    setTimeout(() => send.call(this, data, ...rest), 400);
+    window.lateReports = (window.lateReports ?? 0) + 1;
+};"""
+
+
+def test_the_camera_stays_on_its_robot_though_the_page_reports_late(panel_only):
+    def new_page(**options):
+        page = panel_only.new_page(**options)
+        page.add_init_script(LATE_REPORTS)
+        return page
+
+    env = make("legged_velocity", {"env.num_envs": 5, "task.terrain": "rough", "env.mode": "play"})
+    cfg = ViserCfg(port=0)
+    with closing(Viewer(player := Player(env, None, False), cfg)) as viewer:
+        late, stop = SimpleNamespace(new_page=new_page), lambda: setattr(viewer, "running", False)
+        with page_of(late, viewer.server, viewer.run, stop) as page:
+            control(page, "Camera follows").check()
+            for world in (4, 0, 3, 0, 4, 1, 4, 2):
+                type_into(page, "World", world)
+                time.sleep(0.25)
+            press(page, "Pause")
+            wait_for(lambda: player.paused and player.world == 2)
+            time.sleep(1.5)  # for the page's own last word
+            (client,) = viewer.server.get_clients().values()
+            robot = env.scene["robot"].root.pos_w[2].numpy()
+            assert page.evaluate("window.lateReports") > 0
+            wait_for(lambda: np.linalg.norm(client.camera.look_at - robot) < 0.3)
+            assert np.linalg.norm(client.camera.position - robot) < 4
+
+
+def test_the_step_slider_keeps_its_keys_and_shows_the_step_in_force(panel_only):
+    with watching(panel_only, race(auto_reset=False), staggered, grid=True) as (player, page):
+        wait_for(lambda: player.stuck)
+        expect(page.get_by_text("Step 4,")).to_be_visible()
+        page.evaluate("document.addEventListener('keydown', () => window.reachedCamera = true)")
+        page.get_by_role("slider").press("ArrowLeft")
+        expect(page.get_by_text("Step 3,")).to_be_visible()
+        assert not page.evaluate("window.reachedCamera")
+        type_into(page, "Episode step", 400)
+        expect(box_of(page, "Episode step")).to_have_value("4")
+        type_into(page, "World", 400)
+        expect(box_of(page, "World")).to_have_value("2")

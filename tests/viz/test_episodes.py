@@ -11,6 +11,7 @@ from unilab_viz import history
 from unilab_viz.config import ViserCfg
 from unilab_viz.pace import Pace
 from unilab_viz.player import Player
+from unilab_viz.server import open_server
 from unilab_viz.viewer import Viewer
 from viz.races import distance, race, staggered
 
@@ -113,3 +114,21 @@ def test_a_speed_that_is_not_reached_is_measured(seconds_a_step, speed):
         now += seconds_a_step
     assert pace.falls_to == pytest.approx(speed)
     assert now - 100 == pytest.approx(400 * max(seconds_a_step, 0.02 / 4), abs=0.005)
+
+
+def test_a_world_that_failed_is_marked_until_all_start_again(monkeypatch):
+    labels = []
+    player = Player(race(), staggered, False)
+    server = open_server("127.0.0.1", 0)
+    add_label = server.scene.add_label
+    monkeypatch.setattr(
+        server.scene, "add_label", lambda *a, **k: labels.append(add_label(*a, **k)) or labels[-1]
+    )
+    with closing(Viewer(player, ViserCfg(grid=True), server)) as viewer:
+        for _ in range(5):
+            player.step()
+        viewer.draw()
+        assert [label.text for label in labels] == ["World 0: failed", "World 1", "World 2"]
+        player.reset()
+        viewer.draw()
+        assert labels[0].text == "World 0"

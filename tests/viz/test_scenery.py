@@ -123,7 +123,7 @@ def test_on_terrain_worlds_are_where_they_are_and_the_camera_keeps_to_one(monkey
         close(np.array(start.look_at), [0, 0, 1])
         assert np.linalg.norm(np.subtract(start.position, start.look_at)) < 1
 
-        camera = SimpleNamespace(position=np.zeros(3))
+        camera = SimpleNamespace(position=np.zeros(3), look_at=np.array([0, 0, 1.0]))
         monkeypatch.setattr(server, "get_clients", lambda: {0: SimpleNamespace(camera=camera)})
         player.history.choose(1)
         viewer.draw()

@@ -58,7 +58,7 @@ class Meshes:
 
 
 class WorldLabels:
-    """Each world's number, over it."""
+    """Each world's number over it, and whether its last episode failed."""
 
     def __init__(self, server: viser.ViserServer, worlds: int) -> None:
         self._group = server.scene.add_frame("/labels", show_axes=False, visible=False)
@@ -67,11 +67,12 @@ class WorldLabels:
             for world in range(min(worlds, _MOST_LABELS))
         ]
 
-    def show(self, positions: np.ndarray) -> None:
-        """`positions` are (worlds, 3)."""
+    def show(self, positions: np.ndarray, failed: np.ndarray) -> None:
+        """`positions` are (worlds, 3), and `failed` is (worlds,)."""
         self._group.visible = True
-        for handle, position in zip(self._handles, positions, strict=False):
-            handle.position = position
+        for world, handle in enumerate(self._handles):
+            handle.position = positions[world]
+            handle.text = f"World {world}" + ": failed" * bool(failed[world])
 
     def hide(self) -> None:
         self._group.visible = False

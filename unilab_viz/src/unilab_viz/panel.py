@@ -32,10 +32,10 @@ class Panel:
         speed = gui.add_dropdown("Speed", _SPEEDS, initial_value="1×")
         speed.on_update(requests.calling(lambda text: pace.set_speed(float(text.rstrip("×")))))
         several = player.env.num_envs > 1
-        world = gui.add_number(
+        self._world = gui.add_number(
             "World", 0, min=0, max=player.env.num_envs - 1, step=1, visible=several
         )
-        world.on_update(requests.calling(self._choose_world))
+        self._world.on_update(requests.calling(self._choose_world))
         self.grid = self.checkbox("All worlds", grid)
         self.grid.visible = several
         self.tracking = self.checkbox("Camera follows", False)
@@ -137,6 +137,8 @@ class Panel:
     def _choose_world(self, world: int) -> None:
         self._scrub.release()
         self._player.history.choose(min(max(world, 0), self._player.env.num_envs - 1))
+        if world > self._player.world:
+            self._world.value = self._player.world
 
     def _choose_checkpoint(self, checkpoints: CheckpointPolicy, name: str) -> None:
         self._follow.value = False

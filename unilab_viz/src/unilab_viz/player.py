@@ -35,6 +35,8 @@ class Player:
         self.paused = False
         self.endings = [""] * env.num_envs
         """Why each world's episode ended, or nothing while it goes on."""
+        self.failed = np.zeros(env.num_envs, bool)
+        """Whether the last episode that each world ended was a failure."""
         self._obs: dict[str, torch.Tensor] = {}
         self._steps = np.zeros(env.num_envs, int)
         self.history = History(self._restart(np.ones(env.num_envs, bool)), world=0)
@@ -100,6 +102,7 @@ class Player:
     def _begin(self) -> None:
         if self.checkpoints:
             self.checkpoints.hand_over()
+        self.failed[:] = False
         self.history = History(self._restart(np.ones(self.env.num_envs, bool)), self.world)
 
     def _simulate(self) -> None:
@@ -120,6 +123,7 @@ class Player:
         self._obs = result.obs if isinstance(result, ArrayEnvState) else result
         for world, ending in self._endings_in(result).items():
             self.endings[world] = self.endings[world] or ending
+            self.failed[world] = self.endings[world].startswith("Failed")
 
     def _restart(self, worlds: np.ndarray) -> Frame:
         result = self.env.reset(worlds)

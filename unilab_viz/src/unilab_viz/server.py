@@ -6,6 +6,7 @@ import socket
 import viser
 
 from unilab_core import UserError
+from unilab_viz.sliders import keep_arrow_keys_to_sliders
 
 _PORTS = 65536
 
@@ -18,6 +19,7 @@ def open_server(host: str, port: int) -> viser.ViserServer:
     server = viser.ViserServer(host, port, label="UniLab", verbose=False)
     server.gui.configure_theme(show_logo=False, show_share_button=False)
     server.gui.main_panel.dock_right()
+    keep_arrow_keys_to_sliders(server.gui)
     shown = f"[{host}]" if ":" in host else host
     print(f"Open http://{shown}:{server.get_port()} in a browser. Ctrl-C stops.", flush=True)
     return server

@@ -12,6 +12,13 @@ from unilab_viz.controls import Requests
 
 _HANDS_OFF_SECONDS = 1.0
 _DECIMALS = 3
+# Viser turns the camera on any arrow key that reaches the document. Its HTML runs no <script>.
+_KEEP_ARROW_KEYS = """<img hidden src="data:," onerror="document.body.onkeydown = (event) => {
+    if (event.target.getAttribute('role') === 'slider') event.stopPropagation(); }">"""
+
+
+def keep_arrow_keys_to_sliders(gui: viser.GuiApi) -> None:
+    gui.add_html(_KEEP_ARROW_KEYS)
 
 
 class _Touch:
@@ -48,9 +55,8 @@ class StepSlider:
     def show(self, step: int, steps: range) -> None:
         handle = self._handle
         handle.min, handle.max = steps[0], max(steps[-1], steps[0] + 1)
-        # On the way to 1200 the box holds 12, which may be out of range. The page itself brings
-        # such a number into range once the user leaves the box.
-        typing = self._touch.happened and min(max(handle.value, handle.min), handle.max) == step
+        # On the way to 1200 the box holds 12, which may be too low. No typing mends one too high.
+        typing = self._touch.happened and max(handle.value, handle.min) == step
         if not (typing or self._touch.recent):
             handle.value = step
 

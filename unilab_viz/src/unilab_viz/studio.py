@@ -54,14 +54,23 @@ class Studio:
             self._fit(client.camera)
 
     def follow(self, poses: np.ndarray) -> None:
-        """Move every camera as far, along the ground, as one world's bodies have moved."""
+        """Keep every camera on one world's bodies, from the side and the distance that it has."""
         shift = self.centres(poses[None])[0] - self._followed
         # A camera climbs a hill with a robot, but does not bob with its gait.
         slack = self.radius / 2 if self.on_terrain else math.inf
         shift[2] -= np.clip(shift[2], -slack, slack)
         self._framed, self._followed = self._framed + shift, self._followed + shift
         for client in self._server.get_clients().values():
-            client.camera.position = client.camera.position + shift
+            # A page reports late, so where it says that it looks may be where the robot was.
+            camera = client.camera
+            back = camera.position - camera.look_at
+            # By a detour, since Viser sends nothing that equals such a report.
+            camera.position = self._target + 2 * back
+            camera.position, camera.look_at = self._target + back, self._target
+
+    @property
+    def _target(self) -> np.ndarray:
+        return np.asarray((self._framed.min(0) + self._framed.max(0)) / 2)
 
     def _add_grid(self, centre: np.ndarray) -> None:
         model, rest = self._model, at_rest(self._model)
@@ -101,7 +110,7 @@ class Studio:
 
     def _aim(self, camera: viser.CameraHandle | viser.InitialCameraConfig, aspect: float) -> None:
         """Stand just far enough back to see a ball of `radius` at each framed point."""
-        target = (self._framed.min(0) + self._framed.max(0)) / 2
+        target = self._target
         points = self._framed - target
         slopes = math.tan(camera.fov / 2) * np.array([aspect, 1])
         aside = np.abs(points @ np.stack([_RIGHT, _UP], 1))

@@ -99,7 +99,9 @@ class Viewer:
         for box, layer in self._layers:
             layer.show(frame, worlds, offsets) if box.value else layer.hide()
         if len(worlds) > 1:
-            self._labels.show(studio.centres(poses) + offsets + [0, 0, studio.radius])
+            self._labels.show(
+                studio.centres(poses) + offsets + [0, 0, studio.radius], player.failed
+            )
         else:
             self._labels.hide()
         # On terrain, another world or a new episode may be far out of view.

@@ -17,6 +17,7 @@ WIDTH, HEIGHT = 640, 480
 _GHOST_OPACITY, _ALONE_OPACITY = 0.25, 1.0
 _MOST_GEOMS = 20_000
 _SMOOTHING_PICTURES = 15
+_AZIMUTH, _ELEVATION, _MARGIN = 115, -22, 1.08
 _BACKGROUND = np.array([228, 233, 240], np.uint8)
 
 
@@ -55,9 +56,9 @@ def pictures_of(
         resources.callback(open_context().free)
         painter = _Painter(model)
         resources.callback(painter.context.free)
-        centres, painter.camera.distance = _aim(model, qpos)
-        for index, (pose, centre) in enumerate(zip(qpos, centres, strict=True)):
-            painter.camera.lookat = centre
+        centres, distances = aim(model, qpos, ghosts)
+        for index, pose in enumerate(qpos):
+            painter.camera.lookat, painter.camera.distance = centres[index], distances[index]
             figures = [(ghost, ghost.qpos[index]) for ghost in ghosts]
             panels = [
                 painter.paint(pose, figures, alone) for alone in (False, True)[: 1 + bool(ghosts)]
@@ -76,7 +77,7 @@ class _Painter:
         for effect in (mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION):
             self._scene.flags[effect] = False  # each takes a CPU several times as long
         self.camera = mujoco.MjvCamera()
-        self.camera.azimuth, self.camera.elevation = 115, -22
+        self.camera.azimuth, self.camera.elevation = _AZIMUTH, _ELEVATION
         self.context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self.context)
 
@@ -123,22 +124,52 @@ def _pose(model: mujoco.MjModel, data: mujoco.MjData, qpos: np.ndarray) -> None:
     mujoco.mj_fwdKinematics(model, data)
 
 
-def _aim(model: mujoco.MjModel, qpos: Sequence[np.ndarray]) -> tuple[np.ndarray, float]:
-    """Where the camera looks in each picture, and from how far. It follows what travels."""
-    data, corners = mujoco.MjData(model), []
-    solid = model.geom_rbound > 0
+def aim(
+    model: mujoco.MjModel, qpos: Sequence[np.ndarray], ghosts: Sequence[Figure]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where the camera looks in each picture, and from how far, to see what moves and its ghosts.
+
+    It stands still, unless they travel.
+    """
+    points, radii = _bounding_spheres(model, qpos, ghosts)
+    low, high = (points - radii[:, None]).min(1), (points + radii[:, None]).max(1)
+    travels = (high.max(0) - low.min(0)).max() > 3 * np.median((high - low).max(1))
+    middle = np.tile((low.min(0) + high.max(0)) / 2, (len(qpos), 1))
+    centres = _windows((low + high) / 2).mean(-1) if travels else middle
+
+    azimuth, elevation = np.radians([_AZIMUTH, _ELEVATION])
+    right = np.array([np.sin(azimuth), -np.cos(azimuth), 0])
+    ahead = np.array([np.cos(azimuth), np.sin(azimuth), np.tan(elevation)]) * np.cos(elevation)
+    seen = (points - centres[:, None]) @ np.stack([right, np.cross(right, ahead), ahead], 1)
+    slopes = (
+        np.tan(np.radians(model.vis.global_.fovy) / 2) * np.array([WIDTH / HEIGHT, 1]) / _MARGIN
+    )
+    aside = abs(seen[..., :2]) + radii[:, None] * np.hypot(1, slopes)
+    needed = (aside / slopes - seen[..., 2:]).max((1, 2))
+    if not travels:
+        return centres, np.full(len(qpos), needed.max())
+    return centres, _windows(_windows(needed).max(-1)).mean(-1).clip(min=np.median(needed))
+
+
+def _bounding_spheres(
+    model: mujoco.MjModel, qpos: Sequence[np.ndarray], ghosts: Sequence[Figure]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Their centres, (pictures, geoms, 3), and their radii."""
+    data, solid = mujoco.MjData(model), model.geom_rbound > 0
     moving = solid & (model.body_weldid[model.geom_bodyid] > 0)
-    shown = moving if moving.any() else solid
-    for pose in qpos:
+    subjects = [(moving if moving.any() else solid, qpos)]
+    subjects += [(moving & np.isin(model.geom_bodyid, each.bodies), each.qpos) for each in ghosts]
+
+    def centres(geoms: np.ndarray, pose: np.ndarray) -> np.ndarray:
         _pose(model, data, pose)
-        centres, radii = data.geom_xpos[shown], model.geom_rbound[shown, None]
-        corners.append(
-            [(centres - radii).min(0, initial=1e9), (centres + radii).max(0, initial=-1e9)]
-        )
-    low, high = np.swapaxes(corners, 0, 1)
-    size, whole = np.median((high - low).max(1)), (high.max(0) - low.min(0)).max()
-    if whole < 3 * size:
-        return np.tile((low.min(0) + high.max(0)) / 2, (len(qpos), 1)), float(1.4 * whole)
-    padded = np.pad((low + high) / 2, ((_SMOOTHING_PICTURES // 2,) * 2, (0, 0)), "edge")
-    windows = np.lib.stride_tricks.sliding_window_view(padded, _SMOOTHING_PICTURES, 0)
-    return windows.mean(2), float(2.2 * size)
+        return np.asarray(data.geom_xpos[geoms])
+
+    paths = [np.array([centres(geoms, pose) for pose in poses]) for geoms, poses in subjects]
+    return np.hstack(paths), np.hstack([model.geom_rbound[geoms] for geoms, _ in subjects])
+
+
+def _windows(values: np.ndarray) -> np.ndarray:
+    """Each picture's neighbours, on a last axis."""
+    edges = [(_SMOOTHING_PICTURES // 2,) * 2] + [(0, 0)] * (values.ndim - 1)
+    padded = np.pad(values, edges, "edge")
+    return np.lib.stride_tricks.sliding_window_view(padded, _SMOOTHING_PICTURES, 0)
