@@ -344,10 +344,10 @@ def open_bar(length=0.2):
 def test_a_decomposition_is_cached_by_the_meshs_content_and_the_settings(cache, monkeypatch):
     for length in (0.1, 0.1, 0.2):
         decomposition.convex_hulls(open_bar(length))
-    assert len(list(cache.iterdir())) == 2
+    assert len(list(cache.glob("*.npz"))) == 2
     monkeypatch.setattr(decomposition, "SETTINGS", decomposition.Settings(max_parts=9))
     decomposition.convex_hulls(open_bar())
-    assert len(list(cache.iterdir())) == 3
+    assert len(list(cache.glob("*.npz"))) == 3
 
 
 def test_an_open_mesh_keeps_its_size(cache):

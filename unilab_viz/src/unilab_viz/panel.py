@@ -32,7 +32,7 @@ class Panel:
         speed = gui.add_dropdown("Speed", _SPEEDS, initial_value="1×")
         speed.on_update(requests.calling(lambda text: pace.set_speed(float(text.rstrip("×")))))
         several = player.env.num_envs > 1
-        self._world = gui.add_number(
+        self._world: Any = gui.add_number(
             "World", 0, min=0, max=player.env.num_envs - 1, step=1, visible=several
         )
         self._world.on_update(requests.calling(self._choose_world))

@@ -34,11 +34,11 @@ def is_stock(func: object) -> bool:
     return str(getattr(func, "__module__", "")).startswith("unilab_core.")
 
 
-def _is_plain(value: object) -> bool:
+def is_plain(value: object) -> bool:
     if isinstance(value, dict):
-        return all(isinstance(key, str) and _is_plain(value[key]) for key in value)
+        return all(isinstance(key, str) and is_plain(value[key]) for key in value)
     if isinstance(value, list | tuple):
-        return all(map(_is_plain, value))
+        return all(map(is_plain, value))
     return value is None or type(value) in (bool, int, float, str)
 
 
@@ -47,7 +47,7 @@ def plain_parameters(func: Callable[..., Any], params: Mapping[str, Any]) -> dic
     declared = list(inspect.signature(func).parameters.values())[1:]
     defaults = {} if is_stock(func) else {each.name: each.default for each in declared}
     values = {name: _as_lists(value) for name, value in (defaults | dict(params)).items()}
-    return {name: value for name, value in values.items() if _is_plain(value)}
+    return {name: value for name, value in values.items() if is_plain(value)}
 
 
 def _as_lists(value: Any) -> Any:

@@ -41,12 +41,9 @@ class MetricManager:
             with located(f"metrics.{name}"):
                 if str(term.reduce) not in _REDUCTIONS:
                     raise UserError(unknown("reduce", str(term.reduce), _REDUCTIONS))
-                if term.if_diverged is not None and not is_number(term.if_diverged):
-                    raise UserError(f"if_diverged must be a number, not {term.if_diverged!r}.")
-                if term.after_failure is not None and not (
-                    is_number(term.after_failure) and term.reduce == "mean" and episode_seconds
-                ):
-                    raise UserError("after_failure is a number, for a mean over episode_seconds.")
+                for key in ("if_diverged", "after_failure"):
+                    if (value := getattr(term, key)) is not None and not is_number(value):
+                        raise UserError(f"{key} must be a number, not {value!r}.")
         self._cfg, self._runtime = cfg, runtime
         self._steps = max(1, round((episode_seconds or 0) / runtime.step_dt))
         self._terms = {name: bind_per_world(runtime, f"metrics.{name}", cfg[name]) for name in cfg}
@@ -62,7 +59,7 @@ class MetricManager:
             score = torch.where(
                 first, sample, _REDUCTIONS[term.reduce](so_far, sample, self._count)
             )
-            if term.after_failure is not None:
+            if term.after_failure is not None and term.reduce == "mean":
                 score = self._with_the_rest(score, term.after_failure)
             fallback = so_far if term.if_diverged is None else term.if_diverged
             self._scores[name] = select(diverged | ~score.isfinite(), fallback, score)

@@ -143,7 +143,7 @@ class ObservationManager(Observations):
 
     def by_term(self, groups: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Each term's columns of what `observe` gave, by its path."""
-        terms = {}
+        terms: dict[str, Tensor] = {}
         for name, channels in self._channels.items():
             sizes = [channel.size for channel in channels.values()]
             _, *own = groups[name].split([self.sizes[name] - sum(sizes), *sizes], 1)

@@ -45,7 +45,8 @@ class _Followed(Stateful):
         self._heading = zeros[:, 0]
 
     def __call__(self) -> Tensor:
-        parts, wanted = (self._runtime, self._entity, self._command), self._command.value
+        parts = self._runtime, self._entity, self._command
+        wanted = self._runtime.commands[self._command].value
         errors = [lin_vel_error(*parts), yaw_rate_error(*parts)]
         if_still = [wanted[:, :2].norm(dim=1), wanted[:, 2].abs()]
         self._errors = self._errors + torch.stack(errors, 1)

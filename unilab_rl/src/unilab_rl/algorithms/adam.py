@@ -1,7 +1,7 @@
 """Adam, as one call of torch's fused kernel.
 
-`torch.optim.Adam` runs the same kernel, but imports torch's compiler, which takes a second or two, and
-spends longer in Python than a small network's step takes.
+`torch.optim.Adam` runs the same kernel, but imports torch's compiler, which takes a second or two,
+and spends longer in Python than a small network's step takes.
 """
 
 from collections.abc import Mapping, Sequence

@@ -36,7 +36,10 @@ def configure_training(
 ) -> TrainSetup[Any]:
     """The config, in which what the user left open is as in any run that this one learns from."""
     setup = configure(TrainSetup, task, preset, file, overrides)
-    asked = merge([read_yaml(user_path(file)) if file else {}, overrides])
+    written = read_yaml(user_path(file)) if file else {}
+    # A run's own config has null for the files that it then found or made.
+    stated = {key: value for key, value in (written.get("task") or {}).items() if value is not None}
+    asked = merge([{**written, "task": stated}, overrides])
     if not (inherited := _critic_sizes_to_keep(setup, asked) | _task_values_to_keep(setup, asked)):
         return setup
     keys = " ".join(f"{key}={value}" for key, value in inherited.items())

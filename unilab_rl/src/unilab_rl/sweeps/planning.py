@@ -48,18 +48,15 @@ def plan(
         choice = dict(zip(axes, combination, strict=True))
         typed = [f"{key}={value}" for key, value in choice.items()]
         setup = configure_training(task, preset, config, [*overrides, *typed])
-        label, values, files = (
-            _label(combination),
-            setup.model_dump(mode="json"),
-            _named_files(setup),
-        )
-        if (reads := repr((values["task"], files))) not in digests:
+        label, settings = _label(combination), setup.model_dump(mode="json")
+        files = _named_files(setup)
+        if (reads := repr((settings["task"], files))) not in digests:
             digests[reads] = digest_of([_contents(setup.task), files])
         inputs = digests[reads]
         name = _run_of(setup, inputs, begun.get(label, []))
         # Defaults count too, since a later release may have others.
-        name = name or f"{label}_{digest_of([values, inputs])[:8]}"
-        jobs.append(Job(choice, values, folder.absolute() / name, inputs))
+        name = name or f"{label}_{digest_of([settings, inputs])[:8]}"
+        jobs.append(Job(choice, settings, folder.absolute() / name, inputs))
     return jobs
 
 

@@ -53,10 +53,10 @@ class Ledger:
     def write(self, clip: str, row: Row) -> None:
         self.rows[clip] = {**row, "clip": clip}
         rows = (self.earlier | self.rows).values()
-        table = [self._columns, *([each.get(name) for name in self._columns] for each in rows)]
+        cells = [[each.get(name) for name in self._columns] for each in rows]
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(self.path) as stream:
-            stream.write(csv_bytes(table))
+            stream.write(csv_bytes([self._columns, *cells]))
 
     def count(self, status: str) -> int:
         return sum(row["status"] == status for row in self.rows.values())

@@ -6,7 +6,7 @@ from scipy.linalg import orthogonal_procrustes
 
 from unilab_chord.hands.digits import StraightHand, anatomy_of, digit_ends, fork_of
 from unilab_chord.hands.spec import HandSpec
-from unilab_chord.hands.trees import lineage
+from unilab_chord.hands.trees import jointed_leaves, lineage
 
 _SAME_POINT, _SAME_SHAPE = 0.002, 0.01
 """Metres by which mirror images may differ: at a fingertip, and at the mean joint."""
@@ -32,6 +32,8 @@ def matching_names(hand: mujoco.MjModel, twin: mujoco.MjModel, side: str) -> dic
 
 def _in_order(model: mujoco.MjModel, side: str) -> list[int]:
     """The bodies, depth first, with the digits from the thumb to the little finger."""
+    if len(jointed_leaves(model)) < 3:  # a gripper has no thumb to tell
+        return list(range(1, model.nbody))
     ends = digit_ends(model)
     hand = StraightHand(model, fork_of(model, ends))
     order = anatomy_of([hand.digit(end, _end_of(hand, end)) for end in ends], side).order

@@ -178,8 +178,8 @@ class NewtonBackend(Backend):
     def _sense_the_unstepped(self) -> None:
         """The solver finds forces only by stepping, so a substep is taken and then taken back."""
         now, data = self._now, self._solver.mjw_data
-        arrays = now.joint_q, now.joint_qd, now.body_q, now.body_qd
-        arrays += data.act, data.qacc_warmstart, data.qfrc_actuator, data.qfrc_applied
+        arrays = [now.joint_q, now.joint_qd, now.body_q, now.body_qd]
+        arrays += [data.act, data.qacc_warmstart, data.qfrc_actuator, data.qfrc_applied]
         tensors = [*map(wp.to_torch, arrays), *vars(self.state).values()]
         saved = [tensor.clone() for tensor in tensors]
         self._launch(self._substep)
