@@ -14,9 +14,10 @@ import torch
 
 from support import BRIEF_ROBOT_RUN, ROOT, close
 from unilab_classic.quadruped.robot import MODEL
-from unilab_core import UserError, make
+from unilab_core import Setup, UserError, make
 from unilab_core.runs import Run
-from unilab_rl import evaluate, export, train
+from unilab_rl import evaluate, evaluate_zero, export, train
+from unilab_rl.cli.train import main
 
 MINE = """
 model: mine.xml
@@ -134,8 +135,10 @@ def test_a_fall_is_seen_when_only_the_feet_collide():
 
 
 def test_a_foot_may_be_a_body_whose_geoms_then_swing_together():
-    model = re.sub(r'<geom name="\w+_foot"(.*?)/>', r'<geom\1/><geom\1 pos=".3 0 0"/>', MODEL)
-    with make("legged_velocity", own_robot(model=model) | {"env.num_envs": 1}) as env:
+    two_soles_and_a_shank = r'<geom\1/><geom\1 pos="0 .03 0"/><geom\1 pos="0 0 .1"/>'
+    model = re.sub(r'<geom name="\w+_foot"(.*?)/>', two_soles_and_a_shank, MODEL)
+    robot = own_robot(MINE.replace('["*_foot"]', '"*_foot"'), model)
+    with make("legged_velocity", robot | {"env.num_envs": 1}) as env:
         env.reset()
         phases = env.runtime.commands["gait"].phases[0]
     close((phases - phases[0]).abs(), [0, 0, 0.5, 0.5, 0.5, 0.5, 0, 0])
@@ -229,3 +232,59 @@ def test_the_example_on_the_vendors_model_sets_the_targets_that_the_task_would(d
             state = env.step(policy(state.obs))
             close(plain.ctrl, env.scene.backend.control.ctrl[0], 1e-4)
     assert np.abs(controller.action).max() > 0.01
+
+
+@pytest.mark.parametrize(
+    ("task", "keys"),
+    [
+        ("legged_velocity", {}),
+        ("legged_velocity", {"task.terrain": "rough"}),
+        ("quadruped_velocity", {}),
+        ("motion_tracking", {}),
+        ("cartpole", {}),
+    ],
+)
+def test_doing_nothing_succeeds_on_no_task(task, keys):
+    few = {"env.num_envs": 8, "eval.episodes": 8, "eval.max_steps": 250}
+    assert evaluate_zero(task, keys | few)["success_rate"] == 0
+
+
+def slid(terrain, shares, steps=5):
+    """The scores of robots that are carried along at these shares of 1 m/s, the command."""
+    keys = {"env.num_envs": len(shares), "env.mode": "eval", "task.terrain": terrain}
+    keys["env.commands.velocity.params"] = {"forward": [1, 1], "sideways": [0, 0], "yaw": [0, 0]}
+    keys |= {"env.events.place.params.yaw": [0, 0], "env.events.pose.params.pos": [0, 0]}
+    with make("legged_velocity", keys) as env:
+        env.reset()
+        root, speeds = env.scene["robot"].root, torch.tensor(shares)[:, None] * torch.eye(3)[0]
+        aloft = root.pos_w + torch.tensor([0, 0, 2.0])
+        for _ in range(steps):
+            root.write_pose_w(aloft, torch.tensor([1.0, 0, 0, 0]))
+            root.write_vel_w(speeds, 0 * speeds)
+            state = env.step(torch.zeros(len(shares), env.action_size))
+    return state.info["metrics"]
+
+
+def test_success_needs_half_the_error_of_standing_still_and_on_rough_ground_some_way():
+    scores = slid("flat", [0.0, 0.4, 0.6, 1.0])
+    assert scores["survival_rate"].tolist() == [1, 1, 1, 1]
+    assert scores["success_rate"].tolist() == [0, 0, 1, 1]
+    # In 1.5 s they get 0.9 and 1.5 m, and the flat patch is left at 1.2.
+    assert slid("rough", [0.6, 1.0], steps=75)["success_rate"].tolist() == [0, 1]
+
+
+def test_the_steps_that_a_fall_cuts_off_count_against_the_robot():
+    with make("legged_velocity", {"env.num_envs": 1, "env.mode": "eval"}) as env:
+        env.reset()
+        env.scene["robot"].root.write_pose_w(torch.tensor([0, 0, 1.0]), torch.eye(4)[1])
+        scores = env.step(torch.zeros(1, env.action_size)).info["metrics"]
+    close([scores["lin_vel_error"], scores["yaw_rate_error"]], 2, 0.003)
+
+
+def test_a_run_that_starts_from_another_keeps_its_task_and_robot():
+    train("legged_velocity", own_robot() | BRIEF_ROBOT_RUN, run_dir="first")
+    shutil.rmtree("robot")
+    keys = [f"{key}={value}" for key, value in BRIEF_ROBOT_RUN.items()]
+    main(["--init-from", "first", "--run-dir", "second", *keys])
+    robot, _ = Run.open("second").setup(Setup).task.load_robot()
+    assert robot.gains["*"].kp == 30

@@ -93,3 +93,13 @@ def test_the_data_collection_example_records_a_swinging_pole():
     cosines = np.load("data.npz")["observations"][..., 2]
     assert cosines.shape == (200, 8)
     assert np.ptp(cosines) > 1
+
+
+def test_gymnasiums_observation_wrappers_take_resets_on_the_next_step():
+    env = GymnasiumVectorEnv(make("toy", {"env.num_envs": 2}), autoreset_mode="NextStep")
+    env = gymnasium.wrappers.vector.TransformObservation(env, lambda obs: 2 * obs)
+    env.reset()
+    steps = [env.step(np.zeros((2, 1), np.float32)) for _ in range(7)]
+    assert [obs[0, 1] / 2 for obs, *_ in steps] == [1, 2, 3, 4, 5, 0, 1]
+    assert [bool(truncated[0]) for *_, truncated, _ in steps] == [0, 0, 0, 0, 1, 0, 0]
+    assert steps[5][1].tolist() == [0, 0]

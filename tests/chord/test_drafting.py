@@ -186,3 +186,43 @@ def test_a_drafted_allegro_picks_up_a_real_box(data):
     task = {"reference": "clip.npz", "hand_model": "hand.yaml"}
     scores = evaluate_zero("chord_bimanual", {"task": task, "env.num_envs": 8, "eval.episodes": 8})
     assert scores["solved"]
+
+
+def mirrored_pair(left_names=NAMES, left_palm="palm"):
+    """Fingers along x. Each last link lies 5 mm to the side of its frame, mirrored on the left."""
+    places = [(0.025, 0.035, 50), (0.09, 0.03, 0), (0.09, 0.01, 0), (0.09, -0.01, 0)]
+    for side, sign, names, palm in (
+        ("right", 1, NAMES, "palm"),
+        ("left", -1, left_names, left_palm),
+    ):
+        joint = '<joint name="{}" axis="0 1 0" range="0 90"/>'.format
+        digits = "".join(
+            f'<body name="{name}1" pos="{x} {sign * y} 0" euler="0 0 {sign * yaw}">'
+            f'{joint(f"{name}1")}<geom fromto="0 0 0 .04 0 0"/>'
+            f'<body name="{name}2" pos=".04 {-sign * 0.005} 0">{joint(f"{name}2")}'
+            f'<geom fromto="0 {sign * 0.005} 0 .03 {sign * 0.005} 0"/></body></body>'
+            for name, (x, y, yaw) in zip(names, places, strict=False)
+        )
+        Path(f"{side}.xml").write_text(
+            '<mujoco><default><geom type="capsule" size=".007"/></default><worldbody>'
+            f'<body name="{palm}"><geom type="box" pos=".04 0 0" size=".04 .035 .01"/>{digits}'
+            "</body></worldbody></mujoco>"
+        )
+
+
+@pytest.mark.parametrize("left_palm", ["palm", "palm_left"])
+@pytest.mark.parametrize(("first", "second"), [("right", "left"), ("left", "right")])
+def test_each_side_of_a_pair_has_its_own_fingertips(first, second, left_palm):
+    mirrored_pair(left_palm=left_palm)
+    pair = changed(drafted(f"{first}.xml"), **{second: f"{second}.xml"})
+    right, left = Rig(pair, ("right", "left")).points[:, 1:]
+    close(right, [[0.037, 0.005, 0]] * 4, 0.002)
+    close(left, [[0.037, -0.005, 0]] * 4, 0.002)
+
+
+def test_one_command_drafts_a_pair_whose_digits_are_named_in_another_order():
+    mirrored_pair(left_names=[NAMES[0], *NAMES[3:0:-1]])
+    cli.main(["hand", "left.xml", "right.xml", "hand.yaml"])
+    pair = HandModel.find("hand.yaml")
+    assert not list(hand_mistakes(pair, "left", retargeted=True))
+    close(pair.load("left").body(f"{NAMES[1]}1").pos, [0.09, -0.03, 0])

@@ -1,6 +1,7 @@
 """One policy for many recordings, and the commands that take a folder."""
 
 import csv
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -11,12 +12,15 @@ import torch
 import trimesh
 
 from support import close, refusal
-from unilab_chord import cli
+from unilab_chord import cli, write_reference
+from unilab_chord.cli import folders
 from unilab_chord.mdp.playback import Playback
 from unilab_chord.recordings.clip_lists import read_clip_list
+from unilab_chord.recordings.libraries import named_references
 from unilab_chord.recordings.stored import read_stored
 from unilab_core import UserError, make
 from unilab_rl import evaluate, evaluate_zero, export, train
+from unilab_rl.cli.evaluate import main as evaluate_main
 
 LIST = "clip,object,fps,mass,table_height\nlow,cube,20,0.05,\nhigh,slab,20,0.08,0.3\n"
 IMPORT = ["import", "raw", "clips", "--hand-model", "hand.yaml"]
@@ -64,7 +68,86 @@ def test_import_goes_past_a_bad_clip_and_resumes(raw, capsys):
     assert read_stored(Path("clips/high.npz")).bodies[0].mass == 0.2
     Path("raw/clips.csv").write_text(LIST.partition("high")[0])
     cli.main(IMPORT)
-    assert "also holds high.npz" in capsys.readouterr().err
+    assert [file.name for file in Path("clips").glob("*.npz")] == ["low.npz"]
+    (aside,) = Path("clips/set_aside").iterdir()
+    assert read_stored(aside).bodies[0].mass == 0.2
+
+
+def test_a_failed_import_leaves_no_stale_reference_to_train_on(clips, capsys):
+    Path("raw/high.npz").write_text("damaged")
+    assert "was moved to clips/set_aside/high." in refusal(cli.main, capsys, *IMPORT)
+    assert list(named_references("clips")) == ["low"]
+
+
+def test_an_import_resumes_when_stopped_just_after_a_reference_was_written(raw, monkeypatch):
+    def write_and_stop(*arguments, **options):
+        write_reference(*arguments, **options)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(folders, "write_reference", write_and_stop)
+        with pytest.raises(KeyboardInterrupt):
+            folders.import_folder(Path("raw"), Path("clips"), {"hand_model": "hand.yaml"})
+    cli.main(IMPORT)
+    assert {row["status"] for row in table("clips/imports.csv").values()} == {"imported"}
+
+
+def test_a_table_of_the_last_release_still_owns_its_references(clips):
+    written = hashlib.sha256(b"None" + hashlib.sha256(Path("clips/low.npz").read_bytes()).digest())
+    header = "clip,status,written,message,digest\r\n"
+    Path("clips/imports.csv").write_text(f"{header}low,imported,{written.hexdigest()[:16]},,ab\r\n")
+    Path("clips/high.npz").unlink()
+    cli.main(IMPORT)
+    assert table("clips/imports.csv")["low"]["status"] == "imported"
+
+
+def test_planning_a_folder_takes_its_own_clips_as_they_are_now(raw):
+    def mass_of_low(source):
+        ledger = folders.import_for_planning(Path(source), "hand.yaml")
+        return read_stored(ledger.path.with_name("low.npz")).bodies[0].mass
+
+    shutil.copytree("raw", "other/raw")
+    Path("other/raw/clips.csv").write_text(LIST.replace("0.05", "0.06"))
+    assert [mass_of_low("raw"), mass_of_low("other/raw")] == [0.05, 0.06]
+    assert read_stored(Path("raw_hand_references/low.npz")).bodies[0].mass == 0.05
+    Path("raw/clips.csv").write_text(LIST.replace("0.05", "0.07"))
+    assert mass_of_low("raw") == 0.07
+
+    Path("raw/clips.csv").write_text(LIST.replace("0.05", ""))
+    cli.main(["import", "raw", "raw_hand_references", "--hand-model=hand.yaml", "--mass=0.04"])
+    assert mass_of_low("raw") == 0.04
+
+
+def test_a_clips_name_stays_text_in_a_spreadsheet(raw, capsys):
+    Path("raw/low.npz").rename("raw/=1+1.npz")
+    Path("raw/clips.csv").write_text(LIST.replace("low", "=1+1"))
+    for _ in range(2):
+        cli.main(IMPORT)
+    assert set(table("clips/imports.csv")) == {"'=1+1", "high"}
+    assert "=1+1: imported, as before" in capsys.readouterr().err
+
+
+def test_a_dataset_among_the_references_is_no_clip(clips):
+    keys = [f"{key}={value}" for key, value in (MANY | {"eval.episodes": 4}).items()]
+    evaluate_main(["--task=chord_bimanual", "--policy=zero", "--dataset=clips/episodes", *keys])
+    assert list(named_references("clips")) == ["high", "low"]
+
+
+def test_a_recording_is_never_replaced_by_its_reference(raw):
+    before, options = Path("raw/low.npz").read_bytes(), {"fps": 20, "mass": 0.05}
+    with pytest.raises(UserError, match="exists already, and is no reference"):
+        write_reference("raw/low.npz", dict(np.load("raw/low.npz")), objects="cube.stl", **options)
+    assert Path("raw/low.npz").read_bytes() == before
+
+
+def test_the_order_of_quaternions_is_asked_where_nothing_shows_it(raw, capsys):
+    arrays = dict(np.load("raw/low.npz"))
+    w_last = np.tile([0, 0, 0, 1], (20, 1))
+    np.savez("raw/low.npz", **arrays | {"object_quat": w_last, "left_wrist_quat": w_last})
+    assert "Pass --quat wxyz or --quat xyzw" in refusal(cli.main, capsys, *IMPORT)
+    Path("raw/clips.csv").write_text(LIST.replace("height", "height,quat").replace("5,", "5,,xyzw"))
+    cli.main(IMPORT)
+    close(read_stored(Path("clips/low.npz")).motion.object_quat[0, 0], [1, 0, 0, 0])
 
 
 def test_import_writes_over_no_file_of_the_users(raw, capsys):
@@ -163,7 +246,7 @@ def test_a_folder_is_planned_trained_on_and_left_behind(raw, capsys):
         cli.main([*command, "eval.episodes=4"])
         printed = capsys.readouterr()
         assert json.loads(printed.out)["solved"] == 2
-        assert printed.err.count("as before") == resumed
+        assert printed.err.count("solved, as before") == resumed
     assert float(table("raw_hand_references/plans.csv")["high"]["mppe_cm"]) < 1.25
 
     brief = {"train": {"total_steps": 40, "warmup_steps": 8, "collector": "inline"}}

@@ -120,3 +120,20 @@ def test_a_diverged_hand_scores_worse_than_leaving_the_object_alone():
     close(scores["mppe_cm"], scores["still_mppe_cm"] + 100, 1e-3)
     assert scores["hand_error_cm"] > 100
     assert scores["success_rate"] == 0
+
+
+def test_a_non_finite_value_is_traced_to_its_first_source():
+    terms = {
+        "rewards": {"root": RewardTerm(root_of_action, weight=1), "one": RewardTerm(one, weight=1)},
+        "observations": observing(pos=ObservationTerm(mdp.joint_pos, {"entity": "gantry"})),
+    }
+    state = started(config(**terms)).step(torch.tensor([[-1.0, 0], [math.nan, 0], [1, 0]]))
+    sources = {name: mask.tolist() for name, mask in state.info["non_finite"].items() if mask.any()}
+    assert sources == {"rewards.root": [True, False, False], "action": [False, True, False]}
+
+
+def test_a_blow_up_writes_nothing_into_the_working_directory(tmp_path):
+    env = started(config())
+    env.scene["gantry"].joints().write_vel(torch.tensor([1e30, 0]))
+    assert env.step(CALM).info["non_finite"]["physics"].all()
+    assert not list(tmp_path.iterdir())

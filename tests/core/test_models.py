@@ -290,3 +290,10 @@ def test_a_model_in_a_run_reads_the_runs_other_folders(stored):
     write(stored / "model.xml", '<mujoco><asset><mesh file="../shared/own.stl"/></asset></mujoco>')
     Path("latest").symlink_to("run")
     assert load_model("latest/task_files/robot/model.xml").compile().nmesh == 1
+
+
+def test_a_geoms_solmix_is_kept():
+    xml = '<mujoco><worldbody><geom size="1" solmix="0.25"/></worldbody></mujoco>'
+    scene = Scene(SceneCfg({"rock": EntityCfg(xml)}), SimCfg())
+    assert scene.model.geom_solmix.tolist() == [0.25]
+    scene.close()

@@ -174,7 +174,7 @@ def test_the_built_in_walk_keeps_a_foot_planted_and_needs_a_policy():
     [
         ("anchor: chest", MODEL, "anchor.*chest"),
         ("anchor: '*_foot'", MODEL, "must be one body"),
-        ("anchor: torso", MODEL.replace('"waist" axis', '"spine" axis'), "give a CSV or .npz"),
+        ("anchor: torso", MODEL.replace('"waist" axis', '"spine" axis'), "give a motion's file"),
         ("anchor: torso\naction_scale: {'*': 0}", MODEL, "leaves no action"),
         (
             "anchor: torso",
@@ -234,3 +234,23 @@ def test_the_example_senses_and_acts_on_the_vendors_g1_as_the_task_does(data, mo
             order = env.scene["robot"].joints().actuators
             close(state.ctrl, env.scene.backend.control.ctrl[0, order], 1e-4)
     assert np.abs(controller.action).max() > 1e-3
+
+
+def test_each_frame_after_a_fall_counts_as_a_metre_off():
+    with make("motion_tracking", PLAIN | standing(seconds=2, speed=0.25)) as env:
+        posed(env, [0, 0, STANDING + 0.5])
+        state = env.step(torch.zeros(2, env.action_size))
+    assert state.terminated.all()
+    # One step of a hundred was 50 cm off. The path adds its own 50 cm to the global error.
+    close(state.info["metrics"]["relative_error_cm"], 0.01 * 50 + 0.99 * 100, 0.02)
+    close(state.info["metrics"]["global_error_cm"], 0.01 * 50 + 0.99 * 150, 0.02)
+
+
+def test_friction_on_scenery_is_the_one_that_was_drawn():
+    Path("stage.xml").write_text(
+        '<mujoco><worldbody><geom name="mat" type="box" size="4 4 .002"/></worldbody></mujoco>'
+    )
+    keys = {"task.scenery": "stage.xml", "env.events.friction.params.friction": [0.45, 0.45]}
+    with make("motion_tracking", PLAIN | standing() | keys) as env:
+        env.reset()
+        close(env.scene["scenery"].field("geom_friction").values[..., 0], 0.45)

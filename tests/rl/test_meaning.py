@@ -9,11 +9,11 @@ import pytest
 import torch
 import yaml
 
-from support import ROOT
+from support import ROOT, summary
 from toy_tasks import Toy
 from unilab_classic.cartpole import common, manager
 from unilab_core import UserError, make, mdp
-from unilab_core.managers import ObservationGroup, ObservationTerm
+from unilab_core.managers import ActionTerm, ObservationGroup, ObservationTerm
 from unilab_core.runs import Run
 from unilab_rl import evaluate, export, resume, train
 from unilab_viz.checkpoints import Checkpoints
@@ -159,3 +159,40 @@ def test_random_states_of_another_device_resume():
     saved["ranks"] = [{"rng": of_cuda, "collector": {"rng": of_cuda, "env": {"rng": of_cuda}}}]
     torch.save(saved, path)
     assert resume("run", {"train.total_steps": 12})["environment_steps"] == 12
+
+
+def test_an_override_does_not_switch_off_an_exports_check(monkeypatch):
+    train("cartpole", {**TINY, "train.collector": "inline"}, run_dir="run")
+    as_trained = manager.without_rewards
+
+    def delayed():
+        cfg = as_trained()
+        terms = {k: replace(term, delay=1) for k, term in cfg.observations["actor"].terms.items()}
+        return replace(cfg, observations={"actor": ObservationGroup(terms)})
+
+    monkeypatch.setattr(manager, "without_rewards", delayed)
+    with pytest.raises(UserError, match="delay"):
+        export("run", overrides=["env.threads=1"])
+
+
+def test_a_changed_parameter_of_a_tasks_own_action_is_refused(monkeypatch):
+    class Push(mdp.JointEffortAction):
+        def __init__(self, runtime, gear):
+            super().__init__(runtime, "cartpole", joints="slider", scale=1.0)
+
+    def geared(gear, plain=manager.without_rewards):
+        return lambda: replace(plain(), actions={"push": ActionTerm(Push, {"gear": gear})})
+
+    monkeypatch.setattr(manager, "without_rewards", geared(2))
+    train("cartpole", {**TINY, "train.collector": "inline"}, run_dir="run")
+    monkeypatch.setattr(manager, "without_rewards", geared(3))
+    with pytest.raises(UserError, match=r"params\.gear was 2, and is now 3"):
+        export("run")
+
+
+def test_a_run_that_mostly_diverges_stops_and_names_the_term(monkeypatch):
+    monkeypatch.setattr(manager, "balance", lambda runtime, entity: torch.full((2,), torch.nan))
+    keys = {**TINY, "train.total_steps": 100_000, "train.collector": "inline"}
+    with pytest.raises(UserError, match=r"went non-finite, in rewards\.balance"):
+        train("cartpole", keys, run_dir="run")
+    assert summary("run")["training_divergence"]["rate"] > 0.9

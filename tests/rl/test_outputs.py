@@ -10,10 +10,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image, ImageSequence
+from scipy.ndimage import label
 
 from support import ROOT, close, refusal, run
 from unilab_rl import evaluate
 from unilab_rl.cli.evaluate import main
+from unilab_rl.evaluation.offscreen import WIDTH, Figure, pictures_of
 
 RUN, FEW = ROOT / "tests/rl/trained_cartpole", ["env.num_envs=2", "eval.episodes=4"]
 ZERO = ["--task", "cartpole", "--policy", "zero"]
@@ -97,3 +99,28 @@ def test_without_opengl_the_message_names_what_to_install():
     assert result.returncode == 2
     assert "apt install libosmesa6" in result.stderr
     assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize(("flag", "name"), [("--plot", "paper.pdf"), ("--video", "talk.gif")])
+def test_a_plot_or_a_video_replaces_no_file_of_the_users(capsys, flag, name):
+    Path(name).write_text("mine")
+    assert "exists already" in refusal(main, capsys, *ZERO, flag, name)
+    assert Path(name).read_text() == "mine"
+
+
+@needs_osmesa
+@pytest.mark.parametrize("speed", [0, 0.3])
+def test_a_video_holds_all_of_a_tall_robot_and_of_its_far_ghost(speed):
+    model = mujoco.MjModel.from_xml_string(
+        """<mujoco><worldbody><body><joint type="slide" axis="1 0 0"/>
+        <geom size=".05" rgba="1 0 0 1"/><geom size=".05" pos="0 -.9 .9" rgba="0 1 0 1"/>
+        </body></worldbody></mujoco>"""
+    )
+    path = [np.array([speed * step]) for step in range(20)]
+    ghost = Figure([1], (0, 0, 255), [place + 3 for place in path])
+    for picture in pictures_of(model, path, [ghost]):
+        colours = picture.astype(int) - picture.min(2, keepdims=True) > 60
+        assert colours[:, :WIDTH, :2].any((0, 1)).all()
+        assert label(colours[:, WIDTH:, 2])[1] == 2
+        assert not colours[[0, -1]].any()
+        assert not colours[:, [0, WIDTH - 1, WIDTH, -1]].any()

@@ -221,3 +221,22 @@ def test_a_folder_stands_for_each_recording_in_it():
         "b, é"
     ] * 2
     assert len({job.folder for job in jobs}) == 4
+
+
+@pytest.mark.slow
+def test_a_sweep_keeps_another_sweeps_rows_and_repeats_a_run_whose_file_has_changed():
+    def sweep(seed):
+        succeed("unilab-sweep", *TOY, "--over", f"seed={seed}", "task.notes=notes.txt")
+        return [row["seed"] for row in results()]
+
+    Path("notes.txt").write_text("first")
+    assert sweep("1") == ["1"]
+    assert sorted(sweep("2")) == sorted(sweep("1")) == ["1", "2"]
+    Path("notes.txt").write_text("other")
+    assert sorted(sweep("1")) == ["1", "1", "2"]
+
+
+def test_a_table_of_the_users_with_a_sweeps_columns_is_left_alone(capsys):
+    Path("sweep").mkdir()
+    Path("sweep/results.csv").write_text("run,error\nmonday,0.3\n")
+    assert "not a sweep's table" in refusal(main, capsys, *TOY, "--over", "seed=1")

@@ -61,6 +61,9 @@ class GymnasiumVectorEnv(VectorEnv[Any, Any, Any]):
     Gymnasium's observation wrappers need, a step that follows an episode's end only resets.
     """
 
+    metadata: dict[str, Any]
+    """Tells Gymnasium's wrappers when resets happen."""
+
     def __init__(
         self,
         env: ArrayRLEnv,
