@@ -48,6 +48,7 @@ def test_a_frames_action_leads_to_the_next_frame_in_plain_mujoco():
     model = mujoco.MjModel.from_binary_path("data/scenes/scene-000.mjb")
     data, (now, later) = mujoco.MjData(model), (frames.iloc[index] for index in (7, 8))
     data.qpos, data.qvel = now["observation.qpos"], now["observation.qvel"]
+    close(now["observation.environment_state"], [*data.qpos, *data.qvel], 0)
     data.qfrc_applied = now["control.joint_effort"]
     mujoco.mj_step(model, data, round(1 / (layout["control_hz"] * model.opt.timestep)))
     assert np.sign(data.qfrc_applied[0]) == np.sign(now["action"]) != 0

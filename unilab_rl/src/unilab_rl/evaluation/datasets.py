@@ -105,6 +105,10 @@ class DatasetRecorder(Watcher):
         values = {"observation.state": obs[self._group], **self._env.records()}
         if scene := getattr(self._env, "scene", None):
             values |= {"observation.qpos": scene.state.qpos, "observation.qvel": scene.state.qvel}
+            # LeRobot's policies need this column, or an image.
+            values["observation.environment_state"] = torch.cat(
+                [scene.state.qpos, scene.state.qvel], 1
+            )
             control = scene.backend.control
             values |= {"control.ctrl": control.ctrl, "control.joint_effort": control.joint_effort}
         columns = _as_columns(values)
