@@ -213,6 +213,7 @@ def test_files_that_are_cut_short_missing_or_of_another_kind_are_refused():
     save(rows())
     Path("cut.csv").write_text(Path("m.csv").read_text()[:-200])
     Path("binary.csv").write_bytes(bytes(range(256)))
+    Path("titled.csv").write_text("Take 3\n" + Path("m.csv").read_text())
     Path("text.npz").write_text("1,2")
     np.savez("nan.npz", joint_pos=changed(np.s_[3, 8], np.nan), fps=30)
     np.savez("narrow.npz", joint_pos=qpos()[:, 7:], fps=30)
@@ -220,6 +221,7 @@ def test_files_that_are_cut_short_missing_or_of_another_kind_are_refused():
     for name, message in {
         "cut.csv": "line 31 has 19 values",
         "binary.csv": "not an .npz, a .pkl or UTF-8",
+        "titled.csv": "start a title or a note with #",
         "text.npz": "not a whole .npz",
         "nan.npz": "NaN.* in row 3",
         "narrow.npz": "19 values in a frame",

@@ -53,6 +53,8 @@ def read_table(path: Path) -> Table:
     separator = next((mark for mark in ";\t," if mark in rows[last].strip()), " ")
     comments = [line.lstrip("# ") for number, line in filled.items() if number < first]
     cells = _cells(rows[first], separator)
+    second = min(number for number in rows if number > first)
+    _numbers(_cells(rows[second], separator), second, len(cells), columns=())  # finds a title
     if _is_header(cells):
         del rows[first]
         return Table(cells, comments, len(cells), rows, separator)
@@ -79,7 +81,7 @@ def _cells(line: str, separator: str) -> list[str]:
 def _number(cell: str) -> float | None:
     """A comma that is left within a cell is a decimal one."""
     try:
-        return float(cell.replace(",", "."))
+        return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
     except ValueError:
         return None
 
