@@ -17,7 +17,7 @@ _BOX, _WHISK = (
 )
 _STEADY = (_WHISK, "task.start_frame=24", "task.end_frame=132")
 GO1 = ("task.robot=go1", f"task.robot_model={DATA}/robots")
-_SCORES = ("success_rate", "mppe_cm", "lin_vel_error", "yaw_rate_error")
+_SCORES = ("success_rate", "survival_rate", "mppe_cm", "lin_vel_error", "yaw_rate_error")
 
 
 def learn(task: str, *arguments: str, most_cm: float = math.inf) -> partial[None]:

@@ -9,6 +9,7 @@ class TestMujoco(BackendConformance):
 
 
 @pytest.mark.slow
+@pytest.mark.newton
 @pytest.mark.xdist_group("newton")
 class TestNewton(BackendConformance):
     backend = "newton"

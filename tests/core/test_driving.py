@@ -10,6 +10,7 @@ class TestMujoco(DrivingConformance):
 
 
 @pytest.mark.slow
+@pytest.mark.newton
 @pytest.mark.xdist_group("newton")
 class TestNewton(DrivingConformance):
     backend = "newton"

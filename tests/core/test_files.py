@@ -77,7 +77,7 @@ def test_a_file_is_known_by_its_contents_alone():
 
 def test_formulas_stay_text_and_numbers_stay_numbers():
     cells = ["=1+1", "@SUM(A1)", " +x", "-0.5", -2, "plain"]
-    assert csv_bytes([cells]) == b"'=1+1,'@SUM(A1),' +x,-0.5,-2,plain\n"
+    assert csv_bytes([cells]) == b"'=1+1,'@SUM(A1),' +x,-0.5,-2,plain\r\n"
 
 
 @given(st.lists(st.text("'=+-@ \t\r\n,\"1e.a"), min_size=2))

@@ -32,6 +32,7 @@ class TestMujoco(SensingConformance):
 
 
 @pytest.mark.slow
+@pytest.mark.newton
 @pytest.mark.xdist_group("newton")
 class TestNewton(SensingConformance):
     backend = "newton"

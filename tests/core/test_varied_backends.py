@@ -8,6 +8,7 @@ class TestMujoco(RandomizationConformance):
 
 
 @pytest.mark.slow
+@pytest.mark.newton
 @pytest.mark.xdist_group("newton")
 class TestNewton(RandomizationConformance):
     backend = "newton"

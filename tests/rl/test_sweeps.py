@@ -118,7 +118,7 @@ def test_a_local_sweep_lists_a_bad_run_and_redoes_only_the_unfinished_without_ra
 
     os.truncate(folder / "summary.json", 40)
     assert "0 are finished" in succeed("unilab-sweep", *again, "--address", "local")
-    assert results() == [good]
+    assert results() == [bad, good]
     assert Run.open(folder).checkpoint.stat().st_mtime_ns == saved
     assert not Path("ray_was_imported").exists()
 

@@ -23,7 +23,7 @@ from unilab_core.terminal import printable
 
 Abandon = Callable[[], bool]
 
-_METHOD = 4
+_METHOD = 5
 """Raise this when the search would find other plans. Those kept in runs stay valid."""
 
 

@@ -39,6 +39,8 @@ _GENERATIONS, _ELITES, _CROSSOVER = 3, 4, 0.2
 _NEWCOMERS, _PARENTS = 10, 6
 _STEPS_PER_PROPOSAL = 60
 """What it costs to make one, in control steps of physics."""
+_LETTING_GO = 20
+"""Control steps by which two hands that carry a body together may differ in letting go."""
 _DEPARTURE_COST = 5.0
 """For each metre between a proposed hand and the recorded one."""
 
@@ -86,9 +88,15 @@ class Optimizer:
         """In control steps, summed over the envs. It is revised once a plan passes."""
         self._first_pass = self._first_solved = 0
         """What had been spent when the nominal env, and then all the calm ones, first passed."""
-        self._holds = list(dict.fromkeys([*problem.holds, *_contact_holds(problem, initial)]))
-        hands = [hold.hand for hold in problem.holds]
-        self._is_a_carry = len(set(hands)) == len(hands) and not problem.reference.hinge
+        by_contact = _contact_holds(problem, initial)
+        kept = [
+            hold
+            for hold in problem.holds
+            if problem.reference.hinge or not _outlasts_a_handover(hold, by_contact)
+        ]
+        self._holds = list(dict.fromkeys([*kept, *by_contact]))
+        one_each = len({hold.hand for hold in kept}) == len(problem.holds)
+        self._is_a_carry = one_each and not problem.reference.hinge
         self._archives: dict[tuple[Hold, ...], _Archive] = {}
         self._proposed = self._proposals_refused = 0
 
@@ -305,6 +313,16 @@ def _contact_holds(problem: Problem, trajectory: Trajectory) -> list[Hold]:
     on_body = trajectory.body[..., None] == np.arange(len(problem.surfaces))
     gaps = np.where(on_body & (trajectory.contact[..., None] > 0.5), 0, problem.gaps + 0.1)
     return find_holds(gaps, problem.path, problem.supported)
+
+
+def _outlasts_a_handover(hold: Hold, by_contact: Sequence[Hold]) -> bool:
+    """Whether its hand only stays near, once the other has the body. A grasp would never let go."""
+    during = [each for each in by_contact if each.body == hold.body and each.start < hold.end]
+    own, others = (
+        [each.end for each in during if (each.hand == hold.hand) == is_own]
+        for is_own in (True, False)
+    )
+    return bool(own and others) and max(own) + _LETTING_GO < min(hold.end, max(others))
 
 
 def _offset_cost(offsets: np.ndarray) -> np.ndarray:
