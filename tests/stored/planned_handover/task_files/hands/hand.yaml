@@ -1,0 +1,215 @@
+version: 1
+right: right/hand.xml
+left: left/hand.xml
+pair_by_shape: false
+palm: hand_C_MC
+wrist:
+- 0.0
+- 0.0
+- 0.0
+joints:
+- thumb_CMC_FE
+- thumb_CMC_AA
+- thumb_MCP_FE
+- thumb_MCP_AA
+- thumb_IP
+- index_MCP_FE
+- index_MCP_AA
+- index_PIP
+- index_DIP
+- middle_MCP_FE
+- middle_MCP_AA
+- middle_PIP
+- middle_DIP
+- ring_MCP_FE
+- ring_MCP_AA
+- ring_PIP
+- ring_DIP
+- pinky_CMC
+- pinky_MCP_FE
+- pinky_MCP_AA
+- pinky_PIP
+- pinky_DIP
+fingertips:
+  thumb_DP:
+  - 0.0276
+  - 0.0
+  - 0.0
+  index_DP:
+  - 0.026
+  - 0.0
+  - 0.0
+  middle_DP:
+  - 0.026
+  - 0.0
+  - 0.0
+  ring_DP:
+  - 0.026
+  - 0.0
+  - 0.0
+  pinky_DP:
+  - 0.026
+  - 0.0
+  - 0.0
+contact_links:
+- hand_C_MC
+- thumb_MC
+- thumb_PP
+- thumb_DP
+- index_PP
+- index_MP
+- index_DP
+- middle_PP
+- middle_MP
+- middle_DP
+- ring_PP
+- ring_MP
+- ring_DP
+- pinky_MC
+- pinky_PP
+- pinky_MP
+- pinky_DP
+never_colliding:
+- - hand_C_MC
+  - thumb_MC
+- - hand_C_MC
+  - thumb_PP
+- - hand_C_MC
+  - pinky_MC
+- - hand_C_MC
+  - index_PP
+- - hand_C_MC
+  - middle_PP
+- - hand_C_MC
+  - ring_PP
+- - hand_C_MC
+  - pinky_PP
+- - thumb_MC
+  - thumb_PP
+- - thumb_MC
+  - thumb_DP
+- - thumb_MC
+  - pinky_MC
+- - thumb_MC
+  - index_MCP_VL
+- - thumb_MC
+  - middle_MCP_VL
+- - thumb_MC
+  - ring_MCP_VL
+- - thumb_MC
+  - pinky_MCP_VL
+- - pinky_MC
+  - index_MCP_VL
+- - pinky_MC
+  - index_PP
+- - pinky_MC
+  - index_MP
+- - pinky_MC
+  - index_DP
+- - pinky_MC
+  - middle_MCP_VL
+- - pinky_MC
+  - middle_PP
+- - pinky_MC
+  - middle_MP
+- - pinky_MC
+  - middle_DP
+- - pinky_MC
+  - pinky_PP
+- - pinky_MC
+  - pinky_MP
+- - pinky_MC
+  - ring_MP
+- - index_MCP_VL
+  - index_MP
+- - index_MCP_VL
+  - middle_MP
+- - index_MCP_VL
+  - ring_MP
+- - index_MCP_VL
+  - pinky_MP
+- - index_MCP_VL
+  - index_DP
+- - index_MCP_VL
+  - middle_DP
+- - index_MCP_VL
+  - ring_DP
+- - index_MCP_VL
+  - pinky_DP
+- - middle_MCP_VL
+  - index_MP
+- - middle_MCP_VL
+  - middle_MP
+- - middle_MCP_VL
+  - ring_MP
+- - middle_MCP_VL
+  - pinky_MP
+- - middle_MCP_VL
+  - index_DP
+- - middle_MCP_VL
+  - middle_DP
+- - middle_MCP_VL
+  - ring_DP
+- - middle_MCP_VL
+  - pinky_DP
+- - ring_MCP_VL
+  - index_MP
+- - ring_MCP_VL
+  - middle_MP
+- - ring_MCP_VL
+  - ring_MP
+- - ring_MCP_VL
+  - pinky_MP
+- - ring_MCP_VL
+  - index_DP
+- - ring_MCP_VL
+  - middle_DP
+- - ring_MCP_VL
+  - ring_DP
+- - ring_MCP_VL
+  - pinky_DP
+- - pinky_MCP_VL
+  - index_MP
+- - pinky_MCP_VL
+  - middle_MP
+- - pinky_MCP_VL
+  - ring_MP
+- - pinky_MCP_VL
+  - pinky_MP
+- - pinky_MCP_VL
+  - index_DP
+- - pinky_MCP_VL
+  - middle_DP
+- - pinky_MCP_VL
+  - ring_DP
+- - pinky_MCP_VL
+  - pinky_DP
+- - index_PP
+  - index_DP
+- - middle_PP
+  - middle_DP
+- - ring_PP
+  - ring_DP
+- - pinky_PP
+  - pinky_DP
+- - index_MCP_VL
+  - ring_MCP_VL
+- - index_MCP_VL
+  - ring_PP
+- - index_PP
+  - ring_MCP_VL
+- - index_MCP_VL
+  - pinky_MCP_VL
+- - index_MCP_VL
+  - pinky_PP
+- - index_PP
+  - pinky_MCP_VL
+- - middle_MCP_VL
+  - pinky_MCP_VL
+- - middle_MCP_VL
+  - pinky_PP
+- - middle_PP
+  - pinky_MCP_VL
+finger_kp: 1.7
+finger_kd: 0.1
+finger_effort: 10.0
