@@ -73,6 +73,15 @@ def test_import_goes_past_a_bad_clip_and_resumes(raw, capsys):
     assert read_stored(aside).bodies[0].mass == 0.2
 
 
+def test_a_clip_of_another_folder_is_not_replaced_by_its_namesake(clips, capsys):
+    shutil.copytree("raw", "other")
+    again = ["import", "other", *IMPORT[2:]]
+    assert "has a clip of the same name" in refusal(cli.main, capsys, *again)
+    shutil.rmtree("raw")  # so it was only moved
+    cli.main(again)
+    assert capsys.readouterr().err.count("as before") == 2
+
+
 def test_a_failed_import_leaves_no_stale_reference_to_train_on(clips, capsys):
     Path("raw/high.npz").write_text("damaged")
     assert "was moved to clips/set_aside/high." in refusal(cli.main, capsys, *IMPORT)

@@ -23,6 +23,7 @@ from unilab_core import Setup
 from unilab_core.runs import Run
 from unilab_core.tasks import configure
 from unilab_rl import train
+from unilab_rl.runs.weights import configure_training
 from unilab_rl.sweeps.planning import plan as plan_sweep
 
 STORED = ROOT / "tests/stored"
@@ -194,3 +195,18 @@ def test_a_config_from_before_plans_has_none_whatever_the_presets_say():
     assert configure(Setup, "chord_bimanual").task.plan
     file = STORED / "version_1/config.yaml"
     assert not configure(Setup, "chord_bimanual", file=file).task.plan
+
+
+@pytest.mark.parametrize(
+    ("preset", "source"), [("default", "train.init_from"), ("deployable", "algo.teacher")]
+)
+def test_a_run_takes_every_key_that_its_sources_plan_depends_on(preset, source):
+    cfg = configure_training("chord_bimanual", preset, None, {source: str(STORED / "planned_lid")})
+    (plan,) = plans_of(cfg.task)
+    assert np.array_equal(plan.drive, drive_in(STORED / "planned_lid/task_files/plan.npz"))
+    assert bool(cfg.task.tracker) == (preset == "deployable")
+
+
+def test_weights_that_were_learned_without_a_plan_get_none():
+    keys = {"train.init_from": str(STORED / "version_1")}
+    assert not configure_training("chord_bimanual", "default", None, keys).task.plan

@@ -108,6 +108,15 @@ WAYS_TO_SAVE = {
     "a header of the joints alone": lambda: np.savetxt(
         "m.csv", frame()[ROOT_COLUMNS + JOINTS[::-1]], header=f"root (7), then {JOINTS[::-1]}"
     ),
+    "a list of names with spaces": lambda: np.savetxt(
+        "m.csv",
+        frame()[ROOT_COLUMNS + JOINTS[::-1]],
+        header="joints: " + ", ".join(JOINTS[::-1]).replace("_", " ").title(),
+    ),
+    "times that fall": lambda: (
+        frame().assign(time=np.arange(31) / 30)[::-1].to_csv("m.csv", index=False)
+    ),
+    "a count of footsteps": lambda: frame().assign(step=0).to_csv("m.csv", index=False),
     "Excel's first line": lambda: Path("m.csv").write_text("sep=;\n" + frame().to_csv(sep=";")),
     "a clock with a unit": lambda: (
         frame(60).assign(**{"t [s]": np.arange(61) / 60}).to_csv("m.csv")
@@ -296,6 +305,7 @@ ARCHIVES = {
     "Holosoma, with an object": {"qpos": np.hstack([qpos(), np.ones((31, 7))])},
     "the quaternion first": {"qpos": qpos()[:, [3, 4, 5, 6, 0, 1, 2, *range(7, 26)]]},
     "GMR": GMR,
+    "names with the free joint's": {"qpos": qpos(), "joint_names": ["root", *JOINTS]},
     "names as bytes": {
         "qpos": np.hstack([qpos()[:, :7], qpos()[:, :6:-1]]),
         "dof_names": np.array(JOINTS[::-1], "S"),
@@ -322,6 +332,7 @@ def test_gmrs_pickle_is_read_and_nothing_in_it_is_run(protocol):
             return os.mkdir, ("ran",)
 
     held = {**GMR, "fps": np.float64(30), "local_body_pos": None, "link_body_list": Trap()}
+    held["root_pos"] = held["root_pos"].tolist()
     Path("m.pkl").write_bytes(pickle.dumps(held, protocol))
     require_as_drawn(load("m.pkl"))
     Path("m.pkl").write_bytes(pickle.dumps({**held, "dof_pos": Trap()}, protocol))

@@ -16,6 +16,7 @@ from unilab_core.runs import Run
 from unilab_humanoid import tracking
 from unilab_humanoid.builtin.robot import MODEL
 from unilab_rl import evaluate, export, train
+from unilab_rl.runs.weights import configure_training
 
 STANDING = 0.76
 PLAIN = {"env.num_envs": 2, "env.mode": "eval"}
@@ -254,3 +255,15 @@ def test_friction_on_scenery_is_the_one_that_was_drawn():
     with make("motion_tracking", PLAIN | standing() | keys) as env:
         env.reset()
         close(env.scene["scenery"].field("geom_friction").values[..., 0], 0.45)
+
+
+def test_a_new_motion_takes_nothing_that_described_the_last_one():
+    part = {"task.motion_fps": 25, "task.motion_end": 1, "task.disturbance": 2}
+    train("motion_tracking", standing() | part | BRIEF_ROBOT_RUN, run_dir="first")
+    keys = {"train.init_from": "first"}
+    same, new = (
+        configure_training("motion_tracking", "default", None, keys | more).task
+        for more in ({}, standing())
+    )
+    assert (same.motion_fps, same.motion_end, same.disturbance) == (25, 1, 2)
+    assert (new.motion_fps, new.motion_end, new.disturbance) == (None, None, 2)

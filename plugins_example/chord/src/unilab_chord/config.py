@@ -17,11 +17,14 @@ from unilab_core.files import digest_of
 from unilab_core.paths import user_path
 from unilab_core.terminal import notify
 
-_OF_THE_ROBOT = ("hand_model", "arm", "arm_flange", "arm_mount", "self_collision")
-_OF_THE_RECORDING = (
-    *("reference", "references", "object_urdf", "start_frame", "end_frame", "speed"),
-    *("keep_idle_hand", "arm_base"),
-)
+_OF_THE_RECORDING = {
+    "reference",
+    "references",
+    "object_urdf",
+    "start_frame",
+    "end_frame",
+    "arm_base",
+}
 
 
 class ChordCfg(ChordSettings):
@@ -71,9 +74,13 @@ class ChordCfg(ChordSettings):
         return digest_of({name: purpose_of(each) for name, each in selections_of(self).items()})
 
     def inherited_keys(self, given: Collection[str]) -> Sequence[str]:
-        # A policy has learned to correct one plan, and another search may find another.
-        keys = [*_OF_THE_ROBOT, *(["plan_file"] if self.plan else [])]
-        return keys if {"reference", "references"} & set(given) else [*keys, *_OF_THE_RECORDING]
+        # Among them is the plan, since a policy corrects one plan and a search may find another.
+        left_out = set() if self.plan else {"plan_file"}
+        if {"reference", "references"} & set(given):
+            left_out |= _OF_THE_RECORDING
+        if "arm" in given:
+            left_out |= {"arm_base", "arm_flange", "arm_mount"}
+        return [key for key in super().inherited_keys(given) if key not in left_out]
 
     def implied_preset(self) -> str | None:
         if not self.plan:

@@ -1,7 +1,7 @@
 """The keys of `motion_tracking`, and the files that they name."""
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -12,6 +12,7 @@ from unilab_core.errors import located
 from unilab_core.paths import user_path
 from unilab_core.robots import RobotCatalogue
 from unilab_core.sim import copy_model
+from unilab_core.terminal import notify_once
 from unilab_humanoid.anatomy import CONTROL_HZ, Anatomy
 from unilab_humanoid.builtin.robot import MODEL
 from unilab_humanoid.builtin.walk import walk
@@ -55,6 +56,12 @@ class TrackingCfg(TaskCfg):
     def implied_preset(self) -> str | None:
         return "recorded" if self.motion else None
 
+    def inherited_keys(self, given: Collection[str]) -> Sequence[str]:
+        """What describes one robot's or one motion's file says nothing of another's."""
+        keys = {"robot": ("robot_",), "motion": ("motion_", "scenery")}
+        left_out = tuple(start for key in keys if key in given for start in keys[key])
+        return [key for key in super().inherited_keys(given) if not key.startswith(left_out)]
+
     def bundled_keys(self) -> Sequence[str]:
         return ("robot", "robot_model", "motion", "scenery")
 
@@ -81,7 +88,9 @@ class TrackingCfg(TaskCfg):
 
     def _from_file(self, file: str, robot: Anatomy) -> Motion:
         motion = read_motion(user_path(file), robot, self.motion_fps, self.motion_as_written)
-        if self.motion_quat and motion.assumed_order not in (None, self.motion_quat):
+        if self.motion_quat and not motion.assumed_order:
+            notify_once("task.motion_quat is not used, since the file itself shows the order.")
+        elif self.motion_quat and self.motion_quat != motion.assumed_order:
             motion = motion.in_other_quaternion_order()
         if self.motion_as_written:
             return motion.in_order(robot.joints)

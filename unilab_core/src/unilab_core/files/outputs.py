@@ -11,6 +11,7 @@ from platformdirs import user_state_path
 
 from unilab_core.errors import UserError
 from unilab_core.files.digests import digest_of, file_sha256
+from unilab_core.terminal import notify
 
 DRAFT = r"\.unilab-[0-9a-f]{16}\.partial"
 
@@ -37,13 +38,10 @@ def output_file(path: Path) -> Iterator[Path]:
     with _drafting(path) as draft:
         yield draft
         require_replaceable(path)
-        # Before the file is in place, so that no interruption can disown it.
-        with suppress(OSError):
-            record = _record_of(path)
-            record.parent.mkdir(parents=True, exist_ok=True)
-            digests = [file_sha256(file) for file in (draft, path) if file.exists()]
-            with atomic_write(record) as stream:
-                stream.write(" ".join(digests).encode())
+        try:
+            _record(draft, path)  # before it is in place, so that no interruption can disown it
+        except OSError as error:
+            notify(f"{path} could not be noted as UniLab's, and will not be replaced: {error}")
 
 
 def require_replaceable(path: Path) -> None:
@@ -59,6 +57,14 @@ def require_replaceable(path: Path) -> None:
             f"{path} exists already, and is not as UniLab wrote it. Remove it, or choose another "
             "name."
         )
+
+
+def _record(draft: Path, path: Path) -> None:
+    record = _record_of(path)
+    record.parent.mkdir(parents=True, exist_ok=True)
+    digests = [file_sha256(file) for file in (draft, path) if file.exists()]
+    with atomic_write(record) as stream:
+        stream.write(" ".join(digests).encode())
 
 
 def _record_of(path: Path) -> Path:

@@ -62,18 +62,16 @@ def _critic_sizes_to_keep(setup: TrainSetup[Any], asked: Mapping[str, Any]) -> d
 
 
 def _task_values_to_keep(setup: TrainSetup[Any], asked: Mapping[str, Any]) -> dict[str, Any]:
-    task, given = setup.task, set(asked.get("task") or {})
-    fields, own = type(task).model_fields, task.model_dump(mode="json")
-    unset = {
-        key
-        for key in task.inherited_keys(given)
-        if key not in given
-        and getattr(task, key) == fields[key].get_default(call_default_factory=True)
-    }
+    task, given = setup.task, asked.get("task") or {}
+    own = task.model_dump(mode="json")
     found: dict[str, Any] = {}
-    for source in filter(None, (setup.train.init_from, *setup.algo.teachers()) if unset else ()):
+    for source in filter(None, (setup.train.init_from, *setup.algo.teachers())):
         with suppress(UserError):  # its weights serve without its task or its files
-            if (earlier := Run.open(source).setup(Setup).task).name == task.name:
+            # What a chosen preset changes is the user's choice too.
+            usual = configure(Setup, task.name, overrides={"task": given}).task
+            keys = set(task.inherited_keys(given)) - set(given)
+            unset = {key for key in keys if getattr(task, key) == getattr(usual, key)}
+            if unset and (earlier := Run.open(source).setup(Setup).task).name == task.name:
                 values = earlier.model_dump(mode="json", include=unset)
                 found |= {f"task.{key}": v for key, v in values.items() if v != own[key]}
     return found

@@ -48,6 +48,13 @@ def import_folder(source: Path, destination: Path, options: Mapping[str, Any]) -
     origin = {"source": str(source.resolve()), "options": json.dumps(options)}
     files = {file.stem: file for file in references_in(destination)}
     ours = {name for name, file in files.items() if _wrote(ledger.earlier.get(name, {}), file)}
+    for name in sorted(ours & {clip.name for clip in clips}):
+        other = ledger.earlier[name].get("source")
+        if other and other != origin["source"] and Path(other, f"{name}.npz").exists():
+            raise UserError(
+                f"{files[name]} was imported from {other}, which has a clip of the same name. "
+                "Rename one, or import into another folder."
+            )
     for clip in clips:
         if clip.name not in ours:
             ledger.earlier.pop(clip.name, None)

@@ -1,6 +1,6 @@
 """The keys of `legged_velocity`, and the files that they name."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -26,6 +26,10 @@ class LeggedCfg(TaskCfg):
 
     def implied_preset(self) -> str | None:
         return "rough" if self.terrain == "rough" else None
+
+    def inherited_keys(self, given: Collection[str]) -> Sequence[str]:
+        keys = super().inherited_keys(given)
+        return [key for key in keys if key != "robot_model" or "robot" not in given]
 
     def bundled_keys(self) -> Sequence[str]:
         return ("robot", "robot_model")

@@ -75,6 +75,8 @@ def _joint_names(arrays: Arrays, robot: Anatomy) -> tuple[str, ...] | None:
     if not (key := next((key for key in OF_NAMES if key in arrays), None)):
         return None
     names = arrays[key]
+    if names.shape == (1 + len(robot.joints),):  # as MuJoCo lists them, with the free joint first
+        names = names[1:]
     if names.dtype.kind not in "US" or names.shape != (len(robot.joints),):
         raise UserError(f"{key} must hold text: the names of {len(robot.joints)} joints.")
     text = np.char.decode(names, errors="replace") if names.dtype.kind == "S" else names

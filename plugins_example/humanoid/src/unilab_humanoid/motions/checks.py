@@ -136,6 +136,10 @@ def _readings(motion: Motion) -> Iterator[tuple[str, Motion]]:
     if motion.assumed_order:
         other = motion.in_other_quaternion_order()
         yield f"task.motion_quat were {other.assumed_order}", other
+    else:
+        for shift in (1, -1):
+            other = replace(motion, root_quat=np.roll(motion.root_quat, shift, axis=1))
+            yield "the column at the quaternion's other end were named w", other
     for unit, per_metre in (("centimetres", 100), ("millimetres", 1000)):
         in_metres = replace(motion, root_pos=motion.root_pos / per_metre)
         yield f"the root's position were in metres, not {unit}", in_metres

@@ -17,7 +17,7 @@ _CLOCK = re.compile(r"(?:t|time|timestamp|elapsed)(s|secs?|seconds|ms)?|secs?|se
 _OF_A_QUATERNION = re.compile(r"q[wxyz]$|quat|rot|ori")
 _OF_THE_ROOT = re.compile(
     r"(root|base|pelvis)?"
-    r"(p|position|trans(late|lation)?|q|quat(ernion)?|rot(ation)?|ori(entation)?)?[wxyz]m?"
+    r"(p|position|trans(late|lation)?|q|quat(ernion)?|rot(ation)?|ori(entation)?)?[wxyz0-3]m?"
 )
 
 
@@ -46,9 +46,12 @@ def motion_in(table: Table, joints: Sequence[str], fps: float | None, as_written
     columns = [*(_by_axis(pos, stems, "xyz") or pos), *(named_quat or [quat[3], *quat[:3]])]
     values = table.numbers([*columns, *angles])
     rows = np.arange(len(values))
-    if counters and not as_written:
-        frames = max(counters, key=lambda index: stems[index].startswith("frame"))
+    # A `step` may count footsteps.
+    if not as_written and (numbers := [i for i in counters if not stems[i].startswith("step")]):
+        frames = max(numbers, key=lambda index: stems[index].startswith("frame"))
         rows = _in_sequence(table.numbers([frames])[:, 0])
+    if not as_written and clocks and (np.diff(table.numbers(clocks[:1])[rows, 0]) < 0).all():
+        rows = rows[::-1]
     if fps is None and clocks:
         per_second = 1000 if stems[clocks[0]].endswith("ms") else 1
         fps = _rate(table.numbers(clocks[:1])[rows, 0] / per_second)
@@ -78,8 +81,9 @@ def _without_extras(columns: list[int], header: list[str], known: set[str]) -> l
 
 def _named_in(comments: list[str], known: set[str]) -> tuple[str, ...] | None:
     """The joints in the order in which a comment lists them, if one does."""
-    words = re.findall(r"\w+", " ".join(comments))
-    names = tuple(word for word in words if stem(word) in known)
+    text = "\n".join(comments)
+    ways = re.findall(r"\w+", text), re.split(r"[,;:|\t\n]", text)
+    names = max((tuple(part for part in way if stem(part) in known) for way in ways), key=len)
     return names if len(names) > len(known) / 2 else None
 
 

@@ -46,5 +46,5 @@ def read_motion(path: Path, robot: Anatomy, fps: float | None, as_written: bool)
 def _archived_arrays(path: Path, joints: int) -> dict[str, np.ndarray]:
     with open_archive(path, _MOST_NPZ_MEGABYTES) as archive:
         for name in set(OF_NAMES) & set(archive.names()):
-            archive.expect(name, joints, kind=str)
+            archive.expect(name, archive.length(name, "names", joints, joints + 1), kind=str)
         return {name: archive.array(name) for name in ARRAYS if name in archive.names()}

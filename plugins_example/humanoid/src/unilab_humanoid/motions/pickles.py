@@ -1,6 +1,7 @@
 """Reads the arrays in a pickle without running anything that it names."""
 
 import pickle
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from unilab_core import UserError
 
-_LONGEST_NAME = 200
+_LONGEST_NAME, _MOST_NAMES, _MOST_VALUES = 200, 1000, 10**7
 
 
 def read_pickled_arrays(path: Path, names: tuple[str, ...]) -> dict[str, np.ndarray]:
@@ -58,10 +59,13 @@ def _array(value: Any) -> np.ndarray:
 
 
 def _plain(value: Any) -> np.ndarray:
-    """A number, or a flat list. Lists within lists can be one list many times over, without end."""
+    """A number, a list or a list of rows. One row can stand in a pickle any number of times."""
     items = value if isinstance(value, list | tuple) else [value]
-    if not all(isinstance(item, int | float | str | bytes) for item in items):
-        raise TypeError(type(value))
-    if any(isinstance(item, str | bytes) and len(item) > _LONGEST_NAME for item in items):
-        raise ValueError("a long name")
+    rows = [item if isinstance(item, list | tuple) else [item] for item in items]
+    if (count := sum(map(len, rows))) > _MOST_VALUES:
+        raise ValueError("too many values")
+    for item in chain(*rows):
+        is_a_name = isinstance(item, str | bytes) and len(item) <= _LONGEST_NAME
+        if not (isinstance(item, int | float) or (is_a_name and count <= _MOST_NAMES)):
+            raise TypeError(type(item))
     return np.array(value)
