@@ -111,7 +111,8 @@ def _stored_options(row: Row) -> dict[str, Any]:
 def _wrote(row: Row, file: Path) -> bool:
     if row.get("status") == _STARTED:  # and interrupted, before or after the file was in place
         return is_reference(file)
-    return row.get("written") in (digest_of(file)[:16], earlier_written_digest(file))
+    written = row.get("written")
+    return written == digest_of(file)[:16] or written == earlier_written_digest(file)
 
 
 def _set_aside(file: Path) -> None:

@@ -76,6 +76,11 @@ class StraightHand:
         body = max(reach, key=lambda body: reach[body])
         return body, shapes[body][shapes[body] @ outward > reach[body] - _APEX].mean(0)
 
+    def end_of(self, link: int) -> np.ndarray:
+        """The world point of the `apex`, or the link's origin if it has no shape."""
+        apex = self.apex(link)
+        return apex[1] if apex else self.data.xpos[link]
+
     def digit(self, link: int, tip_w: np.ndarray) -> Digit:
         model, data = self.model, self.data
         places: list[np.ndarray] = []
@@ -138,8 +143,7 @@ def _without_linkages(hand: StraightHand, leaves: list[int]) -> list[int]:
     model, knuckles = hand.model, hand.data.xpos[hand.palm]
 
     def reach(leaf: int) -> float:
-        apex = hand.apex(leaf)
-        return float(np.linalg.norm((apex[1] if apex else hand.data.xpos[leaf]) - knuckles))
+        return float(np.linalg.norm(hand.end_of(leaf) - knuckles))
 
     bars = set()
     for equality in np.flatnonzero(model.eq_type == mujoco.mjtEq.mjEQ_CONNECT.value):

@@ -36,7 +36,7 @@ def _in_order(model: mujoco.MjModel, side: str) -> list[int]:
         return list(range(1, model.nbody))
     ends = digit_ends(model)
     hand = StraightHand(model, fork_of(model, ends))
-    order = anatomy_of([hand.digit(end, _end_of(hand, end)) for end in ends], side).order
+    order = anatomy_of([hand.digit(end, hand.end_of(end)) for end in ends], side).order
     rank = np.full(model.nbody, len(ends))
     for place, digit in reversed(list(enumerate(order))):
         rank[lineage(model, ends[digit])] = place
@@ -70,15 +70,10 @@ class _Pointed:
         self.links = [model.body(name).id for name in (spec.palm, *spec.fingertips)]
         self.hand = hand = StraightHand(model, self.links[0])
         self.points_w = np.array(list(map(hand.in_world, self.links, spec.points)))
-        self.ends = np.array([_end_of(hand, link) for link in self.links[1:]])
+        self.ends = np.array([hand.end_of(link) for link in self.links[1:]])
         self.miss = float(np.linalg.norm(self.points_w[1:] - self.ends, axis=1).sum())
         # A straight hand may be flat, so the way that it curls tells its palm from its back.
         digits = list(map(hand.digit, self.links[1:], self.ends))
         curled = [hand.in_world(hand.palm, digit.tip + 0.2 * digit.curl) for digit in digits]
         joints = hand.data.xanchor[[model.joint(name).id for name in spec.joints]]
         self.skeleton = np.vstack([joints, self.ends, curled])
-
-
-def _end_of(hand: StraightHand, link: int) -> np.ndarray:
-    apex = hand.apex(link)
-    return apex[1] if apex else hand.data.xpos[link]

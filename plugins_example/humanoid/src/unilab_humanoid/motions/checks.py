@@ -35,10 +35,12 @@ def in_likely_joint_order(motion: Motion, robot: Anatomy) -> Motion:
 
 def require_settled_quaternions(motion: Motion, robot: Anatomy) -> None:
     """A robot that heads along x stands in either order, and in one of them faces backwards."""
-    other = motion.in_other_quaternion_order()
-    if not motion.assumed_order or abs(_misfit(other, robot) - _misfit(motion, robot)) > _CLOSE_FIT:
+    if not motion.assumed_order:
+        return
+    other, misfit = motion.in_other_quaternion_order(), _misfit(motion, robot)
+    if abs(_misfit(other, robot) - misfit) > _CLOSE_FIT:
         return  # the floor tells them apart
-    if _misfit(motion, robot) > _HIGHEST:
+    if misfit > _HIGHEST:
         return  # something else is wrong
     slip, other_slip = (_slip(reading, robot) + _STILL for reading in (motion, other))
     faces_ahead = np.median(abs(motion.root_quat[:, 0])) > np.median(abs(other.root_quat[:, 0]))
