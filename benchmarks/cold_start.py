@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 
 from benchmarks.measure import report
-from unilab_core.cores import usable_cores
+from unilab_core.sim import usable_cores
 
 _ARCHITECTURE = 90
 

@@ -27,7 +27,7 @@ from unilab_chord.control.plan import Plan
 from unilab_chord.planning.optimizer import Optimizer
 from unilab_chord.planning.planner import make_plan
 from unilab_chord.recordings.selection import Selection
-from unilab_core.cores import usable_cores
+from unilab_core.sim import usable_cores
 
 _ONE_HANDED = 3
 _LONGER = 10

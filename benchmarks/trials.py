@@ -23,7 +23,7 @@ import psutil
 
 from benchmarks.clips import Clip
 from benchmarks.measure import command, report
-from unilab_core.cores import usable_cores
+from unilab_core.sim import usable_cores
 
 Result = dict[str, Any]
 FOLDER = Path("runs", "benchmarks").absolute()

@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from unilab_core.terminal import notify_once
+from unilab_core.errors import notify_once
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")

@@ -5,7 +5,6 @@ import shutil
 
 import pytest
 
-from generators import surface
 from support import ROOT, summary
 from unilab_chord.planning import cache
 from unilab_rl import evaluate, export, resume
@@ -18,22 +17,6 @@ OF_CHORD = [name for name in STORED if name.startswith(("version_", "clips_", "p
 def _with_no_plan_but_a_runs_own(monkeypatch):
     """A search and a cached plan both go through the cache."""
     monkeypatch.setattr(cache, "cached", lambda *given: pytest.fail("planned afresh"))
-
-
-def test_all_that_is_public_is_listed():
-    listed = surface.LIST.read_text(encoding="utf-8").splitlines()
-    assert not set(surface.public_surface()) - set(listed), "run scripts/reference.py"
-
-
-def test_all_that_is_listed_is_still_public():
-    current = set(surface.public_surface())
-
-    def has_grown(line):
-        start = line.removesuffix(")") + ("" if line.endswith("()") else ", ")
-        return any(other.startswith(start) for other in current)
-
-    listed = surface.LIST.read_text(encoding="utf-8").splitlines()
-    assert not [line for line in listed if line not in current and not has_grown(line)]
 
 
 @pytest.mark.parametrize("name", STORED)

@@ -1,7 +1,7 @@
 import pytest
 
 from support import close
-from unilab_core.errors import UserError
+from unilab_core import UserError
 from unilab_core.sim import ContactSensorCfg, EntityCfg, Scene, SceneCfg
 
 DUMBBELL = """

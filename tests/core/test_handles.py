@@ -16,7 +16,7 @@ from unilab_core.overlays import Points
 from unilab_core.sim import ContactSensor, ContactSensorCfg, Entity, EntityCfg, Joints, SceneCfg
 
 if TYPE_CHECKING:
-    from unilab_core import ManagerRuntime
+    from unilab_core.managers.runtime import ManagerRuntime
 
 ARM = """<mujoco><worldbody><body name="link">
   <joint name="a" type="slide" axis="1 0 0"/><joint name="b" type="slide" axis="0 1 0"/>

@@ -5,8 +5,7 @@ import torch
 
 from core.scenes import config, started
 from support import close
-from unilab_core import mdp
-from unilab_core.errors import UserError
+from unilab_core import UserError, mdp
 from unilab_core.managers import EventTerm
 from unilab_core.sim import EntityCfg, Scene, SceneCfg, Servo, SimCfg
 

@@ -76,7 +76,7 @@ DRONE = """<mujoco><option {}</option><worldbody><geom type="plane" size="0 0 1"
 
 def scene_of(model, sim=None, backend="mujoco", **entity):
     cfg = SceneCfg({"robot": EntityCfg(model, **entity)})
-    return Scene(cfg, sim or SimCfg.of(model), backend=backend, threads=1)
+    return Scene(cfg, sim or SimCfg.from_model(model), backend=backend, threads=1)
 
 
 def plain(path):
@@ -165,7 +165,7 @@ def test_files_of_every_kind_are_found_and_travel(part_compiler, tolerance):
     expected = plain(path)
     assert (expected.nmesh, expected.ntex, expected.nhfield, expected.nskin) == (3, 3, 1, 1)
     cfg = SceneCfg({"robot": EntityCfg(path)}, {"touch": ContactSensorCfg("robot")})
-    assert differences(Scene(cfg, SimCfg.of(path)).model, expected) == []
+    assert differences(Scene(cfg, SimCfg.from_model(path)).model, expected) == []
     copy_model(path, Path("copy/robot.xml"))
     shutil.rmtree("my robot")
     gc.collect()
@@ -190,7 +190,7 @@ def test_simcfg_can_say_every_option_and_has_mujocos_defaults():
     options = [name for name in dir(mujoco.MjOption) if not name.startswith("_")]
     capacities = ["max_contacts", "max_constraints", "memory_kb"]
     assert len(SimCfg.model_fields) == len(options) + len(capacities)
-    assert SimCfg.of("<mujoco/>") == SimCfg(dt=0.002, integrator="Euler")
+    assert SimCfg.from_model("<mujoco/>") == SimCfg(dt=0.002, integrator="Euler")
     with pytest.raises(UserError, match="Did you mean 'eulerdamp'"):
         SimCfg().overridden({"disable": ["eulerdamping"]})
 

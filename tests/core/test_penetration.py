@@ -5,7 +5,7 @@ import torch
 
 from core.scenes import GROUND
 from support import close
-from unilab_core.errors import UserError
+from unilab_core import UserError
 from unilab_core.sim import (
     ContactSensorCfg,
     EntityCfg,

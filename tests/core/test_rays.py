@@ -9,9 +9,8 @@ import pytest
 import torch
 
 from support import BACKENDS, close
-from unilab_core import ManagerBasedEnv, ManagerEnvCfg, mdp
+from unilab_core import ManagerBasedEnv, ManagerEnvCfg, UserError, mdp
 from unilab_core.contracts.backend import Backend
-from unilab_core.errors import UserError
 from unilab_core.managers import ObservationGroup, ObservationTerm, Term
 from unilab_core.sim import (
     DepthCamera,

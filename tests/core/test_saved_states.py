@@ -8,7 +8,7 @@ import torch
 
 from core.scenes import BALL, GANTRY, GROUND, STIFF
 from support import close
-from unilab_core.errors import UserError
+from unilab_core import UserError
 from unilab_core.sim import (
     Backend,
     BackendSpec,

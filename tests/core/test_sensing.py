@@ -5,8 +5,7 @@ import torch
 
 from core.scenes import ROBOT, config, observing, started
 from support import BACKENDS, NEWTON, close
-from unilab_core import mdp
-from unilab_core.errors import UserError
+from unilab_core import UserError, mdp
 from unilab_core.managers import ObservationTerm, RewardTerm
 from unilab_core.sim import (
     Backend,

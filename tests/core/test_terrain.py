@@ -5,9 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from unilab_core import ManagerEnvCfg, ManagerRLEnv, mdp
-from unilab_core.config import EnvCfg
-from unilab_core.errors import UserError
+from unilab_core import EnvCfg, ManagerEnvCfg, ManagerRLEnv, UserError, mdp
 from unilab_core.managers import (
     EventTerm,
     ObservationGroup,

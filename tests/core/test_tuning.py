@@ -5,10 +5,10 @@ import sys
 import pytest
 import torch
 
-from unilab_core import EnvCfg, Setup, UserError, make, tasks
+from unilab_core import EnvCfg, ManagerEnvCfg, Setup, UserError, make, tasks
 from unilab_core.cli import list_tasks
 from unilab_core.config import merge
-from unilab_core.managers import ManagerEnvCfg, RewardTerm
+from unilab_core.managers import RewardTerm
 from unilab_core.managers.tuning import tuned
 from unilab_core.runs import Run
 from unilab_core.sim import Entity, Joints, SceneCfg

@@ -9,7 +9,8 @@ import pytest
 import torch
 
 from support import ROOT
-from unilab_core import ManagerBasedEnv, ManagerEnvCfg, UserError, deployment, make, mdp
+from unilab_core import ManagerBasedEnv, ManagerEnvCfg, UserError, make, mdp
+from unilab_core.envs import deployment
 from unilab_core.managers import ObservationGroup, ObservationTerm, Term, measured
 from unilab_core.sim import Entity, EntityCfg, Scene, SceneCfg, Servo, SimCfg
 from unilab_rl import export
@@ -101,7 +102,7 @@ def test_gains_and_efforts_are_those_at_the_joint():
 def test_go1(data):
     path = data / "robots/unitree_go1/go1.xml"
     cfg = SceneCfg({"go1": EntityCfg(path, joint_pos={"*_calf_joint": -1.8})})
-    go1 = deployment.entities(Scene(cfg, SimCfg.of(path)))["go1"]
+    go1 = deployment.entities(Scene(cfg, SimCfg.from_model(path)))["go1"]
     assert picked(go1["root"], "body default_pos") == ["trunk", pytest.approx([0, 0, 0.445])]
     assert len(go1["joints"]) == 12
     hip, calf = go1["joints"][0], go1["joints"][11]

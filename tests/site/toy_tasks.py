@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from unilab_core import ArrayRLEnv, Review, TaskCfg, hookimpl, task
+from unilab_core import ArrayRLEnv, SelectionRule, TaskCfg, hookimpl, task
 from unilab_core.envs import StepOutcome
 
 WEIGHTS = ([1.0, 2.0], [5.0, 0.5])
@@ -37,11 +37,11 @@ class ToyCfg(TaskCfg):
     def bundled_keys(self):
         return ["notes"] if self.notes else []
 
-    def review(self):
+    def selection_rule(self):
         if not self.prefers:
             return None
         sign = -1 if self.prefers == "less" else 1
-        return Review(
+        return SelectionRule(
             conditions={"usual": {}, "long": {"episode_steps": 10}},
             baselines={"idle": {}, "brief": {"second_stage_at": 7}},
             shown=["mean_return"],

@@ -12,8 +12,7 @@ import torch
 import trimesh
 
 from support import close
-from unilab_core import ManagerEnvCfg, ManagerRLEnv, mdp
-from unilab_core.config import EnvCfg
+from unilab_core import EnvCfg, ManagerEnvCfg, ManagerRLEnv, mdp
 from unilab_core.managers import ActionTerm, EventTerm, ObservationGroup, ObservationTerm
 from unilab_core.sim import EntityCfg, Scene, SceneCfg, TerrainCfg
 from unilab_viz.config import ViserCfg

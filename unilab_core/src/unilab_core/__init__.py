@@ -1,23 +1,25 @@
 """UniLab's environment kernel. Importing it loads no simulator; each name loads on first use."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from unilab_core.config import Config, EnvCfg, Migration, Review, Setup, TaskCfg
-    from unilab_core.envs import (
-        ArrayEnvState,
-        ArrayRLEnv,
-        DirectRLEnv,
-        DirectRLEnvCfg,
-        ManagerBasedEnv,
-        ManagerRLEnv,
-    )
+    from unilab_core.config.migrations import Migration
+    from unilab_core.config.models import Config, EnvCfg, SelectionRule, Setup, TaskCfg
+    from unilab_core.contracts.environment import ArrayEnvState
+    from unilab_core.envs.array_rl import ArrayRLEnv
+    from unilab_core.envs.direct_rl import DirectRLEnv, DirectRLEnvCfg
+    from unilab_core.envs.manager_based import ManagerBasedEnv
+    from unilab_core.envs.manager_rl import ManagerRLEnv
     from unilab_core.errors import UserError
     from unilab_core.hookspecs import hookimpl
-    from unilab_core.managers import ManagerEnvCfg, ManagerRuntime, TermContext
-    from unilab_core.sim import SimApp
+    from unilab_core.managers.cfg import ManagerEnvCfg
+    from unilab_core.managers.context import TermContext
+    from unilab_core.sim.app import SimApp
     from unilab_core.tasks import make, task
+else:
+    from unilab_core.lazy import lazy_exports
+
+    __getattr__ = lazy_exports(__name__, __file__)
 
 __all__ = [
     "ArrayEnvState",
@@ -29,9 +31,8 @@ __all__ = [
     "ManagerBasedEnv",
     "ManagerEnvCfg",
     "ManagerRLEnv",
-    "ManagerRuntime",
     "Migration",
-    "Review",
+    "SelectionRule",
     "Setup",
     "SimApp",
     "TaskCfg",
@@ -41,16 +42,3 @@ __all__ = [
     "make",
     "task",
 ]
-
-# Lightest first, so that `hookimpl` or `Config` does not import torch, nor `SimApp` the managers.
-_HOMES = ("errors", "hookspecs", "config", "tasks", "sim", "managers", "envs")
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        if name in __all__:
-            for home in _HOMES:
-                module = import_module(f"{__name__}.{home}")
-                if hasattr(module, name):
-                    return getattr(module, name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,16 +8,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from unilab_core.errors import UserError
-from unilab_core.paths import user_path
+from unilab_core.errors import UserError, printable
+from unilab_core.files.paths import user_path
 from unilab_core.plugins.installed_tasks import installed_tasks, package_of
-from unilab_core.terminal import printable
 
 if TYPE_CHECKING:
     from unilab_core.runs import Run
     from unilab_core.tasks import SetupT
 
-__all__ = ["add_policy_arguments", "add_task_arguments", "chosen_policy", "reporting_errors"]
+__all__ = [
+    "add_policy_arguments",
+    "add_task_arguments",
+    "chosen_policy",
+    "explain_unrecognized",
+    "parse_arguments",
+    "reporting_errors",
+]
 
 
 @contextmanager

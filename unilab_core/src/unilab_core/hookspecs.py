@@ -14,9 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import pluggy
 
-from unilab_core.contracts.actors import ActorSpec, ParamGroup, Policy, Remembering
-from unilab_core.contracts.learning import Algorithm
-from unilab_core.contracts.loggers import Logger, LoggerSpec
+from unilab_core.contracts.actors import ActorSpec, ParamGroup, Policy, RecurrentPolicy
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -26,7 +24,7 @@ if TYPE_CHECKING:
     from unilab_core.contracts.rendering import DrawnScene, Renderer, RenderSettings
     from unilab_core.contracts.terms import FeedbackAction
 
-__all__ = ["ActorSpec", "ParamGroup", "Policy", "Remembering", "hookimpl"]
+__all__ = ["ActorSpec", "ParamGroup", "Policy", "RecurrentPolicy"]
 
 hookspec = pluggy.HookspecMarker("unilab")
 hookimpl = pluggy.HookimplMarker("unilab")
@@ -72,17 +70,21 @@ def unilab_curriculum_publishers() -> Mapping[
 
 
 @hookspec
-def unilab_algorithms() -> Mapping[str, type[Algorithm]]:
-    """Learning algorithms. Fires when a trainer's config is read; `algo.name` selects.
+def unilab_algorithms() -> Mapping[str, type[Any]]:
+    """Learning algorithms, as subclasses of `unilab_rl.Algorithm`.
 
-    The class's `config` gives the other keys of the `algo` section.
+    Fires when a trainer's config is read; `algo.name` selects. The class's `config` gives the
+    other keys of the `algo` section.
     """
     raise NotImplementedError
 
 
 @hookspec
-def unilab_loggers() -> Mapping[str, Callable[[LoggerSpec], Logger]]:
-    """Where a run's progress goes. Fires when a run starts or resumes; `train.loggers` selects."""
+def unilab_loggers() -> Mapping[str, Callable[[Any], Any]]:
+    """Loggers, as factories from a `unilab_rl.LoggerSpec` to a `unilab_rl.Logger`.
+
+    Fires when a run starts or resumes; `train.loggers` selects.
+    """
     raise NotImplementedError
 
 

@@ -13,9 +13,9 @@ from typing import Any, Generic
 from pydantic import BaseModel
 
 from unilab_core import plugins
-from unilab_core.config import Setup, TaskCfgT, merge
-from unilab_core.errors import UserError, unknown
-from unilab_core.terminal import notify
+from unilab_core.config import TaskCfgT, merge
+from unilab_core.config.models import Setup
+from unilab_core.errors import UserError, notify, unknown
 
 _HOOK = "unilab_config_sections"
 

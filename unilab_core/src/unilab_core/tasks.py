@@ -5,17 +5,28 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from unilab_core.config import Overrides, Setup, TaskCfg, merge, read_yaml, without_empty_sections
-from unilab_core.config.migrations import migrated
-from unilab_core.config.models import term_changes, without_terms
+from unilab_core.config import Overrides, merge, read_yaml
+from unilab_core.config.migrations import migrate_config
+from unilab_core.config.models import (
+    Setup,
+    TaskCfg,
+    term_changes,
+    without_empty_sections,
+    without_terms,
+)
 from unilab_core.config.term_changes import UnknownTerms, not_a_manager_task
-from unilab_core.errors import UserError, located, unknown
-from unilab_core.paths import user_path
+from unilab_core.errors import UserError, located, notify_once, unknown
+from unilab_core.files.paths import user_path
 from unilab_core.plugins.installed_tasks import find_task, package_of
-from unilab_core.sections import check_sections, for_this_model, section_of, without_passed_over
-from unilab_core.terminal import notify_once
+from unilab_core.sections import (
+    TolerantSetup,
+    check_sections,
+    for_this_model,
+    section_of,
+    without_passed_over,
+)
 
-__all__ = ["build", "configure", "load_task", "make", "task"]
+__all__ = ["TolerantSetup", "build", "configure", "load_task", "validate"]
 
 SetupT = TypeVar("SetupT", bound=Setup[Any])
 Factory = Callable[[Setup[Any]], Any]
@@ -112,7 +123,7 @@ def configure(
     general: type[SetupT] = schema[chosen.config]  # type: ignore[index]
     in_file = read_yaml(user_path(file)) if file else {}
     with located(str(file)):
-        in_file = migrated(in_file, chosen.config.migrations)
+        in_file = migrate_config(in_file, chosen.config.migrations)
 
     def over(*presets: str) -> SetupT:
         layers = chosen.preset_layers(*presets)

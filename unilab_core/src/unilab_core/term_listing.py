@@ -6,9 +6,9 @@ from dataclasses import fields
 from typing import Any
 
 from unilab_core import tasks
-from unilab_core.config import Setup
+from unilab_core.config.models import Setup
 from unilab_core.errors import UserError
-from unilab_core.managers import ManagerRuntime
+from unilab_core.managers.runtime import ManagerRuntime
 from unilab_core.managers.tuned_values import is_plain, is_settings
 from unilab_core.managers.tuning import settings_of, terms_of
 

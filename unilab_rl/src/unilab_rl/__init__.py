@@ -3,16 +3,17 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from unilab_core.contracts.learning import (
+from unilab_rl.contracts import (
     Algorithm,
     AlgorithmSpec,
     Clocks,
     Experience,
     Explorer,
+    Logger,
+    LoggerSpec,
     Ranks,
     TaskShape,
 )
-from unilab_core.contracts.loggers import Logger, LoggerSpec
 
 if TYPE_CHECKING:
     from unilab_rl.algorithms.flash_sac.layers import Trunk, UnitLinear

@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Generic, Literal, Self
 
 from pydantic import ConfigDict, Field, create_model
 
-from unilab_core import UserError, plugins
-from unilab_core.config import Config, Setup, TaskCfgT, merge
-from unilab_core.contracts.learning import Algorithm
+from unilab_core import Config, Setup, UserError, plugins
+from unilab_core.config import TaskCfgT, merge
+from unilab_rl.contracts import Algorithm
 
 DEFAULT_ALGORITHM = "flash_sac"
 

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from unilab_core import hookimpl, plugins
-from unilab_core.contracts.learning import Algorithm
-from unilab_core.contracts.loggers import Logger, LoggerSpec
 from unilab_core.hookspecs import ActorSpec, Policy
+from unilab_rl.contracts import Algorithm, Logger, LoggerSpec
 
 if TYPE_CHECKING:
     from torch import nn

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from unilab_core import ArrayRLEnv, ManagerBasedEnv, UserError
 from unilab_core.contracts.playing import LoadedCheckpoint
-from unilab_core.hookspecs import Remembering
+from unilab_core.hookspecs import RecurrentPolicy
 from unilab_core.runs import Run
 
 
@@ -38,7 +38,7 @@ class Checkpoints:
         return self.current.policy(obs)
 
     def forget(self, worlds: Tensor | None = None) -> None:
-        if self.current and isinstance(self.current.policy, Remembering):
+        if self.current and isinstance(self.current.policy, RecurrentPolicy):
             self.current.policy.forget(worlds)
 
     def paths(self) -> dict[str, Path]:

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from unilab_core import UserError
 from unilab_core.cli import (
     add_policy_arguments,
     add_task_arguments,
@@ -11,8 +12,7 @@ from unilab_core.cli import (
     parse_arguments,
     reporting_errors,
 )
-from unilab_core.errors import UserError
-from unilab_core.paths import user_path
+from unilab_core.files import user_path
 
 if TYPE_CHECKING:
     from unilab_viz.config import ViserCfg

@@ -4,8 +4,9 @@ from typing import Generic
 
 from pydantic import Field
 
-from unilab_core.config import Config, TaskCfgT
-from unilab_core.sections import TolerantSetup
+from unilab_core import Config
+from unilab_core.config import TaskCfgT
+from unilab_core.tasks import TolerantSetup
 
 
 class ViserCfg(Config):

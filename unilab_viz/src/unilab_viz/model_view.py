@@ -26,7 +26,7 @@ class ModelView:
 
     def __init__(self, path: Path, cfg: ViserCfg) -> None:
         model = _load(path)
-        self.app = SimApp(SceneCfg({"model": EntityCfg(model)}), SimCfg.of(model))
+        self.app = SimApp(SceneCfg({"model": EntityCfg(model)}), SimCfg.from_model(model))
         self._poser = Poser(self.app.scene)
         self.app.open(RenderCfg(host=cfg.host, port=cfg.port))
         assert isinstance(self.app.renderer, ViserRenderer)

@@ -5,7 +5,7 @@ import torch
 
 from unilab_core import ArrayEnvState, ArrayRLEnv, ManagerBasedEnv, UserError
 from unilab_core.contracts.playing import CheckpointPolicy
-from unilab_core.hookspecs import Policy, Remembering
+from unilab_core.hookspecs import Policy, RecurrentPolicy
 from unilab_core.sim import Scene
 from unilab_viz.frames import Frame, overlay_array, physics_of, signals_of
 from unilab_viz.history import History
@@ -127,7 +127,7 @@ class Player:
 
     def _restart(self, worlds: np.ndarray) -> Frame:
         result = self.env.reset(worlds)
-        if isinstance(self.policy, Remembering):
+        if isinstance(self.policy, RecurrentPolicy):
             self.policy.forget(torch.from_numpy(worlds))
         self._obs = result.obs if isinstance(result, ArrayEnvState) else result
         self._steps[worlds] = 0

@@ -7,7 +7,6 @@ import mujoco
 import numpy as np
 import viser
 
-from unilab_core.contracts.overlays import Colour
 from unilab_core.sim import Scene
 from unilab_viz.drawing import Meshes
 from unilab_viz.geometry import Shape, visible_shapes
@@ -39,7 +38,7 @@ class Wardrobe:
         path: str,
         shapes: ShapesOf,
         bodies: Collection[int] | None = None,
-        ghost: Colour | None = None,
+        ghost: tuple[int, int, int] | None = None,
     ) -> None:
         """With `bodies`, only those are drawn."""
         self._server, self._path, self._shapes = server, path, shapes

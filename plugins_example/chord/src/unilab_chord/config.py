@@ -12,10 +12,9 @@ from unilab_chord.recordings.loading import recordings_under, references_in
 from unilab_chord.recordings.selection import Selection
 from unilab_chord.recordings.stored import store_reference
 from unilab_chord.settings import ChordSettings
-from unilab_core import EnvCfg, Review
-from unilab_core.files import digest_of
-from unilab_core.paths import user_path
-from unilab_core.terminal import notify
+from unilab_core import SelectionRule
+from unilab_core.errors import notify
+from unilab_core.files import digest_of, user_path
 
 _OF_THE_RECORDING = {
     "reference",
@@ -40,9 +39,6 @@ class ChordCfg(ChordSettings):
         return [str(path.absolute()) for path in found]
 
     def bundle(self, folder: Path) -> Mapping[str, Path | None]:
-        return self.bundle_for(EnvCfg(), folder)
-
-    def bundle_for(self, env: EnvCfg, folder: Path) -> Mapping[str, Path | None]:
         selections = selections_of(self)
         first = next(iter(selections.values()))
         first.model.copy_to(folder / "hands")
@@ -51,14 +47,13 @@ class ChordCfg(ChordSettings):
             files["arm"] = first.arm.copy_to(folder / "arm" / "arm.xml")
         if self.references is None:
             files["reference"], plans = folder / "reference.npz", folder / "plan.npz"
-            _store(first, env, folder / "reference.npz", plans, "No plan holds")
+            _store(first, folder / "reference.npz", plans, "No plan holds")
         else:
             files["references"], plans = folder / "references", folder / "plans"
             for name, selection in selections.items():
                 file = f"{name}.npz"
                 _store(
                     selection,
-                    env,
                     folder / "references" / file,
                     plans / file,
                     f"No plan holds for {name}",
@@ -90,19 +85,17 @@ class ChordCfg(ChordSettings):
     def verdicts(self, scores: Mapping[str, float]) -> Mapping[str, bool]:
         return {"solved": verdicts.solved(scores)}
 
-    def review(self) -> Review | None:
+    def selection_rule(self) -> SelectionRule | None:
         if not self.plan:
             return None
         return verdicts.REVIEW if self.references is None else verdicts.REVIEW_OF_MANY
 
 
-def _store(
-    selection: Selection, env: EnvCfg, reference: Path, plan_file: Path, no_plan: str
-) -> None:
+def _store(selection: Selection, reference: Path, plan_file: Path, no_plan: str) -> None:
     reference.parent.mkdir(exist_ok=True)
     store_reference(selection.whole, reference)
     if selection.cfg.plan:
-        plan = find_plan(selection, env)
+        plan = find_plan(selection)
         if plan.shortfall:
             notify(f"{no_plan}, so training starts from the best. {plan.shortfall}")
         plan_file.parent.mkdir(exist_ok=True)

@@ -26,8 +26,8 @@ from unilab_chord.recordings.scene_report import imported_scene
 from unilab_chord.recordings.stored import is_reference, store_reference
 from unilab_chord.reference import KEYPOINTS, Hinge, Motion, Reference
 from unilab_core import UserError
-from unilab_core.paths import user_path
-from unilab_core.terminal import notify
+from unilab_core.errors import notify
+from unilab_core.files import user_path
 
 _NO_MASS = (
     "{} has no mass, since it is a mesh. Give it in kg, with --mass after its --object, or as "

@@ -16,7 +16,7 @@ from unilab_chord.hands.spec import HandSpec
 from unilab_chord.reference import Reference
 from unilab_chord.settings import ChordSettings
 from unilab_core import Migration, UserError
-from unilab_core.archives import Archive, open_archive
+from unilab_core.files import Archive, open_archive
 
 REFERENCE_VERSION, PLAN_VERSION = 2, 3
 

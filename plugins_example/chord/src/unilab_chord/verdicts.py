@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from unilab_chord.limits import SOLVED_PENETRATION, SOLVED_SUCCESS, solved_mppe_cm
-from unilab_core import Review
+from unilab_core import SelectionRule
 
 Scores = Mapping[str, float]
 _SUCCESS_PER_CM, _MPPE_SLACK_CM = 0.05, 0.1
@@ -44,7 +44,7 @@ def _no_worse_on_the_whole(
     return min(gains) >= -_SUCCESS_SLACK and sum(gains) >= 0
 
 
-REVIEW = Review(
+REVIEW = SelectionRule(
     conditions={"undisturbed": {"disturbance": 0}, "disturbed": {"disturbance": 1}},
     baselines={"replay": {"plan": False}, "plan": {}},
     shown=("success_rate", "mppe_cm", "still_mppe_cm", "hand_error_cm", "penetration_mm", "solved"),

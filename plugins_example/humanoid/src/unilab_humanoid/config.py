@@ -8,11 +8,10 @@ from typing import Literal
 from pydantic import Field
 
 from unilab_core import Migration, TaskCfg, UserError
-from unilab_core.errors import located
-from unilab_core.paths import user_path
+from unilab_core.errors import located, notify_once
+from unilab_core.files import user_path
 from unilab_core.robots import RobotCatalogue
 from unilab_core.sim import copy_model
-from unilab_core.terminal import notify_once
 from unilab_humanoid.anatomy import CONTROL_HZ, Anatomy
 from unilab_humanoid.builtin.robot import MODEL
 from unilab_humanoid.builtin.walk import walk

@@ -30,7 +30,9 @@ def latest_version(migrations: Sequence[Migration]) -> int:
     return len(migrations) + 1
 
 
-def migrated(values: Mapping[str, Any], migrations: Sequence[Migration] | None) -> dict[str, Any]:
+def migrate_config(
+    values: Mapping[str, Any], migrations: Sequence[Migration] | None
+) -> dict[str, Any]:
     """A config's values as they are written today. One that states no version is today's.
 
     Without the task's `migrations`, its section is left out, and the task need not be installed.

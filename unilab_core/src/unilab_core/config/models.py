@@ -113,7 +113,7 @@ _ByCondition = Mapping[str, Mapping[str, float]]
 
 
 @dataclass(frozen=True)
-class Review:
+class SelectionRule:
     """How a trainer is to judge a task's policies. Changes are to keys of the `task` section.
 
     The run keeps a new policy only if it has more `merit` than the one kept so far, under the
@@ -156,10 +156,6 @@ class TaskCfg(Config):
         """
         return {}
 
-    def bundle_for(self, env: EnvCfg, folder: Path) -> Mapping[str, Path | None]:
-        """`bundle`, for a task whose files are made on the run's backend."""
-        return self.bundle(folder)
-
     def bundled_keys(self) -> Sequence[str]:
         """The keys that `bundle` redirects. A run that has no entry for one is refused."""
         return ()
@@ -190,7 +186,7 @@ class TaskCfg(Config):
         """What follows from an evaluation's mean scores, to be reported among them."""
         return {}
 
-    def review(self) -> Review | None:
+    def selection_rule(self) -> SelectionRule | None:
         """With None, a run keeps its latest policy and compares it with the untrained one."""
         return None
 

@@ -14,7 +14,7 @@ Policy = Callable[[Mapping[str, "Tensor"]], "Tensor"]
 
 
 @runtime_checkable
-class Remembering(Protocol):
+class RecurrentPolicy(Protocol):
     """A `Policy` whose actions may depend on the episode so far, as a recurrent one's do."""
 
     def forget(self, worlds: Tensor | None = None) -> None:

@@ -10,8 +10,6 @@ from torch import Tensor
 from unilab_core.contracts.terms import Action, Command
 from unilab_core.errors import UserError, unknown
 
-__all__ = ["Actions", "Commands", "Context", "Observations", "Rewards", "Terminations"]
-
 SceneT = TypeVar("SceneT")
 CommandT = TypeVar("CommandT", bound=Command)
 ActionT = TypeVar("ActionT", bound=Action)

@@ -6,8 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-__all__ = ["ArrayEnvState", "EnvShape", "StepOutcome"]
-
 
 class EnvShape:
     """The sizes of a batched environment, which are fixed once it is built."""

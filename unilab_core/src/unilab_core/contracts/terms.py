@@ -63,26 +63,6 @@ class FeedbackAction(Action):
     reads_only_coordinates = False
     """Set it if `before_substep` reads only joints and free roots: substeps are then cheaper."""
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        share_substep_names(cls)
-
     @abstractmethod
     def before_substep(self) -> None:
         """Update controls from the scene as it is now. It runs `substeps` times in a step."""
-
-    def substep(self) -> None:
-        """Another name for `before_substep`. A subclass may define, and call, either."""
-
-
-def share_substep_names(cls: type) -> None:
-    """Make `substep` and `before_substep` one method, under whichever name it was last defined.
-
-    Each class gets both names, so that `super()` finds its parent's method by either. Callers use
-    `substep`, which is the one that counts in a class that defines both.
-    """
-    names = {"substep", "before_substep"}
-    nearest = next(vars(base) for base in cls.__mro__ if names & vars(base).keys())
-    if missing := names - nearest.keys():
-        (defined,) = names - missing
-        setattr(cls, missing.pop(), nearest[defined])

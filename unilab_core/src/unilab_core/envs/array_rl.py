@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unilab_core.config import EnvCfg
-from unilab_core.config.models import term_changes
+from unilab_core.config.models import EnvCfg, term_changes
 from unilab_core.config.term_changes import not_a_manager_task
 from unilab_core.contracts.environment import ArrayEnvState, StepOutcome
 from unilab_core.envs.base import BatchedEnv

@@ -1,16 +1,15 @@
 """A reinforcement-learning task written as one class."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from unilab_core.config import EnvCfg
+from unilab_core.config.models import EnvCfg
 from unilab_core.contracts.environment import StepOutcome
-from unilab_core.contracts.terms import share_substep_names
 from unilab_core.envs.array_rl import ArrayRLEnv
 from unilab_core.envs.base import physics_log
 from unilab_core.errors import UserError
@@ -40,14 +39,10 @@ class DirectRLEnv(ArrayRLEnv):
 
     cfg: DirectRLEnvCfg
     """What the task was built from."""
-    substep: Callable[[], None] | None = None
-    """Another name for `before_substep`, or None if the task defines neither."""
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        share_substep_names(cls)
 
     def __init__(self, cfg: DirectRLEnvCfg, env: EnvCfg = EnvCfg(), seed: int = 0) -> None:
+        if hasattr(self, "substep"):  # It would never be called.
+            raise UserError(f"Rename {type(self).__name__}.substep to before_substep.")
         if cfg.substeps < 1:
             raise UserError(f"substeps must be at least 1, not {cfg.substeps}.")
         self.cfg = cfg
@@ -114,7 +109,8 @@ class DirectRLEnv(ArrayRLEnv):
 
     def _step_worlds(self, action: Tensor) -> StepOutcome:
         self.act(action)
-        self.scene.step(self.cfg.substeps, self.substep)
+        has_feedback = type(self).before_substep is not DirectRLEnv.before_substep
+        self.scene.step(self.cfg.substeps, self.before_substep if has_feedback else None)
         diverged = self.scene.state.diverged
         terminated = self.terminate().bool() | diverged
         # A NaN in the action would wipe out whatever the task charges for failing.

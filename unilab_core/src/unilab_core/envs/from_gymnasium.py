@@ -10,11 +10,10 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor
 
-from unilab_core.config import EnvCfg
+from unilab_core.config.models import EnvCfg
 from unilab_core.contracts.environment import StepOutcome
 from unilab_core.envs.array_rl import ArrayRLEnv
-from unilab_core.errors import UserError
-from unilab_core.terminal import notify
+from unilab_core.errors import UserError, notify
 
 _LARGEST_EXACT_INTEGER = 2**53
 _REPEATING_WRAPPERS = ("RepeatAction", "MaxAndSkipObservation", "AtariPreprocessing")

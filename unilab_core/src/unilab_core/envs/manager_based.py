@@ -8,14 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unilab_core.config import EnvCfg
+from unilab_core.config.models import EnvCfg
 from unilab_core.contracts.overlays import Overlay
 from unilab_core.envs.base import BatchedEnv
 from unilab_core.envs.divergence import non_finite
 from unilab_core.errors import UserError
 from unilab_core.isolation import StepDraws
-from unilab_core.managers import ManagerEnvCfg, ManagerRuntime
-from unilab_core.managers.runtime import describe_terms, draw_overlays, move_on, restart_worlds
+from unilab_core.managers.cfg import ManagerEnvCfg
+from unilab_core.managers.runtime import (
+    ManagerRuntime,
+    describe_terms,
+    draw_overlays,
+    move_on,
+    restart_worlds,
+)
 from unilab_core.masks import EnvIds, as_mask
 
 

@@ -5,14 +5,19 @@ from typing import Any
 
 from torch import Tensor
 
-from unilab_core.config import EnvCfg
-from unilab_core.config.models import term_changes, without_terms
+from unilab_core.config.models import EnvCfg, term_changes, without_terms
 from unilab_core.contracts.environment import StepOutcome
 from unilab_core.contracts.overlays import Overlay
 from unilab_core.envs.array_rl import ArrayRLEnv
 from unilab_core.envs.base import physics_log
-from unilab_core.managers import ManagerEnvCfg, ManagerRuntime
-from unilab_core.managers.runtime import describe_terms, draw_overlays, move_on, restart_worlds
+from unilab_core.managers.cfg import ManagerEnvCfg
+from unilab_core.managers.runtime import (
+    ManagerRuntime,
+    describe_terms,
+    draw_overlays,
+    move_on,
+    restart_worlds,
+)
 
 
 class ManagerRLEnv(ArrayRLEnv):

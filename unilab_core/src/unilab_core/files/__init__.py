@@ -1,15 +1,30 @@
-"""How files are known by their contents, cached, and written without loss."""
+"""Reading users' files with checks, caching by content, and writing without loss."""
 
-from unilab_core.files.caches import cached
-from unilab_core.files.digests import digest_of
-from unilab_core.files.outputs import output_file, require_replaceable
-from unilab_core.files.tables import csv_bytes, read_csv_rows
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from unilab_core.files.archives import Archive, DamagedError, open_archive, require
+    from unilab_core.files.caches import cached
+    from unilab_core.files.digests import digest_of
+    from unilab_core.files.outputs import atomic_write, output_file, require_replaceable
+    from unilab_core.files.paths import user_path
+    from unilab_core.files.tables import csv_bytes, read_csv_rows
+else:
+    from unilab_core.lazy import lazy_exports
+
+    __getattr__ = lazy_exports(__name__, __file__)
 
 __all__ = [
+    "Archive",
+    "DamagedError",
+    "atomic_write",
     "cached",
     "csv_bytes",
     "digest_of",
+    "open_archive",
     "output_file",
     "read_csv_rows",
+    "require",
     "require_replaceable",
+    "user_path",
 ]

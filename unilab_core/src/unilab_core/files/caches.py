@@ -8,7 +8,7 @@ from typing import TypeVar
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from unilab_core.terminal import notify_once
+from unilab_core.errors import notify_once
 
 Value = TypeVar("Value")
 

@@ -9,9 +9,8 @@ from typing import BinaryIO
 
 from platformdirs import user_state_path
 
-from unilab_core.errors import UserError
+from unilab_core.errors import UserError, notify
 from unilab_core.files.digests import digest_of, file_sha256
-from unilab_core.terminal import notify
 
 DRAFT = r"\.unilab-[0-9a-f]{16}\.partial"
 

@@ -2,14 +2,11 @@
 
 from unilab_core.contracts.terms import Action, Command, FeedbackAction, Stateful
 from unilab_core.managers.actions import ActionTerm
-from unilab_core.managers.cfg import ManagerEnvCfg
-from unilab_core.managers.context import TermContext
 from unilab_core.managers.events import EventTerm
 from unilab_core.managers.measures import measured
 from unilab_core.managers.metrics import MetricTerm
 from unilab_core.managers.observations import ObservationGroup, ObservationTerm
 from unilab_core.managers.rewards import RewardTerm
-from unilab_core.managers.runtime import ManagerRuntime
 from unilab_core.managers.terminations import TerminationTerm
 from unilab_core.managers.terms import Term
 
@@ -19,15 +16,12 @@ __all__ = [
     "Command",
     "EventTerm",
     "FeedbackAction",
-    "ManagerEnvCfg",
-    "ManagerRuntime",
     "MetricTerm",
     "ObservationGroup",
     "ObservationTerm",
     "RewardTerm",
     "Stateful",
     "Term",
-    "TermContext",
     "TerminationTerm",
     "measured",
 ]

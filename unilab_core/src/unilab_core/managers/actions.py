@@ -99,4 +99,4 @@ class ActionManager(Actions):
 
     def _before_substep(self) -> None:
         for term in self._feedback:
-            term.substep()
+            term.before_substep()

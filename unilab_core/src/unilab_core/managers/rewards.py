@@ -8,12 +8,11 @@ import torch
 from torch import Tensor
 
 from unilab_core.contracts.context import Rewards
-from unilab_core.errors import UserError, located, unknown
+from unilab_core.errors import UserError, located, notify_once, unknown
 from unilab_core.isolation import drawing_apart
 from unilab_core.managers.checks import require_finite
 from unilab_core.managers.context import TermContext
 from unilab_core.managers.terms import Term, bind_per_world
-from unilab_core.terminal import notify_once
 
 
 @dataclass(frozen=True)

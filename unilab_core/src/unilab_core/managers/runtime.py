@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from unilab_core.config import EnvCfg
+from unilab_core.config.models import EnvCfg
 from unilab_core.contracts.overlays import Overlay
 from unilab_core.errors import UserError
 from unilab_core.managers.actions import ActionManager

@@ -6,8 +6,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from unilab_core import plugins
-from unilab_core.config import EnvCfg
-from unilab_core.config.models import term_changes
+from unilab_core.config.models import EnvCfg, term_changes
 from unilab_core.config.term_changes import TERM_SECTIONS, TermPath, UnknownTerms
 from unilab_core.errors import UserError, located, unknown
 from unilab_core.managers.actions import ActionTerm

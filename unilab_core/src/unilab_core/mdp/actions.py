@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from unilab_core.errors import UserError
-from unilab_core.managers import Action, TermContext
+from unilab_core.managers import Action
+from unilab_core.managers.context import TermContext
 from unilab_core.sim import Entity, Joints, Names
 from unilab_core.sim.model.notices import announce
 

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
-from unilab_core.managers import Command, TermContext, measured
+from unilab_core.managers import Command, measured
 from unilab_core.managers.checks import Divisor
+from unilab_core.managers.context import TermContext
 from unilab_core.masks import select
 
 Range = tuple[float, float]

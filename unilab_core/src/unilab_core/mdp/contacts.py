@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from unilab_core.managers import Stateful, TermContext
+from unilab_core.managers import Stateful
+from unilab_core.managers.context import TermContext
 from unilab_core.masks import select
 from unilab_core.sim import ContactSensor
 

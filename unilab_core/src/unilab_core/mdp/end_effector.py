@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from unilab_core.errors import UserError
-from unilab_core.managers import Action, TermContext
+from unilab_core.managers import Action
+from unilab_core.managers.context import TermContext
 from unilab_core.masks import assign
 from unilab_core.mdp.differential_ik import joint_step, times
 from unilab_core.mdp.relative_actions import listed_limits

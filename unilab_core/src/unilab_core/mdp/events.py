@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from unilab_core.errors import UserError
-from unilab_core.managers import TermContext
 from unilab_core.managers.checks import require_range
+from unilab_core.managers.context import TermContext
 from unilab_core.mdp.commands import Range
 from unilab_core.sim import Bodies, Entity, Geoms, Joints, Names
 from unilab_core.spatial import quat_from_euler, quat_mul

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from unilab_core.managers import Command, TermContext
+from unilab_core.managers import Command
 from unilab_core.managers.checks import Divisor
+from unilab_core.managers.context import TermContext
 from unilab_core.masks import select
 from unilab_core.mdp.contacts import in_contact
 from unilab_core.sim import Bodies, ContactSensor, Entity, Names

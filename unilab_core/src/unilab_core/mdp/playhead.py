@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from unilab_core.errors import UserError
-from unilab_core.managers import Command, TermContext
+from unilab_core.managers import Command
+from unilab_core.managers.context import TermContext
 from unilab_core.masks import select
 from unilab_core.mdp.starts import StartClips, StartFrames
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from unilab_core.errors import UserError
-from unilab_core.managers import TermContext
+from unilab_core.managers.context import TermContext
 from unilab_core.mdp.commands import Range
 from unilab_core.mdp.events import _NONE, _factors, _uniform
 from unilab_core.sim import Bodies, Entity, Joints, ModelField, Names

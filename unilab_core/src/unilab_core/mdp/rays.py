@@ -3,7 +3,8 @@
 from torch import Tensor
 
 from unilab_core.contracts.overlays import Points
-from unilab_core.managers import TermContext, measured
+from unilab_core.managers import measured
+from unilab_core.managers.context import TermContext
 from unilab_core.mdp.commands import Range
 from unilab_core.sim import DepthCamera, Entity, HeightScanner
 

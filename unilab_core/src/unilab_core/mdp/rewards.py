@@ -2,8 +2,9 @@
 
 from torch import Tensor
 
-from unilab_core.managers import Command, TermContext
+from unilab_core.managers import Command
 from unilab_core.managers.checks import Divisor
+from unilab_core.managers.context import TermContext
 from unilab_core.mdp.observations import gravity_b, joint_pos, joint_vel, root_height
 from unilab_core.sim import Entity, Joints, Names
 

@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from unilab_core.managers import TermContext, measured
+from unilab_core.managers import measured
+from unilab_core.managers.context import TermContext
 from unilab_core.sim import Entity, Joints, Names, Sensors
 
 

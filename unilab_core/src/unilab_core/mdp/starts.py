@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from unilab_core.managers import TermContext
+from unilab_core.managers.context import TermContext
 
 _RUN_UP_FRAMES = 20
 _REMEMBERED_FAILURES = 200

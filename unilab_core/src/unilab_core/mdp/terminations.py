@@ -4,7 +4,7 @@ import math
 
 from torch import Tensor
 
-from unilab_core.managers import TermContext
+from unilab_core.managers.context import TermContext
 from unilab_core.mdp.observations import gravity_b, joint_pos, root_height
 from unilab_core.sim import Entity, Joints, Names
 

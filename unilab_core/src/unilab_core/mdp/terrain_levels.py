@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.linalg import vector_norm
 
 from unilab_core.errors import UserError
-from unilab_core.managers import Command, TermContext
+from unilab_core.managers import Command
+from unilab_core.managers.context import TermContext
 from unilab_core.masks import assign, select
 from unilab_core.sim import Entity
 

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from unilab_core.contracts.terms import Command, Stateful
-from unilab_core.managers import MetricTerm, TermContext
+from unilab_core.managers import MetricTerm
+from unilab_core.managers.context import TermContext
 from unilab_core.masks import select
 from unilab_core.mdp.rewards import alive, lin_vel_error, yaw_rate_error
 from unilab_core.sim import Entity

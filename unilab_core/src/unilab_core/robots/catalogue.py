@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from unilab_core.errors import UserError
-from unilab_core.paths import user_path
+from unilab_core.files.paths import user_path
 from unilab_core.robots.description import Robot
 from unilab_core.sim import copy_model, within_run
 

@@ -6,7 +6,8 @@ from typing import Annotated, Literal, Self
 import mujoco
 from pydantic import BeforeValidator, Field
 
-from unilab_core.config import Config, read_yaml
+from unilab_core.config import read_yaml
+from unilab_core.config.models import Config
 from unilab_core.errors import located
 from unilab_core.robots.scenery import without_scenery
 from unilab_core.sim import Entity, EntityCfg, Servo, load_model

@@ -2,9 +2,8 @@
 
 import mujoco
 
-from unilab_core.errors import UserError
+from unilab_core.errors import UserError, notify_once
 from unilab_core.sim import Joints, actuators_on
-from unilab_core.terminal import notify_once
 
 
 def check_drives(model: mujoco.MjModel, joints: Joints) -> None:

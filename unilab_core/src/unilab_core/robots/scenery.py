@@ -2,7 +2,7 @@
 
 import mujoco
 
-from unilab_core.terminal import notify_once
+from unilab_core.errors import notify_once
 
 
 def without_scenery(spec: mujoco.MjSpec) -> mujoco.MjSpec:

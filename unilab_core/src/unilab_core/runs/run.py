@@ -5,18 +5,20 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, Self, runtime_checkable
+from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 
 from unilab_core import plugins
-from unilab_core.config import Migration, Overrides, Setup, migrated, read_yaml
+from unilab_core.config import Overrides, migrate_config, read_yaml
+from unilab_core.config.migrations import Migration
+from unilab_core.config.models import Setup
 from unilab_core.errors import UserError, located
+from unilab_core.files.paths import user_path
 from unilab_core.hookspecs import Policy
-from unilab_core.paths import user_path
 from unilab_core.runs import task_files
 from unilab_core.runs.folders import Folder
 from unilab_core.tasks import SetupT, load_task, validate
 
-_CONFIG, CHECKPOINTS = "config.yaml", "checkpoints"
+_CONFIG = "config.yaml"
 
 
 @runtime_checkable
@@ -32,24 +34,30 @@ class Run:
     """It holds the config, the task's files and the checkpoints."""
     chosen: Path | None = None
     """One checkpoint's file, or None for the last."""
+    CHECKPOINTS: ClassVar[str] = "checkpoints"
+    """The name of the folder that holds the checkpoints."""
+    TASK_FILES: ClassVar[str] = task_files.TASK_FILES
+    """The name of the folder that holds the run's own copy of the task's files."""
+    MANIFEST: ClassVar[str] = task_files.MANIFEST
+    """The name of the file that lists the task's files."""
 
     @classmethod
     def create(cls, folder: Path, setup: Setup[Any]) -> Self:
         """Write the config and the task's files into `folder`, over nothing that is there."""
         run, files = cls(folder), Folder(folder)
         folder.mkdir(parents=True, exist_ok=True)
-        if os.path.lexists(folder / _CONFIG) or any(files.path(CHECKPOINTS).glob("*")):
+        if os.path.lexists(folder / _CONFIG) or any(files.path(Run.CHECKPOINTS).glob("*")):
             raise UserError(
-                f"{folder} already holds a run, or a {_CONFIG} or {CHECKPOINTS} of yours. "
+                f"{folder} already holds a run, or a {_CONFIG} or {Run.CHECKPOINTS} of yours. "
                 "Continue a run with --resume, or choose another --run-dir."
             )
         task_files.remove_unfinished(files)
         for name in (task_files.TASK_FILES, task_files.MANIFEST):
             if os.path.lexists(folder / name):
-                raise UserError(in_the_way(folder / name))
+                raise cls.name_taken(folder / name)
         task_files.write_task_files(files, setup.task, setup.env)
         try:
-            (folder / CHECKPOINTS).mkdir(exist_ok=True)
+            (folder / Run.CHECKPOINTS).mkdir(exist_ok=True)
             run.write_config(setup)
         except BaseException:
             run.discard()
@@ -70,12 +78,19 @@ class Run:
             )
         return run
 
+    @staticmethod
+    def name_taken(path: Path) -> UserError:
+        """Return the error for a user's file that has a name which a run needs."""
+        return UserError(
+            f"{path} exists, and a run needs that name. Move it, or choose another --run-dir."
+        )
+
     def discard(self) -> None:
         """Undo `create`, for a run that failed before it had anything to keep."""
         task_files.remove_task_files(self.files)
         self.files.remove(_CONFIG)
         with suppress(OSError):
-            (self.folder / CHECKPOINTS).rmdir()
+            (self.folder / Run.CHECKPOINTS).rmdir()
 
     def write_config(self, setup: Setup[Any]) -> None:
         """Replace the run's `config.yaml`."""
@@ -99,11 +114,11 @@ class Run:
 
     def checkpoint_path(self, environment_steps: int) -> Path:
         """Where the checkpoint of that step belongs."""
-        return self.folder / CHECKPOINTS / f"step_{environment_steps:012d}.pt"
+        return self.folder / Run.CHECKPOINTS / f"step_{environment_steps:012d}.pt"
 
     def checkpoints(self) -> list[Path]:
         """Oldest first."""
-        return self.files.matching(r"step_[0-9]{12}\.pt", CHECKPOINTS)
+        return self.files.matching(r"step_[0-9]{12}\.pt", Run.CHECKPOINTS)
 
     @property
     def checkpoint(self) -> Path:
@@ -148,7 +163,7 @@ class Run:
         path = self.files.path(_CONFIG)
         values = read_yaml(path)
         with located(str(path)):
-            return migrated(values, migrations)
+            return migrate_config(values, migrations)
 
     def _migrations(self) -> Sequence[Migration]:
         return load_task(self._name_in("task")).config.migrations
@@ -159,7 +174,3 @@ class Run:
             return str(read_yaml(path)[section]["name"])
         except (KeyError, TypeError):
             raise UserError(f"{path} has no {section}.name, so it is not a run's config.") from None
-
-
-def in_the_way(path: Path) -> str:
-    return f"{path} exists, and a run needs that name. Move it, or choose another --run-dir."

@@ -8,8 +8,9 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from unilab_core.config import Config, EnvCfg, Migration, TaskCfg
-from unilab_core.config.migrations import latest_version, with_todays_keys
+from unilab_core.config.migrations import Migration, latest_version, with_todays_keys
+from unilab_core.config.models import Config, EnvCfg, TaskCfg
+from unilab_core.cores import using_cores
 from unilab_core.errors import UserError, located
 from unilab_core.files.digests import file_sha256
 from unilab_core.runs.folders import Folder
@@ -40,7 +41,8 @@ def write_task_files(run: Folder, task: TaskCfg, env: EnvCfg) -> None:
     home.mkdir()
     try:
         run.append(_UNFINISHED).close()
-        keys = task.bundle_for(env, home)
+        with using_cores(env.threads):  # A task may plan or simulate to make its files.
+            keys = task.bundle(home)
         run.remove(_UNFINISHED)
         files = sorted(path.relative_to(home) for path in home.rglob("*") if path.is_file())
         manifest = _Manifest(

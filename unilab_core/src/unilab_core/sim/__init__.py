@@ -1,7 +1,6 @@
 """The simulation layer: scenes, entities, sensors and the backend contract."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from unilab_core.contracts.backend import (
@@ -13,8 +12,9 @@ if TYPE_CHECKING:
         SpeedLimit,
     )
     from unilab_core.contracts.rendering import Renderer
+    from unilab_core.cores import usable_cores
     from unilab_core.sim.actuators import Actuators
-    from unilab_core.sim.app import RenderCfg, SimApp
+    from unilab_core.sim.app import RenderCfg
     from unilab_core.sim.entity import Entity
     from unilab_core.sim.fields import ModelField
     from unilab_core.sim.frames import Sites
@@ -47,6 +47,10 @@ if TYPE_CHECKING:
     from unilab_core.sim.terrain import Terrain
     from unilab_core.sim.variants import Variants
     from unilab_core.sim.views import BallJoints, Bodies, FreeRoot, Geoms, Joints
+else:
+    from unilab_core.lazy import lazy_exports
+
+    __getattr__ = lazy_exports(__name__, __file__)
 
 __all__ = [
     "Actuators",
@@ -79,7 +83,6 @@ __all__ = [
     "SceneCfg",
     "Sensors",
     "Servo",
-    "SimApp",
     "SimCfg",
     "SimControl",
     "SimParameters",
@@ -95,22 +98,6 @@ __all__ = [
     "geom_mesh",
     "load_model",
     "resolve_address",
+    "usable_cores",
     "within_run",
 ]
-
-# Those that need no torch come first, so that a command which only reads models does not load it.
-_HOMES = (
-    *("sim.model.addresses", "sim.model.assets", "sim.model.cfg", "sim.model.drives"),
-    *("sim.model.notices", "sim.model.ray_cfg", "sim.model.shapes", "contracts.backend"),
-    *("contracts.rendering", "sim.app", "sim.scene", "sim.entity", "sim.views"),
-)
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        if name in __all__:
-            for home in _HOMES:
-                members = vars(import_module(f"unilab_core.{home}"))
-                if name in members:
-                    return members[name]
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

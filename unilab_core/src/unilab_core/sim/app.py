@@ -6,7 +6,7 @@ from typing import Self
 from pydantic import Field
 
 from unilab_core import plugins
-from unilab_core.config import Config
+from unilab_core.config.models import Config
 from unilab_core.contracts.backend import Backend
 from unilab_core.contracts.rendering import Renderer
 from unilab_core.errors import UserError

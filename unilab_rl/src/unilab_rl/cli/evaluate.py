@@ -6,7 +6,7 @@ import sys
 from contextlib import redirect_stdout
 
 from unilab_core.cli import add_policy_arguments, chosen_policy, parse_arguments, reporting_errors
-from unilab_core.paths import user_path
+from unilab_core.files import user_path
 
 
 def main(argv: list[str] | None = None) -> None:

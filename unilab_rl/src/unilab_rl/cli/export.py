@@ -3,8 +3,8 @@
 import argparse
 
 from unilab_core.cli import parse_arguments, reporting_errors
-from unilab_core.paths import user_path
-from unilab_core.terminal import printable
+from unilab_core.errors import printable
+from unilab_core.files import user_path
 
 
 def main(argv: list[str] | None = None) -> None:

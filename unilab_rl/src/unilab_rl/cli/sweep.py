@@ -5,8 +5,8 @@ from contextlib import closing
 from pathlib import Path
 
 from unilab_core.cli import add_task_arguments, parse_arguments, reporting_errors
-from unilab_core.paths import user_path
-from unilab_core.terminal import outliving_the_reader
+from unilab_core.files import user_path
+from unilab_rl.machine.output import outliving_the_reader
 
 
 def main(argv: list[str] | None = None) -> None:

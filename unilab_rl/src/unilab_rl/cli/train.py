@@ -5,7 +5,7 @@ import json
 import signal
 
 from unilab_core.cli import add_task_arguments, parse_arguments, reporting_errors
-from unilab_core.paths import user_path
+from unilab_core.files import user_path
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from unilab_core.contracts.learning import Algorithm, Ranks
-from unilab_core.terminal import notify
+from unilab_core.errors import notify
 from unilab_rl.collection.collector import Collector
 from unilab_rl.collection.environments import gpu_for_worlds
 from unilab_rl.collection.remote import RemoteCollector
 from unilab_rl.collection.room import require_room_to_collect
 from unilab_rl.config import TrainSetup, algorithm_named
+from unilab_rl.contracts import Algorithm, Ranks
 from unilab_rl.machine.hardware import names_the_cpu
 
 _SEEDS_APART = 1_000_003

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from unilab_core.contracts.learning import Algorithm, Experience, Explorer
 from unilab_rl.collection.environments import build_env, shape_of
 from unilab_rl.config import TrainSetup
+from unilab_rl.contracts import Algorithm, Experience, Explorer
 from unilab_rl.machine.hardware import restore_generator
 
 

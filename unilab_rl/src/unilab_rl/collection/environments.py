@@ -5,8 +5,8 @@ from typing import Any
 import torch
 
 from unilab_core import ArrayRLEnv, UserError, tasks
-from unilab_core.contracts.learning import TaskShape
 from unilab_rl.config import TrainSetup
+from unilab_rl.contracts import TaskShape
 
 
 def build_env(setup: TrainSetup[Any], **changes: Any) -> ArrayRLEnv:

@@ -9,11 +9,11 @@ from typing import Any, TypeVar, TypeVarTuple
 from torch import Tensor
 
 from unilab_core import UserError
-from unilab_core.contracts.learning import Algorithm, Experience, TaskShape
 from unilab_rl.collection.channel import send
 from unilab_rl.collection.spawning import spawn_collector
 from unilab_rl.collection.worker import Worker
 from unilab_rl.config import TrainSetup
+from unilab_rl.contracts import Algorithm, Experience, TaskShape
 
 _SECONDS_TO_EXIT = 2
 Arguments = TypeVarTuple("Arguments")

@@ -10,9 +10,9 @@ import psutil
 import torch
 
 from unilab_core import UserError
-from unilab_core.contracts.learning import Ranks
 from unilab_rl.collection.environments import build_env, gpu_for_worlds
 from unilab_rl.config import TrainSetup
+from unilab_rl.contracts import Ranks
 from unilab_rl.machine.hardware import USABLE_SHARE, free_bytes
 from unilab_rl.machine.memory import in_units
 from unilab_rl.machine.memory_limits import free_address_space, free_memory
@@ -52,7 +52,7 @@ def require_room_to_evaluate(setup: TrainSetup[Any]) -> None:
 
 def _most_evaluators(setup: TrainSetup[Any]) -> int:
     """The run's own, one for each other condition of its review, and one for a baseline."""
-    if (review := setup.task.review()) is None:
+    if (review := setup.task.selection_rule()) is None:
         return 1
     own = dict(setup.task)
     others = sum({**own, **changes} != own for changes in review.conditions.values())
@@ -102,7 +102,7 @@ def _stores(setup: TrainSetup[Any], sets: int, in_this_process: int) -> list[_St
 def _measure_a_world(setup: TrainSetup[Any], stores: Sequence[_Store]) -> list[float]:
     """The bytes of each store that one more world takes."""
     # A baseline is the task without its slow preparation, in worlds of much the same size.
-    review = setup.task.review()
+    review = setup.task.selection_rule()
     baselines = review.baselines.values() if review else ()
     plain: Mapping[str, Any] = next(filter(None, baselines), {})
     task = setup.task.parse({**dict(setup.task), **plain}, "task.")

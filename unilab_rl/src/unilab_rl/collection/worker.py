@@ -10,13 +10,13 @@ from typing import Any
 from torch import Tensor
 
 from unilab_core import UserError
-from unilab_core.contracts.learning import Experience
 from unilab_core.tasks import validate
-from unilab_core.terminal import outliving_the_reader
 from unilab_rl.collection.channel import send
 from unilab_rl.collection.collector import Collector
 from unilab_rl.config import TrainSetup, algorithm_named
+from unilab_rl.contracts import Experience
 from unilab_rl.machine.hardware import use_threads
+from unilab_rl.machine.output import outliving_the_reader
 
 
 class Worker(Collector):

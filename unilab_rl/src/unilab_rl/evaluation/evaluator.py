@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from unilab_core import ArrayEnvState
-from unilab_core.hookspecs import Policy, Remembering
-from unilab_core.terminal import notify_once
+from unilab_core.errors import notify_once
+from unilab_core.hookspecs import Policy, RecurrentPolicy
 from unilab_rl.collection.environments import build_env
 from unilab_rl.config import TrainSetup
 from unilab_rl.machine.hardware import use_threads
@@ -150,7 +150,7 @@ class Evaluator:
         for watcher in watchers:
             watcher.begin(state, cases)
         # Only each world's first episode is scored, so there is nothing more to forget.
-        if isinstance(policy, Remembering):
+        if isinstance(policy, RecurrentPolicy):
             policy.forget()
         running = torch.ones_like(state.terminated)
         total = length = torch.zeros_like(state.reward)

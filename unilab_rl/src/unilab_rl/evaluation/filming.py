@@ -13,10 +13,9 @@ from PIL import Image
 from torch import Tensor
 
 from unilab_core import ArrayEnvState, ArrayRLEnv, UserError
-from unilab_core.errors import unknown
+from unilab_core.errors import notify, unknown
 from unilab_core.files import output_file, require_replaceable
 from unilab_core.overlays import Ghost
-from unilab_core.terminal import notify
 from unilab_rl.evaluation.evaluator import Watcher
 from unilab_rl.evaluation.offscreen import Figure, open_context, pictures_of
 from unilab_rl.scene_files import variants_in

@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import nn
 
-from unilab_core.contracts.loggers import Logger
 from unilab_rl.config import TrainSetup
+from unilab_rl.contracts import Logger
 from unilab_rl.evaluation.evaluator import Evaluator, Scores
 from unilab_rl.evaluation.keeper import AbandonedError, Keeper, Table
 from unilab_rl.runs.policies import NetworkPolicy
@@ -26,7 +26,7 @@ class Judge:
         self.env = evaluator.env
         self._evaluator, self._abandon = evaluator, abandon
         self._latest = NetworkPolicy(learning, self.env.observation_sizes, self.env.action_size)
-        review = setup.task.review()
+        review = setup.task.selection_rule()
         self._keeper = review and Keeper(setup, review, self._latest, evaluator, abandon)
 
     @property

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Any
 
-from unilab_core import Review
+from unilab_core import SelectionRule
 from unilab_core.hookspecs import Policy
 from unilab_rl.config import TrainSetup
 from unilab_rl.evaluation.evaluator import Evaluator, Scores
@@ -25,7 +25,7 @@ class Keeper:
     def __init__(
         self,
         setup: TrainSetup[Any],
-        review: Review,
+        review: SelectionRule,
         learning: NetworkPolicy,
         evaluator: Evaluator,
         abandon: Callable[[], bool],

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from unilab_core.config import Overrides
-from unilab_core.paths import user_path
+from unilab_core.files import user_path
 from unilab_core.runs import Run
 from unilab_core.tasks import configure
 from unilab_rl.collection.room import require_room_to_evaluate

@@ -12,12 +12,13 @@ import mujoco
 import numpy as np
 from torch import Tensor
 
-from unilab_core import ArrayRLEnv, UserError, deployment
+from unilab_core import ArrayRLEnv, UserError
 from unilab_core.config import Overrides
+from unilab_core.envs import export_metadata
+from unilab_core.errors import notify
+from unilab_core.files import user_path
 from unilab_core.hookspecs import Policy
-from unilab_core.paths import user_path
 from unilab_core.runs import Folder, Run
-from unilab_core.terminal import notify
 from unilab_rl.collection.environments import build_env
 from unilab_rl.config import TrainSetup
 from unilab_rl.evaluation.evaluator import Evaluator
@@ -50,11 +51,9 @@ def export(run: Path | str, output: Path | str | None = None, overrides: Overrid
         if isinstance(policy, SavedPolicy):
             group, state_size = policy.group, state_size_of(policy.network)
         files = {_POLICY: as_onnx(policy, env.observation_sizes[group])}
-        description = env.describe() | {"observations": deployment.policy_observations(env, group)}
-        description.setdefault("commands", deployment.commands(env))
+        description = export_metadata(env, group)
         if hasattr(env, "scene"):
             files[_SCENE] = as_mjb(env.scene.model)
-            description.setdefault("entities", deployment.entities(env.scene))
     metadata = {
         "version": VERSION,
         "task": setup.task.name,

@@ -7,7 +7,7 @@ from typing import Any
 
 from rich import progress
 
-from unilab_core.contracts.loggers import Logger, LoggerSpec
+from unilab_rl.contracts import Logger, LoggerSpec
 from unilab_rl.loggers.tables import as_text, plain_console, review_table, score_table
 
 _SECONDS_BETWEEN_LINES = 15
@@ -76,7 +76,9 @@ class ConsoleLogger(Logger):
             self._bar.stop()
 
     def _show_review(self, summary: Mapping[str, Any]) -> None:
-        self._console.print(review_table(summary["table"], self._spec.setup.task.review().shown))
+        self._console.print(
+            review_table(summary["table"], self._spec.setup.task.selection_rule().shown)
+        )
         if summary["kept_at"]:
             self.say(f"The run keeps the policy of step {summary['kept_at']:,}.")
         else:

@@ -4,9 +4,9 @@ import time
 from collections.abc import Mapping
 
 from unilab_core import UserError
-from unilab_core.contracts.loggers import Logger, LoggerSpec
 from unilab_core.files import csv_bytes, read_csv_rows
 from unilab_core.runs import Folder
+from unilab_rl.contracts import Logger, LoggerSpec
 
 _NAME = "scalars.csv"
 _HEADER = ["environment_steps", "tag", "value"]

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from unilab_core.terminal import printable
+from unilab_core.errors import printable
 
 _BOOKKEEPING = ("run", "error", "environment_steps", "wall_seconds", "episodes", "mean_length")
 

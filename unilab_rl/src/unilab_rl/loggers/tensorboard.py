@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from unilab_core.contracts.loggers import Logger, LoggerSpec
 from unilab_core.runs import Folder
+from unilab_rl.contracts import Logger, LoggerSpec
 from unilab_rl.runs.events import EventFile, set_aside_after
 
 

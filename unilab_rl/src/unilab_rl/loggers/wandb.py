@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from unilab_core import UserError
-from unilab_core.contracts.loggers import Logger, LoggerSpec
 from unilab_core.runs import Folder
+from unilab_rl.contracts import Logger, LoggerSpec
 
 _RUN_FILE, _STEPS = "wandb_run.txt", "environment_steps"
 _RUN_PATH = re.compile(r"(?P<entity>[^/]*)/(?P<project>[^/]+)/(?P<id>[\w-]+)")

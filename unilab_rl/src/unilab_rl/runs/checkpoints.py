@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from unilab_core import UserError
-from unilab_core.runs import CHECKPOINTS, Folder, Run
+from unilab_core.runs import Folder, Run
 from unilab_rl.runs.migrations import from_version_2
 
 VERSION = 3
@@ -34,7 +34,7 @@ def require_storable(value: object, where: str) -> None:
 
 
 def write_archive(run: Folder, name: str, contents: Mapping[str, Any]) -> None:
-    path = Path(CHECKPOINTS, name)
+    path = Path(Run.CHECKPOINTS, name)
     try:
         with run.write(path) as stream:
             torch.save({"version": VERSION, **contents}, stream)

@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from unilab_core import UserError
-from unilab_core.runs import Folder, Run, in_the_way
+from unilab_core.runs import Folder, Run
 
 _LOCK = ".lock"
 
@@ -36,7 +36,7 @@ def claimed(folder: Path, is_new: bool = False) -> Iterator[None]:
     had_lock = os.path.lexists(path)
     # Locking empties the file.
     if had_lock and (path.is_symlink() or not path.is_file() or path.stat().st_size):
-        raise UserError(in_the_way(path))
+        raise Run.name_taken(path)
     lock = FileLock(path, blocking=False)
     try:
         lock.acquire()

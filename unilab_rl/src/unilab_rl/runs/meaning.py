@@ -7,11 +7,10 @@ from fnmatch import fnmatch
 from typing import Any, Self
 
 from unilab_core import ArrayRLEnv, TaskCfg, UserError
-from unilab_core.config import migrated
-from unilab_core.errors import located
-from unilab_core.runs import TASK_FILES, Run
+from unilab_core.config import migrate_config
+from unilab_core.errors import located, notify
+from unilab_core.runs import Run
 from unilab_core.tasks import validate
-from unilab_core.terminal import notify
 from unilab_rl.config import TrainSetup
 from unilab_rl.runs.differences import ABSENT, Difference, differences, listed
 
@@ -34,7 +33,7 @@ RESUMABLE = (
 """The keys that leave the meaning of the saved weights, replay and clocks as it is."""
 
 _RECORDED = "The config that the checkpoint was trained with"
-_UP_TO_THE_RUN = re.compile(rf"^.*[/\\](?={TASK_FILES}\b)")
+_UP_TO_THE_RUN = re.compile(rf"^.*[/\\](?={Run.TASK_FILES}\b)")
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ class Meaning:
         """The settings in today's keys. Those of another task than this are left out."""
         is_the_same = self.settings.get("task", {}).get("name") == task.name
         with located(_RECORDED):
-            return migrated(self.settings, task.migrations if is_the_same else None)
+            return migrate_config(self.settings, task.migrations if is_the_same else None)
 
     def require_settings_to_resume(self, run: Run) -> None:
         _refuse_settings(run, [d for d in self._changed_settings(run) if is_fixed(d.key)])

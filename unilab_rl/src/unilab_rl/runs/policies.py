@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from unilab_core import ArrayRLEnv, UserError
-from unilab_core.contracts.learning import TaskShape
 from unilab_core.errors import located
 from unilab_core.masks import select
 from unilab_core.runs import Run
 from unilab_rl.config import AlgoCfg, algorithm_named
+from unilab_rl.contracts import TaskShape
 from unilab_rl.networks import group_of, state_size_of
 from unilab_rl.runs.checkpoints import read_checkpoint
 from unilab_rl.runs.meaning import Meaning
@@ -45,7 +45,7 @@ class NetworkPolicy:
         return action.to(inputs.device)
 
     def forget(self, worlds: Tensor | None = None) -> None:
-        """As `Remembering.forget`."""
+        """As `RecurrentPolicy.forget`."""
         if worlds is None or self._state is None:
             self._state = None
         else:

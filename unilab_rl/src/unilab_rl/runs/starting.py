@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from unilab_core import UserError
-from unilab_core.runs import CHECKPOINTS, Folder, Run, in_the_way
+from unilab_core.runs import Folder, Run
 from unilab_rl.config import TrainSetup
 from unilab_rl.runs.checkpoints import read_checkpoint
 from unilab_rl.runs.events import event_files, last_logged_step
@@ -19,7 +19,7 @@ def require_no_results(folder: Path) -> None:
     if not os.path.lexists(folder / "config.yaml"):
         for path in (folder / SUMMARY, *event_files(Folder(folder))):
             if os.path.lexists(path):
-                raise UserError(in_the_way(path))
+                raise Run.name_taken(path)
 
 
 def checkpoint_to_resume(run: Run, written: TrainSetup[Any]) -> dict[str, Any] | None:
@@ -35,7 +35,7 @@ def checkpoint_to_resume(run: Run, written: TrainSetup[Any]) -> dict[str, Any] |
     had_one = os.path.lexists(run.folder / SUMMARY)
     if had_one or last_logged_step(Folder(run.folder)) >= 2 * written.train.checkpoint_every:
         raise UserError(
-            f"The run {run.folder} has saved checkpoints, but none is in its {CHECKPOINTS} "
+            f"The run {run.folder} has saved checkpoints, but none is in its {Run.CHECKPOINTS} "
             "folder. Put one back, or start a new run in another folder."
         )
     return None

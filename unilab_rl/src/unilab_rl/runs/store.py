@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from unilab_core import UserError
-from unilab_core.contracts.learning import Clocks, Saved
-from unilab_core.runs import CHECKPOINTS, Run
+from unilab_core.runs import Run
+from unilab_rl.contracts import Clocks, Saved
 from unilab_rl.machine.ranks import TorchRanks
 from unilab_rl.runs.checkpoints import read_archive, write_archive
 
@@ -41,8 +41,8 @@ class RunStore:
         now = self._run.checkpoint_path(environment_steps)
         for path in self._run.checkpoints():
             if path > now:
-                self._files.set_aside(Path(CHECKPOINTS, path.name))
-        for within in (".", CHECKPOINTS):
+                self._files.set_aside(Path(Run.CHECKPOINTS, path.name))
+        for within in (".", Run.CHECKPOINTS):
             self._files.remove_drafts(within)
 
     def save_checkpoint(self, contents: Mapping[str, Any], environment_steps: int) -> None:
@@ -51,7 +51,7 @@ class RunStore:
         write_archive(self._files, path.name, {**contents, "id": self._checkpoint_id})
         too_old = [old.name for old in self._run.checkpoints()[: -self._keep]]
         for stale in (*too_old, *map(_replay_name, range(self._ranks.count))):
-            self._files.remove(Path(CHECKPOINTS, stale))
+            self._files.remove(Path(Run.CHECKPOINTS, stale))
 
     def save_replay(self, replay: Saved) -> None:
         """It belongs to the checkpoint just saved, and to no other."""
@@ -61,7 +61,7 @@ class RunStore:
 
     def restore_replay(self, replay: Saved, checkpoint_id: str) -> bool:
         """Returns whether that checkpoint's was found."""
-        name = Path(CHECKPOINTS, _replay_name(self._ranks.index))
+        name = Path(Run.CHECKPOINTS, _replay_name(self._ranks.index))
         try:
             saved = read_archive(self._files.path(name), mmap=True)
         except UserError:

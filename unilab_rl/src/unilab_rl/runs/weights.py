@@ -9,13 +9,12 @@ from torch import Tensor, nn
 
 from unilab_core import Setup, UserError
 from unilab_core.config import Overrides, merge, read_yaml
-from unilab_core.contracts.learning import Algorithm, AlgorithmSpec
-from unilab_core.errors import located
-from unilab_core.paths import user_path
+from unilab_core.errors import located, notify, notify_once
+from unilab_core.files import user_path
 from unilab_core.runs import Run
 from unilab_core.tasks import configure
-from unilab_core.terminal import notify, notify_once
 from unilab_rl.config import TrainSetup
+from unilab_rl.contracts import Algorithm, AlgorithmSpec
 from unilab_rl.networks import group_of
 from unilab_rl.runs.checkpoints import read_checkpoint
 from unilab_rl.runs.differences import ABSENT, differences, listed

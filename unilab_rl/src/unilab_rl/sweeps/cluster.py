@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from unilab_core import UserError
-from unilab_core.terminal import notify
+from unilab_core.errors import notify
 from unilab_rl.sweeps.job import RETRIES_AFTER_A_DEATH, Job, run_job
 
 

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from unilab_core import TaskCfg, UserError
-from unilab_core.files import digest_of
-from unilab_core.paths import user_path
-from unilab_core.runs import MANIFEST, Run
+from unilab_core.files import digest_of, user_path
+from unilab_core.runs import Run
 from unilab_core.tasks import load_task
 from unilab_rl.config import TrainSetup
 from unilab_rl.runs.weights import configure_training
@@ -124,5 +123,5 @@ def _has_read(run: Path, inputs: str, files: Sequence[Path]) -> bool:
     if record.is_file():
         return record.read_bytes() == inputs.encode()
     # With no record, a file is the same if nothing has been done to it since the run began.
-    began = (run / MANIFEST).stat().st_mtime
+    began = (run / Run.MANIFEST).stat().st_mtime
     return all(max(file.stat().st_mtime, file.stat().st_ctime) <= began for file in files)

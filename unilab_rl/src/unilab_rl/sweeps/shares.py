@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 
 from unilab_core import UserError
-from unilab_core.cores import usable_cores
+from unilab_core.sim import usable_cores
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections import Counter
 import torch
 from torch import Tensor
 
-from unilab_core.contracts.learning import Experience
+from unilab_rl.contracts import Experience
 
 _FEWEST_TO_STOP, _LONGEST_MEMORY = 20, 10
 """Diverged episodes; and episodes for each env, after which older ones fade."""

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from unilab_core.contracts.learning import Experience
+from unilab_rl.contracts import Experience
 
 
 class EpisodeLog:

@@ -9,15 +9,15 @@ from typing import Any
 import torch
 
 from unilab_core.config import Overrides
-from unilab_core.paths import user_path
-from unilab_core.runs import CHECKPOINTS, Run
-from unilab_core.terminal import outliving_the_reader
+from unilab_core.files import user_path
+from unilab_core.runs import Run
 from unilab_rl.collection.choosing import open_collector
 from unilab_rl.collection.room import require_room_to_collect
 from unilab_rl.config import TrainSetup, algorithm_named
 from unilab_rl.evaluation.evaluator import Evaluator
 from unilab_rl.machine.hardware import find_device
 from unilab_rl.machine.memory import explaining_exhaustion
+from unilab_rl.machine.output import outliving_the_reader
 from unilab_rl.machine.ranks import ALONE, TorchRanks, joined_ranks, on_own_gpu
 from unilab_rl.runs.checkpoints import read_checkpoint
 from unilab_rl.runs.claiming import claimed, new_folder
@@ -60,14 +60,14 @@ def train(
         folder = user_path(run_dir) if run_dir else new_folder(task)
         resources.enter_context(claimed(folder, is_new=not run_dir))
         require_no_results(folder)
-        had_checkpoints_folder = (folder / CHECKPOINTS).is_dir()
+        had_checkpoints_folder = (folder / Run.CHECKPOINTS).is_dir()
         run = Run.create(folder, setup)
         try:
             parts = _assemble(ranks.from_first(_Start(run)), ranks, resources, start, device)
         except BaseException:
             run.discard()  # so that the corrected command can use the same folder
             if had_checkpoints_folder:
-                (folder / CHECKPOINTS).mkdir(exist_ok=True)
+                (folder / Run.CHECKPOINTS).mkdir(exist_ok=True)
             raise
         return _run(*parts)
 
@@ -89,7 +89,7 @@ def resume(run: Path | str, overrides: Overrides = ()) -> dict[str, Any]:
         if saved:
             supervisor.restore(saved)
         else:
-            (opened.folder / CHECKPOINTS).mkdir(exist_ok=True)
+            (opened.folder / Run.CHECKPOINTS).mkdir(exist_ok=True)
         opened.write_config(after)
         return _run(setup, state, supervisor)
 

@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 from unilab_core import plugins
-from unilab_core.contracts.loggers import Logger, LoggerSpec
-from unilab_core.terminal import notify
+from unilab_core.errors import notify
 from unilab_rl.config import TrainSetup
+from unilab_rl.contracts import Logger, LoggerSpec
 
 
 def logger_factories(setup: TrainSetup[Any]) -> dict[str, Callable[[LoggerSpec], Logger]]:

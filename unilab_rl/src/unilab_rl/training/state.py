@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from unilab_core import UserError
-from unilab_core.contracts.learning import AlgorithmSpec, Clocks
-from unilab_core.terminal import notify
+from unilab_core.errors import notify
 from unilab_rl.collection.collector import Collector
 from unilab_rl.collection.remote import RemoteCollector
 from unilab_rl.config import TrainSetup, algorithm_named
+from unilab_rl.contracts import AlgorithmSpec, Clocks
 from unilab_rl.machine.hardware import find_device, restore_generator, use_threads
 from unilab_rl.machine.ranks import ALONE, TorchRanks
 from unilab_rl.runs.checkpoints import require_storable

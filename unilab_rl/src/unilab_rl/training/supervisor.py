@@ -8,9 +8,9 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from unilab_core import UserError
-from unilab_core.contracts.loggers import LoggerSpec
 from unilab_core.runs import Run
 from unilab_rl.config import TrainSetup
+from unilab_rl.contracts import LoggerSpec
 from unilab_rl.evaluation.evaluator import Evaluator
 from unilab_rl.evaluation.judge import Judge
 from unilab_rl.evaluation.keeper import Table

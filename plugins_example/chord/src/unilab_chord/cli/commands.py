@@ -13,10 +13,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from unilab_chord.cli.object_flags import add_object_flags, values_by_object
+from unilab_core import UserError
 from unilab_core.cli import explain_unrecognized, reporting_errors
-from unilab_core.errors import UserError, located
-from unilab_core.paths import user_path
-from unilab_core.terminal import printable
+from unilab_core.errors import located, printable
+from unilab_core.files import user_path
 
 _CONVENTIONS = {
     "units": (("m", "cm", "mm"), "of the arrays and meshes; a URDF is in metres"),
@@ -268,7 +268,7 @@ def _training(recordings: str, args: argparse.Namespace) -> str:
 
 def _hand(args: argparse.Namespace) -> None:
     from unilab_chord.hands.drafting import draft_spec, with_other_side
-    from unilab_core.runs import atomic_write
+    from unilab_core.files import atomic_write
 
     if args.output.suffix.lower() not in (".yaml", ".yml"):
         raise UserError(f"A hand spec's name must end in .yaml, and {args.output} does not.")

@@ -21,10 +21,8 @@ from unilab_chord.recordings.loading import references_in
 from unilab_chord.recordings.selection import Selection
 from unilab_chord.recordings.stored import is_reference
 from unilab_core import UserError
-from unilab_core.errors import located
-from unilab_core.files import digest_of
-from unilab_core.paths import user_path
-from unilab_core.terminal import notify
+from unilab_core.errors import located, notify
+from unilab_core.files import digest_of, user_path
 
 IMPORTED, SOLVED, UNSOLVED = "imported", "solved", "unsolved"
 _STARTED = "started"

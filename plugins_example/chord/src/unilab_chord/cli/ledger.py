@@ -5,9 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from unilab_core import UserError
-from unilab_core.files import csv_bytes, read_csv_rows
-from unilab_core.runs import atomic_write
-from unilab_core.terminal import printable
+from unilab_core.errors import printable
+from unilab_core.files import atomic_write, csv_bytes, read_csv_rows
 
 Row = Mapping[str, str | None]
 FAILED = "failed"

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from unilab_core.errors import UserError
+from unilab_core import UserError
 
 _FLAGS = {
     "object": ("FILE", str, "a mesh or URDF; once for each object"),

@@ -10,8 +10,7 @@ from unilab_chord.recordings.stored_motion import MAX_STORED_MEGABYTES, expect_m
 from unilab_chord.recordings.unit_length import require_unit
 from unilab_chord.reference import Motion
 from unilab_core import UserError
-from unilab_core.archives import Archive, DamagedError
-from unilab_core.runs import atomic_write
+from unilab_core.files import Archive, DamagedError, atomic_write
 
 _MOST_ARM_JOINTS = 64
 

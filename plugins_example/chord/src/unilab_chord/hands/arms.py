@@ -11,10 +11,9 @@ from unilab_chord.hands.repairs import compiled, drop_options, opened, repair_in
 from unilab_chord.hands.trees import common_ancestor, jointed_leaves, lineage
 from unilab_chord.physics.actuators import effort_range, or_else
 from unilab_core import UserError
-from unilab_core.errors import located, unknown
-from unilab_core.paths import user_path
+from unilab_core.errors import located, notify_once, unknown
+from unilab_core.files import user_path
 from unilab_core.sim import actuators_on, copy_model
-from unilab_core.terminal import notify_once
 
 _USUAL_EFFORT = 100.0
 """N·m, for a joint whose model sets no limit."""

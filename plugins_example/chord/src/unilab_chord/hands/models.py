@@ -28,8 +28,7 @@ from unilab_chord.hands.spec import SHARPA, HandSpec
 from unilab_core import UserError
 from unilab_core.config import read_yaml
 from unilab_core.errors import located, unknown
-from unilab_core.files import digest_of
-from unilab_core.paths import user_path
+from unilab_core.files import digest_of, user_path
 from unilab_core.sim import copy_model, within_run
 
 _SPEC_FILE = "hand.yaml"

@@ -14,8 +14,8 @@ from unilab_chord.hands.repairs import compiled
 from unilab_chord.hands.spec import HandSpec
 from unilab_chord.physics.actuators import dense_moments, effort_range, or_else
 from unilab_core import UserError
+from unilab_core.errors import notify_once
 from unilab_core.sim import actuators_on
-from unilab_core.terminal import notify_once
 
 _SETTLING_ITERATIONS, _NEGLIGIBLE, _DECIMALS = 20, 1e-6, 9
 _PARALLEL = 0.02

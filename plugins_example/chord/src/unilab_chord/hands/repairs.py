@@ -7,8 +7,8 @@ import numpy as np
 
 from unilab_chord.assets import find_meshes
 from unilab_core import UserError
+from unilab_core.errors import notify_once
 from unilab_core.sim import SimCfg, load_model
-from unilab_core.terminal import notify_once
 
 _LEAST_MASS, _LEAST_INERTIA = 1e-4, 1e-9
 """In kg and kg·m², for links that have none."""
@@ -79,7 +79,7 @@ def bound_followers(hand: mujoco.MjSpec, file: str) -> None:
 
 def drop_options(hand: mujoco.MjSpec, file: str) -> None:
     plain = mujoco.MjSpec()
-    own, default = (dict(SimCfg.of(spec)) for spec in (hand, plain))
+    own, default = (dict(SimCfg.from_model(spec)) for spec in (hand, plain))
     if stated := [name for name in own if own[name] != default[name]]:
         notify_once(
             f"{file}: the task's solver settings replace its <option>: {', '.join(stated)}."

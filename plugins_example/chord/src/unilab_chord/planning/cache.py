@@ -16,10 +16,9 @@ from unilab_chord.planning.digests import name_the_same_inputs, purpose_of
 from unilab_chord.recordings.selection import Selection
 from unilab_chord.settings import ChordSettings
 from unilab_core import EnvCfg, Setup, UserError
-from unilab_core.files import cached, digest_of
-from unilab_core.paths import user_path
-from unilab_core.runs import TASK_FILES, Run
-from unilab_core.terminal import printable
+from unilab_core.errors import printable
+from unilab_core.files import cached, digest_of, user_path
+from unilab_core.runs import Run
 
 Abandon = Callable[[], bool]
 
@@ -65,7 +64,7 @@ def _is_for(selection: Selection, plan: Plan, file: Path) -> bool:
 
 def _settings_in_its_run(file: Path) -> ChordSettings | None:
     """Those of the clip that `file` is the plan of, if a run's manifest says that it is one."""
-    homes = [folder for folder in file.absolute().parents[:2] if folder.name == TASK_FILES]
+    homes = [folder for folder in file.absolute().parents[:2] if folder.name == Run.TASK_FILES]
     if not homes or not (run := Run(homes[0].parent)).is_created:
         return None
     cfg = _settings_of(run, run.files.path("config.yaml").stat().st_ctime_ns)

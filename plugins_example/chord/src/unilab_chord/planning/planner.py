@@ -21,7 +21,7 @@ from unilab_chord.planning.rollouts import Simulator, Step
 from unilab_chord.planning.trajectory import Trajectory, start_anchor
 from unilab_chord.recordings.labelling import label_contacts
 from unilab_chord.recordings.selection import Selection
-from unilab_core.terminal import notify
+from unilab_core.errors import notify
 
 _LOSING_STEPS = 15
 """How long before a failure the states are already no good to start an episode from."""

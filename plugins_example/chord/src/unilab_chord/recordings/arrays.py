@@ -11,7 +11,7 @@ from unilab_chord.recordings.findings import Finding, in_frames, runs
 from unilab_chord.recordings.unit_length import UNIT_TOLERANCE
 from unilab_chord.reference import MAX_FRAMES, quaternions, rotations
 from unilab_core import UserError
-from unilab_core.archives import open_archive
+from unilab_core.files import open_archive
 
 _MOST_MEGABYTES = 250
 _LONGEST_LOSS_SECONDS = 0.35

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from unilab_core import UserError
-from unilab_core.errors import located, unknown
-from unilab_core.terminal import notify
+from unilab_core.errors import located, notify, unknown
 
 LIST = "clips.csv"
 _NUMBERS = ("fps", "table_height")

@@ -15,8 +15,7 @@ import trimesh
 from scipy.spatial import ConvexHull
 
 from unilab_chord.recordings.voxels import Voxels
-from unilab_core.files import cached, digest_of
-from unilab_core.runs import atomic_write
+from unilab_core.files import atomic_write, cached, digest_of
 
 
 @dataclass(frozen=True)

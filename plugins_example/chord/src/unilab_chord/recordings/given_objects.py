@@ -11,7 +11,7 @@ from unilab_chord.recordings.findings import Finding
 from unilab_chord.recordings.objects import Link, load_mesh, read_urdf, uniform_link
 from unilab_chord.reference import DEFAULT_FRICTION, MAX_BODIES, Hinge
 from unilab_core import UserError
-from unilab_core.terminal import notify
+from unilab_core.errors import notify
 
 PerObject = float | Sequence[float | None] | None
 """One value for all objects, or one for each, with None where an object has none."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unilab_core import UserError
-from unilab_core.terminal import notify
+from unilab_core.errors import notify
 
 _INSIDE_THE_BOUND = 1 - 1e-6
 

@@ -9,8 +9,7 @@ from scipy.spatial import KDTree
 from unilab_chord.hands.kinematics import PosedHands
 from unilab_chord.recordings.objects import sample_surface
 from unilab_chord.reference import Motion, RigidBody, rotations
-from unilab_core.cores import usable_cores
-from unilab_core.sim import geom_mesh
+from unilab_core.sim import geom_mesh, usable_cores
 
 CONTACT_RANGE = 0.01
 _POINTS_PER_LINK, _LINKS_AT_ONCE = 128, 2000

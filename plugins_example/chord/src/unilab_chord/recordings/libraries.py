@@ -12,8 +12,8 @@ from unilab_chord.reference import Hinge
 from unilab_chord.settings import ChordSettings
 from unilab_core import UserError
 from unilab_core.errors import located
-from unilab_core.paths import user_path
-from unilab_core.runs import TASK_FILES
+from unilab_core.files import user_path
+from unilab_core.runs import Run
 
 MOST_CLIPS = 10_000
 
@@ -23,7 +23,7 @@ def selections_of(cfg: ChordSettings) -> dict[str, Selection]:
     if cfg.references is None:
         return {Path(cfg.reference).stem: Selection.of(cfg)}
     # A run's own `reference` gives way to the clips that it is evaluated on.
-    is_a_runs = Path(cfg.reference).parent.name == TASK_FILES
+    is_a_runs = Path(cfg.reference).parent.name == Run.TASK_FILES
     if cfg.reference != ChordSettings().reference and not is_a_runs:
         raise UserError(
             "task.reference and task.references are both set. For one recording in place of a "

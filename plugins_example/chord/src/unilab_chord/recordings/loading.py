@@ -9,7 +9,7 @@ from unilab_chord.recordings.stored import read_stored
 from unilab_chord.reference import Reference
 from unilab_core import UserError
 from unilab_core.errors import located
-from unilab_core.paths import user_path
+from unilab_core.files import user_path
 
 _MOST_LISTED = 20
 

@@ -16,8 +16,7 @@ from unilab_chord.recordings.inertias import InertiaRules
 from unilab_chord.recordings.mesh_sizes import refuse_too_many_faces
 from unilab_chord.reference import DEFAULT_FRICTION, Hinge, RigidBody, quaternions
 from unilab_core import UserError
-from unilab_core.errors import located
-from unilab_core.terminal import notify
+from unilab_core.errors import located, notify
 
 MAX_MESH_MEGABYTES, MAX_MESH_FACES, MAX_SIZE_METRES = 200, 2_000_000, 5.0
 _MUJOCO_DENSITY = 1000.0

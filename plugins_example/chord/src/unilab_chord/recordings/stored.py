@@ -11,8 +11,7 @@ from unilab_chord.recordings.stored_motion import MAX_STORED_MEGABYTES, expect_m
 from unilab_chord.recordings.unit_length import require_unit
 from unilab_chord.reference import MAX_HULLS, Hinge, Reference, RigidBody, Support
 from unilab_core import UserError
-from unilab_core.archives import Archive, DamagedError, require
-from unilab_core.runs import atomic_write
+from unilab_core.files import Archive, DamagedError, atomic_write, require
 
 _THINNEST_METRES = 1e-7
 

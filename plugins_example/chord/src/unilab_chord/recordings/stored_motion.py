@@ -5,7 +5,7 @@ from typing import NamedTuple
 from unilab_chord.hands.anatomy import SIDES
 from unilab_chord.recordings.unit_length import require_unit
 from unilab_chord.reference import KEYPOINTS, MAX_BODIES, MAX_FRAMES, Motion
-from unilab_core.archives import Archive, require
+from unilab_core.files import Archive, require
 
 MAX_STORED_MEGABYTES = 750
 _MOST_PER_HAND = 256

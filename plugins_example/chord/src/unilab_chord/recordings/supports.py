@@ -10,8 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from unilab_chord.reference import Support, quaternions
 from unilab_core import UserError
-from unilab_core.errors import located
-from unilab_core.terminal import notify
+from unilab_core.errors import located, notify
 
 # Which of a cylinder's own axes become a support's x, y and z.
 _AXES = {"X": [1, 2, 0], "Y": [2, 0, 1], "Z": [0, 1, 2]}

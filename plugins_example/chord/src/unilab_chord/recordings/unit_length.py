@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from unilab_core.archives import require
+from unilab_core.files import require
 
 UNIT_TOLERANCE = 0.05
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unilab_core import mdp
-from unilab_core.managers import Stateful, TermContext
+from unilab_core import TermContext, mdp
+from unilab_core.managers import Stateful
 
 # Targets must lead the feet by the time that they take to reach the servos and be followed.
 _LEAD_SECONDS = 0.04

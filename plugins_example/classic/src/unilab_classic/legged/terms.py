@@ -2,8 +2,7 @@
 
 from torch import Tensor
 
-from unilab_core import mdp
-from unilab_core.managers import TermContext
+from unilab_core import TermContext, mdp
 from unilab_core.sim import ContactSensor, Entity, Geoms
 
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from unilab_core import UserError
-from unilab_core.archives import require
-from unilab_core.terminal import notify_once
+from unilab_core.errors import notify_once
+from unilab_core.files import require
 from unilab_humanoid.anatomy import Anatomy
 from unilab_humanoid.motions.csv_layout import require_width
 from unilab_humanoid.motions.motion import MOST_FRAMES, Motion

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from unilab_core import UserError
-from unilab_core.terminal import notify_once
+from unilab_core.errors import notify_once
 from unilab_humanoid.anatomy import Anatomy
 from unilab_humanoid.motions.motion import Motion
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from unilab_core import UserError
-from unilab_core.terminal import notify_once
+from unilab_core.errors import notify_once
 from unilab_humanoid.motions.motion import Motion
 from unilab_humanoid.motions.names import some, stem
 from unilab_humanoid.motions.table import Table

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from unilab_core import UserError
-from unilab_core.archives import open_archive, require
+from unilab_core.files import open_archive, require
 from unilab_humanoid.anatomy import Anatomy
 from unilab_humanoid.motions.array_layout import ARRAYS, OF_NAMES, motion_in_arrays
 from unilab_humanoid.motions.csv_layout import motion_in

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 import mujoco
 from pydantic import Field, ValidationInfo, field_validator
 
-from unilab_core.config import Config
+from unilab_core.config.models import Config
 from unilab_core.errors import UserError, unknown
 from unilab_core.sim.model.loading import load_model
 from unilab_core.sim.model.options import BITS, read_option
@@ -108,16 +108,11 @@ class SimCfg(Config):
         return members
 
     @classmethod
-    def of(cls, model: Path | str | mujoco.MjSpec, **changes: Any) -> Self:
+    def from_model(cls, model: Path | str | mujoco.MjSpec, **changes: Any) -> Self:
         """The settings with which plain MuJoCo would run `model`, and `changes` on top."""
         settings = read_option(load_model(model).option)
         known = {name: value for name, value in settings.items() if name in cls.model_fields}
         return cls.parse(known | changes, "SimCfg's " if changes else "The model's ")
-
-    @classmethod
-    def from_model(cls, model: Path | str | mujoco.MjSpec, **changes: Any) -> Self:
-        """The same as `of`."""
-        return cls.of(model, **changes)
 
     def overridden(self, changes: Mapping[str, Any]) -> Self:
         """With the `env.sim` section of a config applied."""

@@ -148,7 +148,7 @@ def _announce_replaced_options(name: str, child: mujoco.MjSpec, world: mujoco.Mj
     if changes:
         announce(
             f"SimCfg replaces the <option> of entity {name!r}: {'; '.join(changes)}. "
-            "SimCfg.of(model) has the model's own."
+            "SimCfg.from_model(model) has the model's own."
         )
 
 

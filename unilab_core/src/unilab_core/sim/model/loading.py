@@ -6,7 +6,7 @@ from typing import TypeAlias
 import mujoco
 
 from unilab_core.errors import UserError
-from unilab_core.paths import user_path
+from unilab_core.files.paths import user_path
 from unilab_core.sim.model.addresses import resolve_address
 from unilab_core.sim.model.confinement import check_references
 from unilab_core.sim.model.notices import announce

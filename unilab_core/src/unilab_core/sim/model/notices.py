@@ -2,7 +2,7 @@
 
 import warnings
 
-from unilab_core.terminal import printable
+from unilab_core.errors import printable
 
 
 class ModelWarning(UserWarning):

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from unilab_core.contracts.learning import Algorithm, AlgorithmSpec, Clocks, Experience, TaskShape
 from unilab_core.masks import select
 from unilab_rl.algorithms.distill.config import DistillCfg
 from unilab_rl.algorithms.distill.teacher import fitting_teacher, read_teacher, teacher_on_device
 from unilab_rl.algorithms.perceptron.descent import Descent
 from unilab_rl.algorithms.perceptron.network import Perceptron
 from unilab_rl.algorithms.perceptron.tape import Tape, gather
+from unilab_rl.contracts import Algorithm, AlgorithmSpec, Clocks, Experience, TaskShape
 from unilab_rl.runs.policies import NetworkPolicy
 
 

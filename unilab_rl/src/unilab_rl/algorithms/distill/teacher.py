@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from unilab_core.contracts.learning import AlgorithmSpec
-from unilab_core.errors import UserError, located
+from unilab_core import UserError
+from unilab_core.errors import located
 from unilab_core.runs import Run
+from unilab_rl.contracts import AlgorithmSpec
 from unilab_rl.runs.checkpoints import read_checkpoint
 from unilab_rl.runs.differences import ABSENT, differences, listed
 from unilab_rl.runs.meaning import Meaning

@@ -7,10 +7,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from unilab_core import UserError, plugins
-from unilab_core.contracts.learning import TaskShape
 from unilab_core.hookspecs import ActorSpec
 from unilab_rl.algorithms.flash_sac.config import ActorCfg
 from unilab_rl.algorithms.flash_sac.layers import Head, Trunk, project
+from unilab_rl.contracts import TaskShape
 
 
 class GaussianActor(nn.Module):

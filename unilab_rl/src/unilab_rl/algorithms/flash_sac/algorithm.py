@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from unilab_core import UserError
-from unilab_core.contracts.learning import Algorithm, AlgorithmSpec, Clocks, Experience, TaskShape
 from unilab_rl.algorithms.flash_sac.actor import MeanAction, new_actor
 from unilab_rl.algorithms.flash_sac.batching import Batcher
 from unilab_rl.algorithms.flash_sac.config import FlashSacCfg
 from unilab_rl.algorithms.flash_sac.exploration import NoisyExplorer
 from unilab_rl.algorithms.flash_sac.learner import Learner, Sizes
 from unilab_rl.algorithms.flash_sac.room import require_room_to_learn, require_room_to_start
+from unilab_rl.contracts import Algorithm, AlgorithmSpec, Clocks, Experience, TaskShape
 from unilab_rl.machine.hardware import can_compile, fastest_precision
 from unilab_rl.replay.buffer import Replay
 from unilab_rl.replay.layout import ObservationLayout

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from unilab_core import UserError, plugins
-from unilab_core.contracts.learning import AlgorithmSpec, Experience
 from unilab_core.masks import select
 from unilab_rl.algorithms.flash_sac.learner import Batch
 from unilab_rl.algorithms.flash_sac.relabel import Relabeller
 from unilab_rl.algorithms.flash_sac.renewal import ScaleRenewal
 from unilab_rl.algorithms.flash_sac.reward_scale import RewardScale
+from unilab_rl.contracts import AlgorithmSpec, Experience
 from unilab_rl.machine.hardware import USABLE_SHARE, free_bytes, sent_to, statistics_on
 from unilab_rl.replay.buffer import Replay, ReplayShape
 from unilab_rl.replay.layout import ObservationLayout

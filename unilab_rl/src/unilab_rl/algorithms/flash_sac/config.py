@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import Field
 
-from unilab_core.config import Config
+from unilab_core import Config
 from unilab_rl.config import AlgoCfg
 
 

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from unilab_core import plugins
-from unilab_core.contracts.learning import Ranks
 from unilab_core.hookspecs import ParamGroup
 from unilab_rl.algorithms.flash_sac.actor import actor_spec, build_actor, squashed_sample
 from unilab_rl.algorithms.flash_sac.config import FlashSacCfg
@@ -19,6 +18,7 @@ from unilab_rl.algorithms.flash_sac.critic import Critics
 from unilab_rl.algorithms.flash_sac.graphs import Graphed
 from unilab_rl.algorithms.flash_sac.layers import project, write_gradients_in_place
 from unilab_rl.algorithms.flash_sac.optimizer import ScheduledAdam, check_groups
+from unilab_rl.contracts import Ranks
 from unilab_rl.machine.allocator import keep_freed_memory
 from unilab_rl.machine.hardware import keep_compiled_code_apart, restore_generator
 from unilab_rl.machine.ranks import ALONE

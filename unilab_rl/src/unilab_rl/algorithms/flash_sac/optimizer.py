@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from unilab_core import UserError
-from unilab_core.contracts.learning import Ranks
 from unilab_core.hookspecs import ParamGroup
 from unilab_rl.algorithms.adam import Adam
+from unilab_rl.contracts import Ranks
 
 
 def check_groups(network: nn.Module, groups: Sequence[ParamGroup]) -> list[ParamGroup]:

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from unilab_core.contracts.learning import Ranks
 from unilab_rl.algorithms.adam import Adam
+from unilab_rl.contracts import Ranks
 
 
 class Descent:

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from unilab_core import UserError
-from unilab_core.contracts.learning import TaskShape
 from unilab_core.errors import unknown
 from unilab_core.masks import select
 from unilab_rl.algorithms.perceptron.config import PerceptronCfg
 from unilab_rl.algorithms.perceptron.normalizer import Normalizer
+from unilab_rl.contracts import TaskShape
 from unilab_rl.networks import PolicyNetwork
 
 

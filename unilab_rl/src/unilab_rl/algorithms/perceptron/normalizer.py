@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from unilab_core.contracts.learning import Ranks
+from unilab_rl.contracts import Ranks
 
 # A feature that has been constant so far must not swamp the others when it first moves.
 _LEAST_SCALE, _MOST_DEVIATIONS = 0.01, 10.0

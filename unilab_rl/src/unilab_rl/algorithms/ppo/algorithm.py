@@ -9,9 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from unilab_core import UserError
-from unilab_core.contracts.learning import Algorithm, AlgorithmSpec, Clocks, Experience, TaskShape
+from unilab_core.errors import notify_once
 from unilab_core.masks import select
-from unilab_core.terminal import notify_once
 from unilab_rl.algorithms.perceptron.descent import Descent
 from unilab_rl.algorithms.perceptron.network import Perceptron
 from unilab_rl.algorithms.perceptron.normalizer import moments
@@ -19,6 +18,7 @@ from unilab_rl.algorithms.perceptron.tape import Tape, gather
 from unilab_rl.algorithms.ppo import losses
 from unilab_rl.algorithms.ppo.config import PpoCfg
 from unilab_rl.algorithms.ppo.critic import Critic
+from unilab_rl.contracts import Algorithm, AlgorithmSpec, Clocks, Experience, TaskShape
 from unilab_rl.runs.weights import load_weights
 
 _LOSSES = ("surrogate", "value", "entropy", "kl")

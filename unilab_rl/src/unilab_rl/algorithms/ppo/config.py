@@ -4,7 +4,7 @@ import math
 
 from pydantic import Field
 
-from unilab_core.config import Config
+from unilab_core import Config
 from unilab_rl.algorithms.perceptron.config import PerceptronCfg, Widths
 from unilab_rl.config import AlgoCfg
 

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from unilab_core.contracts.learning import Ranks
 from unilab_rl.algorithms.perceptron.network import Layers
 from unilab_rl.algorithms.perceptron.normalizer import Normalizer
 from unilab_rl.algorithms.ppo.config import ValueCfg
+from unilab_rl.contracts import Ranks
 
 
 class Critic(nn.Module):

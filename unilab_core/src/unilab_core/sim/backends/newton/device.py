@@ -13,7 +13,7 @@ import torch
 import warp as wp
 
 from unilab_core.cores import usable_cores
-from unilab_core.terminal import notify_once
+from unilab_core.errors import notify_once
 
 _BLOCK_DIM = 256
 """Warp's default on CUDA."""

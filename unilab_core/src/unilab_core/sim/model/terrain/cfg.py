@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from unilab_core.config import Config
+from unilab_core.config.models import Config
 
 CELL = 0.1
 """Metres. Every edge of the ground lies on a grid this fine, so a table holds its exact heights."""

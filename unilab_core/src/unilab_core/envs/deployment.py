@@ -10,14 +10,27 @@ import mujoco
 import numpy as np
 
 from unilab_core import mdp
-from unilab_core.managers import ManagerRuntime, ObservationTerm
+from unilab_core.managers import ObservationTerm
 from unilab_core.managers.checks import is_plain, is_stock
 from unilab_core.managers.handles import with_handles
 from unilab_core.managers.measures import Measure, measure_of
+from unilab_core.managers.runtime import ManagerRuntime
 from unilab_core.sim import Entity, Joints, Scene
 from unilab_core.sim.model.drives import actuators_on
 
 _Bias, _Gain = mujoco.mjtBias, mujoco.mjtGain
+
+
+def export_metadata(env: Any, group: str = "actor") -> dict[str, Any]:
+    """Return `env.describe()` with what a robot's own controller needs besides.
+
+    That is the layout of the observation `group`, the commands, and each entity's joints.
+    """
+    metadata = env.describe() | {"observations": policy_observations(env, group)}
+    metadata.setdefault("commands", commands(env))
+    if hasattr(env, "scene"):
+        metadata.setdefault("entities", entities(env.scene))
+    return metadata
 
 
 def policy_observations(env: Any, group: str) -> list[dict[str, Any]]:

@@ -14,8 +14,6 @@ from numpy.lib import format as npy
 
 from unilab_core.errors import UserError
 
-__all__ = ["Archive", "DamagedError", "open_archive", "require"]
-
 _MOST_ARRAYS = 20_000
 _LARGEST_NUMBER = 1e12
 """Squares of smaller ones fit in float32."""

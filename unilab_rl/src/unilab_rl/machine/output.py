@@ -1,26 +1,10 @@
-"""Printing text that others wrote, to a reader who may have left."""
+"""Keeps a run going after the reader of its output has left."""
 
 import os
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
-from functools import cache
 from typing import Any, TextIO
-
-__all__ = ["notify", "notify_once", "printable"]
-
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: object) -> str:
-    """The text, with what a terminal would obey spelled out. Tabs and newlines stay."""
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], str(text))
-
-
-def notify(message: str) -> None:
-    """Tell the user, on standard error, of something that does not stop the work."""
-    print(f"notice: {printable(message)}", file=sys.stderr)
 
 
 @contextmanager
@@ -58,9 +42,3 @@ class _Forgiving:
         # For the whole process, since Python flushes the stream once more as it exits.
         with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
             os.dup2(nowhere.fileno(), self._stream.fileno())
-
-
-@cache
-def notify_once(message: str) -> None:
-    """For what would be said again by each environment that a command builds."""
-    notify(message)

@@ -1,4 +1,4 @@
-"""`before_substep` and `substep` name one method, which runs before each physics substep."""
+"""`before_substep` runs before each physics substep."""
 
 import math
 from dataclasses import replace
@@ -10,8 +10,6 @@ from core.scenes import config, started
 from support import close
 from unilab_core import DirectRLEnv, DirectRLEnvCfg, UserError
 from unilab_core.managers import ActionTerm, FeedbackAction
-
-NAMES = ["substep", "before_substep"]
 
 
 class Idle(FeedbackAction):
@@ -45,41 +43,26 @@ def running(cls):
 
 
 @pytest.mark.parametrize("base", [Idle, Still])
-@pytest.mark.parametrize("parents_name", NAMES)
-@pytest.mark.parametrize("childs_name", NAMES)
-def test_either_name_is_run_called_and_extended(base, parents_name, childs_name):
+def test_it_runs_once_for_each_substep(base):
     calls = []
-
-    def extended(self):
-        getattr(super(child, self), childs_name)()
-        calls.append("child")
-
-    parent = type("Parent", (base,), {parents_name: lambda self: calls.append("parent")})
-    child = type("Child", (parent,), {childs_name: extended})
-    env, instance = running(child)
+    mixin = type("Mixin", (), {"before_substep": lambda self: calls.append(self)})
+    env, instance = running(type("Mixed", (mixin, base), {}))
     env.step(torch.zeros(3, 0))
-    assert calls == ["parent", "child"] * 4
-    instance.substep()
-    instance.before_substep()
-    assert calls == ["parent", "child"] * 6
+    assert calls == [instance] * 4
 
 
 @pytest.mark.parametrize("base", [Idle, Still])
-@pytest.mark.parametrize("name", NAMES)
-def test_a_mixin_may_bring_either(base, name):
-    calls = []
-    mixin = type("Mixin", (), {name: lambda self: calls.append(name)})
-    env, _ = running(type("Mixed", (mixin, base), {}))
-    env.step(torch.zeros(3, 0))
-    assert calls == [name] * 4
+def test_a_method_named_substep_is_refused(base):
+    with pytest.raises(UserError, match="before_substep"):
+        running(type("Misnamed", (base,), {"substep": lambda self: None}))
 
 
-def test_a_feedback_action_needs_one_of_them():
+def test_a_feedback_action_needs_it():
     with pytest.raises(UserError, match=r"abstract.*before_substep"):
         running(Idle)
 
 
-def test_a_direct_task_with_neither_steps_in_one_call(monkeypatch):
+def test_a_direct_task_without_it_steps_in_one_call(monkeypatch):
     scene = config().scene
     del scene.sensors["brief"]
     env, calls = started(DirectRLEnvCfg(scene=scene, action_size=0, substeps=4), shell=Still), []

@@ -3,8 +3,6 @@
 import os
 from pathlib import Path
 
-__all__ = ["user_path"]
-
 
 def user_path(typed: str | Path) -> Path:
     """With `~` expanded, which a shell leaves after `=`. A name such as `~old.npz` stays."""
