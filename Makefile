@@ -11,7 +11,7 @@ WITH_NEWTON := PYTHONPATH=$(CURDIR)/.venv/newton
 ON_LOWEST := tests/lowest tests/core tests/viz/test_player.py tests/viz/test_model_view.py \
   tests/chord/test_importing.py tests/chord/test_recordings.py tests/chord/test_stored_checks.py
 
-.PHONY: setup train test test-fast check lowest gpu benchmark dist
+.PHONY: setup train test test-fast check docs lowest gpu benchmark dist
 
 setup: .venv/.parts
 ifdef EXTRAS
@@ -33,6 +33,9 @@ check: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.dev
+	$(BIN)/mkdocs build --quiet
 
 lowest: .venv-lowest/.done
 	.venv-lowest/bin/pytest -m 'not slow' $(ON_LOWEST) $(ARGS)

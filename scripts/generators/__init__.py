@@ -1,1 +1,0 @@
-"""What scripts/reference.py writes, with one module for each file."""
