@@ -2,8 +2,12 @@
 
 import os
 import re
+import runpy
 import shlex
+import sys
+from importlib.metadata import entry_points
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -19,6 +23,7 @@ BRIEF = [
     "train.total_steps=64",
     "train.warmup_steps=32",
     "train.updates_per_step=1",
+    "train.collector=inline",
     "env.num_envs=2",
     "eval.episodes=2",
     "eval.max_steps=5",
@@ -29,10 +34,17 @@ def blocks(page):
     return re.findall(r"```(python|sh)\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
 
 
+def call(name, *arguments):
+    """Run a command in this process, which spares it the import of torch."""
+    (script,) = entry_points(group="console_scripts", name=name)
+    with patch.object(sys, "argv", [name, *arguments]):
+        script.load()()
+
+
 def train_briefly(words):
     is_resumed, is_ppo = "--resume" in words, "algo.name=ppo" in words
     brief = [*BRIEF, "algo.rollout_steps=8" if is_ppo else "algo.batch_size=16"]
-    succeed(*words, *(["train.total_steps=96"] if is_resumed else brief))
+    call(*words, *(["train.total_steps=96"] if is_resumed else brief))
     latest = max(Path().rglob("summary.json"), key=lambda path: path.stat().st_mtime_ns)
     result = summary(latest.parent)
     steps = 96 if is_resumed else 64
@@ -40,17 +52,18 @@ def train_briefly(words):
     if is_ppo or any(word.startswith("algo.teacher=") for word in words):
         # A student's first batch of 16 takes 8 of the 32 vector steps to gather.
         assert result["updates"] == (4 if is_ppo else 32 - 7)
-    else:  # one for each step of both worlds after the warm-up, which n-step windows prolong
+    else:  # one for each step of both envs after the warm-up, which n-step windows prolong
         assert (steps - 32) / 2 - 4 <= result["updates"] <= (steps - 32) / 2 + 1
 
 
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name
 )
-def test_a_pages_examples_run(page):
+def test_a_pages_examples_run(page, capsys):
     for language, code in blocks(page):
         if language == "python":
-            succeed("python", "-c", code)
+            Path("example.py").write_text(code, encoding="utf-8")
+            runpy.run_path("example.py", run_name="__main__")
             continue
         for words in (
             shlex.split(line, comments=True) for line in code.replace("\\\n", "").splitlines()
@@ -58,11 +71,14 @@ def test_a_pages_examples_run(page):
             if words[0] == "unilab-train" and "--print-config" not in words:
                 train_briefly(words)
             elif words[0].startswith("unilab-"):
-                assert succeed(*words)
+                capsys.readouterr()
+                call(*words)
+                assert capsys.readouterr().out
 
 
 def test_links_lead_somewhere():
-    for page in (*PAGES, *PACKAGES):
+    """`make docs` checks those between the manual's own pages."""
+    for page in ROOT.glob("*.md"):
         for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
 

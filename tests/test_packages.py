@@ -64,6 +64,7 @@ def test_core_alone_simulates(install):
 
 def test_the_main_job_needs_its_package_and_no_viewer(install):
     job = ["--task", "chord_bimanual", "train.total_steps=8", "env.num_envs=2", "eval.episodes=2"]
+    job += ["task.end_frame=12", "train.collector=inline"]
     install("unilab-core", "unilab-rl")
     assert "No installed package provides the task" in inside("unilab-train", *job).stderr
     install("unilab-chord")

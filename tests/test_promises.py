@@ -19,6 +19,7 @@ def _with_no_plan_but_a_runs_own(monkeypatch):
     monkeypatch.setattr(cache, "cached", lambda *given: pytest.fail("planned afresh"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STORED)
 def test_a_stored_run_scores_as_it_did_and_resumes_with_its_replay(name, capsys):
     shutil.copytree(ROOT / "tests/stored" / name, "run")
