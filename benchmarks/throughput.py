@@ -1,15 +1,14 @@
-"""Rates, and start-up times."""
+"""Benchmarks of throughput and start-up time."""
 
 import subprocess
 import time
 from collections.abc import Callable
-from contextlib import closing
 
 import torch
 
 from benchmarks.measure import command, report, seconds_of, train
 from unilab_core import make
-from unilab_viz.config import ViserCfg
+from unilab_viz.gui import open_server
 from unilab_viz.player import Player
 from unilab_viz.viewer import Viewer
 
@@ -41,15 +40,15 @@ def start_up(repeats: int) -> None:
 
 
 def scaling(repeats: int) -> None:
-    for worlds in (64, 640):
-        line = command("python", "-c", _STEPS_AND_MEMORY, worlds)
+    for num_envs in (64, 640):
+        line = command("python", "-c", _STEPS_AND_MEMORY, num_envs)
         samples = [subprocess.check_output(line).split() for _ in range(repeats)]
-        report(f"{worlds} worlds", (float(steps) for steps, _ in samples), "steps/s")
+        report(f"{num_envs} envs", (float(steps) for steps, _ in samples), "steps/s")
         report("memory", (float(memory) for _, memory in samples), "GB")
 
 
 def collector(repeats: int) -> None:
-    """Steps 8,000 to 16,000 of the default run, with evaluations cut to one step."""
+    """Time steps 8,000 to 16,000 of the default run, with evaluations cut to one step."""
     short = [
         "--task",
         "chord_bimanual",
@@ -76,15 +75,13 @@ def collector(repeats: int) -> None:
 
 
 def viewer(repeats: int) -> None:
-    """Stepping and drawing 16 worlds with their overlays, with no browser attached."""
+    """Time stepping and drawing 16 envs with their overlays, with no browser attached."""
     torch.set_num_threads(1)
-    player = Player(
-        make("chord_bimanual", {"env": {"num_envs": 16, "mode": "play"}, "task.plan": False}),
-        None,
-        False,
-    )
-    with closing(Viewer(player, ViserCfg(port=0, grid=True))) as view:
-        frames = [[_seconds(player.step), _seconds(view.draw)] for _ in range(40 * repeats)]
+    env = make("chord_bimanual", {"env": {"num_envs": 16, "mode": "play"}, "task.plan": False})
+    player = Player(env, policy=None, pause_on_done=False)
+    view = Viewer(player, open_server("127.0.0.1", 0), grid=True)
+    frames = [[_seconds(player.step), _seconds(view.draw)] for _ in range(40 * repeats)]
+    view.server.stop()
     report("drawing", (1 / draw for _, draw in frames), "frames/s")
     report("with physics", (1 / (step + draw) for step, draw in frames), "frames/s")
 

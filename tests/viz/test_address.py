@@ -12,7 +12,7 @@ import pytest
 from unilab_core import Setup, UserError, tasks
 from unilab_core.runs import Run
 from unilab_viz import cli
-from unilab_viz.server import open_server
+from unilab_viz.gui import open_server
 from unilab_viz.viewer import Viewer
 
 STORED = "\nviser: {host: 127.0.0.2, port: 0, grid: true}\n"
@@ -21,7 +21,7 @@ TASK = ["--task", "cartpole"]
 
 @pytest.fixture
 def play(monkeypatch):
-    """Plays, and gives the one address at which the page was served, and whether it had a grid."""
+    """Return a function that plays, and returns the page's one address and its grid setting."""
     seen = []
 
     def look(viewer):
@@ -39,7 +39,7 @@ def play(monkeypatch):
 
 
 @pytest.fixture
-def strangers_files(monkeypatch):
+def someone_elses_files(monkeypatch):
     """A run, and a preset of the same task, that both ask for an address."""
     Run.create(Path("run"), tasks.configure(Setup, "cartpole"))
     with Path("run/config.yaml").open("a") as config:
@@ -50,7 +50,7 @@ def strangers_files(monkeypatch):
     monkeypatch.setattr(tasks, "load_task", lambda name: task)
 
 
-@pytest.mark.usefixtures("strangers_files")
+@pytest.mark.usefixtures("someone_elses_files")
 @pytest.mark.parametrize("source", [["run"], TASK])
 def test_a_stored_address_is_not_used(play, source, capsys):
     address, grid = play(*source)
@@ -59,7 +59,7 @@ def test_a_stored_address_is_not_used(play, source, capsys):
     assert "is not used" in capsys.readouterr().out
 
 
-@pytest.mark.usefixtures("strangers_files")
+@pytest.mark.usefixtures("someone_elses_files")
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -68,12 +68,12 @@ def test_a_stored_address_is_not_used(play, source, capsys):
         [*TASK, "--config", "mine.yaml"],
     ],
 )
-def test_the_users_own_address_is(play, arguments):
+def test_the_users_own_address_is_used(play, arguments):
     Path("mine.yaml").write_text(STORED.replace("127.0.0.2", "127.0.0.3"))
     assert play(*arguments)[0].ip == "127.0.0.3"
 
 
-def test_a_taken_port_is_passed_over(play, capsys):
+def test_a_taken_port_is_skipped(play, capsys):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         asked = taken.getsockname()[1]
         address, _ = play(*TASK, f"viser.port={asked}")

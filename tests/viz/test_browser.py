@@ -9,7 +9,6 @@ import threading
 import time
 from contextlib import closing, contextmanager
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -18,18 +17,17 @@ import torch
 from playwright.sync_api import expect, sync_playwright
 
 from core.scenes import config, started
-from support import close, command, refusal, wait_for
+from support import close, command, wait_for
 from unilab_core import make
 from unilab_core.managers import RewardTerm, TerminationTerm
 from unilab_core.runs import Run
 from unilab_rl import resume, train
-from unilab_viz import cli
-from unilab_viz.checkpoints import Checkpoints
 from unilab_viz.config import ViserCfg
 from unilab_viz.model_view import ModelView
 from unilab_viz.player import Player
+from unilab_viz.playing import Checkpoints
 from unilab_viz.viewer import Viewer
-from viz.races import gantry_x, race, staggered
+from viz.races import gantry_x, local_server, race, staggered
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("browser")]
 PATIENCE_MS = 120_000
@@ -40,6 +38,9 @@ ELBOW = """
 <mujoco><option gravity="0 0 -10"/><worldbody><body>
   <joint name="elbow" type="slide" range="-3 -0.07"/><geom size=".1" mass=".1"/></body></worldbody>
 <actuator><position joint="elbow" kp="10" kv="2"/></actuator></mujoco>"""
+SKIP_DRAWING = """
+for (const call of ["Arrays", "Elements", "ArraysInstanced", "ElementsInstanced"])
+    WebGL2RenderingContext.prototype["draw" + call] = () => {};"""
 
 
 @pytest.fixture(scope="module")
@@ -53,53 +54,77 @@ def browser():
         )
 
 
-@pytest.fixture
-def panel_only(browser):
-    """A browser whose pages skip the 3D view's drawing, which is most of a test's time."""
-
-    def new_page(**options):
-        page = browser.new_page(**options)
-        page.add_init_script("""
-            for (const call of ["Arrays", "Elements", "ArraysInstanced", "ElementsInstanced"])
-                WebGL2RenderingContext.prototype["draw" + call] = () => {};""")
-        return page
-
-    return SimpleNamespace(new_page=new_page)
-
-
 @contextmanager
-def visiting(browser, url):
+def visiting(browser, port, draws=False):
+    """Open a page. Without a GPU, drawing the 3D view is most of the cost, so it is optional."""
     with closing(browser.new_page(viewport={"width": 560, "height": 1000})) as page:
         page.set_default_timeout(PATIENCE_MS)
-        page.goto(url)
+        if not draws:
+            page.add_init_script(SKIP_DRAWING)
+        page.goto(f"http://127.0.0.1:{port}/?fixedDpr=0.1")
         yield page
 
 
+@pytest.fixture(scope="module")
+def server():
+    with local_server() as server:
+        server.scene.configure_default_lights(cast_shadow=False)
+        yield server
+
+
+@pytest.fixture(scope="module")
+def shared_page(browser, server):
+    with visiting(browser, server.get_port()) as page:
+        yield page
+
+
+@pytest.fixture
+def page(shared_page, server):
+    """Yield the one page of the one server, and empty it afterwards. No script on it may fail."""
+    errors = []
+    shared_page.on("pageerror", record := lambda error: errors.append(error))
+    yield shared_page
+    server.gui.reset()
+    server.scene.reset()
+    expect(shared_page.get_by_role("button", name="Reset", exact=True)).to_have_count(0)
+    shared_page.remove_listener("pageerror", record)
+    assert not errors
+
+
 @contextmanager
-def page_of(browser, server, loop, stop):
-    """Without a GPU the browser draws on the CPU, so it gets few pixels, no shadows and time."""
-    server.scene.configure_default_lights(cast_shadow=False)
-    thread = threading.Thread(target=loop)
-    thread.start()
+def in_a_thread(loop, stop):
+    (thread := threading.Thread(target=loop)).start()
     try:
-        with visiting(browser, f"http://127.0.0.1:{server.get_port()}/?fixedDpr=0.1") as page:
-            yield page
+        yield
     finally:
         stop()
         thread.join()
 
 
 @contextmanager
-def watching(browser, env, policy=None, **cfg):
-    cfg = ViserCfg(port=0, **cfg)
-    player = Player(env, policy, cfg.pause_on_done)
-    with (
-        closing(Viewer(player, cfg)) as viewer,
-        page_of(
-            browser, viewer.server, viewer.run, lambda: setattr(viewer, "running", False)
-        ) as page,
-    ):
-        yield player, page
+def watching(server, env, policy=None, pause_on_done=False, grid=False):
+    viewer = Viewer(Player(env, policy, pause_on_done), server, grid)
+    with in_a_thread(viewer.run, lambda: setattr(viewer, "running", False)):
+        yield viewer.player
+    viewer.cameras.enabled = False
+
+
+@pytest.fixture
+def posing(server, monkeypatch):
+    """Return a context in which a model's view runs on the shared server."""
+    monkeypatch.setattr("unilab_viz.renderer.open_server", lambda host, port: server)
+    monkeypatch.setattr(server, "stop", lambda: None)
+
+    @contextmanager
+    def run(model):
+        Path("model.xml").write_text(model)
+        view = ModelView(Path("model.xml"), ViserCfg())
+        renderer = view.app.renderer
+        with in_a_thread(view.run, lambda: setattr(renderer, "is_closed", True)):
+            yield renderer, view.app.backend
+        renderer.cameras.enabled = False
+
+    return run
 
 
 def press(page, name):
@@ -123,7 +148,7 @@ def type_into(page, label, value):
 
 
 def first_plot(page):
-    """Its curves by label, as the page holds them."""
+    """Return the first plot's curves by label, as the page holds them."""
     return page.evaluate("""() => {
         const {series, data} = Object.values(window.__viserTestpoints.uplots)[0].chart;
         return Object.fromEntries(series.map((line, index) => [line.label, [...data[index]]]));
@@ -137,31 +162,32 @@ def first_plot(page):
         (True, {"start_frame": 20, "grip": 0, "plan": False}, "Failed: object_"),
     ],
 )
-def test_pause_on_done_holds_the_terminal_state(browser, auto_reset, task, ending):
+def test_pause_on_done_holds_the_terminal_state(server, page, auto_reset, task, ending):
     settings = {"num_envs": 1, "mode": "play", "threads": 1}
     twin = make("chord_bimanual", {"env": {**settings, "auto_reset": False}, "task": task})
     twin.reset()
     while not twin.step(torch.zeros(1, 56)).done:
         pass
     env = make("chord_bimanual", {"env": {**settings, "auto_reset": auto_reset}, "task": task})
-    with watching(browser, env, pause_on_done=True) as (player, page):
+    with watching(server, env, pause_on_done=True) as player:
         expect(page.get_by_text(ending)).to_be_visible()
         control(page, "Contact forces").check()
         expect(page.get_by_text("wrench_support")).to_be_visible()
-        time.sleep(0.5)
+        expect(page.get_by_role("button", name="Play", exact=True)).to_be_visible()
         assert torch.equal(env.scene.state.qpos, twin.scene.state.qpos)
-        close(player.latest.physics["qpos"], twin.scene.state.qpos, 0)
-        terminal = player.latest
+        close(player.history.latest.physics["qpos"], twin.scene.state.qpos, 0)
+        terminal = player.history.latest
         type_into(page, "Episode step", 2)
         expect(page.get_by_text("Step 2, 0.10 s")).to_be_visible()
-        assert player.latest is terminal
+        assert player.history.latest is terminal
+        assert torch.equal(env.scene.state.qpos, twin.scene.state.qpos)
         press(page, "Reset")
-        wait_for(lambda: player.latest is not terminal)
+        wait_for(lambda: player.history.latest is not terminal)
         expect(page.get_by_text(ending)).to_be_visible()
 
 
-def test_pause_step_reset_and_the_choice_of_world(browser):
-    with watching(browser, make("cartpole", {"env.num_envs": 3})) as (player, page):
+def test_pause_step_reset_and_the_choice_of_env(server, page):
+    with watching(server, make("cartpole", {"env.num_envs": 3})) as player:
         press(page, "Pause")
         expect(page.get_by_text("Paused")).to_be_visible()
         press(page, "Reset")
@@ -169,13 +195,13 @@ def test_pause_step_reset_and_the_choice_of_world(browser):
         press(page, "Step")
         expect(page.get_by_text("Step 1,")).to_be_visible()
         assert player.env.episode_steps.tolist() == [1, 1, 1]
-        type_into(page, "World", 2)
-        control(page, "All worlds").check()
+        type_into(page, "Env", 2)
+        control(page, "All envs").check()
         press(page, "Play")
-        wait_for(lambda: player.world == 2 and player.env.episode_steps[0] > 3)
+        wait_for(lambda: player.env_id == 2 and player.env.episode_steps[0] > 3)
 
 
-def test_two_pages_study_one_episode(panel_only):
+def test_two_pages_study_one_episode(browser, server, page):
     name = "<img src=x id=injected>"
     cfg = config(
         terminations={name: TerminationTerm(lambda runtime: gantry_x(runtime) > 0.015)},
@@ -183,12 +209,12 @@ def test_two_pages_study_one_episode(panel_only):
     )
     env = started(cfg, auto_reset=False)
     with (
-        watching(panel_only, env, policy=staggered, pause_on_done=True) as (player, page),
-        visiting(panel_only, page.url) as other,
+        watching(server, env, policy=staggered, pause_on_done=True) as player,
+        visiting(browser, server.get_port(), draws=True) as other,
     ):
         for each in (page, other):
             expect(each.get_by_text(f"Failed: {name}")).to_be_visible()
-        terminal = player.latest
+        terminal = player.history.latest
         type_into(other, "Episode step", 2)
         expect(page.get_by_text("Step 2,")).to_be_visible()
         expect(box_of(page, "Episode step")).to_have_value("2")
@@ -201,7 +227,7 @@ def test_two_pages_study_one_episode(panel_only):
         expect(other.get_by_text(f"Failed: {name}")).to_be_visible()
         expect(box_of(other, "Episode step")).to_have_value("4")
         expect(other.get_by_role("button", name="Step", exact=True)).to_be_disabled()
-        assert player.latest is terminal
+        assert player.history.latest is terminal
 
         other.close()
         control(page, "Pause on done").uncheck()
@@ -210,12 +236,14 @@ def test_two_pages_study_one_episode(panel_only):
         wait_for(lambda: np.isnan(first_plot(page)[name]).all())
 
 
-def test_checkpoints_can_be_followed_and_chosen(browser):
+def test_checkpoints_can_be_followed_and_chosen(server, page):
     short = {"train.total_steps": 64, "train.checkpoint_every": 32, "eval.episodes": 1}
+    short["eval.max_steps"] = 1
     train("cartpole", short, run_dir="run")
     env = make("cartpole", {"env.num_envs": 1})
+    env.max_episode_steps = 10  # A new checkpoint waits for the end of the episode.
     checkpoints = Checkpoints(Run.open("run"), env, following=True)
-    with watching(browser, env, checkpoints) as (_, page):
+    with watching(server, env, checkpoints):
         first = checkpoints.current.policy
         resume("run", {"train.total_steps": 96})
         expect(control(page, "Checkpoint").first).to_have_value(re.compile(r"096\.pt"))
@@ -226,27 +254,17 @@ def test_checkpoints_can_be_followed_and_chosen(browser):
         expect(control(page, "Follow training")).not_to_be_checked()
 
 
-def test_a_slider_poses_a_model_whose_names_stay_text(browser):
-    Path("model.xml").write_text(MODEL)
-    view = ModelView(Path("model.xml"), ViserCfg(port=0))
-    window = view.app.renderer
-    with page_of(
-        browser, window.server, view.run, lambda: setattr(window, "is_closed", True)
-    ) as page:
+def test_a_slider_poses_a_model_whose_names_stay_text(posing, page):
+    with posing(MODEL) as (renderer, backend):
         type_into(page, "<img src=x id=injected>", 0.5)
-        wait_for(lambda: view.app.backend.state.qpos[0, 0] == 0.5)
+        wait_for(lambda: backend.state.qpos[0, 0] == 0.5)
         assert page.locator("#injected").count() == 0
         press(page, "Quit")
-        wait_for(lambda: window.is_closed)
+        wait_for(lambda: renderer.is_closed)
 
 
-def test_a_negative_angle_can_be_typed_and_becomes_a_target_when_simulating(panel_only):
-    Path("model.xml").write_text(ELBOW)
-    view = ModelView(Path("model.xml"), ViserCfg(port=0))
-    window, backend = view.app.renderer, view.app.backend
-    with page_of(
-        panel_only, window.server, view.run, lambda: setattr(window, "is_closed", True)
-    ) as page:
+def test_a_negative_angle_can_be_typed_and_becomes_a_target_when_simulating(posing, page):
+    with posing(ELBOW) as (_, backend):
         expect(box := box_of(page, "elbow")).to_have_value("-0.07")
         box.fill("-1")
         wait_for(lambda: backend.state.qpos[0, 0] == -1)
@@ -285,75 +303,65 @@ def serving(*arguments):
             process.kill()
 
 
-def test_it_prints_the_port_bound_and_ctrl_c_frees_it():
+def test_ctrl_c_frees_the_printed_port_and_the_viewer_needs_no_discovery(browser, monkeypatch):
     Path("model.xml").write_text(MODEL)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         asked = taken.getsockname()[1]
         with serving("unilab-view", "model.xml", f"viser.port={asked}") as (process, port):
-            listening = [
-                c.laddr
-                for c in psutil.Process(process.pid).net_connections()
-                if c.status == "LISTEN"
-            ]
-            assert listening == [("127.0.0.1", port)] != [("127.0.0.1", asked)]
+            connections = psutil.Process(process.pid).net_connections()
+            assert [c.laddr for c in connections if c.status == "LISTEN"] == [("127.0.0.1", port)]
+            assert port != asked
+
+    monkeypatch.setenv("UNILAB_PLUGINS", "")
     with serving("unilab-view", "--task", "cartpole_collect", f"viser.port={port}") as (_, again):
         assert again == port
-
-
-def test_the_command_gives_the_full_viewer_even_with_discovery_off(browser, monkeypatch):
-    monkeypatch.setenv("UNILAB_PLUGINS", "")
-    with (
-        serving("unilab-view", "--task", "cartpole", "viser.port=0") as (_, port),
-        visiting(browser, f"http://127.0.0.1:{port}") as page,
-    ):
-        page.get_by_role("button", name="Pause", exact=True).click()
-        expect(page.get_by_role("button", name="Play", exact=True)).to_be_visible()
-        expect(page.get_by_role("button", name="Quit")).to_have_count(0)
-
-
-def test_mistakes_are_named(capsys):
-    assert "no model at" in refusal(cli.view, capsys, "absent.xml")
-    assert "viser.pause_on_done" in refusal(
-        cli.play, capsys, "--task", "cartpole", "--policy", "zero", "viser.pause=1"
-    )
-
-
-LATE_REPORTS = """const send = Worker.prototype.postMessage;
-Worker.prototype.postMessage = function (data, ...rest) {
-    if (data?.message?.type !== "ViewerCameraMessage") return send.call(this, data, ...rest);
-    setTimeout(() => send.call(this, data, ...rest), 400);
-    window.lateReports = (window.lateReports ?? 0) + 1;
-};"""
-
-
-def test_the_camera_stays_on_its_robot_though_the_page_reports_late(panel_only):
-    def new_page(**options):
-        page = panel_only.new_page(**options)
-        page.add_init_script(LATE_REPORTS)
-        return page
-
-    env = make("legged_velocity", {"env.num_envs": 5, "task.terrain": "rough", "env.mode": "play"})
-    cfg = ViserCfg(port=0)
-    with closing(Viewer(player := Player(env, None, False), cfg)) as viewer:
-        late, stop = SimpleNamespace(new_page=new_page), lambda: setattr(viewer, "running", False)
-        with page_of(late, viewer.server, viewer.run, stop) as page:
-            control(page, "Camera follows").check()
-            for world in (4, 0, 3, 0, 4, 1, 4, 2):
-                type_into(page, "World", world)
-                time.sleep(0.25)
+        with visiting(browser, port) as page:
             press(page, "Pause")
-            wait_for(lambda: player.paused and player.world == 2)
-            time.sleep(1.5)  # for the page's own last word
-            (client,) = viewer.server.get_clients().values()
-            robot = env.scene["robot"].root.pos_w[2].numpy()
-            assert page.evaluate("window.lateReports") > 0
-            wait_for(lambda: np.linalg.norm(client.camera.look_at - robot) < 0.3)
-            assert np.linalg.norm(client.camera.position - robot) < 4
+            expect(page.get_by_role("button", name="Play", exact=True)).to_be_visible()
+            expect(page.get_by_role("button", name="Quit")).to_have_count(0)
 
 
-def test_the_step_slider_keeps_its_keys_and_shows_the_step_in_force(panel_only):
-    with watching(panel_only, race(auto_reset=False), staggered, grid=True) as (player, page):
-        wait_for(lambda: player.stuck)
+DELAY_CAMERA_REPORTS = """() => {
+    const send = window.sendOnTime = Worker.prototype.postMessage;
+    window.lateReports = 0;
+    Worker.prototype.postMessage = function (data, ...rest) {
+        if (data?.message?.type !== "ViewerCameraMessage") return send.call(this, data, ...rest);
+        window.lastReportAt = performance.now();
+        setTimeout(() => { send.call(this, data, ...rest); window.lateReports += 1; }, 400);
+    };
+}"""
+
+
+def test_the_camera_keeps_its_robot_and_distance_though_the_page_reports_late(server, page):
+    env = make("legged_velocity", {"env.num_envs": 5, "task.terrain": "rough", "env.mode": "play"})
+    with watching(server, env) as player:
+        expect(control(page, "Camera follows")).to_be_visible()
+        (camera,) = (client.camera for client in server.get_clients().values())
+
+        def distance():
+            return np.linalg.norm(camera.position - camera.look_at)
+
+        wait_for(lambda: distance() < 4 and time.time() > camera.update_timestamp + 0.3)
+        as_first_aimed = distance()
+        page.evaluate(DELAY_CAMERA_REPORTS)
+        control(page, "Camera follows").check()
+        for env_id in (4, 0, 3, 0, 4, 1, 4, 2):
+            type_into(page, "Env", env_id)
+            wait_for(lambda env_id=env_id: player.env_id == env_id)
+            page.wait_for_function(f"lateReports > {page.evaluate('lateReports')}")
+        press(page, "Pause")
+        expect(page.get_by_text("Paused")).to_be_visible()
+        page.wait_for_function("performance.now() > lastReportAt + 1000")  # All have arrived.
+        robot = env.scene["robot"].root.pos_w[2].numpy()
+        wait_for(lambda: np.linalg.norm(camera.look_at - robot) < 0.3)
+        assert np.linalg.norm(camera.position - robot) < 4
+        close(distance(), as_first_aimed, 0.01)
+    page.evaluate("() => { Worker.prototype.postMessage = sendOnTime; }")
+
+
+def test_the_step_slider_keeps_its_keys_and_shows_the_step_in_force(server, page):
+    with watching(server, race(auto_reset=False), staggered, grid=True) as player:
+        wait_for(lambda: player.blocked)
         expect(page.get_by_text("Step 4,")).to_be_visible()
         page.evaluate("document.addEventListener('keydown', () => window.reachedCamera = true)")
         page.get_by_role("slider").press("ArrowLeft")
@@ -361,5 +369,5 @@ def test_the_step_slider_keeps_its_keys_and_shows_the_step_in_force(panel_only):
         assert not page.evaluate("window.reachedCamera")
         type_into(page, "Episode step", 400)
         expect(box_of(page, "Episode step")).to_have_value("4")
-        type_into(page, "World", 400)
-        expect(box_of(page, "World")).to_have_value("2")
+        type_into(page, "Env", 400)
+        expect(box_of(page, "Env")).to_have_value("2")

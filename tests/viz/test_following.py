@@ -1,4 +1,4 @@
-"""Each episode is one checkpoint's."""
+"""Following a training run: checkpoints change only between episodes."""
 
 from pathlib import Path
 
@@ -8,8 +8,8 @@ import torch
 from unilab_core import UserError
 from unilab_core.managers import Term
 from unilab_core.runs import Run
-from unilab_viz.checkpoints import Checkpoints
 from unilab_viz.player import Player
+from unilab_viz.playing import Checkpoints
 from viz.races import race
 
 RUN = Run(Path("run"))
@@ -35,16 +35,16 @@ def following(env):
 
 
 def forces(player, count):
-    """On each world's gantry, in N, with a look for new checkpoints before every step."""
+    """Return the force on each env's gantry, in N, polling for checkpoints before every step."""
     seen = []
     for _ in range(count):
         player.poll_checkpoints()
         player.step()
-        seen.append(player.latest.physics["joint_effort"][:, 0].tolist())
+        seen.append(player.history.latest.physics["joint_effort"][:, 0].tolist())
     return seen
 
 
-def test_a_new_checkpoint_waits_for_the_episodes_end_and_brings_its_clock():
+def test_a_new_checkpoint_waits_for_the_episodes_end_and_sets_the_curriculums_step():
     clocks = []
     env = race({"curricula": {"clock": Term(lambda runtime, steps: clocks.append(steps))}})
     save(100, 1)
@@ -61,13 +61,13 @@ def test_a_held_episode_is_kept_until_a_reset_even_if_the_files_go():
     save(100, 1)
     player = following(race(auto_reset=False))
     forces(player, 4)
-    terminal = player.latest
+    terminal = player.history.latest
     save(200, 0.5)
     player.poll_checkpoints()
     for path in RUN.checkpoints():
         path.unlink()
     forces(player, 2)
-    assert player.latest is terminal
+    assert player.history.latest is terminal
     player.reset()
     assert forces(player, 1) == [[5] * 3]
 
@@ -77,7 +77,7 @@ def test_following_waits_for_the_first_checkpoint():
         Checkpoints(RUN, race(), following=False)
     player = following(race())
     forces(player, 2)
-    assert (player.waiting, player.history.step) == (True, 0)
+    assert (player.awaiting_checkpoint, player.history.step) == (True, 0)
     save(100, 1)
     assert forces(player, 1) == [[10] * 3]
 

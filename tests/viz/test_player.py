@@ -6,7 +6,7 @@ import torch
 from core.scenes import config, started
 from support import BACKENDS, close
 from unilab_core import UserError, make
-from unilab_viz.layers import contacts_at
+from unilab_viz.layers import solve_contacts
 from unilab_viz.player import Player
 
 
@@ -19,7 +19,7 @@ def player(pause_on_done, **settings):
 
 
 def steps_shown(ours, count):
-    return [ours.step() or ours.latest.physics["steps"][0] for _ in range(count)]
+    return [ours.step() or ours.history.latest.physics["steps"][0] for _ in range(count)]
 
 
 def test_playback_is_endless_and_shows_each_episodes_first_and_last_frames():
@@ -35,8 +35,8 @@ def test_pause_on_done_stops_on_the_terminal_state(auto_reset, backend):
     ours = player(pause_on_done=True, auto_reset=auto_reset, backend=backend)
     assert steps_shown(ours, 3) == [1, 2, 3]
     assert ours.paused
-    assert ours.endings[0] == "Finished: time limit"
-    close(ours.latest.physics["qpos"][0, 0], 5 * 0.005**2 * 78)
+    assert ours.outcomes[0] == "Finished: time limit"
+    close(ours.history.latest.physics["qpos"][0, 0], 5 * 0.005**2 * 78)
     assert steps_shown(ours, 2) == ([0, 1] if auto_reset else [3, 3])
 
 
@@ -48,7 +48,7 @@ def test_reset_starts_a_finished_episode_again():
     assert steps_shown(ours, 1) == [1]
 
 
-def test_a_policy_with_a_memory_is_told_of_each_new_episode():
+def test_a_recurrent_policy_is_told_of_each_new_episode():
     class Counting:
         def __init__(self):
             self.steps, self.acted_at = torch.full((3,), 99), []
@@ -58,8 +58,8 @@ def test_a_policy_with_a_memory_is_told_of_each_new_episode():
             self.steps += 1
             return pushing(obs)
 
-        def forget(self, worlds):
-            self.steps[worlds] = 0
+        def forget(self, mask):
+            self.steps[mask] = 0
 
     policy = Counting()
     steps_shown(Player(started(config(episode_seconds=0.06)), policy, False), 6)
@@ -70,16 +70,18 @@ def test_the_last_frame_stays_readable_while_a_reset_is_under_way(monkeypatch):
     ours, seen = player(pause_on_done=True, auto_reset=False), []
     steps_shown(ours, 3)
     reset = ours.env.reset
-    monkeypatch.setattr(ours.env, "reset", lambda worlds: seen.append(ours.latest) or reset(worlds))
+    monkeypatch.setattr(
+        ours.env, "reset", lambda mask: seen.append(ours.history.latest) or reset(mask)
+    )
     ours.reset()
-    assert [frame.physics["steps"][0] for frame in (*seen, ours.latest)] == [3, 0]
+    assert [frame.physics["steps"][0] for frame in (*seen, ours.history.latest)] == [3, 0]
 
 
 def test_contact_forces_carry_a_resting_weight():
     ours = Player(started(config()), None, False)
     steps_shown(ours, 20)
     scene = ours.env.scene
-    points, forces = contacts_at(scene, mujoco.MjData(scene.model), ours.latest, 1)
+    points, forces = solve_contacts(scene, mujoco.MjData(scene.model), ours.history.latest, 1)
     close(points, [[0, 0, 0]], 1e-3)
     close(forces, [[0, 0, 9.81]], 0.01)
 
@@ -88,7 +90,7 @@ def test_chords_ghosts_start_where_the_scene_does():
     # With self-collision, fingers that were recorded inside each other would start apart.
     task = {"eval_jitter": 0, "plan": False, "self_collision": False}
     env = make("chord_bimanual", {"env": {"num_envs": 1, "mode": "play"}, "task": task})
-    frame = Player(env, None, False).latest
+    frame = Player(env, None, False).history.latest
     for name in ("Reference hands", "Reference objects"):
         close(frame.overlays[name], frame.physics["qpos"])
     assert np.isnan(frame.overlays["Actual contacts"]).all()

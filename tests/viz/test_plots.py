@@ -6,16 +6,14 @@ import torch
 
 from support import close
 from unilab_core import make
-from unilab_viz.frames import Frame
-from unilab_viz.history import History
-from unilab_viz.player import Player
-from unilab_viz.plots import Plots, colours
+from unilab_viz.player import Player, Snapshot, SnapshotHistory
+from unilab_viz.plots import EpisodePlots, distinct_colors
 from viz.races import distance, gantry_x, race, staggered
 
 
 def plotted(history, step_dt=0.02):
-    """The reward plot's curves by label, its axis first."""
-    Plots(gui := MagicMock(), step_dt).show(history)
+    """Return the reward plot's curves by label, its axis first."""
+    EpisodePlots(gui := MagicMock(), step_dt).show(history)
     data, series = gui.add_uplot.call_args_list[0].args
     return {line["label"]: values for line, values in zip(series, data, strict=True)}
 
@@ -53,13 +51,15 @@ def test_chord_counts_in_the_recordings_frames():
     close(plotted(player.history)["frame of the recording"][[0, -1]], [10, 16])
 
 
-def test_a_long_episode_is_thinned_but_keeps_its_spikes():
+def test_a_long_episode_is_downsampled_but_keeps_its_spikes():
     reward = torch.zeros(5001, 1).index_fill(0, torch.tensor([1237, 5000]), -12).numpy()
-    first, *rest = (Frame({"steps": np.array([n])}, {}, {"fall": reward[n]}) for n in range(5001))
-    history = History(first, world=0)
+    first, *rest = (
+        Snapshot({"steps": np.array([n])}, {}, {"fall": reward[n]}) for n in range(5001)
+    )
+    history = SnapshotHistory(first, env_id=0)
     for frame in rest:
         history.add(frame)
-    history.look_at(3001)
+    history.seek(3001)
     curves = plotted(history, step_dt=1)
     assert len(curves["seconds"]) < 1000
     assert curves["seconds"][curves["fall"] == -12].tolist() == [1237, 5000]
@@ -68,6 +68,6 @@ def test_a_long_episode_is_thinned_but_keeps_its_spikes():
 
 @pytest.mark.parametrize("count", [2, 13, 20])
 def test_no_two_curves_look_alike(count):
-    rgb = np.array([list(bytes.fromhex(colour[1:])) for colour in colours(count)])
+    rgb = np.array([list(bytes.fromhex(color[1:])) for color in distinct_colors(count)])
     apart = np.linalg.norm(rgb[:, None] - rgb, axis=2)
     assert apart[np.triu_indices(count, 1)].min() > 60

@@ -4,7 +4,7 @@ import pytest
 
 from support import close
 from unilab_core.sim import EntityCfg, Scene, SceneCfg, SimCfg
-from unilab_viz.posing import Poser
+from unilab_viz.model_view import JointPoser
 
 ARM = """
 <mujoco><default><joint type="slide" damping="20"/><geom size=".1" mass="1" contype="0"/></default>
@@ -27,7 +27,7 @@ GEARED, LEFT, RIGHT, MOTORED = range(4)
 
 def posed(model):
     scene = Scene(SceneCfg({"model": EntityCfg(model)}), SimCfg(gravity=(0, 0, 0)), threads=1)
-    return scene, Poser(scene)
+    return scene, JointPoser(scene)
 
 
 def test_a_model_with_no_keyframe_starts_within_its_ranges_and_stays_there():
@@ -45,7 +45,7 @@ def test_a_model_with_no_keyframe_starts_within_its_ranges_and_stays_there():
 def test_a_reset_returns_to_the_first_keyframe(ctrl, expected, targets):
     keys = f'<keyframe><key qpos="1 .1 -.1 3" ctrl="{ctrl}"/><key name="second"/></keyframe>'
     scene, poser = posed(ARM.format(keys))
-    poser.place(MOTORED, 0)
+    poser.set_position(MOTORED, 0)
     scene.step(10)
     poser.reset()
     close(scene.state.qpos, [[1, 0.1, -0.1, 3]])
@@ -55,8 +55,8 @@ def test_a_reset_returns_to_the_first_keyframe(ctrl, expected, targets):
 
 def test_servos_reach_their_targets_through_gears_and_tendons():
     scene, poser = posed(ARM.format(""))
-    poser.aim(GEARED, 1.25)
-    poser.aim(RIGHT, -0.2)
+    poser.set_target(GEARED, 1.25)
+    poser.set_target(RIGHT, -0.2)
     close(scene.state.qpos, [[0.5, 0, 0, 0]])
     scene.step(600)
     close(scene.state.qpos, [[1.25, 0.2, -0.2, 0]], 1e-4)
@@ -64,8 +64,8 @@ def test_servos_reach_their_targets_through_gears_and_tendons():
 
 def test_an_actuator_with_several_inputs_takes_its_target_in_the_first():
     scene, poser = posed(ARM.format("").replace("<position joint", '<pid kv="1" joint'))
-    poser.aim(GEARED, 1.25)
-    poser.aim(RIGHT, -0.2)
+    poser.set_target(GEARED, 1.25)
+    poser.set_target(RIGHT, -0.2)
     close(scene.backend.control.ctrl, [[2 * 1.25, 0, 100 * 0.4, 0]])
     scene.step(600)
     close(scene.state.qpos, [[1.25, 0.2, -0.2, 0]], 1e-4)
@@ -73,15 +73,15 @@ def test_an_actuator_with_several_inputs_takes_its_target_in_the_first():
 
 def test_a_model_with_no_servo_is_posed():
     scene, poser = posed(ARM.partition("<actuator>")[0] + "</mujoco>")
-    poser.place(GEARED, 1)
+    poser.set_position(GEARED, 1)
     close(scene.state.qpos, [[1, 0, 0, 0]])
     assert not poser.has_servo(GEARED)
 
 
-def test_placing_keeps_to_ranges_and_ties():
+def test_setting_a_position_respects_limits_and_equalities():
     scene, poser = posed(ARM.format(""))
-    poser.place(GEARED, 40)
-    poser.place(LEFT, 0.3)
+    poser.set_position(GEARED, 40)
+    poser.set_position(LEFT, 0.3)
     close(scene.state.qpos, [[1.5, 0.3, -0.3, 0]])
     close(scene.state.body_pos_w[0, :, 2], [1.5, 0.3, -0.3, 0])
 

@@ -1,4 +1,4 @@
-"""A stranger's renderer, reached through the hook that the built-in one uses."""
+"""A third-party renderer, reached through the hook that the built-in one uses."""
 
 from pathlib import Path
 from types import SimpleNamespace
@@ -20,7 +20,7 @@ STEP_DT = 0.02
 
 
 class Clock:
-    """In place of `time`: it moves only when something waits."""
+    """A stand-in for `time` that advances only in `sleep`."""
 
     now = 0.0
 
@@ -32,7 +32,7 @@ class Clock:
 
 
 class Plain:
-    """Has only what `Renderer` asks for. It notes when it saw the first gantry where."""
+    """A minimal `Renderer` that records the time and the first gantry's position at each frame."""
 
     frames, seconds_per_frame = 7, 0.0
 
@@ -69,7 +69,7 @@ def _a_run_that_pushes_a_gantry(monkeypatch):
 
 
 def shown_in(renderer, *arguments, command=cli.play):
-    """The renderers of that class that the command opened."""
+    """Run the command, and return the instances of `renderer` that it opened."""
     opened = []
 
     def factory(*given):
@@ -159,3 +159,9 @@ def test_a_stored_run_does_not_choose_the_renderer(monkeypatch, capsys):
 def test_a_renderer_that_cannot_be_used_is_named(capsys):
     assert "Did you mean 'viser'" in refusal(cli.play, capsys, "run", "viser.renderer=visor")
     assert "need the viser renderer" in refusal(cli.view, capsys, "model.xml", MINE)
+
+
+def test_a_missing_model_and_a_misspelt_key_are_named(capsys):
+    assert "no model at" in refusal(cli.view, capsys, "absent.xml")
+    task = ["--task", "cartpole", "--policy", "zero"]
+    assert "viser.pause_on_done" in refusal(cli.play, capsys, *task, "viser.pause=1")

@@ -1,7 +1,6 @@
 """Terrain and textures, as far as they can be checked without a browser."""
 
 import io
-from contextlib import closing
 from types import SimpleNamespace
 from unittest.mock import MagicMock
 
@@ -11,17 +10,15 @@ import pytest
 import torch
 import trimesh
 
-from support import close
+from support import close, wait_for
 from unilab_core import EnvCfg, ManagerEnvCfg, ManagerRLEnv, mdp
 from unilab_core.managers import ActionTerm, EventTerm, ObservationGroup, ObservationTerm
 from unilab_core.sim import EntityCfg, Scene, SceneCfg, TerrainCfg
-from unilab_viz.config import ViserCfg
-from unilab_viz.drawing import Meshes, as_glb
-from unilab_viz.geometry import visible_shapes
-from unilab_viz.ground import has_terrain
+from unilab_viz.geometry import build_visuals, has_terrain
 from unilab_viz.player import Player
-from unilab_viz.server import open_server
+from unilab_viz.scene_view import InstancedMeshes, to_glb
 from unilab_viz.viewer import Viewer
+from viz.races import local_server
 
 BALL = """<body pos="0 0 1"><freejoint/><geom size=".1"/>
   <body><joint name="spin"/><geom size=".1"/></body></body>"""
@@ -40,23 +37,25 @@ def model_of(bodies):
 
 
 def test_a_height_field_is_ground():
-    (hill,) = visible_shapes(model_of('<geom type="hfield" hfield="hill" pos="10 0 0"/>'))
+    (hill,) = build_visuals(model_of('<geom type="hfield" hfield="hill" pos="10 0 0"/>'))
     assert hill.is_ground
-    assert hill.faceted
-    close(np.array([hill.vertices.min(0), hill.vertices.max(0)]), [[8, -3, 0], [12, 3, 0.5]])
+    assert hill.flat_shading
+    close(
+        np.array([hill.mesh.vertices.min(0), hill.mesh.vertices.max(0)]), [[8, -3, 0], [12, 3, 0.5]]
+    )
 
 
 def test_many_static_boxes_are_one_node_that_is_never_moved():
     box = '<body pos="{} 0 0"><geom type="box" size=".1 .1 .1" rgba="{} 0 1 1"/></body>'
     model = model_of("".join(box.format(n, n / 999) for n in range(1000)))
-    (boxes,) = visible_shapes(model)
-    column, row = (boxes.uv * len(boxes.pixels)).astype(int).T
-    red = boxes.pixels[row, column, 0]
-    assert np.abs(red - 255 * boxes.vertices[:, 0].round() / 999).max() < 0.51
+    (boxes,) = build_visuals(model)
+    column, row = (boxes.mesh.uv * len(boxes.texture)).astype(int).T
+    red = boxes.texture[row, column, 0]
+    assert np.abs(red - 255 * boxes.mesh.vertices[:, 0].round() / 999).max() < 0.51
 
     server = MagicMock()
     server.scene.add_batched_glb.return_value = handle = MagicMock(spec=[])
-    Meshes(server, "/scene", [boxes]).show(np.zeros((4, model.nbody, 7)), np.ones((4, 3)))
+    InstancedMeshes(server, "/scene", [boxes]).show(np.zeros((4, model.nbody, 7)), np.ones((4, 3)))
     assert server.scene.add_batched_glb.call_count == 1
     assert not hasattr(handle, "batched_positions")
 
@@ -71,26 +70,26 @@ def test_generated_ground_is_terrain_however_few_its_shapes(kind, expected):
 def test_a_table_or_a_plain_floor_is_no_terrain():
     model = model_of(f'<geom type="plane" size="0 0 1"/><geom type="box" size="9 9 .1"/>{BALL}')
     assert not has_terrain(model)
-    assert [shape.is_ground for shape in visible_shapes(model)] == [False] * 3
+    assert [shape.is_ground for shape in build_visuals(model)] == [False] * 3
 
 
 @pytest.mark.parametrize(("material", "repeats"), [("per_metre", [10, 15]), ("per_geom", [6, 4])])
 def test_a_planes_texture_repeats(material, repeats):
     """MuJoCo repeats a uniform texture `texrepeat` times in two metres."""
-    (floor,) = visible_shapes(model_of(f'<geom type="plane" size="2 3 1" material="{material}"/>'))
+    (floor,) = build_visuals(model_of(f'<geom type="plane" size="2 3 1" material="{material}"/>'))
     assert floor.is_ground
-    close(np.ptp(floor.uv, axis=0), repeats)
-    assert {tuple(pixel) for pixel in floor.pixels.reshape(-1, 3)} == {(255, 0, 0), (0, 0, 255)}
+    close(np.ptp(floor.mesh.uv, axis=0), repeats)
+    assert {tuple(pixel) for pixel in floor.texture.reshape(-1, 3)} == {(255, 0, 0), (0, 0, 255)}
 
 
 def test_a_mesh_takes_its_own_texture_coordinates_to_the_page():
     model = model_of('<body><freejoint/><geom type="mesh" mesh="m" material="per_geom"/></body>')
-    (shape,) = visible_shapes(model)
-    (sent,) = trimesh.load(io.BytesIO(as_glb(shape)), "glb", process=False).geometry.values()
+    (shape,) = build_visuals(model)
+    (sent,) = trimesh.load(io.BytesIO(to_glb(shape)), "glb", process=False).geometry.values()
     close(sent.vertices.round(4), [[0, 0, 0], [1, 0, 0], [0, 2, 0], [0, 0, 3]])
     # trimesh counts from the bottom of the image, and MuJoCo from its top.
     close(sent.visual.uv, [[0, 1], [0.25, 1], [0, 0.5], [0.75, 0.25]])
-    assert np.array_equal(sent.visual.material.baseColorTexture, shape.pixels)
+    assert np.array_equal(sent.visual.material.baseColorTexture, shape.texture)
 
 
 def apart(runtime, mask):
@@ -98,7 +97,7 @@ def apart(runtime, mask):
     runtime.scene["ball"].root.write_pose_w(places, torch.tensor([1.0, 0, 0, 0]), mask)
 
 
-def test_on_terrain_worlds_are_where_they_are_and_the_camera_keeps_to_one(monkeypatch):
+def test_on_terrain_envs_are_where_they_are_and_the_camera_keeps_to_one(monkeypatch):
     ball = EntityCfg(mujoco.MjSpec.from_string(f"<mujoco><worldbody>{BALL}</worldbody></mujoco>"))
     cfg = ManagerEnvCfg(
         scene=SceneCfg({"ball": ball}, terrain=TerrainCfg(kinds=("stairs", "rough"), levels=3)),
@@ -107,15 +106,16 @@ def test_on_terrain_worlds_are_where_they_are_and_the_camera_keeps_to_one(monkey
         events={"apart": EventTerm(apart)},
     )
     player = Player(ManagerRLEnv(cfg, EnvCfg(num_envs=2)), None, pause_on_done=False)
-    server = open_server("127.0.0.1", 0)
-    add, handles = server.scene.add_batched_meshes_simple, []
+    handles = []
 
     def add_and_keep(*args, **options):
         handles.append(add(*args, **options))
         return handles[-1]
 
-    monkeypatch.setattr(server.scene, "add_batched_meshes_simple", add_and_keep)
-    with closing(Viewer(player, ViserCfg(grid=True), server)) as viewer:
+    with local_server() as server:
+        add = server.scene.add_batched_meshes_simple
+        monkeypatch.setattr(server.scene, "add_batched_meshes_simple", add_and_keep)
+        viewer = Viewer(player, server, grid=True)
         places = sorted(handle.batched_positions.tolist() for handle in handles)
         assert places == 2 * [[[0, 0, 0]]] + 2 * [[[0, 0, 1], [8, 16, 1]]]
         start = server.initial_camera
@@ -124,6 +124,7 @@ def test_on_terrain_worlds_are_where_they_are_and_the_camera_keeps_to_one(monkey
 
         camera = SimpleNamespace(position=np.zeros(3), look_at=np.array([0, 0, 1.0]))
         monkeypatch.setattr(server, "get_clients", lambda: {0: SimpleNamespace(camera=camera)})
-        player.history.choose(1)
+        player.history.select_env(1)
         viewer.draw()
+        wait_for(lambda: camera.look_at[0] != 0)
         close(camera.position, [8, 16, 0])

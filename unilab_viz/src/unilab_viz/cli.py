@@ -1,4 +1,4 @@
-"""`unilab-play` and `unilab-view`."""
+"""The commands `unilab-play` and `unilab-view`. They import lazily, so that --help is quick."""
 
 import argparse
 from pathlib import Path
@@ -17,11 +17,12 @@ from unilab_core.files import user_path
 if TYPE_CHECKING:
     from unilab_viz.config import ViserCfg
 
-_WORLDS = 4
-_USERS_OWN = {"renderer", "host", "port"}
+_DEFAULT_MAX_ENVS = 4
+_USER_ONLY_KEYS = {"renderer", "host", "port"}
 
 
 def play(argv: list[str] | None = None) -> None:
+    """Run `unilab-play`."""
     parser = argparse.ArgumentParser(prog="unilab-play", description="Watch a policy in a browser.")
     add_policy_arguments(parser)
     args = parse_arguments(parser, argv)
@@ -30,6 +31,7 @@ def play(argv: list[str] | None = None) -> None:
 
 
 def view(argv: list[str] | None = None) -> None:
+    """Run `unilab-view`."""
     parser = argparse.ArgumentParser(prog="unilab-view", description="Show a model or a task.")
     parser.add_argument("run", nargs="?", metavar="MODEL", help="an MJCF or URDF file")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as viser.port=9000")
@@ -39,7 +41,10 @@ def view(argv: list[str] | None = None) -> None:
     if bool(args.task) == bool(args.run and ("=" not in args.run or Path(args.run).is_file())):
         parser.error("give either a MODEL file or --task NAME")
     with reporting_errors():
-        _play(args) if args.task else _view_model(args)
+        if args.task:
+            _play(args)
+        else:
+            _view_model(args)
 
 
 def _view_model(args: argparse.Namespace) -> None:
@@ -48,12 +53,12 @@ def _view_model(args: argparse.Namespace) -> None:
     from unilab_viz.model_view import ModelView
 
     values = merge([{"viser": {}}, args.overrides])
-    refusal = "A model takes only viser.host and viser.port."
+    message = "A model takes only viser.host and viser.port."
     if list(values) != ["viser"] or args.preset or args.config:
-        raise UserError(refusal)
+        raise UserError(message)
     cfg = ViserCfg.parse(values["viser"], "viser.")
     if cfg.renderer != "viser":
-        raise UserError(f"{refusal} Its sliders need the viser renderer.")
+        raise UserError(f"{message} Its sliders need the viser renderer.")
     ModelView(user_path(args.run), cfg).run()
 
 
@@ -64,24 +69,24 @@ def _play(args: argparse.Namespace) -> None:
     from unilab_viz.config import PlaySetup
 
     setup, run = chosen_policy(args, PlaySetup)
-    cfg = _as_the_user_chose(setup.viser, args)
+    cfg = _without_stored_address(setup.viser, args)
     changes: dict[str, object] = {"mode": "play"}
-    # Training's number of worlds would not play in real time.
+    # As many envs as in training would not play in real time.
     if not any(str(item).startswith("env.num_envs=") for item in (args.run, *args.overrides)):
-        changes["num_envs"] = min(setup.env.num_envs, _WORLDS)
+        changes["num_envs"] = min(setup.env.num_envs, _DEFAULT_MAX_ENVS)
     torch.set_num_threads(1)
     env = setup.env.model_copy(update=changes)
     playing.play(setup.model_copy(update={"env": env, "viser": cfg}), run)
 
 
-def _as_the_user_chose(cfg: "ViserCfg", args: argparse.Namespace) -> "ViserCfg":
-    """A run or a preset may be a stranger's, so it picks neither the renderer nor its address."""
+def _without_stored_address(cfg: "ViserCfg", args: argparse.Namespace) -> "ViserCfg":
+    """Ignore the renderer, host and port of a run or a preset, which may be someone else's."""
     from unilab_core.config import merge, read_yaml
 
-    written = read_yaml(args.config) if args.config else {}
-    typed = [args.run, *args.overrides] if args.task and args.run else args.overrides
-    own = merge([written, typed]).get("viser") or {}
-    chosen = cfg.parse(cfg.model_dump(exclude=_USERS_OWN - set(own)))
+    from_file = read_yaml(args.config) if args.config else {}
+    overrides = [args.run, *args.overrides] if args.task and args.run else args.overrides
+    from_user = merge([from_file, overrides]).get("viser") or {}
+    chosen = cfg.parse(cfg.model_dump(exclude=_USER_ONLY_KEYS - set(from_user)))
     if chosen != cfg:
         print("The viser.renderer, host or port that a run or a preset holds is not used.")
     return chosen

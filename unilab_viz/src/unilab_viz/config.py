@@ -1,4 +1,4 @@
-"""The section that the viewer adds to a config."""
+"""The viewer's section of a config."""
 
 from typing import Generic
 
@@ -10,23 +10,23 @@ from unilab_core.tasks import TolerantSetup
 
 
 class ViserCfg(Config):
-    """The `viser` section."""
+    """The `viser` section, which `unilab-play` and `unilab-view` read."""
 
     renderer: str = "viser"
-    """What shows the task: a name from the `unilab_renderers` hook."""
+    """The renderer that shows the task, by its name in the `unilab_renderers` hook."""
     host: str = "127.0.0.1"
-    """The address to listen on. The page has no password: whoever can reach it can control it."""
+    """The viewer's host address. The page has no password: whoever reaches it can control it."""
     port: int = Field(default=8080, ge=0, le=65535)
-    """The port to listen on. If it is taken, the next free one is used. 0 picks any."""
+    """The viewer's port. If it is taken, the next free one is used. 0 picks any free port."""
     pause_on_done: bool = False
-    """Stop on the frame that ends the chosen world's episode."""
+    """Whether to pause on the terminal state of the selected env's episode."""
     follow_training: bool = False
-    """Take up each new checkpoint between episodes, and wait for the first."""
+    """Whether to wait for a run's first checkpoint, and load each new one between episodes."""
     grid: bool = False
-    """Show every world, not only the chosen one."""
+    """Whether to show all envs in a grid, and not only the selected one."""
 
 
 class PlaySetup(TolerantSetup[TaskCfgT], Generic[TaskCfgT]):
-    """What the viewer reads. The file and keys that configure training can be given to it too."""
+    """The viewer's whole config. It accepts and ignores the sections that configure training."""
 
     viser: ViserCfg = ViserCfg()

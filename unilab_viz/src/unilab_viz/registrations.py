@@ -1,4 +1,4 @@
-"""The viewer's built-ins, registered as any plugin's are."""
+"""Registers the viewer's renderer and config section, through the hooks that any plugin uses."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from unilab_core.sim import RenderCfg, Renderer, Scene
 
 
-def _viser(scene: Scene, config: RenderCfg, spacing: float) -> Renderer:
+def _open_viser(scene: Scene, config: RenderCfg, spacing: float) -> Renderer:
     from unilab_viz.renderer import ViserRenderer
 
     return ViserRenderer(scene, config, spacing)
@@ -19,7 +19,7 @@ def _viser(scene: Scene, config: RenderCfg, spacing: float) -> Renderer:
 
 @hookimpl
 def unilab_renderers() -> dict[str, Callable[[Scene, RenderCfg, float], Renderer]]:
-    return {"viser": _viser}
+    return {"viser": _open_viser}
 
 
 @hookimpl
