@@ -1,4 +1,4 @@
-"""Motion tracking through the commands alone, with one seed whatever `repeats` is.
+"""Motion-tracking benchmarks, run through the commands with one seed whatever `repeats` is.
 
 The real clips are Amazon FAR's, from the wheel of Holosoma (Apache-2.0).
 """
@@ -36,8 +36,8 @@ def _on_g1(clip: str, *, on_slope: bool = False) -> None:
         print("  Skipped: UNILAB_TEST_DATA is not set.")
         return
     vendor = Path(data, "robots/unitree_g1")
-    scenery = _slope() if on_slope else None
-    keys = ["task.robot=g1", f"task.robot_model={vendor}", f"task.motion={_published(clip)}"]
+    scenery = _write_slope() if on_slope else None
+    keys = ["task.robot=g1", f"task.robot_model={vendor}", f"task.motion={_holosoma_file(clip)}"]
     run = _train_and_score(*keys, *([f"task.scenery={scenery}"] if scenery else []))
     subprocess.run(command("unilab-export", run), check=True, stdout=subprocess.DEVNULL)
     example = [HERE.parent / "examples/track_exported_motion.py", run / "export"]
@@ -62,15 +62,15 @@ def _train_and_score(*keys: str) -> Path:
     return run["folder"]
 
 
-def _published(name: str) -> Path:
+def _holosoma_file(name: str) -> Path:
     if not (path := FOLDER / _CLIPS / name).exists():
         unpack_data("holosoma==0.0.3", (_CLIPS,), FOLDER)
     return path
 
 
-def _slope() -> Path:
-    """The clip's ground is one mesh of three boxes: a ramp, a platform and the floor."""
-    lines = _published("terrain_slope.obj").read_text().splitlines()
+def _write_slope() -> Path:
+    """Write the clip's ground as MJCF. Its mesh has three boxes: ramp, platform and floor."""
+    lines = _holosoma_file("terrain_slope.obj").read_text().splitlines()
     boxes = np.loadtxt([line[2:] for line in lines if line.startswith("v ")]).reshape(3, -1)
     meshes, geoms = "", ""
     for name, corners in zip(("ramp", "platform"), boxes, strict=False):

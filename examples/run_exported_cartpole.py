@@ -20,7 +20,7 @@ substeps = round(1 / metadata["control_hz"] / metadata["physics_dt"])
 data.qpos = metadata["joints"]["cartpole"]["default_pos"]
 
 state_size = metadata.get("state_size", 0)
-memory = {"state": np.zeros((1, state_size), np.float32)} if state_size else {}
+hidden_state = {"state": np.zeros((1, state_size), np.float32)} if state_size else {}
 angles = []
 for _ in range(round(10 * metadata["control_hz"])):
     cart, angle = data.qpos
@@ -30,8 +30,8 @@ for _ in range(round(10 * metadata["control_hz"])):
         "joint_vel": data.qvel,
     }
     obs = np.concatenate([terms[term["name"]] for term in metadata["observations"]])
-    action, *next_state = policy.run(None, {"obs": obs[None].astype(np.float32), **memory})
-    memory = dict(zip(memory, next_state, strict=True))
+    action, *next_state = policy.run(None, {"obs": obs[None].astype(np.float32), **hidden_state})
+    hidden_state = dict(zip(hidden_state, next_state, strict=True))
     pushed.qfrc_applied = push["offset"] + push["scale"] * action[0]
     mujoco.mj_step(model, data, substeps)
     angles.append(np.arccos(np.cos(data.qpos[1])))

@@ -1,11 +1,11 @@
-"""Runs an exported CHORD student on floating hands, with NumPy, MuJoCo and onnxruntime alone.
+"""Run an exported CHORD student on floating hands, with NumPy, MuJoCo and onnxruntime alone.
 
     unilab-train --task chord_bimanual --run-dir teacher
     unilab-train --task chord_bimanual --run-dir student --preset deployable algo.teacher=teacher
     unilab-export student
     python examples/run_exported_chord.py student/export
 
-The objects start 1 cm off their recorded places, and are seen only through a noisy, late tracker.
+The objects start 1 cm from their recorded places, and are seen only by a noisy, delayed tracker.
 """
 
 import json
@@ -19,39 +19,39 @@ import onnxruntime
 
 SHIFT = np.array([0.007, -0.007, 0])
 TRACKER_NOISE, TRACKER_DELAY = np.repeat([0.003, np.radians(2)], 3), 2
-USUAL_DELAY = 1
-"""What the controller takes the delay to be: the middle of task.tracker.delay, rounded down."""
+ASSUMED_DELAY = 1
+"""The delay that the controller assumes: the middle of task.tracker.delay, rounded down."""
 UP = np.array([0, 0, 1.0])
 
 
-def product(*quats):
+def quat_mul(*quats):
     result = np.array([1.0, 0, 0, 0])
     for quat in quats:
         mujoco.mju_mulQuat(result, result.copy(), quat)
     return result
 
 
-def turn(rotvec):
+def from_rotvec(rotvec):
     quat = np.array([1.0, 0, 0, 0])
     mujoco.mju_quatIntegrate(quat, rotvec, 1)
     return quat
 
 
-def rotated(quat, vector):
+def rotate(quat, vector):
     mujoco.mju_rotVecQuat(result := np.zeros(3), vector, quat)
     return result
 
 
-def turn_between(quat, wanted):
-    """A rotation vector in the world."""
-    mujoco.mju_subQuat(in_own_frame := np.zeros(3), wanted, quat)
-    return rotated(quat, in_own_frame)
+def rotvec_between(quat, target):
+    """Return the rotation vector from `quat` to `target`, in the world frame."""
+    mujoco.mju_subQuat(in_own_frame := np.zeros(3), target, quat)
+    return rotate(quat, in_own_frame)
 
 
-def sizes(departures):
-    """Of (hands, 6) shifts and rotation vectors."""
-    shifts, turns = departures[:, :3] / 0.02, departures[:, 3:] / 0.2
-    lengths, angles = np.linalg.norm([shifts, turns], axis=2)
+def magnitudes(errors):
+    """Return the scaled distance, height and angle of (hands, 6) translations and rotations."""
+    shifts, rotvecs = errors[:, :3] / 0.02, errors[:, 3:] / 0.2
+    lengths, angles = np.linalg.norm([shifts, rotvecs], axis=2)
     return np.c_[lengths, shifts[:, 2], angles].clip(-5, 5)
 
 
@@ -70,7 +70,7 @@ class Robot:
         balls = each_hand("joint", "balls")
         self.slides = model.jnt_qposadr[each_hand("joint", "slides")]
         self.balls = model.jnt_qposadr[balls] + np.arange(4)
-        self.spins = model.jnt_dofadr[balls] + np.arange(3)
+        self.ball_dofs = model.jnt_dofadr[balls] + np.arange(3)
         self.fingers = model.jnt_qposadr[each_hand("joint", "fingers")]
         self.servos = np.hstack([each_hand("actuator", "slides"), each_hand("actuator", "motors")])
         count = plan["object_pos"].shape[1]
@@ -95,12 +95,12 @@ class Robot:
         poses = self.true_poses()
         for pose in poses:
             noise = self.rng.normal(0, TRACKER_NOISE)
-            pose[:3], pose[3:] = pose[:3] + noise[:3], product(turn(noise[3:]), pose[3:])
+            pose[:3], pose[3:] = pose[:3] + noise[:3], quat_mul(from_rotvec(noise[3:]), pose[3:])
         self.readings.append(poses)
         return self.readings[0]
 
     def drive(self, targets, lin_vel, ang_vel, substeps):
-        """`targets` has each hand's position, quaternion and motors."""
+        """Simulate one control step. `targets` has each hand's position, quaternion and motors."""
         gains, data = self.gains, self.data
         lin_vel, ang_vel = gains["feed_velocity"] * lin_vel, gains["feed_velocity"] * ang_vel
         ahead = targets[:, :3] + lin_vel * gains["linear_kd"] / gains["linear_kp"]
@@ -109,68 +109,69 @@ class Robot:
             for hand, target in enumerate(targets):
                 mujoco.mju_subQuat(error := np.zeros(3), target[3:7], data.qpos[self.balls[hand]])
                 torque = gains["angular_kp"] * error + gains["angular_kd"] * ang_vel[hand]
-                most = gains["wrist_effort"]
-                data.qfrc_applied[self.spins[hand]] = torque.clip(-most, most)
+                limit = gains["wrist_effort"]
+                data.qfrc_applied[self.ball_dofs[hand]] = torque.clip(-limit, limit)
             mujoco.mj_step(self.model, data)
 
 
 class Follower:
-    """The plan's targets, with its anchoring and its feedback. Tables are (frames, hands, ...)."""
+    """Follows the plan, with its anchoring and feedback. Tables are (frames, hands, ...)."""
 
     def __init__(self, action, plan):
-        self.plan, self.most = plan, np.repeat(action["gains"]["most_correction"], [3, 3, 1])
-        self.sightings = [[] for _ in range(plan["anchor"].shape[2])]
+        self.plan, self.limits = plan, np.repeat(action["gains"]["most_correction"], [3, 3, 1])
+        self.measured_offsets = [[] for _ in range(plan["anchor"].shape[2])]
         self.corrections = np.zeros((len(action["sides"]), 7))
 
     def targets(self, frame, poses):
-        """Each hand's position, quaternion and motors, from the tracker's (bodies, 7) `poses`."""
-        self._note_where_objects_lie(frame, poses)
+        """Return each hand's position, quaternion and motors, given tracked (bodies, 7) poses."""
+        self._measure_object_offsets(frame, poses)
         return [self._corrected(frame, hand, poses) for hand in range(len(self.corrections))]
 
-    def _note_where_objects_lie(self, frame, poses):
-        plan, then = self.plan, max(frame - USUAL_DELAY, 0)
-        for root, seen in enumerate(self.sightings):
+    def _measure_object_offsets(self, frame, poses):
+        plan, then = self.plan, max(frame - ASSUMED_DELAY, 0)
+        for root, seen in enumerate(self.measured_offsets):
             if frame == 0 or plan["untouched"][frame, root]:
                 shift = poses[root, :2] - plan["start_object_pos"][then, root, :2]
-                yaw = turn_between(plan["start_object_quat"][then, root], poses[root, 3:])[2]
+                yaw = rotvec_between(plan["start_object_quat"][then, root], poses[root, 3:])[2]
                 seen.append([*shift, yaw])
 
     def _anchored(self, weights, planned, quat):
-        """A planned pose, moved with the objects as they were seen to lie."""
+        """Return a planned pose, shifted and yawed by the objects' measured initial offsets."""
         pos, total_yaw = planned.copy(), 0.0
-        for root, (weight, seen) in enumerate(zip(weights, self.sightings, strict=True)):
+        for root, (weight, seen) in enumerate(zip(weights, self.measured_offsets, strict=True)):
             x, y, yaw = np.mean(seen, 0)
             lever = planned - self.plan["object_pos"][0, root]
-            pos += weight * (np.array([x, y, 0]) + rotated(turn(yaw * UP), lever) - lever)
+            pos += weight * (np.array([x, y, 0]) + rotate(from_rotvec(yaw * UP), lever) - lever)
             total_yaw += weight * yaw
-        return pos, product(turn(total_yaw * UP), quat)
+        return pos, quat_mul(from_rotvec(total_yaw * UP), quat)
 
     def _hinge_error(self, then, poses):
-        """The planned angle less the one seen, from how the base and the lid are turned."""
+        """Return the planned hinge angle minus the one measured from the bodies' orientations."""
         planned = self.plan["start_object_quat"][then]
-        base, lid = (turn_between(planned[body], poses[body, 3:]) for body in (0, -1))
+        base, lid = (rotvec_between(planned[body], poses[body, 3:]) for body in (0, -1))
         return (self.plan["hinge_axis"][then] @ (base - lid)).sum()
 
     def _corrected(self, frame, hand, poses):
-        plan, now, then = self.plan, (frame, hand), max(frame - USUAL_DELAY, 0)
+        plan, now, then = self.plan, (frame, hand), max(frame - ASSUMED_DELAY, 0)
         weights, root = plan["anchor"][now], plan["attended"][now].argmax()
         planned = plan["start_object_pos"][then, root], plan["start_object_quat"][then, root]
         pivot, goal = self._anchored(weights, *planned)
-        of_body = pivot - poses[root, :3], turn_between(poses[root, 3:], goal)
+        of_body = pivot - poses[root, :3], rotvec_between(poses[root, 3:], goal)
         error = np.hstack([*of_body, self._hinge_error(then, poses)])
         total = plan["retention"][now] * self.corrections[hand] + plan["feedback_gain"][now] * error
-        self.corrections[hand] = total.clip(-self.most, self.most)
+        self.corrections[hand] = total.clip(-self.limits, self.limits)
 
         shift, rotvec, angle = np.split(self.corrections[hand], [3, 6])
         slide, twist, curl = np.split(angle * plan["hinge_motion"][now], [3, 6])
         pos, quat = self._anchored(weights, plan["drive_pos"][now], plan["drive_quat"][now])
-        pos, quat = pos + rotated(quat, slide), product(quat, turn(twist))
-        pos, quat = pivot + shift + rotated(turn(rotvec), pos - pivot), product(turn(rotvec), quat)
+        pos, quat = pos + rotate(quat, slide), quat_mul(quat, from_rotvec(twist))
+        rotation = from_rotvec(rotvec)
+        pos, quat = pivot + shift + rotate(rotation, pos - pivot), quat_mul(rotation, quat)
         return pos, quat, plan["drive_fingers"][now] + curl
 
 
 class Controller:
-    """All that would run beside a real robot: the student's offsets from the plan's targets."""
+    """The deployed controller, which adds the student's residual to the plan's targets."""
 
     def __init__(self, folder, metadata, plan, moments):
         self.network = onnxruntime.InferenceSession(str(folder / "policy.onnx"))
@@ -185,38 +186,42 @@ class Controller:
     def targets(self, frame, wrist_pos, wrist_quat, fingers, poses):
         plan, hands, planned = self.plan, self.hands, self.follower.targets(frame, poses)
         errors = np.array([self._object_error(frame, hand, poses) for hand in hands])
-        turns = [turn_between(wrist_quat[hand], plan["wrist_quat"][frame, hand]) for hand in hands]
+        rotvecs = [
+            rotvec_between(wrist_quat[hand], plan["wrist_quat"][frame, hand]) for hand in hands
+        ]
         squeeze = np.linalg.norm(plan["squeeze"][frame], axis=1)
         readings = {
             "tracked_error": errors,
-            "wrist_error": np.hstack([plan["wrist_pos"][frame] - wrist_pos, turns]),
-            "finger_goal": (short := plan["finger_pos"][frame] - fingers),
+            "wrist_error": np.hstack([plan["wrist_pos"][frame] - wrist_pos, rotvecs]),
+            "finger_goal": (finger_errors := plan["finger_pos"][frame] - fingers),
             "last_action": self.action,
             "offset": self.offsets,
             "planned_grasp": np.c_[plan["touching"][frame], plan["carrying"][frame], squeeze],
         }
         if self.steers:
-            give = np.einsum("hmj,hj->hm", self.moments, short)
+            give = np.einsum("hmj,hj->hm", self.moments, finger_errors)
             along = (give * plan["squeeze"][frame]).sum(1) / squeeze.clip(1e-3)
             readings |= {
-                "tracked_sizes": sizes(errors),
-                "wrist_sag": sizes(readings["wrist_error"]),
+                "tracked_sizes": magnitudes(errors),
+                "wrist_sag": magnitudes(readings["wrist_error"]),
                 "finger_give": (np.c_[np.linalg.norm(give, axis=1), along] / 0.2).clip(-5, 5),
-                "correction": sizes(self.offsets),
+                "correction": magnitudes(self.offsets),
             }
         obs = np.concatenate([readings[term["name"]].ravel() for term in self.terms])
         action, *state = self.network.run(None, {"obs": np.float32([obs]), **self.state})
         self.state = dict(zip(self.state, state, strict=True))
         self._accumulate(frame, action.reshape(self.action.shape), errors)
-        return np.array([self._offset(frame, hand, planned[hand], short[hand]) for hand in hands])
+        return np.array(
+            [self._offset(frame, hand, planned[hand], finger_errors[hand]) for hand in hands]
+        )
 
     def _object_error(self, frame, hand, poses):
-        plan, then = self.plan, max(frame - 1 - USUAL_DELAY, 0)
+        plan, then = self.plan, max(frame - 1 - ASSUMED_DELAY, 0)
         body = plan["held"][frame, hand].argmax()
-        rotvec = turn_between(poses[body, 3:], plan["object_quat"][then, body])
+        rotvec = rotvec_between(poses[body, 3:], plan["object_quat"][then, body])
         lever = plan["held_centre"][frame, hand] - plan["object_pos"][frame, body]
         shift = plan["object_pos"][then, body] - poses[body, :3]
-        return np.concatenate([shift + lever - rotated(turn(-rotvec), lever), rotvec])
+        return np.concatenate([shift + lever - rotate(from_rotvec(-rotvec), lever), rotvec])
 
     def _accumulate(self, frame, action, errors):
         formula, clip = self.formula, np.array(self.formula["clip"])
@@ -230,19 +235,20 @@ class Controller:
             offsets = (1 - gain) * self.offsets + gain * scale * self.action
         self.offsets = offsets.clip(-clip, clip)
 
-    def _offset(self, frame, hand, planned, fingers_short):
+    def _offset(self, frame, hand, planned, finger_errors):
         plan, (pos, quat, motors) = self.plan, planned
         shift, angles, curl = np.split(self.offsets[hand], [3, 6])
         if self.steers:
             pivot, (*_, stiffen, squeeze) = plan["held_centre"][frame, hand], self.action[hand]
-            pos, quat = pivot + rotated(turn(angles), pos - pivot), product(turn(angles), quat)
+            rotation = from_rotvec(angles)
+            pos, quat = pivot + rotate(rotation, pos - pivot), quat_mul(rotation, quat)
             stiffer = self.formula["stiffening"] * max(stiffen, 0) * plan["touching"][frame, hand]
             curl = (
-                stiffer * self.moments[hand] @ fingers_short
+                stiffer * self.moments[hand] @ finger_errors
                 + squeeze * plan["squeeze"][frame, hand]
             )
         else:
-            quat = product(quat, *(turn(about) for about in np.diag(angles)[::-1]))
+            quat = quat_mul(quat, *(from_rotvec(about) for about in np.diag(angles)[::-1]))
         return np.concatenate([pos + shift, quat, motors + curl])
 
 
@@ -265,12 +271,12 @@ def main(folder):
         )
         poses, wrists = robot.true_poses(), robot.data.qpos[robot.slides]
         each_body = zip(poses[:, 3:], plan["object_quat"][frame], strict=True)
-        apart = (
+        differences = (
             wrists - plan["recorded_wrist_pos"][frame],
             poses[:, :3] - plan["object_pos"][frame],
-            [turn_between(*quats) for quats in each_body],
+            [rotvec_between(*quats) for quats in each_body],
         )
-        errors.append([np.linalg.norm(vectors, axis=1).max() for vectors in apart])
+        errors.append([np.linalg.norm(vectors, axis=1).max() for vectors in differences])
     wrist, position, angle = np.max(errors, 0)
     success = wrist <= 0.15 and position <= 0.1 and angle <= 0.5
     print(f"Worst errors: wrist {wrist:.3f} m, object {position:.3f} m and {angle:.2f} rad")

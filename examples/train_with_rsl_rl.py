@@ -1,4 +1,4 @@
-"""rsl-rl-lib's PPO runner on a UniLab task. It is no dependency: `pip install rsl-rl-lib`.
+"""Train a UniLab task with rsl_rl's PPO runner. It needs `pip install rsl-rl-lib`.
 
 python train_with_rsl_rl.py [ITERATIONS]
 """
@@ -27,8 +27,11 @@ runner = OnPolicyRunner(RslRlVecEnv(env), settings, log_dir="runs/rsl_rl")
 runner.learn(int(sys.argv[1]) if sys.argv[1:] else 260, init_at_random_ep_len=True)
 
 policy = runner.get_inference_policy()
-judge, done = RslRlVecEnv(make("cartpole", {"env.num_envs": 64, "seed": 1})), torch.tensor(False)
+eval_env = RslRlVecEnv(make("cartpole", {"env.num_envs": 64, "seed": 1}))
+done = torch.tensor(False)
 with torch.no_grad():
     while not done.any():
-        _, _, done, extras = judge.step(policy(judge.get_observations()))
-print(f"The pole ended up in {extras['log']['Episode/success_rate'].mean():.0%} of 64 episodes.")
+        _, _, done, extras = eval_env.step(policy(eval_env.get_observations()))
+print(
+    f"The pole ended upright in {extras['log']['Episode/success_rate'].mean():.0%} of 64 episodes."
+)

@@ -1,4 +1,4 @@
-"""Stable-Baselines3 on a UniLab task. It is no dependency: `pip install stable-baselines3`."""
+"""Train a UniLab task with Stable-Baselines3's SAC. It needs `pip install stable-baselines3`."""
 
 import numpy as np
 import torch
@@ -29,4 +29,4 @@ for episode in range(20):
         obs, _, terminated, truncated, info = env.step(model.predict(obs, deterministic=True)[0])
         done = terminated or truncated
     successes.append(info["success_rate"])
-print(f"The pole ended up in {np.mean(successes):.0%} of {len(successes)} episodes.")
+print(f"The pole ended upright in {np.mean(successes):.0%} of {len(successes)} episodes.")

@@ -14,7 +14,7 @@ import onnxruntime
 
 
 class Controller:
-    """What would run on the robot: from its IMU and encoders to its servos' targets."""
+    """The deployed controller, which maps the IMU and the encoders to the servos' targets."""
 
     def __init__(self, folder, model):
         self.metadata = json.loads((folder / "metadata.json").read_bytes())
@@ -23,19 +23,22 @@ class Controller:
         self.joints = self.action_term["joints"]
         self.action = np.zeros(len(self.joints))
         state_size = self.metadata.get("state_size", 0)
-        self.memory = {"state": np.zeros((1, state_size), np.float32)} if state_size else {}
+        self.hidden_state = {"state": np.zeros((1, state_size), np.float32)} if state_size else {}
 
         described = {joint["name"]: joint for joint in self.metadata["entities"]["robot"]["joints"]}
         servos = [described[name]["actuators"][0] for name in self.joints]
         self.actuators = [model.actuator(servo["name"]).id for servo in servos]
         for actuator, servo in zip(self.actuators, servos, strict=True):
-            tune(model, actuator, servo)
+            make_position_servo(model, actuator, servo)
 
     def act(self, data, command):
         obs = [self.observe(term, data, command) for term in self.metadata["observations"]]
-        inputs = {"obs": np.concatenate(obs, dtype=np.float32)[None], **self.memory}
+        inputs = {"obs": np.concatenate(obs, dtype=np.float32)[None], **self.hidden_state}
         actions, *next_state = self.policy.run(None, inputs)
-        self.action, self.memory = actions[0], dict(zip(self.memory, next_state, strict=True))
+        self.action, self.hidden_state = (
+            actions[0],
+            dict(zip(self.hidden_state, next_state, strict=True)),
+        )
         term = self.action_term
         data.ctrl[self.actuators] = term["offset"] + term["scale"] * self.action
 
@@ -66,8 +69,8 @@ class Controller:
         return term["scale"] * reading
 
 
-def tune(model, actuator, servo):
-    """Make the vendor's actuator, even a plain motor, the position servo of the training."""
+def make_position_servo(model, actuator, servo):
+    """Turn the vendor's actuator, even a plain motor, into the position servo used in training."""
     model.actuator_biastype[actuator] = mujoco.mjtBias.mjBIAS_AFFINE
     model.actuator_gear[model.actuator_outadr[actuator], 0] = 1
     model.actuator_gainprm[actuator, 0] = servo["kp"]
@@ -85,7 +88,7 @@ def in_base_frame(data, vector):
 
 
 def walk(folder, scene, command, seconds):
-    """Yields MuJoCo's data after each control step."""
+    """Yield MuJoCo's data after each control step."""
     model = mujoco.MjModel.from_xml_path(str(scene))
     data, controller = mujoco.MjData(model), Controller(folder, model)
     robot, rate = controller.metadata["entities"]["robot"], controller.metadata["control_hz"]

@@ -1,4 +1,4 @@
-"""`legged_velocity`: a robot from a short YAML file, and a policy that leaves UniLab."""
+"""`legged_velocity`: a robot from a short YAML file, and an exported policy."""
 
 import json
 import math
@@ -13,7 +13,8 @@ import pytest
 import torch
 
 from support import BRIEF_ROBOT_RUN, ROOT, close
-from unilab_classic.quadruped.robot import MODEL
+from unilab_classic.legged.quadruped_model import MODEL
+from unilab_classic.legged.robot import ROBOTS
 from unilab_core import Setup, UserError, make
 from unilab_core.runs import Run
 from unilab_rl import evaluate, evaluate_zero, export, train
@@ -183,7 +184,7 @@ def test_the_example_makes_servos_of_a_vendors_motors():
         <actuator><motor joint="a" gear="40" ctrlrange="-1 1"/></actuator></mujoco>"""
     )
     servo = {"kp": 10, "kd": 2, "effort_limit": 20, "ctrl_range": None}
-    run_path(ROOT / "examples/walk_exported_robot.py")["tune"](model, 0, servo)
+    run_path(ROOT / "examples/walk_exported_robot.py")["make_position_servo"](model, 0, servo)
     data = mujoco.MjData(model)
     data.qpos, data.qvel = 0.5, 1
     for target, torque in ((2, 10 * 1.5 - 2), (9, 20)):
@@ -249,28 +250,28 @@ def test_doing_nothing_succeeds_on_no_task(task, keys):
     assert evaluate_zero(task, keys | few)["success_rate"] == 0
 
 
-def slid(terrain, shares, steps=5):
-    """The scores of robots that are carried along at these shares of 1 m/s, the command."""
-    keys = {"env.num_envs": len(shares), "env.mode": "eval", "task.terrain": terrain}
+def scores_when_carried(terrain, fractions, steps=5):
+    """Return the scores of robots carried along at these fractions of the commanded 1 m/s."""
+    keys = {"env.num_envs": len(fractions), "env.mode": "eval", "task.terrain": terrain}
     keys["env.commands.velocity.params"] = {"forward": [1, 1], "sideways": [0, 0], "yaw": [0, 0]}
     keys |= {"env.events.place.params.yaw": [0, 0], "env.events.pose.params.pos": [0, 0]}
     with make("legged_velocity", keys) as env:
         env.reset()
-        root, speeds = env.scene["robot"].root, torch.tensor(shares)[:, None] * torch.eye(3)[0]
+        root, speeds = env.scene["robot"].root, torch.tensor(fractions)[:, None] * torch.eye(3)[0]
         aloft = root.pos_w + torch.tensor([0, 0, 2.0])
         for _ in range(steps):
             root.write_pose_w(aloft, torch.tensor([1.0, 0, 0, 0]))
             root.write_vel_w(speeds, 0 * speeds)
-            state = env.step(torch.zeros(len(shares), env.action_size))
+            state = env.step(torch.zeros(len(fractions), env.action_size))
     return state.info["metrics"]
 
 
 def test_success_needs_half_the_error_of_standing_still_and_on_rough_ground_some_way():
-    scores = slid("flat", [0.0, 0.4, 0.6, 1.0])
+    scores = scores_when_carried("flat", [0.0, 0.4, 0.6, 1.0])
     assert scores["survival_rate"].tolist() == [1, 1, 1, 1]
     assert scores["success_rate"].tolist() == [0, 0, 1, 1]
     # In 1.5 s they get 0.9 and 1.5 m, and the flat patch is left at 1.2.
-    assert slid("rough", [0.6, 1.0], steps=75)["success_rate"].tolist() == [0, 1]
+    assert scores_when_carried("rough", [0.6, 1.0], steps=75)["success_rate"].tolist() == [0, 1]
 
 
 def test_the_steps_that_a_fall_cuts_off_count_against_the_robot():
@@ -286,5 +287,6 @@ def test_a_run_that_starts_from_another_keeps_its_task_and_robot():
     shutil.rmtree("robot")
     keys = [f"{key}={value}" for key, value in BRIEF_ROBOT_RUN.items()]
     main(["--init-from", "first", "--run-dir", "second", *keys])
-    robot, _ = Run.open("second").setup(Setup).task.load_robot()
+    task = Run.open("second").setup(Setup).task
+    robot, _ = ROBOTS.load(task.robot, task.robot_model)
     assert robot.gains["*"].kp == 30

@@ -1,4 +1,4 @@
-"""Stepping and learning never wait for a device. Here the CPU takes a GPU's branches."""
+"""Stepping and learning never synchronise with the host. Here the CPU takes a GPU's branches."""
 
 from contextlib import closing, contextmanager
 from unittest.mock import patch
@@ -55,7 +55,7 @@ class NoHostCopies(TorchFunctionMode):
 
 @contextmanager
 def as_on_a_gpu():
-    """Gives the names of the operations that run inside."""
+    """Yield the names of the operations that run inside."""
     with (
         patch.object(torch.Tensor, "is_cpu", False),
         patch.object(Scene, "warn_of_overflow"),  # which `step` calls only on a CPU
@@ -68,7 +68,7 @@ def as_on_a_gpu():
 @pytest.mark.parametrize(
     "wait", [torch.Tensor.item, torch.Tensor.tolist, bool, lambda x: x[x > 0], lambda x: x.cpu()]
 )
-def test_the_watch_catches_waiting(wait):
+def test_the_check_catches_a_host_synchronization(wait):
     value = torch.ones(1)
     with pytest.raises(AssertionError), as_on_a_gpu():
         wait(value)
@@ -80,7 +80,7 @@ def test_every_step_is_the_same_operations_and_agrees_with_the_cpus(task, keys):
     action, traces = torch.full((2, ours.action_size), 0.1), []
     for env in (ours, plain):
         env.reset(seed=0)
-        # A time limit falls in the last step, since the two draw their resets differently.
+        # A time limit falls in the last step, since the two sample their resets differently.
         env.shorten_episodes(torch.tensor([0, (env.max_episode_steps or 0) - 4]))
         env.step(action)  # which may build tables
     for _ in range(3):
@@ -107,7 +107,7 @@ def test_the_other_device_refuses_the_hosts_tensors(mix):
 
 @pytest.mark.parametrize(("task", "keys"), TASKS)
 def test_every_tensor_of_a_task_is_on_its_backends_device(task, keys):
-    make(task, {"env.num_envs": 2, **keys}).close()  # so that no plan is made under the watch
+    make(task, {"env.num_envs": 2, **keys}).close()  # so that no plan is made during the check
     with on_another_device() as device:
         env = make(task, {"env.num_envs": 2, **keys})
         env.reset()

@@ -1,4 +1,8 @@
-"""What holds for every installed task, and the cart-pole's ways in and out."""
+"""What holds for every installed task, and the Gymnasium adapters."""
+
+import runpy
+import sys
+from importlib.metadata import entry_points
 
 import gymnasium
 import numpy as np
@@ -6,17 +10,16 @@ import pytest
 import torch
 from gymnasium.utils.env_checker import check_env
 
-from support import ROOT, close, succeed
+from support import ROOT, close
 from unilab_core import ArrayRLEnv, UserError, make
 from unilab_core.envs import GymnasiumEnv, GymnasiumVectorEnv
-from unilab_core.plugins.installed_tasks import installed_tasks
 from unilab_rl import train
 
-TASKS = [entry.name for entry in installed_tasks() if entry.name != "toy"]
+TASKS = sorted(entry_points(group="unilab.tasks").names - {"toy"})
 
 
 def rollout(task, seed, steps=4):
-    """The observations, each beside a copy made at the time."""
+    """Return the actor's observations, having checked that later steps did not overwrite them."""
     rng, seen = np.random.default_rng(0), []
     with make(task, {"env.num_envs": 3, "seed": seed}) as env:
         assert env.action_space.is_bounded()
@@ -32,7 +35,7 @@ def rollout(task, seed, steps=4):
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_a_task_has_sound_shapes_bounds_seeding_and_observations(task):
+def test_a_task_has_valid_shapes_bounds_seeding_and_observations(task):
     first, again, other = (rollout(task, seed) for seed in (1, 1, 2))
     assert torch.equal(first, again)
     assert not torch.equal(first, other)
@@ -87,9 +90,9 @@ def test_a_gymnasium_environment_trains_and_a_discrete_one_is_refused():
         make("gymnasium", {"task.id": "CartPole-v1"})
 
 
-@pytest.mark.slow
-def test_the_data_collection_example_records_a_swinging_pole():
-    succeed("python", ROOT / "examples/collect_data.py", "data.npz")
+def test_the_data_collection_example_records_a_swinging_pole(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["collect_data.py", "data.npz"])
+    runpy.run_path(ROOT / "examples/collect_data.py", run_name="__main__")
     cosines = np.load("data.npz")["observations"][..., 2]
     assert cosines.shape == (200, 8)
     assert np.ptp(cosines) > 1

@@ -1,4 +1,4 @@
-"""Runs the files of docs/your-own-robot.md, and judges the Panda by plain MuJoCo."""
+"""Runs the files of docs/your-own-robot.md, and checks the Panda in plain MuJoCo."""
 
 import re
 import runpy
@@ -14,6 +14,7 @@ import torch
 from support import NEWTON, ROOT, succeed, summary
 from test_manual import BRIEF, blocks
 from unilab_core import EnvCfg, ManagerRLEnv
+from unilab_rl.cli.train import main
 
 PAGE = ROOT / "docs/your-own-robot.md"
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::unilab_core.sim.ModelWarning")]
@@ -21,7 +22,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::unilab_core.s
 
 @pytest.fixture
 def robot(data, monkeypatch):
-    """Sets up the reader's folder, and gives the model's path in it."""
+    """Set up the reader's folder, and yield the model's path in it."""
     files = re.findall(r"`([\w.]+)`:\n\n```\w+\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.S)
     assert [name for name, _ in files] == ["panda_task.py", "drive.py", "pyproject.toml"]
     for name, contents in files:
@@ -33,7 +34,7 @@ def robot(data, monkeypatch):
 
 
 def in_plain_mujoco(env):
-    """Each world's state in turn."""
+    """Yield each env's state in turn."""
     model = env.scene.model
     data = mujoco.MjData(model)
     for qpos in env.scene.state.qpos.cpu():
@@ -91,16 +92,23 @@ def test_the_zero_action_holds_the_hand_where_home_puts_it(robot, backend):
         np.testing.assert_allclose(joints[7:], 0.02, atol=1e-3)
 
 
-def test_the_pages_commands_run(robot, monkeypatch):
+def test_the_pages_commands_run(robot, monkeypatch, capsys):
     drive, install, train = (
         shlex.split(line)
         for kind, code in blocks(PAGE)
         if kind == "sh"
         for line in code.splitlines()
     )
-    assert "Height of the cube" in succeed(*drive)
+    assert (drive[0], train[0]) == ("python", "unilab-train")
+    monkeypatch.setattr(sys, "argv", drive[1:])
+    runpy.run_path(drive[1], run_name="__main__")
+    assert "Height of the cube" in capsys.readouterr().out
+
     succeed(*install, "--no-build-isolation", "--no-index", "--target", "site")
-    monkeypatch.setenv("PYTHONPATH", str(Path("site").absolute()))
-    succeed(*train, *BRIEF)
+    # Only the installed copy can then be imported.
+    Path("panda_task.py").unlink()
+    del sys.modules["panda_task"]
+    monkeypatch.syspath_prepend(Path("site").absolute())
+    main([*train[1:], *BRIEF])
     assert summary("runs/panda")["updates"] > 0
     assert Path("runs/panda/task_files/robot/model.xml").is_file()

@@ -13,9 +13,10 @@ import pytest
 
 from support import close
 from unilab_core import UserError
-from unilab_humanoid.builtin.robot import MODEL
-from unilab_humanoid.builtin.walk import walk
+from unilab_humanoid import config
+from unilab_humanoid.builtin import MODEL, walk
 from unilab_humanoid.config import TrackingCfg
+from unilab_humanoid.robot import ROBOTS, HumanoidModel
 
 LEG = ("hip_yaw", "hip_roll", "hip_pitch", "knee", "ankle_pitch", "ankle_roll")
 ARM = ("shoulder_pitch", "shoulder_roll", "elbow")
@@ -29,8 +30,22 @@ STANDING = 0.05 + 2 * 0.33 + 0.05
 WAIST, ELBOW = JOINTS.index("waist"), JOINTS.index("right_elbow")
 
 
+@pytest.fixture(scope="module")
+def humanoid():
+    return HumanoidModel(*ROBOTS.load("humanoid", None))
+
+
+@pytest.fixture(autouse=True)
+def _compile_the_built_in_robot_once(humanoid, monkeypatch):
+    def build(robot, source, scenery):
+        is_plain = source == MODEL and not scenery
+        return humanoid if is_plain else HumanoidModel(robot, source, scenery)
+
+    monkeypatch.setattr(config, "HumanoidModel", build)
+
+
 def rows(fps=30):
-    """For a second it slides at 0.5 m/s, turns at 1 rad/s, twists and bends an elbow."""
+    """Return a second of sliding at 0.5 m/s, turning at 1 rad/s, twisting and bending an elbow."""
     time = np.arange(fps + 1) / fps
     table = np.zeros((fps + 1, 7 + len(JOINTS)))
     table[:, 0], table[:, 1], table[:, 2] = 0.5 * time, 2, STANDING
@@ -53,7 +68,7 @@ def load(name="m.csv", **keys):
     return TrackingCfg(motion=name, **rate | keys).load()[1]
 
 
-def require_as_drawn(motion, start=0.0, end=1.0):
+def assert_is_the_saved_motion(motion, start=0.0, end=1.0):
     time = np.linspace(start, end, round(50 * (end - start)) + 1)
     close(motion.root_pos, [[0.5 * t, 2, STANDING] for t in time])
     signs = np.sign(motion.root_quat[:, :1])
@@ -132,22 +147,22 @@ WAYS_TO_SAVE = {
 @pytest.mark.parametrize("way", WAYS_TO_SAVE)
 def test_a_csv_is_the_same_motion_however_it_was_saved(way):
     WAYS_TO_SAVE[way]()
-    require_as_drawn(load())
+    assert_is_the_saved_motion(load())
 
 
 def test_an_npz_has_its_own_rate_w_first_and_any_order_of_joints():
     reordered = np.hstack([qpos(60)[:, :7], qpos(60)[:, :6:-1]])
     np.savez("named.npz", joint_pos=reordered, joint_names=JOINTS[::-1], fps=[60])
     np.savez("bare.npz", joint_pos=qpos(60))
-    require_as_drawn(load("named.npz"))
-    require_as_drawn(load("bare.npz", motion_fps=60))
+    assert_is_the_saved_motion(load("named.npz"))
+    assert_is_the_saved_motion(load("bare.npz", motion_fps=60))
     with pytest.raises(UserError, match=r"bare\.npz.*no array fps"):
         load("bare.npz")
 
 
 def test_a_part_of_a_motion_can_be_chosen():
     save(rows(100))
-    require_as_drawn(load(motion_fps=100, motion_start=0.25, motion_end=0.75), 0.25, 0.75)
+    assert_is_the_saved_motion(load(motion_fps=100, motion_start=0.25, motion_end=0.75), 0.25, 0.75)
     with pytest.raises(UserError, match=r"lasts 1\.00 s"):
         load(motion_fps=100, motion_end=3)
     with pytest.raises(UserError, match=r"from 2 s to 1\.00 s"):
@@ -241,7 +256,7 @@ def test_files_that_are_cut_short_missing_or_of_another_kind_are_refused():
             load(name, motion_fps=30)
 
 
-def test_what_no_policy_can_follow_is_announced(capsys):
+def test_what_no_policy_can_follow_gets_a_notice(capsys):
     table = changed(np.s_[15, 2], STANDING - 0.1)
     table[:, 7 + ELBOW] = 0.3
     save(table)
@@ -266,7 +281,7 @@ def test_a_csv_without_times_is_asked_for_its_rate():
     save(rows(60))
     with pytest.raises(UserError, match=r"task\.motion_fps"):
         TrackingCfg(motion="m.csv").load()
-    require_as_drawn(load(motion_fps=60))
+    assert_is_the_saved_motion(load(motion_fps=60))
 
 
 def test_a_table_of_millions_of_short_rows_is_refused_unread():
@@ -276,7 +291,7 @@ def test_a_table_of_millions_of_short_rows_is_refused_unread():
 
 
 def bodies_of(poses):
-    """By plain MuJoCo, without the world's."""
+    """Return the bodies' poses by plain MuJoCo, without the world body's."""
     model = mujoco.MjModel.from_xml_string(MODEL)
     data, pos, quat = mujoco.MjData(model), [], []
     for data.qpos[:] in poses:
@@ -316,7 +331,7 @@ ARCHIVES = {
 @pytest.mark.parametrize("maker", ARCHIVES)
 def test_an_archive_is_the_same_motion_whoever_made_it(maker):
     np.savez("m.npz", fps=[30], **ARCHIVES[maker])
-    require_as_drawn(load("m.npz"))
+    assert_is_the_saved_motion(load("m.npz"))
 
 
 def test_joints_that_its_bodies_contradict_are_refused():
@@ -334,15 +349,40 @@ def test_gmrs_pickle_is_read_and_nothing_in_it_is_run(protocol):
     held = {**GMR, "fps": np.float64(30), "local_body_pos": None, "link_body_list": Trap()}
     held["root_pos"] = held["root_pos"].tolist()
     Path("m.pkl").write_bytes(pickle.dumps(held, protocol))
-    require_as_drawn(load("m.pkl"))
+    assert_is_the_saved_motion(load("m.pkl"))
     Path("m.pkl").write_bytes(pickle.dumps({**held, "dof_pos": Trap()}, protocol))
     with pytest.raises(UserError, match="not a pickled dictionary"):
         load("m.pkl")
     assert not Path("ran").exists()
 
 
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"root_pos": None}, "root_pos is missing"),
+        ({"root_pos": GMR["root_pos"][:-1]}, r"root_pos must have shape \(31, 3\), not \(30, 3\)"),
+        ({"root_rot": GMR["root_pos"]}, r"root_rot must have shape \(31, 4\)"),
+        ({"dof_pos": GMR["dof_pos"][:1]}, "dof_pos has 1 frames"),
+        ({"dof_pos": GMR["dof_pos"].astype(str)}, "dof_pos must hold numbers"),
+        ({"dof_pos": changed(np.s_[3, 8], np.nan)[:, 7:]}, "dof_pos holds NaN.* in row 3"),
+        ({"dof_names": JOINTS[1:]}, "dof_names has 18 names"),
+        ({"fps": [30, 60]}, "fps must be one number"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_pickle_and_an_archive_get_the_same_checks(change, message):
+    arrays = {
+        name: value for name, value in (GMR | {"fps": 30} | change).items() if value is not None
+    }
+    Path("m.pkl").write_bytes(pickle.dumps(arrays))
+    np.savez("m.npz", **arrays)
+    for name in ("m.pkl", "m.npz"):
+        with pytest.raises(UserError, match=f"{name}.*{message}"):
+            load(name)
+
+
 def test_a_walk_that_would_face_backwards_is_asked_for_its_order():
-    steps = walk().in_order(JOINTS)
+    steps = walk().with_joint_order(JOINTS)
     xyzw = np.roll(steps.root_quat, -1, 1)
     np.savez("m.npz", joint_pos=np.hstack([steps.root_pos, xyzw, steps.joint_pos]), fps=steps.fps)
     with pytest.raises(UserError, match=r"fits xyzw.*task\.motion_quat"):
@@ -352,7 +392,7 @@ def test_a_walk_that_would_face_backwards_is_asked_for_its_order():
 
 def test_a_motion_that_hovers_is_lowered_and_that_is_said(capsys):
     save(changed(np.s_[:, 2], STANDING + 0.08))
-    require_as_drawn(load())
+    assert_is_the_saved_motion(load())
     assert "lowered by 8.0 cm" in capsys.readouterr().err
     close(load(motion_as_written=True).root_pos[:, 2], STANDING + 0.08)
 

@@ -1,4 +1,4 @@
-"""`motion_tracking`: its terms against hand arithmetic, and a policy that leaves UniLab."""
+"""`motion_tracking`: its terms against hand arithmetic, and an exported policy."""
 
 import math
 import shutil
@@ -9,14 +9,15 @@ import mujoco
 import numpy as np
 import pytest
 import torch
+import yaml
 
 from support import BRIEF_ROBOT_RUN, ROOT, close, summary
 from unilab_core import UserError, make
 from unilab_core.runs import Run
-from unilab_humanoid import tracking
-from unilab_humanoid.builtin.robot import MODEL
+from unilab_humanoid import terms
+from unilab_humanoid.builtin import MODEL
 from unilab_rl import evaluate, export, train
-from unilab_rl.runs.weights import configure_training
+from unilab_rl.cli.train import main
 
 STANDING = 0.76
 PLAIN = {"env.num_envs": 2, "env.mode": "eval"}
@@ -25,7 +26,7 @@ MINE = {"task.robot": "mine.yaml"}
 
 
 def standing(seconds=1.0, speed=0.0, spin=0.0, twist=0.0):
-    """The built-in robot upright, as it slides along x, turns, and twists at the waist."""
+    """Save a motion in which the upright robot slides along x, turns and twists its waist."""
     time = np.arange(round(50 * seconds) + 1) / 50
     qpos = np.zeros((len(time), 26))
     qpos[:, 0], qpos[:, 2], qpos[:, 7 + 12] = speed * time, STANDING, twist * time
@@ -35,7 +36,7 @@ def standing(seconds=1.0, speed=0.0, spin=0.0, twist=0.0):
 
 
 def posed(env, pos, quat=(1.0, 0, 0, 0)):
-    """At rest there, with straight joints. Returns what the terms take."""
+    """Put the robot at rest there with straight joints, and return the terms' arguments."""
     env.reset()
     robot = env.scene["robot"]
     robot.root.write_pose_w(torch.tensor(pos), torch.tensor(quat))
@@ -47,57 +48,57 @@ def posed(env, pos, quat=(1.0, 0, 0, 0)):
 
 def test_drift_along_the_floor_is_only_a_global_error():
     with make("motion_tracking", PLAIN | standing()) as env:
-        terms = posed(env, [0.3, 0.4, STANDING])
-        close(tracking.global_error_cm(*terms), 50, 1e-3)
-        close(tracking.relative_error_cm(*terms), 0, 1e-3)
-        close(tracking.anchor_pos(*terms, std=0.5), math.exp(-1))
+        args = posed(env, [0.3, 0.4, STANDING])
+        close(terms.global_error_cm(*args), 50, 1e-3)
+        close(terms.relative_error_cm(*args), 0, 1e-3)
+        close(terms.track_anchor_pos(*args, std=0.5), math.exp(-1))
 
-        terms = posed(env, [0.3, 0.4, STANDING], [math.cos(1.2), 0, 0, math.sin(1.2)])
-        close(tracking.relative_error_cm(*terms), 0, 1e-3)
-        close(tracking.body_orientation(*terms, std=0.4), 1)
-        close(tracking.anchor_orientation(*terms, std=2.4), math.exp(-1))
+        args = posed(env, [0.3, 0.4, STANDING], [math.cos(1.2), 0, 0, math.sin(1.2)])
+        close(terms.relative_error_cm(*args), 0, 1e-3)
+        close(terms.track_body_orientation(*args, std=0.4), 1)
+        close(terms.track_anchor_orientation(*args, std=2.4), math.exp(-1))
 
 
 def test_height_and_tilt_are_relative_errors_too_and_can_end_an_episode():
     with make("motion_tracking", PLAIN | standing()) as env:
-        terms = posed(env, [1, 0, STANDING + 0.3])
-        close(tracking.relative_error_cm(*terms), 30, 1e-3)
-        close(tracking.body_pos(*terms, std=0.3), math.exp(-1))
-        for lost in (tracking.anchor_height_lost, tracking.extremity_height_lost):
-            assert lost(*terms, metres=0.29).all()
-            assert not lost(*terms, metres=0.31).any()
+        args = posed(env, [1, 0, STANDING + 0.3])
+        close(terms.relative_error_cm(*args), 30, 1e-3)
+        close(terms.track_body_pos(*args, std=0.3), math.exp(-1))
+        for lost in (terms.bad_anchor_height, terms.bad_extremity_height):
+            assert lost(*args, metres=0.29).all()
+            assert not lost(*args, metres=0.31).any()
 
-        terms = posed(env, [0, 0, STANDING], [math.cos(math.pi / 6), 0, math.sin(math.pi / 6), 0])
-        close(tracking.body_orientation(*terms, std=math.pi / 3), math.exp(-1))
-        assert tracking.anchor_tilt_lost(*terms, difference=0.49).all()
-        assert not tracking.anchor_tilt_lost(*terms, difference=0.51).any()
+        args = posed(env, [0, 0, STANDING], [math.cos(math.pi / 6), 0, math.sin(math.pi / 6), 0])
+        close(terms.track_body_orientation(*args, std=math.pi / 3), math.exp(-1))
+        assert terms.bad_anchor_tilt(*args, difference=0.49).all()
+        assert not terms.bad_anchor_tilt(*args, difference=0.51).any()
 
 
-def test_velocities_are_judged_against_the_motions():
+def test_velocities_are_scored_against_the_motions():
     with make("motion_tracking", PLAIN | standing(speed=0.5)) as env:
-        close(tracking.body_lin_vel(*posed(env, [0, 0, STANDING]), std=0.5), math.exp(-1), 1e-4)
+        close(terms.track_body_lin_vel(*posed(env, [0, 0, STANDING]), std=0.5), math.exp(-1), 1e-4)
     with make("motion_tracking", PLAIN | standing(seconds=4, spin=2)) as env:
-        runtime, playback = posed(env, [0, 0, STANDING])
-        close(tracking.body_ang_vel(runtime, playback, std=2), math.exp(-1), 1e-4)
-        close(playback.reference.root_vel, [[0, 0, 0, 0, 0, 2]] * 201, 1e-4)
+        runtime, command = posed(env, [0, 0, STANDING])
+        close(terms.track_body_ang_vel(runtime, command, std=2), math.exp(-1), 1e-4)
+        close(command.reference.root_vel, [[0, 0, 0, 0, 0, 2]] * 201, 1e-4)
 
 
 def test_balance_is_lost_by_speed_or_by_leaning_and_not_by_drift():
     with make("motion_tracking", PLAIN | standing()) as env:
-        runtime, playback = posed(env, [0.3, 0.4, STANDING])
-        close(tracking.balance_error_w(playback), 0, 1e-4)
+        runtime, command = posed(env, [0.3, 0.4, STANDING])
+        close(terms.capture_point_error_w(command), 0, 1e-4)
 
         env.scene["robot"].root.write_vel_w(torch.tensor([[0.0, 1, 0]] * 2), torch.zeros(2, 3))
-        close(tracking.balance_error_w(playback), [[0, 0.27]] * 2, 1e-4)
-        close(tracking.balance(runtime, playback, std=0.27), math.exp(-1), 1e-4)
-        assert tracking.balance_lost(runtime, playback, metres=0.26).all()
-        assert not tracking.balance_lost(runtime, playback, metres=0.28).any()
+        close(terms.capture_point_error_w(command), [[0, 0.27]] * 2, 1e-4)
+        close(terms.track_capture_point(runtime, command, std=0.27), math.exp(-1), 1e-4)
+        assert terms.bad_capture_point(runtime, command, metres=0.26).all()
+        assert not terms.bad_capture_point(runtime, command, metres=0.28).any()
 
         posed(env, [0, 0, STANDING], [math.cos(0.1), 0, math.sin(0.1), 0])
-        heights = playback.reference.body_pos[0, playback.scored, 2] - 0.05  # over the ankles
-        close(tracking.balance_error_w(playback), [[heights.mean() * math.sin(0.2), 0]] * 2, 2e-3)
-        assert tracking.anchor_orientation_lost(runtime, playback, radians=0.19).all()
-        assert not tracking.anchor_orientation_lost(runtime, playback, radians=0.21).any()
+        heights = command.reference.body_pos[0, command.tracked, 2] - 0.05  # over the ankles
+        close(terms.capture_point_error_w(command), [[heights.mean() * math.sin(0.2), 0]] * 2, 2e-3)
+        assert terms.bad_anchor_orientation(runtime, command, radians=0.19).all()
+        assert not terms.bad_anchor_orientation(runtime, command, radians=0.21).any()
 
 
 def test_a_joint_without_an_action_scale_only_follows_the_reference():
@@ -158,9 +159,9 @@ def test_the_actor_cannot_tell_where_the_robot_is_or_how_fast_it_goes():
 
 def test_the_built_in_walk_keeps_a_foot_planted_and_needs_a_policy():
     with make("motion_tracking", PLAIN) as env:
-        playback = env.runtime.commands["playback"]
-        feet = [playback.bodies.names.index(name) for name in ("left_foot", "right_foot")]
-        ankles = playback.reference.body_pos[:, feet]
+        command = env.runtime.commands["playback"]
+        feet = [command.bodies.names.index(name) for name in ("left_foot", "right_foot")]
+        ankles = command.reference.body_pos[:, feet]
         state = env.reset()
         while not state.done.any():
             state = env.step(torch.zeros(2, 19))
@@ -247,7 +248,7 @@ def test_each_frame_after_a_fall_counts_as_a_metre_off():
     close(state.info["metrics"]["global_error_cm"], 0.01 * 50 + 0.99 * 150, 0.02)
 
 
-def test_friction_on_scenery_is_the_one_that_was_drawn():
+def test_friction_on_scenery_is_the_one_that_was_sampled():
     Path("stage.xml").write_text(
         '<mujoco><worldbody><geom name="mat" type="box" size="4 4 .002"/></worldbody></mujoco>'
     )
@@ -257,13 +258,15 @@ def test_friction_on_scenery_is_the_one_that_was_drawn():
         close(env.scene["scenery"].field("geom_friction").values[..., 0], 0.45)
 
 
-def test_a_new_motion_takes_nothing_that_described_the_last_one():
+def test_a_new_motion_takes_nothing_that_described_the_last_one(capsys):
     part = {"task.motion_fps": 25, "task.motion_end": 1, "task.disturbance": 2}
     train("motion_tracking", standing() | part | BRIEF_ROBOT_RUN, run_dir="first")
-    keys = {"train.init_from": "first"}
-    same, new = (
-        configure_training("motion_tracking", "default", None, keys | more).task
-        for more in ({}, standing())
-    )
-    assert (same.motion_fps, same.motion_end, same.disturbance) == (25, 1, 2)
-    assert (new.motion_fps, new.motion_end, new.disturbance) == (None, None, 2)
+
+    def inherited(*keys):
+        capsys.readouterr()
+        main(["--init-from", "first", "--print-config", *keys])
+        task = yaml.safe_load(capsys.readouterr().out)["task"]
+        return task["motion_fps"], task["motion_end"], task["disturbance"]
+
+    assert inherited() == (25, 1, 2)
+    assert inherited("task.motion=motion.npz") == (None, None, 2)

@@ -10,15 +10,19 @@ from unilab_core.envs import FromGymnasium
 
 
 class GymnasiumCfg(TaskCfg):
+    """The `task` section of `gymnasium`."""
+
     id: str = "Pendulum-v1"
-    """A name in Gymnasium's registry."""
+    """The environment's ID in Gymnasium's registry."""
 
     @field_validator("id")
     @classmethod
-    def _imports_nothing(cls, name: str) -> str:
+    def _reject_module_prefix(cls, name: str) -> str:
         # Gymnasium imports what precedes a colon, and opening a run must not run its code.
         if ":" in name:
-            raise ValueError("a config names no module. Register a task that uses FromGymnasium.")
+            raise ValueError(
+                "a config cannot name a module to import. Register a task that uses FromGymnasium."
+            )
         return name
 
 

@@ -1,1 +1,1 @@
-"""A humanoid repeats a recorded motion."""
+"""Whole-body motion tracking: a humanoid learns to imitate a recorded motion."""

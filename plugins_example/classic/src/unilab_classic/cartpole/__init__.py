@@ -1,1 +1,1 @@
-"""Cart-pole swing-up, written as terms, as one class, and without rewards."""
+"""Cart-pole swing-up, in the manager-based and the direct workflow, and for collecting data."""

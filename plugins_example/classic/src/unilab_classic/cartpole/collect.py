@@ -1,4 +1,4 @@
-"""`cartpole_collect`: the same observations and actions, with no rewards or episodes."""
+"""`cartpole_collect`: the cart-pole's observations and actions, without rewards or episodes."""
 
 from unilab_classic.cartpole.manager import without_rewards
 from unilab_core import ManagerBasedEnv, Setup, TaskCfg, task

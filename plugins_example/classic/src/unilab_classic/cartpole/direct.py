@@ -1,4 +1,4 @@
-"""`cartpole_direct`: the swing-up, written as one class."""
+"""`cartpole_direct`: the swing-up in the direct workflow, where a task is one class."""
 
 from typing import Any
 
@@ -11,6 +11,8 @@ from unilab_core.masks import select
 
 
 class Cartpole(DirectRLEnv):
+    """The same task as `cartpole`, step for step."""
+
     def setup(self) -> None:
         self.joints = self.scene["cartpole"].joints()
         self.slider = self.scene["cartpole"].joints("slider")
@@ -31,8 +33,8 @@ class Cartpole(DirectRLEnv):
         return {"success_rate": self.steps_up >= common.UP_STEPS}
 
     def restart(self, mask: Tensor) -> None:
-        self.joints.write_pos(self.joints.default_pos + self.uniform(*common.START_SPREAD, 2), mask)
-        self.joints.write_vel(self.uniform(*common.START_SPREAD, 2), mask)
+        self.joints.write_pos(self.joints.default_pos + self.uniform(*common.RESET_NOISE, 2), mask)
+        self.joints.write_vel(self.uniform(*common.RESET_NOISE, 2), mask)
         self.steps_up = select(mask, 0, self.steps_up)
 
     def describe(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""`cartpole`: the swing-up, written as terms."""
+"""`cartpole`: the swing-up in the manager-based workflow, where a task is a config of terms."""
 
 from dataclasses import replace
 
@@ -22,17 +22,20 @@ from unilab_core.sim import Entity
 ROBOT = {"entity": "cartpole"}
 
 
-def pole_direction(runtime: TermContext, entity: Entity | str = "cartpole") -> Tensor:
-    # A default, since checkpoints record an observation's params, and those stored have none here.
+def pole_direction(runtime: TermContext, entity: str = "cartpole") -> Tensor:
+    """Return the sine and cosine of the pole's angle from upright, (num_envs, 2)."""
     return common.pole_direction(runtime.scene[entity].joints().pos)
 
 
 def balance(runtime: TermContext, entity: Entity) -> Tensor:
+    """Reward a still, upright pole over the middle of the rail."""
     joints = entity.joints()
     return common.balance(joints.pos, joints.vel)
 
 
 class StayedUp(Stateful):
+    """A metric that says whether the pole has been upright for the last two seconds."""
+
     def __init__(self, runtime: TermContext, entity: Entity) -> None:
         self._joints = entity.joints()
         self._steps_up = torch.zeros(runtime.num_envs, device=runtime.device)
@@ -46,7 +49,8 @@ class StayedUp(Stateful):
 
 
 def without_rewards() -> ManagerEnvCfg:
-    spread = common.START_SPREAD
+    """Return the scene, actions, observations and reset, which `cartpole_collect` shares."""
+    noise = common.RESET_NOISE
     slider = {**ROBOT, "joints": "slider"}
     observations = {
         "cart_pos": ObservationTerm(mdp.joint_pos, slider),
@@ -59,7 +63,7 @@ def without_rewards() -> ManagerEnvCfg:
         substeps=common.SUBSTEPS,
         actions={"push": ActionTerm(mdp.JointEffortAction, {**slider, "scale": common.MAX_FORCE})},
         observations={"actor": ObservationGroup(observations)},
-        events={"start": EventTerm(mdp.reset_joints, {**ROBOT, "pos": spread, "vel": spread})},
+        events={"start": EventTerm(mdp.reset_joints, {**ROBOT, "pos": noise, "vel": noise})},
     )
 
 

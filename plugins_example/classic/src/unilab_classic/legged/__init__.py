@@ -1,1 +1,1 @@
-"""Any legged robot, following velocity commands on flat or rough ground."""
+"""Velocity tracking for any legged robot, on flat or rough terrain."""

@@ -1,14 +1,15 @@
-"""`legged_velocity`: follow velocity commands with what a real robot senses."""
+"""`legged_velocity`: track velocity commands from what a real robot's sensors measure."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
 
 from unilab_classic.legged import terms
-from unilab_classic.legged.anatomy import Anatomy
-from unilab_classic.legged.config import LeggedCfg
-from unilab_classic.legged.stride import PlainStride
-from unilab_core import ManagerEnvCfg, ManagerRLEnv, Setup, mdp, task
+from unilab_classic.legged.robot import ROBOTS, LeggedModel
+from unilab_core import ManagerEnvCfg, ManagerRLEnv, Setup, TaskCfg, mdp, task
 from unilab_core.managers import (
     ActionTerm,
     EventTerm,
@@ -22,135 +23,129 @@ from unilab_core.sim import ContactSensorCfg, HeightScannerCfg, SceneCfg, Terrai
 
 ROBOT = {"entity": "robot"}
 TRACKING = {**ROBOT, "command": "velocity"}
-RANGES = {"forward": (-1, 1), "sideways": (-0.5, 0.5), "yaw": (-1, 1), "hold_seconds": (4, 8)}
-# In control steps of 20 ms, drawn for each episode.
-LATENCY = (0, 1)
+COMMAND = {"forward": (-1, 1), "sideways": (-0.5, 0.5), "yaw": (-1, 1), "hold_seconds": (4, 8)}
+ACTION_DELAY = (0, 1)  # control steps of 20 ms, sampled for each episode
 FRICTION = (0.5, 1.25)
+FLAT_CLEARANCE, ROUGH_CLEARANCE = 0.07, 0.12  # the height of a foot's swing, in metres
+
+
+class LeggedCfg(TaskCfg):
+    """The `task` section of `legged_velocity`."""
+
+    robot: str = "quadruped"
+    """The robot: `quadruped`, `go1`, or the path of [a YAML file](#a-legged-robots-yaml-file)."""
+    robot_model: str | None = None
+    """The robot's MJCF or URDF file, or a folder that holds the one that its YAML file names."""
+    terrain: Literal["flat", "rough"] = "flat"
+    """The terrain. `rough` has bumps, slopes, stairs and blocks, and adds a height scan."""
+    step_height: float = Field(default=0.08, gt=0, le=0.5)
+    """The step height of rough terrain's hardest level, on which evaluations run, in metres."""
+
+    def implied_preset(self) -> str | None:
+        return "rough" if self.terrain == "rough" else None
+
+    def inherited_keys(self, given: Collection[str]) -> Sequence[str]:
+        keys = super().inherited_keys(given)
+        return [key for key in keys if key != "robot_model" or "robot" not in given]
+
+    def bundled_keys(self) -> Sequence[str]:
+        return ("robot", "robot_model")
+
+    def bundle(self, folder: Path) -> Mapping[str, Path | None]:
+        return ROBOTS.bundle(self.robot, self.robot_model, folder)
 
 
 @task(LeggedCfg, presets=Path(__file__).with_name("presets"))
 def legged_velocity(setup: Setup[LeggedCfg]) -> ManagerRLEnv:
-    robot = Anatomy.of(*setup.task.load_robot())
+    robot = LeggedModel(*ROBOTS.load(setup.task.robot, setup.task.robot_model))
     training = setup.env.mode == "train"
-    cfg = on_flat_ground(robot)
     if setup.task.terrain == "rough":
-        cfg = on_rough_ground(cfg, robot, rough_terrain(setup, robot), training)
-    if training:
-        # Recovery is learned only from stumbles that replay holds, so pushes are harder here.
-        shoves = EventTerm(mdp.push, {**ROBOT, "x": (-0.8, 0.8), "y": (-0.8, 0.8)}, (3, 7))
-        # Short episodes also let the terrain's curriculum move sooner.
-        cfg = replace(cfg, events={**cfg.events, "push": shoves}, episode_seconds=10)
+        cfg = rough_env_cfg(robot, training, setup.task.step_height, setup.seed)
+    else:
+        cfg = flat_env_cfg(robot, training)
     return ManagerRLEnv(cfg, setup.env, setup.seed)
 
 
-def on_flat_ground(robot: Anatomy) -> ManagerEnvCfg:
+def flat_env_cfg(robot: LeggedModel, training: bool) -> ManagerEnvCfg:
+    # Without a priority, a contact takes the larger friction, which must be the feet's.
+    friction = 1.0 if robot.feet_have_priority else FRICTION[0]
+    action = {**ROBOT, "scale": robot.action_scale}
     return ManagerEnvCfg(
         scene=SceneCfg(
             entities={"robot": robot.entity},
-            terrain=TerrainCfg(kinds=("flat",), levels=1, friction=ground_friction(robot)),
+            terrain=TerrainCfg(kinds=("flat",), levels=1, friction=friction),
             sensors=contact_sensors(robot),
         ),
         sim=robot.sim,
         substeps=4,
-        episode_seconds=20,
+        # Short episodes let the terrain curriculum advance sooner.
+        episode_seconds=10 if training else 20,
         commands={
-            "velocity": Term(mdp.VelocityCommand, RANGES),
-            "gait": Term(
-                mdp.Gait, {"period": robot.stride_seconds, "offsets": robot.swing_offsets}
-            ),
+            "velocity": Term(mdp.VelocityCommand, COMMAND),
+            "gait": Term(mdp.Gait, {"period": robot.gait_period, "offsets": robot.gait_offsets}),
         },
-        actions={
-            "joints": ActionTerm(
-                mdp.JointPositionAction, {**ROBOT, "scale": robot.action_scale}, delay=LATENCY
-            )
-        },
+        actions={"joints": ActionTerm(mdp.JointPositionAction, action, delay=ACTION_DELAY)},
         observations={
-            "actor": ObservationGroup(sensed()),
-            "critic": ObservationGroup(privileged(robot), extends="actor"),
-            "suggestion": suggestion(robot, 0.07),
+            "actor": ObservationGroup(proprioception()),
+            "critic": ObservationGroup(privileged_observations(robot), extends="actor"),
+            "suggestion": suggested_action(robot, FLAT_CLEARANCE),
         },
-        events=events(robot),
-        terminations={
-            "fell": fall(robot),
-            "tipped": TerminationTerm(mdp.tipped_over, {**ROBOT, "angle": 1.0}),
-        },
-        rewards=rewards(robot),
+        events=events(robot, training),
+        terminations=terminations(robot),
+        rewards=rewards(robot, FLAT_CLEARANCE, tilt_weight=-20),
         metrics=mdp.velocity_metrics("robot", "velocity"),
     )
 
 
-def ground_friction(robot: Anatomy) -> float:
-    """Without a priority a contact takes the larger friction, which must be the feet's."""
-    return 1.0 if robot.feet_have_priority else FRICTION[0]
-
-
-def contact_sensors(robot: Anatomy) -> dict[str, ContactSensorCfg]:
-    sensors = {"feet": ContactSensorCfg("robot", geoms=robot.feet)}
-    if robot.legs:
-        sensors["legs"] = ContactSensorCfg("robot", geoms=robot.legs, merged=True)
-    if robot.hull:
-        sensors["base"] = ContactSensorCfg("robot", robot.hull, other="terrain")
-    return sensors
-
-
-def fall(robot: Anatomy) -> TerminationTerm:
-    if robot.hull:
-        return TerminationTerm(mdp.any_contact, {"sensor": "base"})
-    return TerminationTerm(terms.sank, {**ROBOT, "height": robot.height / 2})
-
-
-def rough_terrain(setup: Setup[LeggedCfg], robot: Anatomy) -> TerrainCfg:
-    """An evaluation has its own seed, and one level: the hardest, in tiles that few leave."""
-    height = setup.task.step_height
-    size = (
-        {"levels": 3, "tile_size": 6}
-        if setup.env.mode == "train"
-        else {"levels": 1, "tile_size": 16}
-    )
-    return TerrainCfg(
-        seed=setup.seed,
-        step_height=height,
-        roughness=height,
-        spawn_size=1.2,
-        friction=ground_friction(robot),
-        **size,
-    )
-
-
-def on_rough_ground(
-    flat: ManagerEnvCfg, robot: Anatomy, terrain: TerrainCfg, training: bool
+def rough_env_cfg(
+    robot: LeggedModel, training: bool, step_height: float, seed: int
 ) -> ManagerEnvCfg:
+    flat = flat_env_cfg(robot, training)
+    assert flat.scene.terrain is not None
+    # An evaluation has only the hardest level, in tiles so large that few robots leave them.
+    terrain = TerrainCfg(
+        seed=seed,
+        levels=3 if training else 1,
+        tile_size=6 if training else 16,
+        step_height=step_height,
+        roughness=step_height,
+        spawn_size=1.2,
+        friction=flat.scene.terrain.friction,
+    )
     scanner = HeightScannerCfg("robot", robot.base, size=(0.9, 0.45), spacing=0.15)
+    sensors = {**flat.scene.sensors, "scanner": scanner}
     scan = ObservationTerm(
         mdp.height_scan, {"sensor": "scanner", "offset": robot.height}, noise=0.02
     )
     levels = {**ROBOT, "velocity": "velocity", "levels": None if training else -1}
-    swing = flat.rewards["swing"]
     return replace(
         flat,
-        scene=replace(
-            flat.scene, terrain=terrain, sensors={**flat.scene.sensors, "scanner": scanner}
-        ),
+        scene=replace(flat.scene, terrain=terrain, sensors=sensors),
         commands={**flat.commands, "terrain": Term(mdp.TerrainLevels, levels)},
         observations={
-            "student": ObservationGroup(sensed()),
+            "student": ObservationGroup(proprioception()),
             "actor": ObservationGroup({"height_scan": scan}, extends="student"),
             "critic": flat.observations["critic"],
-            "suggestion": suggestion(robot, 0.12),
+            "suggestion": suggested_action(robot, ROUGH_CLEARANCE),
         },
-        rewards={
-            **flat.rewards,
-            "swing": replace(swing, params={**swing.params, "clearance": 0.12}),
-            "tilt": replace(flat.rewards["tilt"], weight=-10),
-        },
-        # Past the corners of the flat patch that it starts on.
+        rewards=rewards(robot, ROUGH_CLEARANCE, tilt_weight=-10),
+        # To succeed, a robot must get past the corners of the flat patch that it spawns on.
         metrics=mdp.velocity_metrics("robot", "velocity", beyond=terrain.spawn_size),
         overlays={"Height scan": Term(mdp.scan_points, {"sensor": "scanner"})},
     )
 
 
-def sensed() -> dict[str, ObservationTerm]:
-    """An IMU and encoders, and what the controller knows of itself."""
+def contact_sensors(robot: LeggedModel) -> dict[str, ContactSensorCfg]:
+    sensors = {"feet": ContactSensorCfg("robot", geoms=robot.feet)}
+    if robot.legs:
+        sensors["legs"] = ContactSensorCfg("robot", geoms=robot.legs, merged=True)
+    if robot.base_bodies:
+        sensors["base"] = ContactSensorCfg("robot", robot.base_bodies, other="terrain")
+    return sensors
+
+
+def proprioception() -> dict[str, ObservationTerm]:
+    """Return what a real robot has: an IMU, encoders, and the controller's own state."""
     return {
         "ang_vel": ObservationTerm(mdp.root_ang_vel_b, ROBOT, noise=0.1),
         "gravity": ObservationTerm(mdp.gravity_b, ROBOT, noise=0.03),
@@ -162,7 +157,7 @@ def sensed() -> dict[str, ObservationTerm]:
     }
 
 
-def privileged(robot: Anatomy) -> dict[str, ObservationTerm]:
+def privileged_observations(robot: LeggedModel) -> dict[str, ObservationTerm]:
     feet = {**ROBOT, "feet": robot.feet, "radius": robot.foot_radius}
     return {
         "lin_vel": ObservationTerm(mdp.root_lin_vel_b, ROBOT),
@@ -172,38 +167,49 @@ def privileged(robot: Anatomy) -> dict[str, ObservationTerm]:
     }
 
 
-def suggestion(robot: Anatomy, clearance: float) -> ObservationGroup:
+def suggested_action(robot: LeggedModel, clearance: float) -> ObservationGroup:
     geometry = {"feet_from_base": robot.feet_from_base, "joints_per_metre": robot.joints_per_metre}
-    stride = ObservationTerm(PlainStride, {**geometry, "clearance": clearance})
+    stride = ObservationTerm(terms.OpenLoopGait, {**geometry, "clearance": clearance})
     return ObservationGroup({"stride": stride})
 
 
-def events(robot: Anatomy) -> dict[str, EventTerm]:
-    def at_start_up(randomize: Callable[..., None], **params: object) -> EventTerm:
+def events(robot: LeggedModel, training: bool) -> dict[str, EventTerm]:
+    def at_startup(randomize: Callable[..., None], **params: object) -> EventTerm:
         return EventTerm(randomize, {**ROBOT, **params}, "startup")
 
-    drop, shift = (robot.lift_to_stand + 0.01, robot.lift_to_stand + 0.03), (-0.02, 0.02)
+    drop, shift = (robot.spawn_offset + 0.01, robot.spawn_offset + 0.03), (-0.02, 0.02)
+    # Training pushes harder, since recovery is learned only from stumbles in the replay buffer.
+    push, interval = ((-0.8, 0.8), (3, 7)) if training else ((-0.5, 0.5), (5, 10))
     return {
         "place": EventTerm(mdp.reset_root, {**ROBOT, "z": drop, "yaw": (-3.14, 3.14)}),
         "pose": EventTerm(mdp.reset_joints, {**ROBOT, "pos": (-0.1, 0.1)}),
-        "friction": at_start_up(mdp.randomize_friction, friction=FRICTION, geoms=robot.feet),
-        "mass": at_start_up(mdp.randomize_mass, scale=(0.85, 1.15)),
-        "com": at_start_up(mdp.randomize_com, x=shift, y=shift, z=shift, bodies=robot.base),
-        "armature": at_start_up(mdp.randomize_armature, scale=(0.8, 1.2)),
-        "damping": at_start_up(mdp.randomize_damping, scale=(0.8, 1.2)),
-        "friction_loss": at_start_up(mdp.randomize_friction_loss, add=(0, 0.1)),
-        "strength": at_start_up(mdp.randomize_motor_strength, scale=(0.9, 1.1)),
-        "encoders": at_start_up(mdp.randomize_encoder_bias, bias=(-0.015, 0.015)),
-        "push": EventTerm(mdp.push, {**ROBOT, "x": (-0.5, 0.5), "y": (-0.5, 0.5)}, (5, 10)),
+        "friction": at_startup(mdp.randomize_friction, friction=FRICTION, geoms=robot.feet),
+        "mass": at_startup(mdp.randomize_mass, scale=(0.85, 1.15)),
+        "com": at_startup(mdp.randomize_com, x=shift, y=shift, z=shift, bodies=robot.base),
+        "armature": at_startup(mdp.randomize_armature, scale=(0.8, 1.2)),
+        "damping": at_startup(mdp.randomize_damping, scale=(0.8, 1.2)),
+        "friction_loss": at_startup(mdp.randomize_friction_loss, add=(0, 0.1)),
+        "strength": at_startup(mdp.randomize_motor_strength, scale=(0.9, 1.1)),
+        "encoders": at_startup(mdp.randomize_encoder_bias, bias=(-0.015, 0.015)),
+        "push": EventTerm(mdp.push, {**ROBOT, "x": push, "y": push}, interval),
     }
 
 
-def rewards(robot: Anatomy) -> dict[str, RewardTerm]:
-    swing = {**ROBOT, "feet": robot.feet, "radius": robot.foot_radius, "clearance": 0.07}
+def terminations(robot: LeggedModel) -> dict[str, TerminationTerm]:
+    if robot.base_bodies:
+        fell = TerminationTerm(mdp.any_contact, {"sensor": "base"})
+    else:
+        fell = TerminationTerm(terms.base_below_height, {**ROBOT, "height": robot.height / 2})
+    return {"fell": fell, "tipped": TerminationTerm(mdp.tipped_over, {**ROBOT, "angle": 1.0})}
+
+
+def rewards(robot: LeggedModel, clearance: float, tilt_weight: float) -> dict[str, RewardTerm]:
+    feet, height = {**ROBOT, "feet": robot.feet}, {**ROBOT, "height": robot.height}
+    swing = {**feet, "radius": robot.foot_radius, "clearance": clearance}
     knees = {"knees": RewardTerm(mdp.contact_count, {"sensor": "legs"}, weight=-2)}
     return {
         "alive": RewardTerm(mdp.alive, weight=14),
-        # Or else a fall is the cheapest way out of a stumble's penalties.
+        # Without this, falling would be the cheapest way to escape a stumble's penalties.
         "fall": RewardTerm(mdp.terminated, weight=-300),
         **(knees if robot.legs else {}),
         "lin_vel": RewardTerm(mdp.track_lin_vel, {**TRACKING, "std": 0.3}, weight=3),
@@ -211,9 +217,9 @@ def rewards(robot: Anatomy) -> dict[str, RewardTerm]:
         "lin_vel_error": RewardTerm(mdp.lin_vel_error, TRACKING, weight=-10),
         "yaw_rate_error": RewardTerm(mdp.yaw_rate_error, TRACKING, weight=-5),
         "in_step": RewardTerm(mdp.feet_in_step, {"sensor": "feet", "gait": "gait"}, weight=4),
-        "swing": RewardTerm(terms.swing_error, swing, weight=-9),
-        "slip": RewardTerm(terms.slip, {**ROBOT, "feet": robot.feet, "sensor": "feet"}, weight=-1),
-        "height": RewardTerm(terms.height_error, {**ROBOT, "height": robot.height}, weight=-15),
-        "tilt": RewardTerm(mdp.tilt, ROBOT, weight=-20),
+        "swing": RewardTerm(terms.feet_clearance_error, swing, weight=-9),
+        "slip": RewardTerm(terms.feet_slip, {**feet, "sensor": "feet"}, weight=-1),
+        "height": RewardTerm(terms.base_height_error, height, weight=-15),
+        "tilt": RewardTerm(mdp.tilt, ROBOT, weight=tilt_weight),
         "action_rate": RewardTerm(mdp.action_rate, weight=-0.1),
     }

@@ -1,1 +1,1 @@
-"""A four-legged robot that follows velocity commands."""
+"""Velocity tracking for the built-in quadruped, written with stock terms alone."""

@@ -31,4 +31,4 @@ replay:
   compact_critic: true
 eval:
   episodes: 128
-  every: 0 # only at the start and the end, since 20 s in every world take long
+  every: 0 # only at the start and the end, since 20 s in every env take long

@@ -1,11 +1,7 @@
-"""A twelve-joint quadruped with the size and the 15 kg of a Unitree Go2."""
+"""The MJCF of a twelve-joint quadruped with the size and the 15 kg of a Unitree Go2."""
 
-from unilab_core.sim import ContactSensorCfg, EntityCfg, SceneCfg, Servo
-
-HEIGHT, FOOT_RADIUS = 0.3, 0.022
+_HEIGHT, FOOT_RADIUS = 0.3, 0.022
 _LEGS = {"front_left": (1, 1), "front_right": (1, -1), "rear_left": (-1, 1), "rear_right": (-1, -1)}
-TROT = (0.0, 0.5, 0.5, 0.0)
-"""When each leg swings, as a share of the stride."""
 
 
 def _leg(name: str, front: int, left: int) -> str:
@@ -33,28 +29,10 @@ MODEL = f"""
     <geom contype="0" conaffinity="0" rgba=".2 .22 .26 1"/>
     <default class="solid"><geom contype="1" rgba=".55 .6 .68 1"/></default>
   </default>
-  <worldbody><body name="trunk" pos="0 0 {HEIGHT + 0.03}">
+  <worldbody><body name="trunk" pos="0 0 {_HEIGHT + 0.03}">
     <freejoint/>
     <geom class="solid" type="box" size=".19 .06 .055" mass="6.2"/>
     <geom type="box" pos=".24 0 .01" size=".05 .04 .04" mass=".52" rgba=".9 .5 .2 1"/>
     {"".join(_leg(name, *corner) for name, corner in _LEGS.items())}
   </body></worldbody>
 </mujoco>"""
-
-SCENE = SceneCfg(
-    entities={
-        "ground": EntityCfg(
-            '<mujoco><worldbody><geom type="plane" size="0 0 1"/></worldbody></mujoco>'
-        ),
-        "robot": EntityCfg(
-            MODEL,
-            joint_pos={"*_thigh": 0.78, "*_calf": -1.5},
-            servos={"*": Servo(kp=40, kd=1.2, effort_limit=23.7)},
-        ),
-    },
-    sensors={
-        "feet": ContactSensorCfg("robot", "*_foot"),
-        "thighs": ContactSensorCfg("robot", "*_thigh"),
-        "trunk": ContactSensorCfg("robot", "trunk"),
-    },
-)

@@ -1,1 +1,0 @@
-"""The humanoid and the motion that need no files."""

@@ -1,1 +1,0 @@
-"""Recorded motions: reading them, and checking them against a robot."""
