@@ -42,8 +42,8 @@ def observing(**terms):
     return {"actor": ObservationGroup(terms)}
 
 
-def started(cfg, seed=0, shell=ManagerRLEnv, **settings):
-    env = shell(cfg, EnvCfg(**{"num_envs": 3, "threads": 1, **settings}), seed)
+def started(cfg, seed=0, env_class=ManagerRLEnv, **settings):
+    env = env_class(cfg, EnvCfg(**{"num_envs": 3, "threads": 1, **settings}), seed)
     env.reset()
     return env
 

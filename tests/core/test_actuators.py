@@ -76,7 +76,7 @@ def test_a_replaced_motor_leaves_its_name_and_its_rotor():
     close([model.dof_armature[0], model.dof_damping[0]], [0.9, 1.8])
 
 
-def test_a_tendon_that_pulls_against_a_servo_is_announced():
+def test_a_tendon_that_pulls_against_a_servo_gets_a_warning():
     with pytest.warns(ModelWarning, match="tendon 't' still pulls on elbow"):
         Scene(scene_cfg(TENDON + actuators('position tendon="t"'), servos={"*": SERVO}))
 
@@ -123,7 +123,7 @@ def test_an_action_refuses_an_actuator_of_another_kind(action, element):
         env_of(scene_cfg(actuators(f'{element} joint="knee"')), action)
 
 
-def test_a_ctrlrange_is_announced_only_if_it_cuts_inside_the_joints_range():
+def test_a_ctrlrange_gets_a_warning_only_if_it_cuts_inside_the_joints_range():
     env_of(scene_cfg(actuators('position joint="knee" ctrlrange="-2 2"')), scale=3)
     with pytest.warns(ModelWarning, match="ctrlrange .* knee"):
         env_of(scene_cfg(actuators('position joint="knee" ctrlrange="-.4 .4"')))

@@ -19,6 +19,12 @@ def test_overrides_beat_the_file_which_beats_the_preset():
     assert (setup.seed, setup.train.total_steps, setup.train.warmup_steps) == (4, 100_000, 40)
 
 
+def test_a_removed_key_is_dropped_from_a_stored_config_and_unknown_elsewhere():
+    assert load("version: 1\n" + CLEAN + "env: {compile: auto}\n") == load(CLEAN)
+    with pytest.raises(UserError, match=r"Unknown key 'env\.compile'"):
+        load(CLEAN, "env.compile=auto")
+
+
 def test_a_printed_config_reads_back_the_same():
     assert load(load(CLEAN).to_yaml()) == load(CLEAN)
 

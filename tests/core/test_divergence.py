@@ -1,4 +1,4 @@
-"""A world that goes non-finite never gains by it, and never goes unnoticed."""
+"""An env that goes non-finite never gains by it, and never goes unnoticed."""
 
 import math
 
@@ -12,7 +12,7 @@ from unilab_core import DirectRLEnv, DirectRLEnvCfg, EnvCfg, ManagerBasedEnv, ma
 from unilab_core.envs import GymnasiumEnv, GymnasiumVectorEnv
 from unilab_core.managers import MetricTerm, ObservationTerm, RewardTerm, TerminationTerm
 
-CALM = torch.zeros(3, 2)
+ZERO = torch.zeros(3, 2)
 BLOWN = torch.tensor([[0, 0], [math.nan, 0], [0, 0]])
 FALLING = {
     "alive": RewardTerm(mdp.alive, weight=8),
@@ -61,7 +61,7 @@ def test_diverging_is_no_better_than_the_worst_failure_seen():
     close(env.step(BLOWN).reward[1], -12)
 
 
-def test_where_every_step_costs_diverging_forfeits_a_whole_episode():
+def test_where_every_step_costs_diverging_costs_a_whole_episode():
     rewards = {"time": RewardTerm(one, weight=-50), "size": FALLING["size"]}
     state = started(config(rewards=rewards, episode_seconds=4)).step(BLOWN)
     close(state.reward, [-1, -1 - 200, -1], 1e-3)
@@ -86,7 +86,7 @@ class Direct(DirectRLEnv):
 def test_a_direct_task_sees_divergence_as_its_own_failure():
     env = Direct(DirectRLEnvCfg(scene=config().scene, action_size=2), EnvCfg(num_envs=3))
     env.reset()
-    env.step(CALM)
+    env.step(ZERO)
     state = env.step(BLOWN)
     assert state.reward.tolist() == [1, -12, 1]
     assert state.info["metrics"]["success_rate"].tolist() == [1, 0, 1]
@@ -94,14 +94,14 @@ def test_a_direct_task_sees_divergence_as_its_own_failure():
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_the_shell_without_episodes_marks_and_announces_a_diverged_world(backend):
-    env = started(config(), shell=ManagerBasedEnv, backend=backend)
-    with pytest.warns(RuntimeWarning, match=r"Worlds \[1\] diverged"):
+def test_the_class_without_episodes_marks_and_announces_a_diverged_env(backend):
+    env = started(config(), env_class=ManagerBasedEnv, backend=backend)
+    with pytest.warns(RuntimeWarning, match=r"Envs \[1\] diverged"):
         env.step(BLOWN)
-    env.step(CALM)
+    env.step(ZERO)
     assert env.diverged.tolist() == [False, True, False]
     env.reset(env.diverged)
-    env.step(CALM)
+    env.step(ZERO)
     assert not env.diverged.any()
 
 
@@ -135,5 +135,5 @@ def test_a_non_finite_value_is_traced_to_its_first_source():
 def test_a_blow_up_writes_nothing_into_the_working_directory(tmp_path):
     env = started(config())
     env.scene["gantry"].joints().write_vel(torch.tensor([1e30, 0]))
-    assert env.step(CALM).info["non_finite"]["physics"].all()
+    assert env.step(ZERO).info["non_finite"]["physics"].all()
     assert not list(tmp_path.iterdir())

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 
-import unilab_core
 from core.scenes import ROBOT, TOY, config, observing, started
 from support import BACKENDS, close
 from unilab_core import ArrayRLEnv, ManagerBasedEnv, UserError, mdp
@@ -66,7 +65,7 @@ def test_a_failure_at_the_time_limit_is_no_time_out():
     assert state.truncated.tolist() == [False, True, False]
 
 
-def test_without_auto_reset_a_finished_world_stays_until_it_is_reset():
+def test_without_auto_reset_a_finished_env_stays_until_it_is_reset():
     env = started(config(episode_seconds=0.02), auto_reset=False)
     ended = env.step(PUSH)
     assert ended.obs["actor"][0].all()
@@ -76,7 +75,7 @@ def test_without_auto_reset_a_finished_world_stays_until_it_is_reset():
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_resetting_one_world_leaves_the_others_as_they_were(backend):
+def test_resetting_one_env_leaves_the_others_as_they_were(backend):
     quiet = {
         **BUSY,
         "commands": {"go": Term(mdp.VelocityCommand)},
@@ -132,7 +131,7 @@ def test_metrics_sum_up_an_episode():
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_a_nan_world_fails_alone_and_recovers(backend):
+def test_a_nan_env_fails_alone_and_recovers(backend):
     env = started(
         config(rewards={"speed": RewardTerm(mdp.joint_speed, ROBOT, weight=1)}), backend=backend
     )
@@ -145,7 +144,7 @@ def test_a_nan_world_fails_alone_and_recovers(backend):
     assert not env.state.terminated.any()
 
 
-def test_both_manager_shells_observe_the_same_bits():
+def test_both_manager_classes_observe_the_same_bits():
     pushes = {"push": EventTerm(mdp.push, {**TOY, "x": (-1, 1)}, when=(0.02, 0.1))}
     cfg = config(**{**BUSY, "events": BUSY["events"] | pushes})
     with_episodes, without = started(cfg, 4), started(cfg, 4, ManagerBasedEnv)
@@ -157,12 +156,11 @@ def test_both_manager_shells_observe_the_same_bits():
             assert torch.equal(with_episodes.reset([2]).obs["actor"], without.reset([2])["actor"])
 
 
-def test_the_shell_without_rewards_has_no_episodes_and_refuses_them():
-    env = started(config(), shell=ManagerBasedEnv)
+def test_the_class_without_rewards_has_no_episodes_and_refuses_them():
+    env = started(config(), env_class=ManagerBasedEnv)
     assert not isinstance(env, ArrayRLEnv)
     assert not any(hasattr(env, name) for name in ("episode_steps", "auto_reset", "reset_to"))
     assert not any(hasattr(env.runtime, name) for name in ("step", "reset"))
-    assert not any(hasattr(unilab_core, name) for name in ("ArrayEnv", "DirectEnv", "ManagerEnv"))
     with pytest.raises(UserError, match="Use ManagerRLEnv"):
         ManagerBasedEnv(config(rewards={"alive": RewardTerm(mdp.alive, weight=1)}))
 
@@ -184,7 +182,7 @@ def test_a_term_marked_as_a_time_out_truncates_and_is_no_failure():
     assert not state.reward.any()
 
 
-def test_resetting_one_world_keeps_where_the_others_episodes_ended():
+def test_resetting_one_env_keeps_where_the_others_episodes_ended():
     env = started(config(episode_seconds=0.02))
     env.step(PUSH)
     state = env.reset([0])

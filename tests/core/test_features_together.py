@@ -67,7 +67,7 @@ def test_a_site_and_a_geom_move_as_their_body_does_once_its_centre_of_mass_has_m
             close(frames.lin_vel_w[:, 0].cpu(), 0, 1e-4)
 
 
-def test_a_site_is_where_its_own_world_has_it():
+def test_a_site_is_where_its_own_env_has_it():
     raised = {"field": "site_pos", "columns": 2, "add": (0.05, 0.05)}
     events = {"site": EventTerm(mdp.randomize_field, ON_RIG | raised)}
     with rig(ActionTerm(mdp.JointEffortAction, ON_RIG | {"scale": 1}), events) as env:

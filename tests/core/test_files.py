@@ -30,11 +30,11 @@ def test_an_output_replaces_only_itself_as_it_was_written():
 
 def test_an_output_that_fails_leaves_the_earlier_one_and_no_stump():
     def fill_the_disk():
-        with output_file(Path("out/film.mp4")) as draft:
+        with output_file(Path("out/video.mp4")) as draft:
             draft.write_text("half")
             raise OSError(errno.ENOSPC, "full")
 
-    write("out/film.mp4", "whole")
+    write("out/video.mp4", "whole")
     with pytest.raises(OSError, match="full"):
         fill_the_disk()
     assert [file.read_text() for file in Path("out").iterdir()] == ["whole"]

@@ -81,6 +81,12 @@ def test_a_name_chooses_among_commands_of_one_class():
         observed(goal_value, commands=commands)
 
 
+def test_a_view_that_is_bound_already_stays():
+    with built() as env:
+        arm = env.scene["arm"]
+        assert observed(partial(gap, entity=arm, joints=arm.joints("b"))) == [0.5]
+
+
 def test_a_sensor_is_a_handle_and_a_default_stays():
     def force(runtime, sensor: ContactSensor, goal: Goal | None = None):
         assert goal is None
@@ -168,7 +174,7 @@ def test_stock_terms_look_up_no_name_while_stepping(monkeypatch):
 
     with make("quadruped_velocity", {"env.num_envs": 2}) as env:
         env.reset()
-        monkeypatch.setattr("unilab_core.sim.scene._look_up", refuse)
+        monkeypatch.setattr("unilab_core.sim.scene.look_up", refuse)
         monkeypatch.setattr(Entity, "_view", refuse)
         env.runtime.commands.terms = Unsearchable(env.runtime.commands.terms)
         env.update_curriculum(100_000)

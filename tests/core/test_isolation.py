@@ -1,4 +1,4 @@
-"""Whatever happens in one world, the others go on as they would have."""
+"""Whatever happens in one env, the others go on as they would have."""
 
 import math
 from collections import deque
@@ -24,7 +24,7 @@ from unilab_core.managers import (
 )
 from unilab_core.masks import assign, select
 
-WORLDS = 3
+NUM_ENVS = 3
 
 
 class Lag(Stateful):
@@ -38,7 +38,7 @@ class Lag(Stateful):
         return self.push(self.runtime.actions.current[:, 0])
 
     def allocate(self):
-        self.past = torch.zeros(WORLDS, 4)
+        self.past = torch.zeros(NUM_ENVS, 4)
 
     def push(self, value):
         self.past = torch.cat([self.past[:, 1:], value[:, None]], 1)
@@ -56,7 +56,7 @@ class InPlace(Lag):
 
 class Ring(Lag):
     def allocate(self):
-        self.ring = SimpleNamespace(past=np.zeros((4, WORLDS), np.float32), index=0)
+        self.ring = SimpleNamespace(past=np.zeros((4, NUM_ENVS), np.float32), index=0)
 
     def push(self, value):
         ring = self.ring
@@ -70,7 +70,7 @@ class Ring(Lag):
 
 class Queue(Lag):
     def allocate(self):
-        self.past = deque([torch.zeros(WORLDS)] * 4, maxlen=4)
+        self.past = deque([torch.zeros(NUM_ENVS)] * 4, maxlen=4)
 
     def push(self, value):
         self.past.append(value)
@@ -83,7 +83,7 @@ class Queue(Lag):
 
 class Growing(Queue):
     def allocate(self):
-        self.past = [torch.zeros(WORLDS)] * 4
+        self.past = [torch.zeros(NUM_ENVS)] * 4
 
 
 class Plain:
@@ -94,10 +94,10 @@ class Plain:
 
 
 @pytest.mark.parametrize("term", [Lag, InPlace, Ring, Queue, Growing, Plain])
-def test_a_lag_of_three_steps_stays_three_while_another_world_resets(term):
+def test_a_lag_of_three_steps_stays_three_while_another_env_resets(term):
     env, seen = started(config(observations=observing(lag=ObservationTerm(term)))), []
     for step in range(1, 10):
-        seen.append(env.step(torch.full((WORLDS, 2), step / 10)).obs["actor"][:, 0])
+        seen.append(env.step(torch.full((NUM_ENVS, 2), step / 10)).obs["actor"][:, 0])
         if step == 4:
             env.reset([0])
     restarted, *others = (10 * torch.stack(seen, 1)).round().tolist()
@@ -107,7 +107,7 @@ def test_a_lag_of_three_steps_stays_three_while_another_world_resets(term):
 
 class Calls(Stateful):
     def __init__(self, runtime):
-        self.count = torch.zeros(WORLDS)
+        self.count = torch.zeros(NUM_ENVS)
 
     def __call__(self):
         return self.count.add_(1)
@@ -118,9 +118,9 @@ class Calls(Stateful):
 
 def test_a_term_sees_a_new_episodes_first_moment_once():
     env = started(config(observations=observing(calls=ObservationTerm(Calls))))
-    env.step(torch.zeros(WORLDS, 2))
+    env.step(torch.zeros(NUM_ENVS, 2))
     assert env.reset([1]).obs["actor"][:, 0].tolist() == [2, 1, 2]
-    assert env.step(torch.zeros(WORLDS, 2)).obs["actor"][:, 0].tolist() == [3, 2, 3]
+    assert env.step(torch.zeros(NUM_ENVS, 2)).obs["actor"][:, 0].tolist() == [3, 2, 3]
 
 
 class SharedCount(Stateful):
@@ -144,15 +144,15 @@ def test_a_shared_statistic_advances_once_a_step_whatever_its_length(num_envs):
 
 def test_what_a_program_writes_between_a_step_and_a_reset_is_kept():
     env = started(config(observations=observing(calls=ObservationTerm(Calls))))
-    env.step(torch.zeros(WORLDS, 2))
+    env.step(torch.zeros(NUM_ENVS, 2))
     env.runtime.stateful["observations.actor.calls"].count[2] = 50
     env.reset([1])
-    assert env.step(torch.zeros(WORLDS, 2)).obs["actor"][:, 0].tolist() == [3, 2, 52]
+    assert env.step(torch.zeros(NUM_ENVS, 2)).obs["actor"][:, 0].tolist() == [3, 2, 52]
 
 
 class Drift(Calls):
     def __init__(self, runtime):
-        self.runtime, self.count = runtime, torch.zeros(WORLDS)
+        self.runtime, self.count = runtime, torch.zeros(NUM_ENVS)
 
     def __call__(self):
         return self.count.add_(self.runtime.uniform(-1, 1))
@@ -160,7 +160,7 @@ class Drift(Calls):
 
 class DrawsWhenDue(Command):
     def __init__(self, runtime):
-        self.runtime, self.value = runtime, torch.zeros(WORLDS)
+        self.runtime, self.value = runtime, torch.zeros(NUM_ENVS)
 
     def advance(self):
         if (due := self.runtime.actions.current[:, 0] > 0).any():
@@ -196,7 +196,7 @@ def with_terms():
 
 
 def without_episodes():
-    return started(config(**BUSY), shell=ManagerBasedEnv)
+    return started(config(**BUSY), env_class=ManagerBasedEnv)
 
 
 class Direct(DirectRLEnv):
@@ -205,7 +205,7 @@ class Direct(DirectRLEnv):
         self.reset()
 
     def setup(self):
-        self.joints, self.past = self.scene["gantry"].joints(), torch.zeros(WORLDS, 3, 2)
+        self.joints, self.past = self.scene["gantry"].joints(), torch.zeros(NUM_ENVS, 3, 2)
 
     def act(self, action):
         self.full = action[:, 0] == 1
@@ -232,15 +232,15 @@ class Walk(ArrayRLEnv):
     def __init__(self):
         sizes = {"observation_sizes": {"actor": 2}, "action_size": 2}
         super().__init__(EnvCfg(num_envs=3), rng=torch.Generator(), step_dt=1, **sizes)
-        self.pos, self.seen = torch.zeros(2, WORLDS, 2)
+        self.pos, self.seen = torch.zeros(2, NUM_ENVS, 2)
         self.reset()
 
     def _step_worlds(self, action):
-        self.pos += action + torch.rand(WORLDS, 2, generator=self.rng)
+        self.pos += action + torch.rand(NUM_ENVS, 2, generator=self.rng)
         return StepOutcome({"actor": self.seen.copy_(self.pos)}, self.pos.sum(1), action[:, 0] == 1)
 
     def _reset_worlds(self, mask):
-        assign(self.pos, mask, torch.rand(WORLDS, 2, generator=self.rng))
+        assign(self.pos, mask, torch.rand(NUM_ENVS, 2, generator=self.rng))
         return {"actor": self.seen.copy_(select(mask, self.pos, 0 * self.pos))}
 
 
@@ -254,14 +254,14 @@ def others_of(result):
 MISHAPS = st.lists(st.sampled_from([0.3, 1.0, math.nan, "reset", "seed"]), min_size=6, max_size=10)
 
 
-@pytest.mark.filterwarnings("ignore:Worlds .0. diverged")
+@pytest.mark.filterwarnings("ignore:Envs .0. diverged")
 @pytest.mark.parametrize("build", [with_terms, without_episodes, Direct, Walk])
 @settings(max_examples=8)
 @given(MISHAPS)
-def test_nothing_that_befalls_one_world_changes_a_bit_of_another(build, mishaps):
+def test_nothing_that_happens_in_one_env_changes_a_bit_of_another(build, mishaps):
     with build() as env, build() as twin:
         for step, mishap in enumerate(mishaps):
-            action = torch.full((WORLDS, 2), (-0.5, -0.2, 0.4)[step % 3])
+            action = torch.full((NUM_ENVS, 2), (-0.5, -0.2, 0.4)[step % 3])
             expected = others_of(twin.step(action))
             if isinstance(mishap, str):
                 env.reset([0], seed=7 if mishap == "seed" else None)
@@ -274,19 +274,27 @@ def test_nothing_that_befalls_one_world_changes_a_bit_of_another(build, mishaps)
     ("task", "overrides"),
     [("cartpole_direct", {}), ("quadruped_velocity", {}), ("chord_bimanual", {"task.plan": False})],
 )
-def test_the_built_in_tasks_keep_their_worlds_apart(task, overrides):
-    env, twin = (make(task, {"env.num_envs": WORLDS, **overrides}) for _ in range(2))
+def test_the_built_in_tasks_keep_their_envs_apart(task, overrides):
+    env, twin = (make(task, {"env.num_envs": NUM_ENVS, **overrides}) for _ in range(2))
     env.reset()
     twin.reset()
     for step in range(4):
-        action = torch.zeros(WORLDS, env.action_size)
+        action = torch.zeros(NUM_ENVS, env.action_size)
         expected = others_of(twin.step(action))
         action[0] = math.nan if step == 1 else 1
         assert torch.equal(others_of(env.step(action)), expected)
 
 
+def test_a_checkpoint_from_before_step_seeds_were_saved_loads():
+    env, saved = started(config(), seed=1), started(config(), seed=2).state_dict()
+    del saved["step_draws"]
+    env.load_state_dict(saved)
+    assert torch.equal(env.rng.get_state(), saved["rng"])
+    assert env.state_dict()["step_draws"] == [1, 0]
+
+
 def noise_of(env):
-    return torch.stack([env.step(torch.zeros(WORLDS, 2)).obs["actor"] for _ in range(3)])
+    return torch.stack([env.step(torch.zeros(NUM_ENVS, 2)).obs["actor"] for _ in range(3)])
 
 
 def test_noise_is_fresh_each_step_repeats_with_a_seed_and_goes_on_from_a_checkpoint():

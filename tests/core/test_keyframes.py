@@ -63,7 +63,7 @@ def test_a_base_that_is_set_free_starts_where_the_entity_stands():
     close(scene.state.qpos[0], [0, 1, 2, *TURNED["quat"], 0.4])
 
 
-def test_writing_a_keyframe_changes_the_masked_worlds():
+def test_writing_a_keyframe_changes_the_masked_envs():
     scene = second_of_two()
     home = scene["robot"].keyframe("home")
     close(home.joint_pos, [0.1, 0.2, 0.3])

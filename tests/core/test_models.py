@@ -130,7 +130,7 @@ def test_each_entity_keeps_its_own_settings_and_the_users_spec_is_untouched():
     close(scene.model.jnt_range, np.concatenate([model.jnt_range for model in alone]))
 
 
-def test_bodies_that_fusestatic_would_remove_are_announced():
+def test_bodies_that_fusestatic_would_remove_get_a_warning():
     with pytest.warns(ModelWarning, match="fusestatic.*weight"):
         scene = scene_of(ARM.format('<compiler fusestatic="true"/>', ""))
     assert scene["robot"].bodies("weight").names == ("weight",)
@@ -195,7 +195,7 @@ def test_simcfg_can_say_every_option_and_has_mujocos_defaults():
         SimCfg().overridden({"disable": ["eulerdamping"]})
 
 
-def test_a_replaced_option_is_announced():
+def test_a_replaced_option_gets_a_warning():
     option = 'timestep=".002" density="1.2" integrator="RK4"><flag contact="disable"/>'
     with pytest.warns(ModelWarning) as caught:
         scene_of(DRONE.format(option), SimCfg())

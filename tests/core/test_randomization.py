@@ -1,4 +1,7 @@
+import copy
+
 import mujoco
+import numpy as np
 import pytest
 import torch
 
@@ -91,10 +94,11 @@ def test_a_biased_encoder_misleads_the_servo_and_the_actor_but_no_reward():
         env.step(torch.ones(3, 2))
     close(env.state.obs["actor"], [0.1, 0.1, 0.07, 0.1])
     close(env.runtime.rewards.values[0], 0.07**2 + 0.1**2)
-    assert not mdp.joint_beyond(env.runtime, "gantry", 0.08, "x").any()
+    gantry = env.scene["gantry"]
+    assert not mdp.joint_beyond(env.runtime, gantry, gantry.joints("x"), 0.08).any()
 
 
-def test_a_larger_ball_rests_higher_and_a_reset_changes_its_own_world_alone():
+def test_a_larger_ball_rests_higher_and_a_reset_changes_its_own_env_alone():
     params = {**TOY, "field": "geom_size", "scale": (1.5, 3)}
     env = after_resets([(mdp.randomize_field, params), (mdp.reset_root, {**TOY, "z": (0.2, 0.2)})])
     radius = env.scene["ball"].field("geom_size", columns=0)
@@ -106,7 +110,7 @@ def test_a_larger_ball_rests_higher_and_a_reset_changes_its_own_world_alone():
     close(env.scene["ball"].root.pos_w[:, 2], radius.values[:, 0, 0], 1e-3)
 
 
-def test_each_world_may_have_its_own_gravity():
+def test_each_env_may_have_its_own_gravity():
     params = {**TOY, "field": "opt.gravity", "value": (-2, -2), "columns": 2}
     env = after_resets([(mdp.randomize_field, params), (mdp.reset_root, {**TOY, "z": (5, 5)})])
     env.scene.step(10)
@@ -135,7 +139,7 @@ def test_a_mistaken_field_is_refused_when_the_environment_is_built(params, messa
         after_resets([(mdp.randomize_field, TOY | params)])
 
 
-def test_scaling_a_zero_is_announced():
+def test_scaling_a_zero_gets_a_warning():
     with pytest.warns(ModelWarning, match="dof_damping is 0 in the model"):
         after_resets([(mdp.randomize_damping, {**ROBOT, "scale": (0.5, 2)})])
 
@@ -186,12 +190,25 @@ EVERYTHING = """
 </mujoco>"""
 
 
-def test_every_listed_field_can_be_written():
-    scene = Scene(SceneCfg({"it": EntityCfg(EVERYTHING)}), SimCfg(), threads=1)
-    for name in scene.backend.variable_fields:
-        field = scene["it"].field(name)
-        field.write(field.nominal)
+@pytest.mark.parametrize("name", MujocoBackend.variable_fields)
+def test_every_listed_field_reaches_its_own_env_and_acts_as_in_mujoco(name):
+    scene = Scene(SceneCfg({"it": EntityCfg(EVERYTHING)}), SimCfg(), num_envs=2, threads=1)
+    field = scene["it"].field(name)
+    field.write(0.9 * field.nominal + 0.01, torch.tensor([False, True]))
     scene.step(10)
-    data = mujoco.MjData(scene.model)
-    mujoco.mj_step(scene.model, data, 10)
-    close(scene.state.qvel[0], data.qvel)
+    edited = copy.copy(scene.model)
+    owner, attribute = (edited.opt, name[4:]) if name.startswith("opt.") else (edited, name)
+    values = np.array(getattr(owner, attribute))
+    # The world body is not the entity's, and `field` leaves it out.
+    own = values[1:] if name.startswith("body_") else values
+    own[...] = 0.9 * own + 0.01
+    setattr(owner, attribute, values)
+    # Not every field changes this scene's motion, so check what the engine holds too.
+    held = scene.backend._batch.expand(name)  # noqa: SLF001
+    close(torch.tensor(held[1]).float().flatten(), values.flatten())
+    for env, model in enumerate([scene.model, edited]):
+        data = mujoco.MjData(model)
+        mujoco.mj_setConst(model, data)
+        mujoco.mj_resetData(model, data)
+        mujoco.mj_step(model, data, 10)
+        close(scene.state.qvel[env], data.qvel)

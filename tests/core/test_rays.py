@@ -1,7 +1,6 @@
 """The height scanner and the depth camera, against plain MuJoCo's rays."""
 
 import math
-from types import SimpleNamespace
 
 import mujoco
 import numpy as np
@@ -10,9 +9,9 @@ import torch
 
 from support import BACKENDS, close
 from unilab_core import ManagerBasedEnv, ManagerEnvCfg, UserError, mdp
-from unilab_core.contracts.backend import Backend
 from unilab_core.managers import ObservationGroup, ObservationTerm, Term
 from unilab_core.sim import (
+    Backend,
     DepthCamera,
     DepthCameraCfg,
     EntityCfg,
@@ -52,21 +51,21 @@ YAWS = [0.3, -1.0, 2.0, 0.8]
 
 
 def scatter(scene, stride):
-    pos = torch.tensor([[0.913 + stride * world, 0.07 * world, 0.6] for world in range(4)])
+    pos = torch.tensor([[0.913 + stride * index, 0.07 * index, 0.6] for index in range(4)])
     angles = torch.tensor([[0.2, -0.1, yaw] for yaw in YAWS])
     scene["robot"].root.write_pose_w(pos, quat_from_euler(angles))
     scene["robot"].joints().write_pos(torch.tensor([[0.0], [0.3], [-0.3], [3.0]]))
 
 
-def posed(scene, world):
+def posed(scene, index):
     data = mujoco.MjData(scene.model)
-    data.qpos = scene.state.qpos[world].numpy()
+    data.qpos = scene.state.qpos[index].numpy()
     mujoco.mj_forward(scene.model, data)
     return data
 
 
-def expected_scan(scene, world, model):
-    data, yaw, hits = posed(scene, world), YAWS[world], []
+def expected_scan(scene, index, model):
+    data, yaw, hits = posed(scene, index), YAWS[index], []
     ground, down = np.array([1, 0, 0, 0, 0, 0], np.uint8), np.array([0, 0, -1.0])
     for ahead in (-0.4, -0.1, 0.2, 0.5, 0.8):
         for left in (-0.35, -0.05, 0.25, 0.55):
@@ -77,9 +76,9 @@ def expected_scan(scene, world, model):
     return hits
 
 
-def expected_image(scene, world, name, groups=None):
+def expected_image(scene, index, name, groups=None):
     """Depths and points of an image 8 by 6 that reaches 3 m."""
-    model, data = scene.model, posed(scene, world)
+    model, data = scene.model, posed(scene, index)
     camera, frame = model.camera(name), data.camera(name)
     focal = 3 / math.tan(math.radians(camera.fovy[0]) / 2)
     depths, points = np.zeros((6, 8)), np.zeros((6, 8, 3))
@@ -118,7 +117,7 @@ def test_each_pixel_is_a_ray(on_terrain, name):
     scatter(on_terrain, 3.2)
     on_terrain.step(3)
     sensor = on_terrain.sensor(name, DepthCamera)
-    images = [expected_image(on_terrain, world, f"robot/{name}") for world in range(4)]
+    images = [expected_image(on_terrain, index, f"robot/{name}") for index in range(4)]
     depths, points = map(np.array, zip(*images, strict=True))
     close(sensor.depth, depths, 1e-4)
     close(sensor.hits_w, points, 1e-4)
@@ -133,7 +132,7 @@ def test_a_ball_rests_at_mujocos_height_on_every_kind_of_tile(on_terrain):
     on_terrain.reset()
     ball = on_terrain["ball"].root
     ball.write_pose_w(np.column_stack([xy, ground + 0.055]), ball.quat_w)
-    references = [posed(on_terrain, world) for world in range(4)]
+    references = [posed(on_terrain, index) for index in range(4)]
     for data in references:
         mujoco.mj_step(on_terrain.model, data, 60)
     on_terrain.step(60)
@@ -150,7 +149,7 @@ def test_a_scan_finds_a_users_own_ground(backend):
     solid = scene.model.__copy__()
     floor = solid.geom("yard/unnamed_geom_0")
     floor.rgba, floor.size = 1, 9
-    expected = [expected_scan(scene, world, solid) for world in range(4)]
+    expected = [expected_scan(scene, index, solid) for index in range(4)]
     close(scene.sensor("scan", HeightScanner).hits_w, expected, 1e-4)
 
 
@@ -195,10 +194,10 @@ def test_terms_and_overlays_over_a_plane():
         close(depth.pos_w[0, 1], [1.2, 0, 0])
         assert depth.visible[0].tolist() == [False, True]
         with pytest.raises(UserError, match=r"HeightScanner, not DepthCamera\. Choices: eye"):
-            mdp.depth(SimpleNamespace(scene=env.scene), "scan")
+            env.scene.sensor("scan", DepthCamera)
 
 
-def test_a_world_that_is_not_finite_spoils_no_other(on_terrain):
+def test_an_env_that_is_not_finite_spoils_no_other(on_terrain):
     on_terrain.reset()
     sensor = on_terrain.sensor("eye", DepthCamera)
     before = sensor.depth

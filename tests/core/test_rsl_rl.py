@@ -1,12 +1,12 @@
 """The adapter for rsl-rl-lib."""
 
+import runpy
 import sys
-from pathlib import Path
 
 import pytest
 import torch
 
-from support import ROOT, close, succeed
+from support import ROOT, close
 from unilab_core import make
 from unilab_core.envs import RslRlVecEnv
 
@@ -36,7 +36,9 @@ def test_it_keeps_the_curriculums_clock():
 
 
 @pytest.mark.slow
-def test_the_example_runs_their_runner():
-    printed = succeed(Path(sys.executable).name, ROOT / "examples/train_with_rsl_rl.py", 2)
+def test_the_example_runs_their_runner(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["train_with_rsl_rl.py", "2"])
+    runpy.run_path(str(ROOT / "examples/train_with_rsl_rl.py"), run_name="__main__")
+    printed = capsys.readouterr().out
     assert "Learning iteration 1/2" in printed
     assert "of 64 episodes" in printed

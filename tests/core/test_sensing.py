@@ -16,7 +16,6 @@ from unilab_core.sim import (
     SceneCfg,
     SimCfg,
 )
-from unilab_core.testing import SensingConformance
 
 SLIDER = """
 <mujoco><worldbody><body gravcomp="1"><joint name="x" type="slide" axis="1 0 0"/>
@@ -24,17 +23,6 @@ SLIDER = """
   <actuator><motor joint="x" gear="3"/></actuator>
   <sensor><accelerometer name="acc" site="imu"/><jointvel name="speed" joint="x"/>
     <clock name="time"/></sensor></mujoco>"""
-
-
-class TestMujoco(SensingConformance):
-    backend = "mujoco"
-
-
-@pytest.mark.slow
-@pytest.mark.newton
-@pytest.mark.xdist_group("newton")
-class TestNewton(SensingConformance):
-    backend = "newton"
 
 
 def slider(sim=SimCfg(), backend="mujoco"):

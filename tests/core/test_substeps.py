@@ -36,7 +36,9 @@ class Still(DirectRLEnv):
 def running(cls):
     """An environment with four substeps, and the instance of `cls` in it."""
     if issubclass(cls, DirectRLEnv):
-        env = started(DirectRLEnvCfg(scene=config().scene, action_size=0, substeps=4), shell=cls)
+        env = started(
+            DirectRLEnvCfg(scene=config().scene, action_size=0, substeps=4), env_class=cls
+        )
         return env, env
     env = started(config(actions={"it": ActionTerm(cls)}))
     return env, env.runtime.action("it", cls)
@@ -65,14 +67,17 @@ def test_a_feedback_action_needs_it():
 def test_a_direct_task_without_it_steps_in_one_call(monkeypatch):
     scene = config().scene
     del scene.sensors["brief"]
-    env, calls = started(DirectRLEnvCfg(scene=scene, action_size=0, substeps=4), shell=Still), []
+    env, calls = (
+        started(DirectRLEnvCfg(scene=scene, action_size=0, substeps=4), env_class=Still),
+        [],
+    )
     monkeypatch.setattr(env.scene.backend, "step", calls.append)
     env.step(torch.zeros(3, 0))
     assert calls == [4]
 
 
 class Ramp(Idle):
-    """Pushes the gantry along x with 1 N more than its velocity. The last world blows up once."""
+    """Pushes the gantry along x with 1 N more than its velocity. The last env blows up once."""
 
     reads_only_coordinates = True
 

@@ -43,7 +43,7 @@ def test_a_velocity_action_sets_a_speed():
     )
     for _ in range(20):
         env.step(torch.tensor([[1, -0.5]] * 3))
-    close(mdp.joint_vel(env.runtime, "gantry"), [[2, -1]] * 3, 1e-3)
+    close(env.scene["gantry"].joints().vel, [[2, -1]] * 3, 1e-3)
 
 
 class Spring(FeedbackAction):
@@ -128,7 +128,7 @@ def test_air_time_is_paid_once_at_touchdown(backend):
 
 def test_air_time_is_as_exact_after_minutes_as_at_the_start():
     env = started(config())
-    air_time = mdp.AirTime(env.runtime, "touch")
+    air_time = mdp.AirTime(env.runtime, env.scene.sensor("touch"))
     env.step(NOTHING)
     # After 100 s on the ground, a float32 clock would be out by 3e-5 s over this flight.
     for _ in range(5000):
@@ -140,7 +140,7 @@ def test_air_time_is_as_exact_after_minutes_as_at_the_start():
     close(paid, [0.2] * 3, 1e-7)
 
 
-def test_resetting_one_world_keeps_the_air_time_of_the_others():
+def test_resetting_one_env_keeps_the_air_time_of_the_others():
     env = started(config(rewards={"air": RewardTerm(mdp.AirTime, {"sensor": "touch"}, weight=1)}))
     drop(env)
     for step in range(11):
@@ -178,7 +178,7 @@ def test_randomisation_stays_in_range_after_many_resets(backend):
     assert (env.scene.backend.parameters.actuator_gain - 2000).abs().max() <= 200
 
 
-def test_a_seed_fixes_the_start_up_draws():
+def test_a_seed_fixes_the_start_up_samples():
     a, b, c = (
         started(config(STIFF, events=RANDOMISED), seed).scene.backend.parameters.friction
         for seed in (1, 1, 2)
@@ -211,12 +211,13 @@ def test_root_terms_are_in_the_roots_frame():
         mdp.root_height: 2,
         mdp.tilt: 1,
     }
+    ball, go = runtime.scene["ball"], runtime.commands["go"]
     for term, value in expected.items():
-        close(term(runtime, "ball")[0], value)
-    close(mdp.track_lin_vel(runtime, "ball", "go"), math.exp(-1))
-    close(mdp.track_yaw_rate(runtime, "ball", "go"), math.exp(-1))
-    assert mdp.tipped_over(runtime, "ball", 1.5).all()
-    assert not mdp.tipped_over(runtime, "ball", 1.6).any()
+        close(term(runtime, ball)[0], value)
+    close(mdp.track_lin_vel(runtime, ball, go), math.exp(-1))
+    close(mdp.track_yaw_rate(runtime, ball, go), math.exp(-1))
+    assert mdp.tipped_over(runtime, ball, 1.5).all()
+    assert not mdp.tipped_over(runtime, ball, 1.6).any()
 
 
 def test_root_terms_match_mujocos_frame_at_an_oblique_orientation():
@@ -229,7 +230,7 @@ def test_root_terms_match_mujocos_frame_at_an_oblique_orientation():
     mujoco.mju_quat2Mat(body_to_world.ravel(), quat.double().numpy())
     in_world = {mdp.gravity_b: [0, 0, -1], mdp.root_lin_vel_b: linear, mdp.root_ang_vel_b: angular}
     for term, vector in in_world.items():
-        close(term(env.runtime, "ball")[0], body_to_world.T @ np.asarray(vector))
+        close(term(env.runtime, env.scene["ball"])[0], body_to_world.T @ np.asarray(vector))
 
 
 def test_a_gait_lifts_each_foot_in_its_turn_and_a_curriculum_widens_commands():
@@ -240,11 +241,14 @@ def test_a_gait_lifts_each_foot_in_its_turn_and_a_curriculum_widens_commands():
     widen = {"w": Term(mdp.widen_command, {"command": "go", "start": 0.2, "steps": 100})}
     env = started(config(commands=commands, curricula=widen))
     runtime, standing = env.runtime, []
+    ball, gait = env.scene["ball"], runtime.commands["gait"]
     for _ in range(10):
         env.step(NOTHING)
         lift = (-runtime.commands["gait"].value[:, 1]).clamp_min(0)
-        close(mdp.feet_height_error(runtime, "ball", "ball", "gait", 0.1, clearance=1), lift, 1e-3)
-        standing.append(mdp.feet_in_step(runtime, "touch", "gait"))
+        close(
+            mdp.feet_height_error(runtime, ball, ball.bodies(), gait, 0.1, clearance=1), lift, 1e-3
+        )
+        standing.append(mdp.feet_in_step(runtime, env.scene.sensor("touch"), gait))
     assert sum(standing).tolist() == [5] * 3
     for steps, scale in ((50, 0.6), (500, 1)):
         env.update_curriculum(steps)

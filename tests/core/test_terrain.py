@@ -88,7 +88,7 @@ def test_mistakes_are_named():
         gliders(4, levels=3)
 
 
-def gliders(worlds, **params):
+def gliders(num_envs, **params):
     """Weightless balls that are told to go at 1 m/s for 2 s, and fail above 5 m."""
     ball = {"entity": "ball"}
     observed = {
@@ -108,7 +108,7 @@ def gliders(worlds, **params):
         observations={"actor": ObservationGroup(observed)},
         terminations={"high": TerminationTerm(lambda r: r.scene["ball"].root.pos_w[:, 2] > 5)},
     )
-    env = ManagerRLEnv(cfg, EnvCfg(num_envs=worlds))
+    env = ManagerRLEnv(cfg, EnvCfg(num_envs=num_envs))
     env.reset()
     return env, env.runtime.commands["levels"]
 
@@ -118,7 +118,7 @@ def glide(env, velocity):
     return [env.step(torch.zeros(env.num_envs, 0)) for _ in range(4)][-1]
 
 
-def test_worlds_move_between_levels_by_how_they_did():
+def test_envs_move_between_levels_by_how_they_did():
     env, levels = gliders(6)
     glide(env, [1, 0, 0])
     assert levels.level.tolist() == [1] * 6
@@ -143,7 +143,7 @@ def test_worlds_move_between_levels_by_how_they_did():
     assert restored.level.tolist() == [2, 1, 0, 0, 0, 2, 2, 1]
 
 
-def test_worlds_past_the_top_go_to_any_level():
+def test_envs_past_the_top_go_to_any_level():
     env, levels = gliders(24)
     for _ in range(3):
         glide(env, [1, 0, 0])

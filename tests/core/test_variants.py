@@ -1,4 +1,4 @@
-"""Worlds with different models move as each model does alone in plain MuJoCo."""
+"""Envs with different models move as each model does alone in plain MuJoCo."""
 
 import mujoco
 import numpy as np
@@ -47,22 +47,22 @@ def dropped(xml, steps, mass_scale=1):
     return data.qpos, mass_scale * model.body("thing").mass[0]
 
 
-def test_each_world_moves_as_its_model_does_alone():
+def test_each_env_moves_as_its_model_does_alone():
     scene = Scene(cfg_of(), SIM, num_envs=4)
     assert scene["it"].variants.index.tolist() == [0, 1, 2, 0]
     scene.step(200)
-    for world, variant in enumerate([0, 1, 2, 0]):
-        close(scene.state.qpos[world], dropped(MODELS[variant], 200)[0], 2e-4)
+    for index, variant in enumerate([0, 1, 2, 0]):
+        close(scene.state.qpos[index], dropped(MODELS[variant], 200)[0], 2e-4)
 
 
-def test_a_world_takes_another_model_and_leaves_the_others_alone():
+def test_an_env_takes_another_model_and_leaves_the_others_alone():
     scene, mask = Scene(cfg_of(), SIM, num_envs=3), torch.tensor([True, False, True])
     scene.step(50)
     scene.reset(mask)
     scene["it"].variants.choose(torch.tensor([2, 2, 1]), mask)
     scene.step(200)
-    for world, (variant, steps) in enumerate([(2, 200), (1, 250), (1, 200)]):
-        close(scene.state.qpos[world], dropped(MODELS[variant], steps)[0], 2e-4)
+    for index, (variant, steps) in enumerate([(2, 200), (1, 250), (1, 200)]):
+        close(scene.state.qpos[index], dropped(MODELS[variant], steps)[0], 2e-4)
 
 
 def test_a_mass_scale_multiplies_each_variants_own_mass():
@@ -101,7 +101,7 @@ def test_a_variants_own_model_can_be_had():
     close(data.qpos, dropped(MODELS[2], 200)[0], 1e-6)
 
 
-def test_an_event_draws_every_variant():
+def test_an_event_samples_every_variant():
     def variant(runtime):
         return runtime.scene["it"].variants.index
 
@@ -136,5 +136,5 @@ def test_what_knows_one_model_only_is_refused():
 
 @pytest.mark.parametrize("backend", [pytest.param("newton", marks=NEWTON)])
 def test_newton_refuses_variants_by_name(backend):
-    with pytest.raises(UserError, match="NewtonBackend gives every world one model"):
+    with pytest.raises(UserError, match="NewtonBackend gives every index one model"):
         Scene(cfg_of(), SIM, backend=backend)

@@ -1,4 +1,7 @@
-"""What UniLab's commands share, and `unilab-tasks`."""
+"""Argument parsing and error reporting for UniLab's commands, and the `unilab-tasks` command.
+
+Listing tasks and printing help must be instant, so heavy modules are imported inside functions.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from unilab_core.errors import UserError, printable
 from unilab_core.files.paths import user_path
-from unilab_core.plugins.installed_tasks import installed_tasks, package_of
+from unilab_core.plugins import installed_tasks, package_of
 
 if TYPE_CHECKING:
     from unilab_core.runs import Run
@@ -28,7 +31,7 @@ __all__ = [
 
 @contextmanager
 def reporting_errors() -> Iterator[None]:
-    """End the process with a short message, not a traceback, on what a user can fix."""
+    """Turn a `UserError` or an `OSError` into a short message and exit code 2."""
     try:
         yield
     except (UserError, OSError) as error:
@@ -39,7 +42,7 @@ def reporting_errors() -> Iterator[None]:
 
 
 def parse_arguments(parser: argparse.ArgumentParser, argv: list[str] | None) -> argparse.Namespace:
-    """Flags and `KEY=VALUE` overrides, in any order."""
+    """Parse flags and `KEY=VALUE` overrides, which may come in any order."""
     args, unrecognized = parser.parse_known_intermixed_args(argv)
     if unrecognized:
         parser.error(explain_unrecognized(unrecognized, argv))
@@ -47,7 +50,7 @@ def parse_arguments(parser: argparse.ArgumentParser, argv: list[str] | None) -> 
 
 
 def explain_unrecognized(words: Sequence[str], argv: list[str] | None) -> str:
-    """Most often a key was written as a flag, as in `--seed 3`."""
+    """Return an error message for unknown arguments, with a hint for a key typed as `--seed 3`."""
     message, typed = f"unrecognized arguments: {' '.join(words)}", argv or sys.argv[1:]
     flag = next((word for word in words if word.startswith("--") and word in typed), None)
     if flag is None:
@@ -57,20 +60,20 @@ def explain_unrecognized(words: Sequence[str], argv: list[str] | None) -> str:
     if not value and following and not following[0].startswith("--") and "=" not in following[0]:
         value = following[0]
     example = f"{key.replace('-', '_')}={value or 'VALUE'}"
-    return f"{message}. A config's key is set without dashes, as in {example}"
+    return f"{message}. A config key is set without dashes, as in {example}"
 
 
 def add_task_arguments(parser: argparse.ArgumentParser) -> None:
-    """`--task NAME`, `--preset NAME` and `--config FILE`."""
+    """Add `--task NAME`, `--preset NAME` and `--config FILE`."""
     parser.add_argument("--task", metavar="NAME", help="a task that `unilab-tasks` lists")
     parser.add_argument("--preset", metavar="NAME", help="one of the task's presets")
     parser.add_argument(
-        "--config", metavar="FILE", type=user_path, help="YAML on top of the preset"
+        "--config", metavar="FILE", type=user_path, help="a YAML file to apply over the preset"
     )
 
 
 def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
-    """`RUN [KEY=VALUE ...]`, or `--task NAME --policy zero [KEY=VALUE ...]`."""
+    """Add `RUN [KEY=VALUE ...]` and its alternative, `--task NAME --policy zero`."""
     parser.add_argument("run", nargs="?", metavar="RUN", help="a run's folder, or one checkpoint")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as seed=1")
     add_task_arguments(parser)
@@ -78,7 +81,7 @@ def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def chosen_policy(args: argparse.Namespace, schema: type[SetupT]) -> tuple[SetupT, Run | None]:
-    """The config that the arguments ask for, and the run to take the policy from, if any."""
+    """Return the config that the arguments select, and the run whose policy to use, if any."""
     from unilab_core.runs import Run
     from unilab_core.tasks import configure
 
@@ -94,25 +97,17 @@ def chosen_policy(args: argparse.Namespace, schema: type[SetupT]) -> tuple[Setup
     return run.setup(schema, args.overrides), None if args.policy else run
 
 
-def _list_terms(args: argparse.Namespace) -> None:
-    from unilab_core.sections import TolerantSetup
-    from unilab_core.tasks import configure
-    from unilab_core.term_listing import term_lines
-
-    with reporting_errors():
-        setup = configure(TolerantSetup, args.task, args.preset, args.config, args.overrides)
-        lines = term_lines(setup)
-    print("\n".join(lines))
-
-
 def list_tasks() -> None:
+    """Run `unilab-tasks`."""
     description = "List the installed tasks and the packages that provide them, or a task's terms."
     parser = argparse.ArgumentParser(prog="unilab-tasks", description=description)
     parser.add_argument("task", nargs="?", metavar="NAME", help="a task, for --terms")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as env.mode=eval")
     parser.add_argument("--terms", action="store_true", help="list its weights and parameters")
     parser.add_argument("--preset", metavar="NAME", default="default", help="one of its presets")
-    parser.add_argument("--config", metavar="FILE", type=user_path, help="YAML on top of it")
+    parser.add_argument(
+        "--config", metavar="FILE", type=user_path, help="a YAML file to apply over the preset"
+    )
     args = parse_arguments(parser, None)
     if bool(args.task) != args.terms:
         parser.error("NAME and --terms go together, as in `unilab-tasks NAME --terms`")
@@ -124,3 +119,19 @@ def list_tasks() -> None:
         print("No tasks are installed. Add a task's package with `pip install PATH_TO_PACKAGE`.")
     for entry in entries:
         print(f"{entry.name:<{max(len(other.name) for other in entries)}}  {package_of(entry)}")
+
+
+def _list_terms(args: argparse.Namespace) -> None:
+    from unilab_core.managers.overrides import list_terms
+    from unilab_core.managers.runtime import ManagerRuntime
+    from unilab_core.tasks import TolerantSetup, build, configure
+
+    with reporting_errors():
+        setup = configure(TolerantSetup, args.task, args.preset, args.config, args.overrides)
+        one_env = setup.env.model_copy(update={"num_envs": 1})
+        with build(setup.model_copy(update={"env": one_env})) as env:
+            runtime = getattr(env, "runtime", None)
+            if not isinstance(runtime, ManagerRuntime):
+                raise UserError(f"The task {setup.task.name!r} is not written as terms.")
+            lines = list_terms(runtime.cfg, runtime.rewards.weights.tolist())
+    print("\n".join(lines))

@@ -1,4 +1,4 @@
-"""Per-world values. Worlds are chosen with masks, which, unlike indices, never stall a GPU."""
+"""Selecting envs with boolean masks, which, unlike indices, never make the host wait for a GPU."""
 
 from collections.abc import Sequence
 
@@ -11,10 +11,11 @@ from unilab_core.errors import UserError
 __all__ = ["assign", "maybe_any", "select"]
 
 EnvIds = Sequence[int] | np.ndarray | Tensor | None
-"""Worlds by index or as a boolean mask. None means all."""
+"""A selection of envs, as indices or as a boolean mask. None selects all."""
 
 
 def as_mask(env_ids: EnvIds, num_envs: int, device: torch.device) -> Tensor:
+    """Convert a selection of envs to a mask, (num_envs,) bool."""
     if env_ids is None:
         return torch.ones(num_envs, dtype=torch.bool, device=device)
     ids = torch.as_tensor(env_ids, device=device)
@@ -27,21 +28,21 @@ def as_mask(env_ids: EnvIds, num_envs: int, device: torch.device) -> Tensor:
 
 
 def select(mask: Tensor, chosen: Tensor | float, otherwise: Tensor) -> Tensor:
-    """`chosen` in the masked worlds and `otherwise`, (num_envs, ...), in the rest."""
+    """Return `chosen` in the masked envs, and `otherwise`, (num_envs, ...), in the rest."""
     return torch.where(mask.view(-1, *[1] * (otherwise.dim() - 1)), chosen, otherwise)
 
 
 def assign(buffer: Tensor, mask: Tensor, value: Tensor | float) -> None:
-    """Overwrite the masked worlds of `buffer` in place; `value` broadcasts to the whole buffer."""
+    """Overwrite the masked envs of `buffer` in place. `value` broadcasts to the whole buffer."""
     buffer.copy_(select(mask, value, buffer))
 
 
 def maybe_any(mask: Tensor) -> bool:
-    """False when no world is masked and finding that out is free, as on a CPU."""
+    """Return whether any env may be masked. On a GPU it is always True, to avoid waiting."""
     return not mask.is_cpu or bool(mask.any())
 
 
-def draw_uniform(
+def sample_uniform(
     rng: torch.Generator, low: float | Tensor, high: float | Tensor, *shape: int
 ) -> Tensor:
     return low + (high - low) * torch.rand(shape, generator=rng, device=rng.device)

@@ -1,4 +1,4 @@
-"""Core's built-ins, registered as any plugin's are."""
+"""The built-in physics backends, registered as a plugin's would be."""
 
 from __future__ import annotations
 

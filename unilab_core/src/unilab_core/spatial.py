@@ -1,4 +1,4 @@
-"""Rotations on torch tensors. Quaternions are unit, wxyz; leading dimensions broadcast."""
+"""Rotations on torch tensors. Quaternions are unit and wxyz, and leading dimensions broadcast."""
 
 from functools import cache
 
@@ -22,7 +22,7 @@ __all__ = [
 
 @cache
 def _product_table(device: torch.device, dtype: torch.dtype) -> Tensor:
-    """(16, 4): row 4m + n is the Hamilton product of basis quaternions m and n."""
+    """Return a (16, 4) table whose row 4m + n is the product of basis quaternions m and n."""
     one, i, j, k = torch.eye(4, dtype=torch.long)
     products = [
         [one, i, j, k],  # 1 times each of 1, i, j and k
@@ -39,40 +39,40 @@ def _conjugate_signs(device: torch.device, dtype: torch.dtype) -> Tensor:
 
 
 def cross(a: Tensor, b: Tensor) -> Tensor:
-    """a × b, for (..., 3) vectors."""
+    """Return the cross product a × b of (..., 3) vectors."""
     return torch.linalg.cross(*torch.broadcast_tensors(a, b))
 
 
 def quat_mul(a: Tensor, b: Tensor) -> Tensor:
-    """a ⊗ b."""
-    # One outer product and one matmul: on small batches the cost is the number of operations.
+    """Return the Hamilton product a ⊗ b, which applies `b` first."""
+    # One outer product and one matmul: on small batches, the count of operations sets the cost.
     return (a.unsqueeze(-1) * b.unsqueeze(-2)).flatten(-2) @ _product_table(a.device, a.dtype)
 
 
 def quat_inv(quat: Tensor) -> Tensor:
-    """The opposite rotation."""
+    """Return the inverse rotation."""
     return quat * _conjugate_signs(quat.device, quat.dtype)
 
 
 def quat_canonical(quat: Tensor) -> Tensor:
-    """The same rotation with w ≥ 0."""
+    """Return the same rotation with w ≥ 0."""
     return torch.where(quat[..., :1] < 0, -quat, quat)
 
 
 def rotate(quat: Tensor, vector: Tensor) -> Tensor:
-    """From the frame that `quat` orients into its parent, as from body to world."""
+    """Rotate vectors by `quat`, as from a body's frame to the world frame."""
     axis = quat[..., 1:]
     twice = 2 * cross(axis, vector)
     return vector + quat[..., :1] * twice + cross(axis, twice)
 
 
 def rotate_inv(quat: Tensor, vector: Tensor) -> Tensor:
-    """From the parent into the frame that `quat` orients, as from world to body."""
+    """Rotate vectors by the inverse of `quat`, as from the world frame to a body's frame."""
     return rotate(quat_inv(quat), vector)
 
 
 def quat_to_rotvec(quat: Tensor) -> Tensor:
-    """Axis times angle in radians, along the shortest arc."""
+    """Convert to rotation vectors: the axis times the angle in radians, by the shortest arc."""
     w, axis = quat[..., :1], quat[..., 1:]
     sine = torch.linalg.vector_norm(axis, dim=-1, keepdim=True).clamp_min(1e-12)
     angle = 2 * torch.atan2(sine, w.abs())
@@ -80,20 +80,20 @@ def quat_to_rotvec(quat: Tensor) -> Tensor:
 
 
 def quat_from_rotvec(rotvec: Tensor) -> Tensor:
-    """The rotation about (..., 3) vectors, by their length in radians."""
+    """Convert from (..., 3) rotation vectors: the axis times the angle in radians."""
     half = torch.linalg.vector_norm(rotvec, dim=-1, keepdim=True) / 2
     return torch.cat([half.cos(), rotvec * torch.sinc(half / torch.pi) / 2], -1)
 
 
 def quat_angle(a: Tensor, b: Tensor) -> Tensor:
-    """The geodesic angle between two orientations, in [0, π]."""
+    """Return the geodesic angle between two orientations, in [0, π]."""
     between = quat_mul(quat_inv(a), b)
     sine = torch.linalg.vector_norm(between[..., 1:], dim=-1)
     return 2 * torch.atan2(sine, between[..., 0].abs())
 
 
 def rotation_between(quat: Tensor, goal: Tensor) -> Tensor:
-    """The rotation vector, in the parent frame, that turns `quat` into `goal`.
+    """Return the rotation vector, in the parent frame, that turns `quat` into `goal`.
 
     It is exactly zero where the two are equal, so feedback on it adds no rounding noise.
     """
@@ -102,7 +102,7 @@ def rotation_between(quat: Tensor, goal: Tensor) -> Tensor:
 
 
 def quat_from_euler(angles: Tensor) -> Tensor:
-    """Rz(yaw)·Ry(pitch)·Rx(roll) for (..., 3) roll, pitch and yaw in radians."""
+    """Convert from (..., 3) roll, pitch and yaw in radians, as Rz(yaw)·Ry(pitch)·Rx(roll)."""
     axes = torch.eye(3, device=angles.device, dtype=angles.dtype)
     half = angles.unsqueeze(-1) / 2
     about_x, about_y, about_z = torch.cat([half.cos(), half.sin() * axes], -1).unbind(-2)

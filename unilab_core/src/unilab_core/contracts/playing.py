@@ -1,4 +1,4 @@
-"""What `unilab-play` hands to a renderer that runs the playing itself."""
+"""What `unilab-play` hands to a renderer that runs the playback loop itself."""
 
 from __future__ import annotations
 
@@ -17,44 +17,47 @@ EnvT = TypeVar("EnvT")
 
 @dataclass(frozen=True)
 class LoadedCheckpoint:
-    """A checkpoint whose policy is in memory, so that its file may go."""
+    """A checkpoint whose policy is in memory, so that its file may be deleted."""
 
     path: Path
-    """The file that it came from."""
+    """The file that the checkpoint came from."""
     policy: Callable[[Mapping[str, Tensor]], Tensor]
-    """Its deterministic policy."""
+    """The checkpoint's deterministic policy."""
 
 
 @runtime_checkable
 class CheckpointPolicy(Protocol):
-    """A run's policy, which changes from one checkpoint to another only in `hand_over`."""
+    """A run's policy, which switches from one checkpoint to another only in `hand_over`."""
 
     current: LoadedCheckpoint | None
-    """The one that acts. None, and so not to be called, until a followed run has saved one."""
+    """The checkpoint that acts.
+
+    While it is None, as before a run's first, do not call the policy.
+    """
     upcoming: LoadedCheckpoint | None
-    """The one that `hand_over` would put in charge."""
+    """The checkpoint that `hand_over` would switch to."""
     following: bool
-    """Whether `poll` takes up each new checkpoint."""
+    """Whether `poll` loads each new checkpoint."""
     problem: str
-    """Why the last one asked for did not load, or nothing."""
+    """The reason that the last requested checkpoint did not load, or an empty string."""
 
     def __call__(self, obs: Mapping[str, Tensor]) -> Tensor:
-        """Observation groups, each (num_envs, size), to actions, (num_envs, action_size)."""
+        """Map observation groups, each (num_envs, size), to actions, (num_envs, action_size)."""
 
     def paths(self) -> dict[str, Path]:
-        """The checkpoints to choose from, by name, oldest first."""
+        """Return the available checkpoints by name, oldest first."""
 
     def choose(self, name: str) -> None:
         """Make one of `paths` the upcoming one, and stop following."""
 
     def follow(self, following: bool) -> None:
-        """Start or stop following the training. It forgets the upcoming checkpoint."""
+        """Start or stop following the training, and drop the upcoming checkpoint."""
 
     def poll(self) -> None:
-        """Make the newest checkpoint the upcoming one, if following or still without any."""
+        """Make the newest checkpoint the upcoming one, if following or if there is none yet."""
 
     def hand_over(self) -> None:
-        """Put the upcoming checkpoint in charge, with the curricula at its step. Reset after it."""
+        """Switch to the upcoming checkpoint and to its step's curriculum. Reset afterwards."""
 
 
 @dataclass(frozen=True)
@@ -62,31 +65,31 @@ class Playback(Generic[EnvT]):
     """A task and a policy, ready to play. Annotate it as `Playback[ArrayRLEnv]`, for example."""
 
     env: EnvT
-    """An `ArrayRLEnv`, or a `ManagerBasedEnv` for a task with no episodes. It is yet to be reset.
+    """An `ArrayRLEnv`, or a `ManagerBasedEnv` for a task with no episodes.
 
-    The command closes it.
+    It has not been reset yet. The command closes it.
     """
     policy: CheckpointPolicy | None
-    """None stands for the zero action."""
+    """The policy, or None for the zero action."""
     pause_on_done: bool = False
-    """The user asks to stop on the frame that ends an episode."""
+    """Whether to pause on the frame that ends an episode."""
     grid: bool = False
-    """The user asks to see every world."""
+    """Whether to show every env."""
 
 
 @runtime_checkable
 class InteractiveRenderer(Protocol):
-    """A `Renderer` with one more method, for controls such as pausing or choosing a checkpoint."""
+    """A `Renderer` that runs the playback loop, to offer controls such as pausing."""
 
     @property
     def is_closed(self) -> bool:
-        """True once the user or the program has closed the window."""
+        """Whether the user or the program has closed the window."""
 
     def render(self) -> None:
-        """Show the scene as it is now."""
+        """Draw the scene's current state."""
 
     def close(self) -> None:
         """Close the window."""
 
     def take_over(self, playback: Playback[Any]) -> None:
-        """Reset, step and show the environment until the user has finished. `close` follows."""
+        """Reset, step and draw the environment until the user has finished. `close` follows."""

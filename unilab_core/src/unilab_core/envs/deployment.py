@@ -1,28 +1,30 @@
-"""What a robot's own controller must know to run a policy, beyond `describe()`.
+"""The metadata that a robot's own controller needs to run an exported policy.
 
-Checkpoints record `describe()` and are held to it. This is worked out afresh at each export.
+Checkpoints record `describe()` and are checked against it. The rest is computed at each export.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import mujoco
 import numpy as np
 
 from unilab_core import mdp
-from unilab_core.managers import ObservationTerm
-from unilab_core.managers.checks import is_plain, is_stock
-from unilab_core.managers.handles import with_handles
-from unilab_core.managers.measures import Measure, measure_of
+from unilab_core.config.parsing import builtin_copy
+from unilab_core.managers.binding import is_plain, is_stock, resolve_handles
+from unilab_core.managers.cfg import ObservationTerm
+from unilab_core.managers.observations import Measurement, measurement_of
 from unilab_core.managers.runtime import ManagerRuntime
-from unilab_core.sim import Entity, Joints, Scene
-from unilab_core.sim.model.drives import actuators_on
+from unilab_core.sim.entity import Entity
+from unilab_core.sim.joints import Joints
+from unilab_core.sim.model.actuators import actuators_on, gear_of
+from unilab_core.sim.scene import Scene
 
 _Bias, _Gain = mujoco.mjtBias, mujoco.mjtGain
 
 
 def export_metadata(env: Any, group: str = "actor") -> dict[str, Any]:
-    """Return `env.describe()` with what a robot's own controller needs besides.
+    """Return `env.describe()`, extended with what a robot's own controller needs.
 
     That is the layout of the observation `group`, the commands, and each entity's joints.
     """
@@ -34,40 +36,49 @@ def export_metadata(env: Any, group: str = "actor") -> dict[str, Any]:
 
 
 def policy_observations(env: Any, group: str) -> list[dict[str, Any]]:
-    """A group as the environment describes it, with each term's place and meaning."""
+    """Describe an observation group, with each term's position, frame and units."""
     runtime = getattr(env, "runtime", None)
     terms = list(_terms_in(runtime, group)) if isinstance(runtime, ManagerRuntime) else []
     described = env.describe()["observations"][group]
     # A subclass may describe a layout of its own.
-    is_of_terms = [name for name, _ in terms] == [entry.get("name") for entry in described]
+    matches_terms = [name for name, _ in terms] == [entry.get("name") for entry in described]
     layout, start = [], 0
     for index, entry in enumerate(described):
-        meaning = _meaning(env.runtime, terms[index][1]) if is_of_terms else _stated(Measure())
-        layout.append({**entry, "start": start, **meaning, **entry})
+        details = (
+            _describe_term(env.runtime, terms[index][1])
+            if matches_terms
+            else _describe_measurement(Measurement())
+        )
+        layout.append({**entry, "start": start, **details, **entry})
         start += entry.get("size", 0)
     return layout
 
 
 def commands(env: Any) -> dict[str, Any]:
-    """Each command's stock class and plain parameters, such as a gait's period."""
+    """Describe each command by its stock class and plain parameters, such as a gait's period."""
     runtime = getattr(env, "runtime", None)
     terms = runtime.cfg.commands if isinstance(runtime, ManagerRuntime) else {}
     return {
         name: {
             "function": term.func.__name__ if is_stock(term.func) else None,
-            "params": {key: value for key, value in term.params.items() if is_plain(value)},
+            "params": {
+                key: builtin_copy(value) for key, value in term.params.items() if is_plain(value)
+            },
         }
         for name, term in terms.items()
     }
 
 
 def entities(scene: Scene) -> dict[str, Any]:
-    """Each entity's default pose, and its hinges and slides with their actuators."""
-    rest = mujoco.MjData(scene.model)
-    rest.qpos = scene.default_qpos.tolist()
-    mujoco.mj_kinematics(scene.model, rest)
+    """Describe each entity's default pose, and its hinges and slides with their actuators."""
+    data = mujoco.MjData(scene.model)
+    data.qpos = scene.default_qpos.tolist()
+    mujoco.mj_kinematics(scene.model, data)
     return {
-        name: {"root": _root(scene.model, rest, entity), "joints": _joints(scene.model, entity)}
+        name: {
+            "root": _describe_root(scene.model, data, entity),
+            "joints": _describe_joints(scene.model, entity),
+        }
         for name, entity in scene.entities.items()
     }
 
@@ -79,29 +90,33 @@ def _terms_in(runtime: ManagerRuntime, name: str) -> Iterator[tuple[str, Observa
         yield from group.terms.items()
 
 
-def _stated(measure: Measure) -> dict[str, Any]:
-    return {"frame": measure.frame, "units": measure.units, "joint_names": None, "offset": None}
+def _describe_measurement(measurement: Measurement) -> dict[str, Any]:
+    return {
+        "frame": measurement.frame,
+        "units": measurement.units,
+        "joint_names": None,
+        "offset": None,
+    }
 
 
-def _meaning(runtime: ManagerRuntime, term: ObservationTerm) -> dict[str, Any]:
-    arguments = with_handles(runtime, term.func, term.params)
-    measure = measure_of(type(arguments["name"]) if term.func is mdp.command else term.func)
-    meaning = {"history_order": "oldest_first", **_stated(measure)}
-    if (joints := _only_joints(arguments)) is not None:
-        meaning["joint_names"] = list(joints.names)
-        if measure.frame == "joint":
+def _describe_term(runtime: ManagerRuntime, term: ObservationTerm) -> dict[str, Any]:
+    arguments = resolve_handles(runtime, term.func, term.params)
+    measurement = measurement_of(type(arguments["name"]) if term.func is mdp.command else term.func)
+    details = {"history_order": "oldest_first", **_describe_measurement(measurement)}
+    views = [value for value in arguments.values() if isinstance(value, Joints)]
+    if len(views) == 1:
+        (joints,) = views
+        details["joint_names"] = list(joints.names)
+        if measurement.frame == "joint":
             zeros = [0.0] * len(joints.names)
-            meaning["offset"] = joints.default_pos.tolist() if measure.from_default else zeros
-    return meaning
+            details["offset"] = joints.default_pos.tolist() if measurement.from_default else zeros
+    return details
 
 
-def _only_joints(arguments: Mapping[str, Any]) -> Joints | None:
-    found = [value for value in arguments.values() if isinstance(value, Joints)]
-    return found[0] if len(found) == 1 else None
-
-
-def _root(model: mujoco.MjModel, rest: mujoco.MjData, entity: Entity) -> dict[str, Any] | None:
-    """The body on the entity's only free joint, or else its first."""
+def _describe_root(
+    model: mujoco.MjModel, data: mujoco.MjData, entity: Entity
+) -> dict[str, Any] | None:
+    """Describe the body on the entity's only free joint, or else its first body."""
     bodies = entity.bodies()
     names = dict(zip(bodies.ids, bodies.names, strict=True))
     on_free_joints = model.jnt_bodyid[model.jnt_type == mujoco.mjtJoint.mjJNT_FREE].tolist()
@@ -112,12 +127,12 @@ def _root(model: mujoco.MjModel, rest: mujoco.MjData, entity: Entity) -> dict[st
     return {
         "body": names[body],
         "free": body in free,
-        "default_pos": rest.xpos[body].tolist(),
-        "default_quat": rest.xquat[body].tolist(),
+        "default_pos": data.xpos[body].tolist(),
+        "default_quat": data.xquat[body].tolist(),
     }
 
 
-def _joints(model: mujoco.MjModel, entity: Entity) -> list[dict[str, Any]]:
+def _describe_joints(model: mujoco.MjModel, entity: Entity) -> list[dict[str, Any]]:
     view = entity.joints()
     return [
         {
@@ -128,7 +143,7 @@ def _joints(model: mujoco.MjModel, entity: Entity) -> list[dict[str, Any]]:
             "damping": float(model.dof_damping[model.jnt_dofadr[joint]]),
             "armature": float(model.dof_armature[model.jnt_dofadr[joint]]),
             "actuators": [
-                _actuator(model, actuator, joint, entity.name)
+                _describe_actuator(model, actuator, joint, entity.name)
                 for actuator in actuators_on(model, joint).tolist()
             ],
         }
@@ -138,9 +153,11 @@ def _joints(model: mujoco.MjModel, entity: Entity) -> list[dict[str, Any]]:
     ]
 
 
-def _actuator(model: mujoco.MjModel, actuator: int, joint: int, entity: str) -> dict[str, Any]:
-    """Gains and effort are as the joint feels them, after the gear."""
-    gear = float(model.actuator_gear[model.actuator_outadr[actuator], 0])
+def _describe_actuator(
+    model: mujoco.MjModel, actuator: int, joint: int, entity: str
+) -> dict[str, Any]:
+    """Describe an actuator, with its gains and effort limit at the joint, after the gear."""
+    gear = gear_of(model, actuator)
     kp, kd = _gains(model, actuator, gear)
     efforts = []
     if model.actuator_forcelimited[actuator]:
@@ -149,7 +166,7 @@ def _actuator(model: mujoco.MjModel, actuator: int, joint: int, entity: str) -> 
         efforts.append(np.abs(model.jnt_actfrcrange[joint]).max())
     ctrl = model.actuator_ctrladr[actuator]
     is_clamped = model.actuator_ctrllimited[ctrl]
-    if is_clamped and _is_a_plain_motor(model, actuator):
+    if is_clamped and _is_plain_motor(model, actuator):
         gain = model.actuator_gainprm[actuator, 0]
         efforts.append(np.abs(gear * gain * model.actuator_ctrlrange[ctrl]).max())
     return {
@@ -162,8 +179,8 @@ def _actuator(model: mujoco.MjModel, actuator: int, joint: int, entity: str) -> 
     }
 
 
-def _is_a_plain_motor(model: mujoco.MjModel, actuator: int) -> bool:
-    """Whether its force is its input times a constant."""
+def _is_plain_motor(model: mujoco.MjModel, actuator: int) -> bool:
+    """Return whether the actuator's force is its input times a constant."""
     return bool(
         model.actuator_gaintype[actuator] == _Gain.mjGAIN_FIXED
         and model.actuator_biastype[actuator] == _Bias.mjBIAS_NONE
@@ -172,7 +189,7 @@ def _is_a_plain_motor(model: mujoco.MjModel, actuator: int) -> bool:
 
 
 def _gains(model: mujoco.MjModel, actuator: int, gear: float) -> list[float | None]:
-    """None where no two numbers say how it acts, as for a muscle."""
+    """Return kp and kd, or None for both if they cannot describe the actuator, as for a muscle."""
     bias, gain = _Bias(model.actuator_biastype[actuator]), _Gain(model.actuator_gaintype[actuator])
     if gain == _Gain.mjGAIN_FIXED and bias == _Bias.mjBIAS_NONE:
         return [0.0, 0.0]

@@ -1,16 +1,14 @@
-"""Reading users' files with checks, caching by content, and writing without loss."""
+"""Reading users' files with checks, caching by content, and writing files safely."""
 
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from unilab_core.files.archives import Archive, DamagedError, open_archive, require
-    from unilab_core.files.caches import cached
-    from unilab_core.files.digests import digest_of
-    from unilab_core.files.outputs import atomic_write, output_file, require_replaceable
-    from unilab_core.files.paths import user_path
-    from unilab_core.files.tables import csv_bytes, read_csv_rows
+    from unilab_core.files.caches import cached, digest_of
+    from unilab_core.files.outputs import csv_bytes, output_file, read_csv_rows, require_replaceable
+    from unilab_core.files.paths import atomic_write, user_path
 else:
-    from unilab_core.lazy import lazy_exports
+    from unilab_core._lazy import lazy_exports
 
     __getattr__ = lazy_exports(__name__, __file__)
 

@@ -1,4 +1,4 @@
-"""Checked access to an `.npz` file, whose headers give every shape before anything is unpacked."""
+"""Validated access to `.npz` files. Shapes are checked from headers, before unpacking anything."""
 
 import math
 import zlib
@@ -14,10 +14,10 @@ from numpy.lib import format as npy
 
 from unilab_core.errors import UserError
 
-_MOST_ARRAYS = 20_000
-_LARGEST_NUMBER = 1e12
-"""Squares of smaller ones fit in float32."""
-_DAMAGE = (ValueError, EOFError, RuntimeError, SyntaxError, TokenError, BadZipFile, zlib.error)
+_MAX_ARRAYS = 20_000
+_MAX_MAGNITUDE = 1e12
+"""The limit on a number's magnitude, so that its square fits in float32."""
+_READ_ERRORS = (ValueError, EOFError, RuntimeError, SyntaxError, TokenError, BadZipFile, zlib.error)
 _KINDS: dict[type, tuple[str, str]] = {
     float: ("fiu", "numbers"),
     int: ("iu", "whole numbers"),
@@ -27,7 +27,7 @@ _KINDS: dict[type, tuple[str, str]] = {
 
 
 class DamagedError(UserError):
-    """The file is no `.npz`, or is cut short."""
+    """The file is not an `.npz` file, or is truncated."""
 
 
 class _Header(NamedTuple):
@@ -36,38 +36,44 @@ class _Header(NamedTuple):
 
     @property
     def megabytes(self) -> float:
-        """Once it is read, when numbers are doubles."""
+        """The array's size in memory, once its numbers are converted to 64 bits."""
         return math.prod(self.shape) * max(self.dtype.itemsize, 8) / 1e6
 
 
 class Archive:
-    """What `open_archive` gives. Errors name the array; the caller adds the file."""
+    """An `.npz` file from `open_archive`. Errors name the array, and the caller adds the file."""
 
     def __init__(self, file: ZipFile, most_megabytes: int) -> None:
         self._file = file
         self._kinds: dict[str, type] = {}
         members = {name.removesuffix(".npy"): file.getinfo(name) for name in file.namelist()}
-        if len(members) > _MOST_ARRAYS:
-            raise UserError(f"it holds {len(members):,} arrays; at most {_MOST_ARRAYS:,} are read.")
+        if len(members) > _MAX_ARRAYS:
+            raise UserError(f"it holds {len(members):,} arrays; at most {_MAX_ARRAYS:,} are read.")
         self._members = members
-        # The directory's sizes bound what reading a header can unpack.
-        _require_within({name: m.file_size / 1e6 for name, m in members.items()}, most_megabytes)
+        # Check the zip directory's sizes first, since reading a header already unpacks data.
+        _check_size({name: m.file_size / 1e6 for name, m in members.items()}, most_megabytes)
         self._headers = {name: self._header(name) for name in members}
-        _require_within({name: h.megabytes for name, h in self._headers.items()}, most_megabytes)
+        _check_size({name: h.megabytes for name, h in self._headers.items()}, most_megabytes)
 
     def names(self, prefix: str = "") -> list[str]:
-        """The arrays whose names begin so."""
+        """Return the names of the arrays that begin with `prefix`."""
         return [name for name in self._headers if name.startswith(prefix)]
 
     def version(self, name: str) -> int:
-        """The format's version, under a `name` that also tells what kind of file this is."""
+        """Return the format version stored under `name`.
+
+        A file that lacks it is a `DamagedError`.
+        """
         if name not in self._headers:
             raise DamagedError
         self.expect(name, kind=int)
         return self.value(name)
 
     def length(self, name: str, counted: str, fewest: int, most: int, axis: int = 0) -> int:
-        """How many of what is `counted` lie along one of the array's axes."""
+        """Return the length of one axis, checked to be in range.
+
+        `counted` names it in the error.
+        """
         shape = self._shape(name)
         length = shape[axis] if axis < len(shape) else 0
         if not fewest <= length <= most:
@@ -75,7 +81,7 @@ class Archive:
         return length
 
     def expect(self, name: str, *shape: int, kind: type = float) -> None:
-        """Check an array's header, and make it one of those that `values` gives."""
+        """Check an array's shape and type from its header, and allow `value` to read it."""
         if self._shape(name) != shape:
             raise UserError(f"{name} must have shape {shape}, not {self._shape(name)}.")
         (codes, wanted), dtype = _KINDS[kind], self._headers[name].dtype
@@ -84,16 +90,19 @@ class Archive:
         self._kinds[name] = kind
 
     def values(self, part: str) -> dict[str, Any]:
-        """What is expected under `part/`, by the rest of its name."""
+        """Return the expected arrays under `part/`, by the rest of their names."""
         names = (name for name in self._kinds if name.startswith(f"{part}/"))
         return {name.removeprefix(f"{part}/"): self.value(name) for name in names}
 
     def value(self, name: str) -> Any:
-        """An expected array: finite, a tuple if it is of text, and plain if it has no axes."""
+        """Return an expected array, checked to be finite.
+
+        Text becomes a tuple, and an array with no axes becomes a Python scalar.
+        """
         kind, array = self._kinds[name], self.array(name)
         if kind is float:
             array = array.astype(float, copy=False)
-            require(name, abs(array) <= _LARGEST_NUMBER, "holds NaN, infinity or a huge number")
+            require(name, abs(array) <= _MAX_MAGNITUDE, "holds NaN, infinity or a huge number")
         elif kind is int:
             array = array.astype(int, copy=False)
         elif array.dtype.kind == "S":
@@ -103,8 +112,8 @@ class Archive:
         return tuple(array.tolist()) if kind is str else array
 
     def array(self, name: str) -> np.ndarray:
-        """As it is stored, unchecked. Nothing is ever unpickled."""
-        with self._opened(name) as stream:
+        """Return an array as it is stored, unchecked. Nothing is ever unpickled."""
+        with self._open(name) as stream:
             return npy.read_array(stream, allow_pickle=False)
 
     def _shape(self, name: str) -> tuple[int, ...]:
@@ -113,46 +122,46 @@ class Archive:
         return self._headers[name].shape
 
     def _header(self, name: str) -> _Header:
-        with self._opened(name) as stream:
-            is_first = npy.read_magic(stream) == (1, 0)
-            read = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+        with self._open(name) as stream:
+            is_version_1 = npy.read_magic(stream) == (1, 0)
+            read = npy.read_array_header_1_0 if is_version_1 else npy.read_array_header_2_0
             shape, _, dtype = read(stream)
             if min(shape, default=0) < 0:
                 raise ValueError("a negative length")
         return _Header(shape, dtype)
 
     @contextmanager
-    def _opened(self, name: str) -> Iterator[IO[bytes]]:
+    def _open(self, name: str) -> Iterator[IO[bytes]]:
         try:
             with self._file.open(self._members[name]) as stream:
                 yield stream
-        except _DAMAGE as error:
+        except _READ_ERRORS as error:
             raise DamagedError(f"not a whole .npz file of numeric arrays, at {name}.") from error
 
 
 @contextmanager
 def open_archive(path: Path, most_megabytes: int) -> Iterator[Archive]:
-    """A file that would unpack to more than `most_megabytes` is refused at once."""
+    """Open an `.npz` file, unless it would unpack to more than `most_megabytes`."""
     try:
         file = ZipFile(path)
-    except _DAMAGE as error:
+    except _READ_ERRORS as error:
         raise DamagedError("not a whole .npz file of numeric arrays.") from error
     with file:
         yield Archive(file, most_megabytes)
 
 
 def require(name: str, good: np.ndarray | np.bool_ | bool, problem: str) -> None:
-    """Report `problem` with the first row that is not `good`, which may also have no axes."""
+    """Raise a `UserError` with `problem` and the first bad row, unless all of `good` is true."""
     if not np.all(good):
         first = np.unravel_index(np.argmin(good), np.shape(good))
         row = f" in row {first[0]}" if first else ""
         raise UserError(f"{name} {problem}{row}.")
 
 
-def _require_within(megabytes: dict[str, float], most: int) -> None:
-    if (total := sum(megabytes.values())) > most:
+def _check_size(megabytes: dict[str, float], limit: int) -> None:
+    if (total := sum(megabytes.values())) > limit:
         largest = max(megabytes, key=lambda name: megabytes[name])
         raise UserError(
-            f"it unpacks to {total:,.0f} MB, and at most {most} MB are read. "
+            f"it unpacks to {total:,.0f} MB, and at most {limit} MB are read. "
             f"Its largest array is {largest}."
         )

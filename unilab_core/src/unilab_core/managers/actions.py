@@ -1,7 +1,6 @@
-"""Turns the policy's action into controls."""
+"""The action manager, which turns the policy's action into controls and steps physics."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
@@ -9,41 +8,26 @@ import torch
 from torch import Tensor
 
 from unilab_core import plugins
-from unilab_core.contracts.context import Actions
-from unilab_core.contracts.terms import Action, FeedbackAction
 from unilab_core.errors import UserError, located
-from unilab_core.managers.checks import blaming, is_stock, plain_parameters
-from unilab_core.managers.context import TermContext
-from unilab_core.managers.delays import DelayLine, Lags, delay_range, describe_delay
-from unilab_core.managers.terms import Term, bind
+from unilab_core.managers.binding import bind, is_stock, plain_parameters, term_errors
+from unilab_core.managers.cfg import ActionTerm, Term
+from unilab_core.managers.context import Action, Actions, FeedbackAction, TermContext
+from unilab_core.managers.delays import DelayLine, DelaySampler, delay_range, describe_delay
 from unilab_core.masks import select
 
 
-@dataclass(frozen=True)
-class ActionTerm:
-    """One part of the action vector, built as `action(runtime, **params)`."""
-
-    action: Callable[..., Action] | str
-    """An `Action` class, or the name of a plugin's state-feedback action."""
-    params: Mapping[str, Any] = field(default_factory=dict)
-    """Plain values and names, as for a `Term`."""
-    delay: int | tuple[int, int] = 0
-    """Control steps before an action takes effect. Until then, `Action.holding` applies.
-
-    A range, with both ends included, is drawn for each world at each reset. Terms that have the
-    same range share the draw.
-    """
-
-
 class ActionManager(Actions):
+    """Splits the action among the action terms, after their delays."""
+
     def __init__(self, runtime: TermContext) -> None:
         self._runtime = runtime
         self.terms = {}
-        self._lags = Lags(runtime)
+        self._delays = DelaySampler(runtime)
         self._delay_lines: dict[str, DelayLine] = {}
-        self._described: dict[str, dict[str, Any]] = {}
+        self._descriptions: dict[str, dict[str, Any]] = {}
 
     def build(self, cfg: Mapping[str, ActionTerm]) -> None:
+        """Build the terms. The manager exists first, so that a term can take an earlier action."""
         runtime = self._runtime
         for name, term in cfg.items():
             path, factory = f"actions.{name}", term.action
@@ -51,18 +35,18 @@ class ActionManager(Actions):
                 if isinstance(factory, str):
                     factory = plugins.resolve("unilab_feedback_actions", factory)
             built = bind(runtime, path, Term(factory, term.params))
-            with blaming(path):
+            with term_errors(path):
                 action = built if isinstance(built, Action) else built()
                 if not isinstance(getattr(action, "size", None), Integral) or action.size < 0:
                     raise UserError("must be an Action whose `size` is a whole number.")
-                shortest, longest = delay_range(term.delay)
-            # A stock action describes what its parameters come to.
+                min_delay, max_delay = delay_range(term.delay)
+            # A stock action's own `describe` already covers its parameters.
             params = {} if is_stock(factory) else plain_parameters(factory, term.params)
-            self._described[name] = {"params": params} if params else {}
-            if longest:
-                lags = self._lags.within(shortest, longest)
-                self._delay_lines[name] = DelayLine(lags, longest, action.size)
-                self._described[name]["delay"] = describe_delay(term.delay)
+            self._descriptions[name] = {"params": params} if params else {}
+            if max_delay:
+                delays = self._delays.delays_for(min_delay, max_delay)
+                self._delay_lines[name] = DelayLine(delays, max_delay, action.size)
+                self._descriptions[name]["delay"] = describe_delay(term.delay)
             self.terms[name] = runtime.stateful[path] = action
         self._sizes = [term.size for term in self.terms.values()]
         self._feedback = [term for term in self.terms.values() if isinstance(term, FeedbackAction)]
@@ -77,7 +61,7 @@ class ActionManager(Actions):
             self.terms.items(), action.split(self._sizes, 1), strict=True
         ):
             line = self._delay_lines.get(name)
-            term.apply(part if line is None else line.pass_on(part))
+            term.apply(part if line is None else line.push(part))
         self._runtime.scene.step(
             substeps,
             self._before_substep if self._feedback else None,
@@ -87,13 +71,13 @@ class ActionManager(Actions):
     def reset(self, mask: Tensor) -> None:
         self.current = select(mask, 0, self.current)
         self.previous = select(mask, 0, self.previous)
-        self._lags.redraw(mask)
+        self._delays.resample(mask)
         for name, line in self._delay_lines.items():
             line.reset(mask, self.terms[name].holding())
 
     def describe(self) -> list[dict[str, Any]]:
         return [
-            {"name": name, "size": term.size, **term.describe(), **self._described[name]}
+            {"name": name, "size": term.size, **term.describe(), **self._descriptions[name]}
             for name, term in self.terms.items()
         ]
 

@@ -1,4 +1,4 @@
-"""Lags, in control steps, that may differ between worlds and between episodes."""
+"""Latency of actions and observations, in control steps, sampled for each env and episode."""
 
 from numbers import Integral
 from typing import Any
@@ -14,10 +14,10 @@ Delay = int | tuple[int, int]
 
 
 def delay_range(delay: Any) -> tuple[int, int]:
-    """The least and the most steps, both included."""
+    """Validate a `delay`, and return its minimum and maximum, both included."""
     ends = delay if isinstance(delay, tuple | list) else (delay, delay)
-    whole = len(ends) == 2 and all(isinstance(end, Integral) for end in ends)
-    if not (whole and 0 <= ends[0] <= ends[1]):
+    are_integers = len(ends) == 2 and all(isinstance(end, Integral) for end in ends)
+    if not (are_integers and 0 <= ends[0] <= ends[1]):
         raise UserError(
             "delay must be one whole number, 0 or more, or a range (low, high) of them, "
             f"not {delay!r}."
@@ -29,40 +29,43 @@ def describe_delay(delay: Delay) -> int | list[int]:
     return list(delay_range(delay)) if isinstance(delay, tuple | list) else delay
 
 
-class Lags:
-    """Each world's lag for each range. Terms that are given the same range share it."""
+class DelaySampler:
+    """Each env's delay for each range. Terms that have the same range share it."""
 
     def __init__(self, runtime: TermContext) -> None:
         self._runtime = runtime
-        self._drawn: dict[tuple[int, int], Tensor] = {}
+        self._delays: dict[tuple[int, int], Tensor] = {}
 
-    def within(self, low: int, high: int) -> Tensor:
-        """(num_envs,), changed in place by `redraw`."""
-        lags = torch.full((self._runtime.num_envs,), low, device=self._runtime.device)
-        return lags if low == high else self._drawn.setdefault((low, high), lags)
+    def delays_for(self, low: int, high: int) -> Tensor:
+        """Return the delays for a range, (num_envs,). `resample` changes them in place."""
+        delays = torch.full((self._runtime.num_envs,), low, device=self._runtime.device)
+        return delays if low == high else self._delays.setdefault((low, high), delays)
 
-    def redraw(self, mask: Tensor) -> None:
-        for (low, high), lags in self._drawn.items():
-            assign(lags, mask, self._runtime.uniform(low, high + 1).long().clamp(max=high))
+    def resample(self, mask: Tensor) -> None:
+        for (low, high), delays in self._delays.items():
+            assign(delays, mask, self._runtime.uniform(low, high + 1).long().clamp(max=high))
 
 
-def lagged(past: Tensor, lags: Tensor, count: int) -> Tensor:
-    """The `count` samples that end `lags` before the last of `past`, (num_envs, depth, size)."""
-    depth = past.shape[1]
-    steps = torch.arange(depth - count, depth, device=past.device) - lags[:, None]
-    return past.take_along_dim(steps[..., None], 1)
+def delayed(history: Tensor, delays: Tensor, count: int) -> Tensor:
+    """Return the `count` samples that end `delays` before the last of `history`.
+
+    `history` is (num_envs, depth, size), and the result is (num_envs, count, size).
+    """
+    depth = history.shape[1]
+    steps = torch.arange(depth - count, depth, device=history.device) - delays[:, None]
+    return history.take_along_dim(steps[..., None], 1)
 
 
 class DelayLine:
-    """Gives back what it was given some steps ago, and what it was reset with until then."""
+    """Returns what it was given some steps ago, or until then the value that it was reset with."""
 
-    def __init__(self, lags: Tensor, longest: int, size: int) -> None:
-        self._lags = lags
-        self._past = torch.zeros(len(lags), longest + 1, size, device=lags.device)
+    def __init__(self, delays: Tensor, max_delay: int, size: int) -> None:
+        self._delays = delays
+        self._history = torch.zeros(len(delays), max_delay + 1, size, device=delays.device)
 
-    def pass_on(self, value: Tensor) -> Tensor:
-        self._past = torch.cat([self._past[:, 1:], value.unsqueeze(1)], 1)
-        return lagged(self._past, self._lags, 1)[:, 0]
+    def push(self, value: Tensor) -> Tensor:
+        self._history = torch.cat([self._history[:, 1:], value.unsqueeze(1)], 1)
+        return delayed(self._history, self._delays, 1)[:, 0]
 
     def reset(self, mask: Tensor, value: Tensor | float) -> None:
-        assign(self._past, mask, value.unsqueeze(-2) if isinstance(value, Tensor) else value)
+        assign(self._history, mask, value.unsqueeze(-2) if isinstance(value, Tensor) else value)

@@ -1,83 +1,100 @@
-"""Named groups of observations."""
+"""The observation manager, and the declarations of an observation's frame and units."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal, TypeVar, get_args
 
 import torch
 from torch import Tensor
 
-from unilab_core.contracts.context import Observations
 from unilab_core.errors import UserError, unknown
-from unilab_core.isolation import Rewindable
-from unilab_core.managers.checks import blaming, is_stock, plain_parameters, require_finite
-from unilab_core.managers.context import TermContext
-from unilab_core.managers.delays import Lags, delay_range, describe_delay, lagged
-from unilab_core.managers.terms import Term, bind
+from unilab_core.managers.binding import (
+    bind,
+    is_stock,
+    plain_parameters,
+    require_finite,
+    term_errors,
+)
+from unilab_core.managers.cfg import ObservationGroup, ObservationTerm
+from unilab_core.managers.context import Observations, TermContext
+from unilab_core.managers.delays import DelaySampler, delay_range, delayed, describe_delay
+from unilab_core.managers.isolation import RewindableObservation
 from unilab_core.masks import select
 
+Frame = Literal["world", "root", "joint"]
+TermT = TypeVar("TermT", bound=Callable[..., Any])
+
+_ATTRIBUTE = "_unilab_measure"
+
 
 @dataclass(frozen=True)
-class ObservationTerm(Term):
-    """`func` returns (num_envs, ...), which is flattened, then given noise, scale and delay."""
+class Measurement:
+    frame: Frame | None = None
+    units: str | None = None
+    from_default: bool = False
 
-    noise: float = 0.0
-    """The half-width of uniform noise, in the term's own units."""
-    scale: float = 1.0
-    """Multiplies the value, after the noise is added."""
-    delay: int | tuple[int, int] = 0
-    """Control steps by which the value lags.
 
-    A range, with both ends included, is drawn for each world at each reset. A group's terms that
-    have the same range share the draw.
+def measured(
+    frame: Frame | None = None, units: str | None = None, *, from_default: bool = False
+) -> Callable[[TermT], TermT]:
+    """Declare the frame and units of an observation's function or class, or of a `Command`.
+
+    `root` is the frame of the entity's root body. With `joint`, there is one value for each joint
+    of the term's `Joints` parameter, and `from_default` says that the default position is
+    subtracted. The declaration changes no value: it goes into an export's metadata.
     """
-    history: int = 1
-    """How many samples are given, oldest first. An episode starts with its first repeated."""
+    if frame is not None and frame not in get_args(Frame):
+        raise UserError(unknown("frame", str(frame), get_args(Frame)))
+
+    def declare(func: TermT) -> TermT:
+        setattr(func, _ATTRIBUTE, Measurement(frame, units, from_default))
+        return func
+
+    return declare
 
 
-@dataclass(frozen=True)
-class ObservationGroup:
-    """Terms, concatenated in order. Trainers read the groups `actor` and, if present, `critic`."""
-
-    terms: Mapping[str, ObservationTerm]
-    """By name, in the order of their values."""
-    extends: str | None = None
-    """An earlier group whose values, computed once, come first in this one."""
+def measurement_of(func: object) -> Measurement:
+    """Return what `measured` declared. A subclass may compute anything, so it inherits nothing."""
+    return getattr(func, "__dict__", {}).get(_ATTRIBUTE, Measurement())
 
 
-def _check_shaping(term: ObservationTerm) -> None:
-    require_finite("noise", term.noise or 0)
-    require_finite("scale", term.scale)
-    if not isinstance(term.history, Integral) or term.history < 1:
-        raise UserError(f"history must be one whole number, 1 or more, not {term.history!r}.")
+class _TermBuffer:
+    """One observation term, with the past samples that its delay and history need."""
 
-
-class _Channel:
-    """One term's samples."""
-
-    def __init__(self, runtime: TermContext, path: str, term: ObservationTerm, lags: Lags) -> None:
+    def __init__(
+        self, runtime: TermContext, path: str, term: ObservationTerm, delays: DelaySampler
+    ) -> None:
         self._compute = bind(runtime, path, term)
         if isinstance(term.func, type):
-            self._compute = Rewindable(self._compute, self._compute, runtime.rng, runtime.num_envs)
+            self._compute = RewindableObservation(
+                self._compute, self._compute, runtime.rng, runtime.num_envs
+            )
         self._runtime, self._term = runtime, term
-        with blaming(path):
-            _check_shaping(term)
-            shortest, longest = delay_range(term.delay)
-            self._lags = lags.within(shortest, longest) if shortest < longest else None
+        with term_errors(path):
+            require_finite("noise", term.noise or 0)
+            require_finite("scale", term.scale)
+            if not isinstance(term.history, Integral) or term.history < 1:
+                raise UserError(
+                    f"history must be one whole number, 1 or more, not {term.history!r}."
+                )
+            min_delay, max_delay = delay_range(term.delay)
+            self._delays = (
+                delays.delays_for(min_delay, max_delay) if min_delay < max_delay else None
+            )
             value = self._compute()
             if not isinstance(value, Tensor):
                 raise UserError(f"must return a tensor, not {type(value).__name__}.")
             if value.shape[:1] != (runtime.num_envs,):
                 raise UserError(f"must return ({runtime.num_envs}, ...), not {tuple(value.shape)}.")
             self.size = term.history * value[0].numel()
-            depth = longest + term.history
-            self._past = torch.zeros(len(value), depth, value[0].numel(), device=runtime.device)
+            depth = max_delay + term.history
+            self._history = torch.zeros(len(value), depth, value[0].numel(), device=runtime.device)
 
     def describe(self) -> dict[str, Any]:
         term = self._term
         names = {key: term.params[key] for key in ("entity", "joints") if key in term.params}
-        shaping = {
+        processing = {
             "scale": term.scale,
             "delay": describe_delay(term.delay),
             "history": term.history,
@@ -85,45 +102,47 @@ class _Channel:
         params = {
             k: v for k, v in plain_parameters(term.func, term.params).items() if k not in names
         }
-        # Only a stock term's name says what it computes. A task may rename its own.
+        # Only a stock term's name identifies what it computes. A task may rename its own.
         function = getattr(term.func, "__name__", None) if is_stock(term.func) else None
-        return {"size": self.size, **shaping, **names, "function": function, "params": params}
+        return {"size": self.size, **processing, **names, "function": function, "params": params}
 
-    def sample(self, restarted: Tensor | None) -> Tensor:
+    def sample(self, reset_mask: Tensor | None) -> Tensor:
         term = self._term
         value = self._compute().reshape(self._runtime.num_envs, -1).float()
         if term.noise:
             value = value + self._runtime.uniform(-term.noise, term.noise, value.shape[1])
         if term.scale != 1:
             value = term.scale * value
-        if self._past.shape[1] == 1:
+        if self._history.shape[1] == 1:
             return value
-        if restarted is None:
-            self._past = torch.cat([self._past[:, 1:], value.unsqueeze(1)], 1)
+        if reset_mask is None:
+            self._history = torch.cat([self._history[:, 1:], value.unsqueeze(1)], 1)
         else:
-            self._past = select(restarted, value.unsqueeze(1), self._past)
-        if self._lags is not None:
-            return lagged(self._past, self._lags, term.history).flatten(1)
-        return self._past[:, : term.history].flatten(1)
+            self._history = select(reset_mask, value.unsqueeze(1), self._history)
+        if self._delays is not None:
+            return delayed(self._history, self._delays, term.history).flatten(1)
+        return self._history[:, : term.history].flatten(1)
 
     def rewind(self, mask: Tensor) -> None:
-        if isinstance(self._compute, Rewindable):
+        if isinstance(self._compute, RewindableObservation):
             self._compute.rewind(mask)
 
 
 class ObservationManager(Observations):
+    """Computes the observation groups, with their noise, scale, delay and history."""
+
     def __init__(self, runtime: TermContext, cfg: Mapping[str, ObservationGroup]) -> None:
         self._cfg = cfg
-        self._channels: dict[str, dict[str, _Channel]] = {}
-        self._lags = {name: Lags(runtime) for name in cfg}
+        self._buffers: dict[str, dict[str, _TermBuffer]] = {}
+        self._delays = {name: DelaySampler(runtime) for name in cfg}
         for name, group in cfg.items():
-            if group.extends is not None and group.extends not in self._channels:
-                problem = unknown("earlier group", group.extends, self._channels)
+            if group.extends is not None and group.extends not in self._buffers:
+                problem = unknown("earlier group", group.extends, self._buffers)
                 raise UserError(f"observations.{name}.extends: {problem}")
             if group.extends is None and not group.terms:
                 raise UserError(f"observations.{name} has no terms.")
-            self._channels[name] = {
-                key: _Channel(runtime, f"observations.{name}.{key}", term, self._lags[name])
+            self._buffers[name] = {
+                key: _TermBuffer(runtime, f"observations.{name}.{key}", term, self._delays[name])
                 for key, term in group.terms.items()
             }
         layout = self.describe()
@@ -134,40 +153,40 @@ class ObservationManager(Observations):
         }
 
     def describe(self) -> dict[str, list[dict[str, Any]]]:
-        """Each group's terms, in the order of their values."""
+        """Describe each group's terms, in the order of their values."""
         layout: dict[str, list[dict[str, Any]]] = {}
         for name, group in self._cfg.items():
-            own = [{"name": key, **item.describe()} for key, item in self._channels[name].items()]
+            own = [{"name": key, **item.describe()} for key, item in self._buffers[name].items()]
             layout[name] = (layout[group.extends] if group.extends else []) + own
         return layout
 
     def by_term(self, groups: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Each term's columns of what `observe` gave, by its path."""
+        """Split the groups that `observe` returned into each term's columns, by its path."""
         terms: dict[str, Tensor] = {}
-        for name, channels in self._channels.items():
-            sizes = [channel.size for channel in channels.values()]
+        for name, buffers in self._buffers.items():
+            sizes = [buffer.size for buffer in buffers.values()]
             _, *own = groups[name].split([self.sizes[name] - sum(sizes), *sizes], 1)
             terms |= {
-                f"observations.{name}.{key}": part for key, part in zip(channels, own, strict=True)
+                f"observations.{name}.{key}": part for key, part in zip(buffers, own, strict=True)
             }
         return terms
 
     def rewind(self, mask: Tensor) -> None:
-        """Take back what the last sample did to terms' own state, before a reset."""
-        for channels in self._channels.values():
-            for channel in channels.values():
-                channel.rewind(mask)
+        """Undo the last sample's changes to the terms' own state, before a reset."""
+        for buffers in self._buffers.values():
+            for buffer in buffers.values():
+                buffer.rewind(mask)
 
-    def observe(self, restarted: Tensor | None = None) -> dict[str, Tensor]:
-        """Take one sample: in every world after a step, or only in those just `restarted`."""
+    def observe(self, reset_mask: Tensor | None = None) -> dict[str, Tensor]:
+        """Take one sample: in every env after a step, or only in the envs that were just reset."""
         groups: dict[str, Tensor] = {}
         for name, group in self._cfg.items():
-            if restarted is not None:
-                self._lags[name].redraw(restarted)
+            if reset_mask is not None:
+                self._delays[name].resample(reset_mask)
             inherited = [groups[group.extends]] if group.extends else []
-            samples = [channel.sample(restarted) for channel in self._channels[name].values()]
+            samples = [buffer.sample(reset_mask) for buffer in self._buffers[name].values()]
             groups[name] = torch.cat(inherited + samples, 1)
-        if restarted is not None:
-            groups = {name: select(restarted, groups[name], self.current[name]) for name in groups}
+        if reset_mask is not None:
+            groups = {name: select(reset_mask, groups[name], self.current[name]) for name in groups}
         self.current = groups
         return dict(groups)

@@ -1,58 +1,126 @@
-"""Assembles a scene and its managers."""
+"""The runtime, which builds a scene and its managers, and the managers of events and curricula."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from unilab_core import plugins
 from unilab_core.config.models import EnvCfg
-from unilab_core.contracts.overlays import Overlay
 from unilab_core.errors import UserError
 from unilab_core.managers.actions import ActionManager
-from unilab_core.managers.cfg import ManagerEnvCfg, check_kinds
-from unilab_core.managers.commands import CommandManager
-from unilab_core.managers.context import TermContext
-from unilab_core.managers.curricula import CurriculumManager
-from unilab_core.managers.events import EventManager
-from unilab_core.managers.metrics import MetricManager
+from unilab_core.managers.binding import bind, bind_reader, require_range, term_errors
+from unilab_core.managers.cfg import EventTerm, ManagerEnvCfg, Term, check_term_types
+from unilab_core.managers.context import Command, Commands, TermContext
+from unilab_core.managers.isolation import rng_substream
 from unilab_core.managers.observations import ObservationManager
-from unilab_core.managers.rewards import RewardManager
-from unilab_core.managers.terminations import TerminationManager
-from unilab_core.managers.terms import bind_reader
-from unilab_core.managers.tuning import tuned
-from unilab_core.masks import draw_uniform
-from unilab_core.sim import Scene
+from unilab_core.managers.outcomes import MetricManager, RewardManager, TerminationManager
+from unilab_core.managers.overrides import apply_overrides
+from unilab_core.masks import assign, maybe_any
+from unilab_core.overlays import Overlay
+from unilab_core.sim.scene import Scene
+
+
+class EventManager:
+    """Runs the event terms at start-up, at each reset, or at their intervals."""
+
+    def __init__(self, runtime: TermContext, cfg: Mapping[str, EventTerm]) -> None:
+        self._runtime = runtime
+        self._on_reset, self._periodic = [], []
+        all_envs = torch.ones(runtime.num_envs, dtype=torch.bool, device=runtime.device)
+        for name, term in cfg.items():
+            event = bind(runtime, f"events.{name}", term)
+            with term_errors(f"events.{name}"):
+                # A call with an empty mask changes nothing, but shows mistakes early.
+                rng_state = runtime.rng.get_state()
+                event(~all_envs)
+                runtime.rng.set_state(rng_state)
+                if not isinstance(term.when, str):
+                    require_range("`when`, if not 'startup' or 'reset',", term.when)
+                    self._periodic.append((event, term.when, self._sample_interval(term.when)))
+                elif term.when == "reset":
+                    self._on_reset.append(event)
+                elif term.when == "startup":
+                    event(all_envs)
+                else:
+                    raise UserError("`when` is 'startup', 'reset' or a range of seconds.")
+
+    def reset(self, mask: Tensor) -> None:
+        for event in self._on_reset:
+            event(mask)
+        for _, interval, steps_left in self._periodic:
+            assign(steps_left, mask, self._sample_interval(interval))
+
+    def advance(self) -> None:
+        for index, (event, interval, steps_left) in enumerate(self._periodic):
+            due = steps_left.sub_(1) <= 0
+            if maybe_any(due):
+                with rng_substream(self._runtime.rng, f"events.{index}"):
+                    event(due)
+                    assign(steps_left, due, self._sample_interval(interval))
+
+    def _sample_interval(self, interval: tuple[float, float]) -> Tensor:
+        return (self._runtime.uniform(*interval) / self._runtime.step_dt).round().long()
+
+
+class CurriculumManager:
+    """Runs the curriculum terms and their publishers."""
+
+    def __init__(
+        self, runtime: TermContext, cfg: Mapping[str, Term], publishers: Sequence[str]
+    ) -> None:
+        self._terms = {name: bind(runtime, f"curricula.{name}", term) for name, term in cfg.items()}
+        self._checked = False
+        self._publishers = [
+            bind_reader(
+                runtime,
+                f"curriculum_publishers.{name}",
+                plugins.resolve("unilab_curriculum_publishers", name),
+            )
+            for name in publishers
+        ]
+
+    def update(self, environment_steps: int) -> tuple[int, ...]:
+        """Run the terms, and return the stages of those that have stages."""
+        stages = []
+        for name, term in self._terms.items():
+            with nullcontext() if self._checked else term_errors(f"curricula.{name}"):
+                stages.append(term(environment_steps))
+        self._checked = True
+        return tuple(stage for stage in stages if stage is not None)
+
+    def publish(self) -> dict[str, float | Tensor]:
+        return {
+            f"Curriculum/{key.removeprefix('Curriculum/')}": value
+            for publisher in self._publishers
+            for key, value in publisher().items()
+        }
 
 
 class ManagerRuntime(TermContext):
     """A task's scene and managers. The environment that holds it steps and resets it."""
 
     cfg: ManagerEnvCfg
-    """What the task was built from, with the config's changes to its terms."""
-    commands: CommandManager
+    """The task's config, with the `env` section's overrides applied to its terms."""
     actions: ActionManager
     terminations: TerminationManager
     rewards: RewardManager
     observations: ObservationManager
     events: EventManager
-    """Runs the event terms, for the environment."""
     metrics: MetricManager
-    """Keeps each episode's scores, for the environment."""
     curricula: CurriculumManager
-    """Runs the curricula and their publishers, for the environment."""
     overlays: dict[str, Callable[[], Overlay]]
     """The config's overlays, bound to their handles."""
     records: dict[str, Callable[[], Tensor]]
     """The config's records, bound to their handles."""
-    logs: list[Callable[[], Mapping[str, Any]]]
-    """The config's logs, bound to their handles."""
 
     def __init__(self, cfg: ManagerEnvCfg, env: EnvCfg, seed: int) -> None:
         if cfg.substeps < 1:
             raise UserError(f"substeps must be at least 1, not {cfg.substeps}.")
-        check_kinds(cfg)
-        self.cfg = cfg = tuned(cfg, env)
+        check_term_types(cfg)
+        self.cfg = cfg = apply_overrides(cfg, env)
         self.scene = Scene(
             cfg.scene, cfg.sim.overridden(env.sim), env.num_envs, env.backend, env.threads
         )
@@ -63,9 +131,11 @@ class ManagerRuntime(TermContext):
         self.stateful = {}
         self.logs = []
 
-        # These two exist before their terms do, so that a term may take an earlier one of its kind.
-        self.commands, self.actions = CommandManager(self), ActionManager(self)
-        self.commands.build(cfg.commands)
+        self.commands, self.actions = Commands(), ActionManager(self)
+        for name, term in cfg.commands.items():
+            self.commands.terms[name] = command = bind(self, f"commands.{name}", term)
+            if not isinstance(command, Command):
+                raise UserError(f"commands.{name}: must be a subclass of Command.")
         self.actions.build(cfg.actions)
         self.events = EventManager(self, cfg.events)
         self.terminations = TerminationManager(self, cfg.terminations)
@@ -81,36 +151,30 @@ class ManagerRuntime(TermContext):
         }
         self.logs += [bind_reader(self, f"logs.{index}", log) for index, log in enumerate(cfg.logs)]
 
-    def uniform(self, low: float | Tensor, high: float | Tensor, *shape: int) -> Tensor:
-        return draw_uniform(self.rng, low, high, self.num_envs, *shape)
+    def finish_step(self) -> dict[str, Tensor]:
+        """Advance the commands, run the periodic events, and return the observations."""
+        for name, command in self.commands.terms.items():
+            with rng_substream(self.rng, f"commands.{name}"):
+                command.advance()
+        self.events.advance()
+        return self.observations.observe()
 
+    def reset_envs(self, mask: Tensor) -> dict[str, Tensor]:
+        """Reset the scene, the events and the terms in the masked envs, and return observations."""
+        self.observations.rewind(mask)
+        self.scene.reset(mask)
+        self.events.reset(mask)
+        for path, term in self.stateful.items():
+            try:
+                term.reset(mask)
+            except Exception as error:
+                error.add_note(f"It was raised while {path} was reset.")
+                raise
+        self.actions.reset(mask)
+        self.metrics.reset(mask)
+        return self.observations.observe(mask)
 
-def move_on(runtime: ManagerRuntime) -> dict[str, Tensor]:
-    """How a step ends in every environment that holds a runtime. Returns the observations."""
-    runtime.commands.advance()
-    runtime.events.advance()
-    return runtime.observations.observe()
-
-
-def restart_worlds(runtime: ManagerRuntime, mask: Tensor) -> dict[str, Tensor]:
-    """The order of a reset in every environment that holds a runtime. Returns the observations."""
-    runtime.observations.rewind(mask)
-    runtime.scene.reset(mask)
-    runtime.events.reset(mask)
-    for path, term in runtime.stateful.items():
-        try:
-            term.reset(mask)
-        except Exception as error:
-            error.add_note(f"It was raised while {path} was reset.")
-            raise
-    runtime.actions.reset(mask)
-    runtime.metrics.reset(mask)
-    return runtime.observations.observe(mask)
-
-
-def draw_overlays(runtime: ManagerRuntime) -> dict[str, Overlay]:
-    return {name: draw() for name, draw in runtime.overlays.items()}
-
-
-def describe_terms(runtime: ManagerRuntime) -> dict[str, Any]:
-    return {"observations": runtime.observations.describe(), "actions": runtime.actions.describe()}
+    def describe(self) -> dict[str, Any]:
+        """Describe the scene, the observations and the actions."""
+        terms = {"observations": self.observations.describe(), "actions": self.actions.describe()}
+        return self.scene.describe() | terms

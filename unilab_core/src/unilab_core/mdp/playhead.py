@@ -1,4 +1,4 @@
-"""A command that plays recordings."""
+"""Playing reference motions, with adaptive sampling of the clips and frames to start from."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,31 +6,38 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from unilab_core.config.migrations import migrate_state
 from unilab_core.errors import UserError
-from unilab_core.managers import Command
-from unilab_core.managers.context import TermContext
+from unilab_core.managers.context import Command, TermContext
 from unilab_core.masks import select
-from unilab_core.mdp.starts import StartClips, StartFrames
+
+_MAX_RUN_UP = 20
+"""The maximum number of frames before a failure at which an episode starts."""
+_FAILURE_WINDOW, _EPISODE_WINDOW = 200, 30
+"""About how many failures and episodes of each clip the moving averages cover."""
+_BASE_WEIGHT = 0.15
+"""The sampling weight of a clip that never fails."""
 
 
 class Playhead(Command):
-    """Each world's clip and its place in it. A subclass adds the tables, and poses the scene.
+    """A command that keeps each env's clip and frame. A subclass adds the reference data.
 
-    `lengths` has each clip's count of frames, one for each control step. In `training`, clips that
-    fail more are drawn more, and episodes start at any frame: `hard_share` of them up to 20 frames
-    before a recent failure. Otherwise each world plays its `case` from the first frame.
+    `lengths` has each clip's number of frames, one for each control step. In `training`, clips that
+    fail more are sampled more, and episodes start at any frame (reference state initialisation). A
+    fraction `hard_share` of them start up to 20 frames before a recent failure. Outside training,
+    each env plays its `case` from the first frame.
     """
 
     clip: Tensor
-    """Each world's, as an index into `lengths`, (num_envs,)."""
+    """Each env's clip, as an index into `lengths`, (num_envs,)."""
     frame: Tensor
-    """Each world's place in its clip, (num_envs,). It stops at `last_frame`."""
+    """Each env's frame within its clip, (num_envs,). It stops at `last_frame`."""
     last_frame: Tensor
-    """That of each world's clip, (num_envs,)."""
+    """The last frame of each env's clip, (num_envs,)."""
     first_row: Tensor
-    """Where each world's clip begins in tables that hold all, one after another, (num_envs,)."""
+    """The first row of each env's clip in tables that concatenate all clips, (num_envs,)."""
     row: Tensor
-    """`frame` as an index into such tables, (num_envs,)."""
+    """Each env's frame as a row of tables that concatenate all clips, (num_envs,)."""
 
     def __init__(
         self, runtime: TermContext, lengths: Sequence[int], training: bool, hard_share: float = 0.0
@@ -40,51 +47,102 @@ class Playhead(Command):
         self._runtime, self._training = runtime, training
         self._lengths = torch.tensor(lengths, device=runtime.device)
         self._first_rows = self._lengths.cumsum(0) - self._lengths
-        self._start_clips = StartClips(runtime, len(lengths))
-        self._start_frames = StartFrames(runtime, self._lengths, hard_share)
+        self._clip_sampler = _ClipSampler(runtime, len(lengths))
+        self._frame_sampler = _FrameSampler(runtime, self._lengths, hard_share)
         self.frame = torch.zeros(runtime.num_envs, dtype=torch.long, device=runtime.device)
-        self._take_up(torch.zeros_like(self.frame))
+        self._set_clip(torch.zeros_like(self.frame))
         self.row = self.first_row + self.frame
 
     @property
     def playing(self) -> Tensor | bool:
-        """Which worlds move on by a frame as this step ends. A subclass may hold some back."""
+        """The envs that advance by a frame as this step ends. A subclass may hold some back."""
         return True
 
     @property
     def first_frame_share(self) -> float:
-        """The share of training's episodes that start at the first frame. Override it for more."""
+        """The fraction of training episodes that are made to start at the first frame."""
         return 0.0
 
     def advance(self) -> None:
-        ends = self._runtime.terminations
-        self._start_frames.record(self.row, ends.terminated)
+        terminations = self._runtime.terminations
+        self._frame_sampler.record(self.row, terminations.terminated)
         if self._training and len(self._lengths) > 1:
-            self._start_clips.record(self.clip, ends.terminated | ends.truncated, ends.terminated)
+            self._clip_sampler.record(
+                self.clip, terminations.terminated | terminations.truncated, terminations.terminated
+            )
         self.frame = (self.frame + self.playing).minimum(self.last_frame)
         self.row = self.first_row + self.frame
 
     def reset(self, mask: Tensor) -> None:
         if len(self._lengths) > 1:
-            chosen = self._start_clips.draw() if self._training else self._runtime.case
-            self._take_up(select(mask, chosen, self.clip))
-        self.frame = select(mask, self._draw_start_frames(), self.frame)
+            chosen = self._clip_sampler.sample() if self._training else self._runtime.case
+            self._set_clip(select(mask, chosen, self.clip))
+        self.frame = select(mask, self._sample_start_frames(), self.frame)
         self.row = self.first_row + self.frame
 
     def state_dict(self) -> dict[str, Any]:
-        rates = self._start_clips.failure_rates
-        return {"failures": self._start_frames.failures, "failure_rates": rates}
+        rates = self._clip_sampler.failure_rates
+        return {"failures": self._frame_sampler.failures, "failure_rates": rates}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._start_frames.failures = state["failures"].to(self.frame.device)
-        if "failure_rates" in state:
-            self._start_clips.failure_rates = state["failure_rates"].to(self.frame.device)
+        state, device = migrate_state(state, self.state_dict()), self.frame.device
+        self._frame_sampler.failures = state["failures"].to(device)
+        self._clip_sampler.failure_rates = state["failure_rates"].to(device)
 
-    def _take_up(self, clip: Tensor) -> None:
+    def _set_clip(self, clip: Tensor) -> None:
         self.clip = clip
         self.first_row, self.last_frame = self._first_rows[clip], self._lengths[clip] - 1
 
-    def _draw_start_frames(self) -> Tensor | int:
+    def _sample_start_frames(self) -> Tensor | int:
         if not self._training:
             return 0
-        return self._start_frames.draw(self.first_row, self.last_frame, self.first_frame_share)
+        return self._frame_sampler.sample(self.first_row, self.last_frame, self.first_frame_share)
+
+
+class _ClipSampler:
+    """Samples clips in proportion to their recent failure rate plus a base weight."""
+
+    def __init__(self, runtime: TermContext, count: int) -> None:
+        self._runtime = runtime
+        self.failure_rates = torch.full((count,), 0.5, device=runtime.device)
+
+    def record(self, clips: Tensor, ended: Tensor, failed: Tensor) -> None:
+        rates = self.failure_rates
+        errors = ended * (failed.float() - rates[clips])
+        episodes = torch.zeros_like(rates).index_add(0, clips, ended.float())
+        step_sizes = 1 / episodes.clamp_min(_EPISODE_WINDOW)
+        self.failure_rates = rates.index_add(0, clips, errors * step_sizes[clips])
+
+    def sample(self) -> Tensor:
+        cumulative = (self.failure_rates + _BASE_WEIGHT).cumsum(0)
+        sampled = torch.searchsorted(cumulative, self._runtime.uniform(0, cumulative[-1]))
+        return sampled.clamp_max(len(cumulative) - 1)
+
+
+class _FrameSampler:
+    """Samples start frames: uniformly, at the first frame, or shortly before recent failures."""
+
+    def __init__(self, runtime: TermContext, lengths: Tensor, hard_share: float) -> None:
+        self._runtime, self._hard_share = runtime, hard_share
+        self.failures = (1 / (lengths - 1)).repeat_interleave(lengths)
+        """An exponentially decaying count of the failures at each row."""
+        self._window = _FAILURE_WINDOW * len(lengths)
+
+    def record(self, rows: Tensor, failed: Tensor) -> None:
+        if self._hard_share:
+            decayed = self.failures * torch.exp(failed.sum() / -self._window)
+            self.failures = decayed.index_add(0, rows, failed.float())
+
+    def sample(self, first_row: Tensor, last_frame: Tensor, first_frame_share: float) -> Tensor:
+        """Return a start frame within each env's clip."""
+        runtime = self._runtime
+        frames = runtime.uniform(0, last_frame).long()
+        if self._hard_share:
+            cumulative = self.failures.cumsum(0)
+            earlier = cumulative[first_row] - self.failures[first_row]
+            sampled = runtime.uniform(earlier, cumulative[first_row + last_frame])
+            failed_at = torch.searchsorted(cumulative, sampled) - first_row
+            before = failed_at - runtime.uniform(1, _MAX_RUN_UP + 1).long()
+            frames = torch.where(runtime.uniform(0, 1) < self._hard_share, before, frames)
+        starts_later = runtime.uniform(0, 1) >= first_frame_share
+        return frames.clamp_min(0).minimum(last_frame - 1) * starts_later

@@ -1,79 +1,84 @@
-"""Reward terms. Each returns (num_envs,); costs are positive and take a negative weight."""
+"""General reward and termination terms. Each returns (num_envs,).
+
+Costs are positive, and so take a negative weight. `locomotion` has the terms for legged robots.
+"""
+
+import math
 
 from torch import Tensor
 
-from unilab_core.managers import Command
-from unilab_core.managers.checks import Divisor
 from unilab_core.managers.context import TermContext
-from unilab_core.mdp.observations import gravity_b, joint_pos, joint_vel, root_height
-from unilab_core.sim import Entity, Joints, Names
+from unilab_core.mdp.observations import in_contact
+from unilab_core.sim.entity import Entity
+from unilab_core.sim.joints import Joints
+from unilab_core.sim.sensors import ContactSensor
 
 
 def terminated(runtime: TermContext) -> Tensor:
-    """1 in the step in which an episode fails; 0 otherwise, time-outs included."""
+    """Return 1 in the step in which an episode fails, and otherwise 0, even at a time-out."""
     return runtime.terminations.terminated.float()
 
 
 def alive(runtime: TermContext) -> Tensor:
-    """1, except in the step in which an episode fails."""
+    """Return 1, except in the step in which an episode fails."""
     return 1 - terminated(runtime)
 
 
 def action_size(runtime: TermContext) -> Tensor:
-    """The summed squares of the action's values."""
+    """Return the squared L2 norm of the action."""
     return runtime.actions.current.square().sum(1)
 
 
 def action_rate(runtime: TermContext) -> Tensor:
-    """The summed squares of the action's change since the step before."""
+    """Return the squared L2 norm of the action's change since the previous step."""
     return (runtime.actions.current - runtime.actions.previous).square().sum(1)
 
 
-def joint_deviation(
-    runtime: TermContext, entity: Entity | str, joints: Joints | Names = None
-) -> Tensor:
-    """The summed squares of the distances from the default positions."""
-    return joint_pos(runtime, entity, joints, biased=False).square().sum(1)
+def joint_deviation(runtime: TermContext, entity: Entity, joints: Joints) -> Tensor:
+    """Return the squared L2 distance of the joints from their default positions."""
+    return (joints.pos - joints.default_pos).square().sum(1)
 
 
-def joint_speed(
-    runtime: TermContext, entity: Entity | str, joints: Joints | Names = None
-) -> Tensor:
-    """The summed squares of the velocities."""
-    return joint_vel(runtime, entity, joints).square().sum(1)
+def joint_speed(runtime: TermContext, entity: Entity, joints: Joints) -> Tensor:
+    """Return the squared L2 norm of the joint velocities."""
+    return joints.vel.square().sum(1)
 
 
-def tilt(runtime: TermContext, entity: Entity | str) -> Tensor:
-    """The squared sine of the root's angle from upright."""
-    return gravity_b(runtime, entity)[:, :2].square().sum(1)
+def effort_size(runtime: TermContext, entity: Entity, joints: Joints) -> Tensor:
+    """Return the squared L2 norm of the joint torques and forces."""
+    return joints.effort.square().sum(1)
 
 
-def height_error(runtime: TermContext, entity: Entity | str, height: float) -> Tensor:
-    """How far the root is from `height`, in metres."""
-    return (root_height(runtime, entity) - height).abs()
+def tilt(runtime: TermContext, entity: Entity) -> Tensor:
+    """Return the squared sine of the root's angle from upright."""
+    return entity.root.gravity_b[:, :2].square().sum(1)
 
 
-def lin_vel_error(runtime: TermContext, entity: Entity | str, command: Command | str) -> Tensor:
-    """How far the root's forward and sideways velocity is from the command's, in m/s."""
-    error = runtime.scene[entity].root.lin_vel_b[:, :2] - runtime.commands[command].value[:, :2]
-    return error.norm(dim=1)
+def height_error(runtime: TermContext, entity: Entity, height: float) -> Tensor:
+    """Return the distance of the root's height from `height`, in metres."""
+    return (entity.root.pos_w[:, 2] - height).abs()
 
 
-def yaw_rate_error(runtime: TermContext, entity: Entity | str, command: Command | str) -> Tensor:
-    """How far the root's rate of turn is from the command's, in rad/s."""
-    yaw_rate = runtime.scene[entity].root.ang_vel_b[:, 2]
-    return (yaw_rate - runtime.commands[command].value[:, 2]).abs()
+def contact_count(runtime: TermContext, sensor: ContactSensor, threshold: float = 1.0) -> Tensor:
+    """Count the sensed parts whose contact force exceeds `threshold` N."""
+    return in_contact(runtime, sensor, threshold).sum(1)
 
 
-def track_lin_vel(
-    runtime: TermContext, entity: Entity | str, command: Command | str, std: Divisor = 0.5
-) -> Tensor:
-    """exp(−(`lin_vel_error` / std)²)."""
-    return (-(lin_vel_error(runtime, entity, command) / std).square()).exp()
+def any_contact(runtime: TermContext, sensor: ContactSensor, threshold: float = 1.0) -> Tensor:
+    """Return whether any sensed part's contact force exceeds `threshold` N."""
+    return in_contact(runtime, sensor, threshold).any(1)
 
 
-def track_yaw_rate(
-    runtime: TermContext, entity: Entity | str, command: Command | str, std: Divisor = 0.5
-) -> Tensor:
-    """exp(−(`yaw_rate_error` / std)²)."""
-    return (-(yaw_rate_error(runtime, entity, command) / std).square()).exp()
+def tipped_over(runtime: TermContext, entity: Entity, angle: float) -> Tensor:
+    """Return whether the root leans more than `angle` radians from upright."""
+    return -entity.root.gravity_b[:, 2] < math.cos(angle)
+
+
+def below_height(runtime: TermContext, entity: Entity, height: float) -> Tensor:
+    """Return whether the root is less than `height` metres above z = 0."""
+    return entity.root.pos_w[:, 2] < height
+
+
+def joint_beyond(runtime: TermContext, entity: Entity, joints: Joints, limit: float) -> Tensor:
+    """Return whether any joint is more than `limit` rad or m from its default position."""
+    return ((joints.pos - joints.default_pos).abs() > limit).any(1)

@@ -1,54 +1,43 @@
-"""The simulation layer: scenes, entities, sensors and the backend contract."""
+"""The simulation: scenes, entities, sensors and the interface of a physics backend."""
 
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from unilab_core.contracts.backend import (
+    from unilab_core.files.paths import within_run
+    from unilab_core.sim.app import RenderCfg, Renderer
+    from unilab_core.sim.backends.base import (
         Backend,
         BackendSpec,
         SimControl,
         SimParameters,
         SimState,
-        SpeedLimit,
     )
-    from unilab_core.contracts.rendering import Renderer
-    from unilab_core.cores import usable_cores
-    from unilab_core.sim.actuators import Actuators
-    from unilab_core.sim.app import RenderCfg
-    from unilab_core.sim.entity import Entity
-    from unilab_core.sim.fields import ModelField
-    from unilab_core.sim.frames import Sites
+    from unilab_core.sim.bodies import Bodies, FreeRoot, Geoms, Sites
+    from unilab_core.sim.cores import usable_cores
+    from unilab_core.sim.entity import Entity, Keyframe
     from unilab_core.sim.jacobians import Jacobian
-    from unilab_core.sim.keyframes import Keyframe
-    from unilab_core.sim.model.addresses import resolve_address
-    from unilab_core.sim.model.assets import copy_model
+    from unilab_core.sim.joints import Actuators, BallJoints, Joints
+    from unilab_core.sim.model.actuators import Drive, SpeedLimit, actuators_on, drive_of
     from unilab_core.sim.model.cfg import (
         ContactSensorCfg,
+        DepthCameraCfg,
         EntityCfg,
-        Names,
+        HeightScannerCfg,
         PenetrationSensorCfg,
         SceneCfg,
         Servo,
         SimCfg,
+        TerrainCfg,
     )
-    from unilab_core.sim.model.confinement import within_run
-    from unilab_core.sim.model.drives import Drive, actuators_on, drive_of
-    from unilab_core.sim.model.loading import load_model
-    from unilab_core.sim.model.notices import ModelWarning
-    from unilab_core.sim.model.ray_cfg import DepthCameraCfg, HeightScannerCfg
-    from unilab_core.sim.model.shapes import geom_mesh
-    from unilab_core.sim.model.terrain.cfg import TerrainCfg
+    from unilab_core.sim.model.loading import ModelWarning, copy_model, load_model, resolve_address
+    from unilab_core.sim.model.parts import Names, geom_mesh
+    from unilab_core.sim.physics import ModelField, Variants
+    from unilab_core.sim.rays import DepthCamera, HeightScanner
     from unilab_core.sim.scene import Scene
-    from unilab_core.sim.sensors.contact import ContactSensor
-    from unilab_core.sim.sensors.declared import Sensors
-    from unilab_core.sim.sensors.depth import DepthCamera
-    from unilab_core.sim.sensors.height import HeightScanner
-    from unilab_core.sim.sensors.penetration import PenetrationSensor
+    from unilab_core.sim.sensors import ContactSensor, PenetrationSensor, Sensors
     from unilab_core.sim.terrain import Terrain
-    from unilab_core.sim.variants import Variants
-    from unilab_core.sim.views import BallJoints, Bodies, FreeRoot, Geoms, Joints
 else:
-    from unilab_core.lazy import lazy_exports
+    from unilab_core._lazy import lazy_exports
 
     __getattr__ = lazy_exports(__name__, __file__)
 

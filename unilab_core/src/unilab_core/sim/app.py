@@ -1,39 +1,56 @@
-"""Physics and a window, with no observations, actions or rewards."""
+"""A simulation with an optional viewer, and no observations, actions or rewards."""
 
 import time
-from typing import Self
+from typing import Protocol, Self
 
 from pydantic import Field
 
 from unilab_core import plugins
 from unilab_core.config.models import Config
-from unilab_core.contracts.backend import Backend
-from unilab_core.contracts.rendering import Renderer
 from unilab_core.errors import UserError
+from unilab_core.sim.backends.base import Backend
 from unilab_core.sim.model.cfg import SceneCfg, SimCfg
 from unilab_core.sim.scene import Scene
 
 
+class Renderer(Protocol):
+    """A viewer of a scene, as the `unilab_renderers` hook provides it."""
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether the user or the program has closed the window."""
+
+    def render(self) -> None:
+        """Draw the scene's current state."""
+
+    def close(self) -> None:
+        """Close the window and release its resources."""
+
+
 class RenderCfg(Config):
-    """Which renderer to open, and where it listens."""
+    """The renderer to open, and the address at which it listens."""
 
     renderer: str = "viser"
-    """A name from the `unilab_renderers` hook."""
+    """The renderer's name, from the `unilab_renderers` hook."""
     host: str = "127.0.0.1"
     """The address to listen on. The default admits only this machine."""
     port: int = Field(default=8080, ge=0, le=65535)
-    """If it is taken, the next free one is used. 0 picks any."""
+    """The port to listen on. If it is taken, the next free one is used. 0 picks any."""
 
 
 class SimApp:
-    """Read and drive the simulation through `app.scene["entity"]`."""
+    """A simulation to read and drive through `app.scene["entity"]`.
+
+    `backend` is a registered name, `mujoco` by default. Passing `render` opens a viewer at once,
+    with `render_spacing` metres between envs.
+    """
 
     scene: Scene
     """The entities and sensors."""
     backend: Backend
     """The scene's physics engine."""
     renderer: Renderer | None
-    """The open window, if there is one."""
+    """The open viewer, if there is one."""
 
     def __init__(
         self,
@@ -44,7 +61,6 @@ class SimApp:
         render_spacing: float = 1.0,
         render: RenderCfg | None = None,
     ) -> None:
-        """`backend` is a registered name, `mujoco` by default. Passing `render` opens at once."""
         if num_envs < 1:
             raise UserError(f"num_envs must be at least 1, not {num_envs}.")
         self.scene = Scene(scene, sim, num_envs, backend or "mujoco")
@@ -60,15 +76,15 @@ class SimApp:
                 raise
 
     def open(self, config: RenderCfg = RenderCfg()) -> None:
-        """Replace the window. The simulation goes on from where it is."""
+        """Open a viewer in place of the current one. The simulation keeps its state."""
         self._require_running()
         factory = plugins.resolve("unilab_renderers", config.renderer)
-        self._close_window()
+        self._close_renderer()
         self.renderer = factory(self.scene, config, self._spacing)
 
     def render(self) -> None:
-        """Show the scene as it is now."""
-        self._window().render()
+        """Draw the scene's current state."""
+        self._require_renderer().render()
 
     def step(self, substeps: int = 1) -> None:
         """Advance physics by `substeps` times the `dt` of its `SimCfg`."""
@@ -81,7 +97,7 @@ class SimApp:
         """Step and render, at most `fps` times a second, until the window closes."""
         if not fps > 0:
             raise UserError(f"fps must be positive, not {fps}.")
-        self._window()
+        self._require_renderer()
         due = time.monotonic()
         while self.renderer is not None and not self.renderer.is_closed:
             self.step(substeps)
@@ -90,11 +106,11 @@ class SimApp:
             time.sleep(max(due - time.monotonic(), 0))
 
     def close(self) -> None:
-        """Close the window, then the backend. Calling it again does nothing."""
+        """Close the viewer, then the backend. Calling it again does nothing."""
         if not self._closed:
             self._closed = True
             try:
-                self._close_window()
+                self._close_renderer()
             finally:
                 self.scene.close()
 
@@ -104,12 +120,12 @@ class SimApp:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _window(self) -> Renderer:
+    def _require_renderer(self) -> Renderer:
         if self.renderer is None:
             raise UserError("There is no window. Call open(), or pass `render` to SimApp.")
         return self.renderer
 
-    def _close_window(self) -> None:
+    def _close_renderer(self) -> None:
         renderer, self.renderer = self.renderer, None
         if renderer is not None:
             renderer.close()

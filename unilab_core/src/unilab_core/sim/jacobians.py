@@ -1,6 +1,6 @@
-"""How the frames of bodies and sites move with an entity's joints.
+"""Geometric Jacobians of bodies and sites.
 
-It needs only the published poses and each env's model values, so it is the same on every backend.
+They are computed from body poses and each env's model values, so they work on every backend.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from unilab_core.errors import UserError
+from unilab_core.sim.model.parts import dofs_of
 from unilab_core.sim.physics import Physics
 from unilab_core.spatial import cross, quat_mul, rotate, rotate_inv
 
@@ -20,10 +21,10 @@ _SLIDE = int(mujoco.mjtJoint.mjJNT_SLIDE)
 
 
 class Jacobian:
-    """Frames that are fixed to bodies, and how they move with chosen joints."""
+    """The Jacobian of frames on bodies with respect to some joints, from `Entity.jacobian`."""
 
     names: tuple[str, ...]
-    """The bodies or sites, by their names in the entity's own model."""
+    """The names of the bodies or sites in the entity's own model."""
     body_ids: list[int]
     """The ID of each frame's body in the scene's MuJoCo model."""
     joint_names: tuple[str, ...]
@@ -42,7 +43,7 @@ class Jacobian:
         self._physics = physics
         model, ids = physics.model, list(frames.values())
         self.names, self.joint_names = tuple(frames), tuple(joints)
-        self.dofs = [int(d) for j in joints.values() for d in np.flatnonzero(model.dof_jntid == j)]
+        self.dofs = dofs_of(model, joints.values())
         if kind == "site":
             self.body_ids = model.site_bodyid[ids].tolist()
             pos, quat = model.site_pos[ids], model.site_quat[ids]
@@ -52,43 +53,46 @@ class Jacobian:
         self._quat_b = physics.floats(quat)
         self._sites = physics.indices(ids) if kind == "site" else None
         self._origin_b = physics.floats(pos)
-        self._offset_b = rotate(self._quat_b, physics.floats(_point(offset)))
-        # The world has no row. Its sites read any, and `_in_world` sets the result aside.
+        self._offset_b = rotate(self._quat_b, physics.floats(_check_offset(offset)))
+        # The world body has no row. Its sites read row 0, and `_on_world` discards the result.
         self._rows = physics.indices([physics.backend.body_rows.get(b, 0) for b in self.body_ids])
-        self._in_world = physics.indices(self.body_ids)[:, None] == 0
+        self._on_world = physics.indices(self.body_ids)[:, None] == 0
         self._axes = _DofAxes(physics, self.dofs)
-        moves = [np.isin(model.dof_bodyid[self.dofs], _lineage(model, b)) for b in self.body_ids]
-        self._moves = physics.floats(np.reshape(moves, (len(ids), 1, len(self.dofs))))
+        affected = [
+            np.isin(model.dof_bodyid[self.dofs], _ancestors(model, b)) for b in self.body_ids
+        ]
+        self._affected = physics.floats(np.reshape(affected, (len(ids), 1, len(self.dofs))))
 
     @property
     def pos_w(self) -> Tensor:
-        """The points whose motion it gives, in metres, (num_envs, frames, 3)."""
+        """The points whose velocity the Jacobian gives, in metres, (num_envs, frames, 3)."""
         state, origin_b = self._physics.state, self._origin_b
         if self._sites is not None:
-            origin_b = self._physics.variation.current("site_pos", self._sites, origin_b)
+            origin_b = self._physics.fields.current("site_pos", self._sites, origin_b)
         pos_b = origin_b + self._offset_b
         lever = rotate(state.body_quat_w[:, self._rows], pos_b)
-        return torch.where(self._in_world, pos_b, state.body_pos_w[:, self._rows] + lever)
+        return torch.where(self._on_world, pos_b, state.body_pos_w[:, self._rows] + lever)
 
     @property
     def quat_w(self) -> Tensor:
         """The frames' orientations, wxyz, (num_envs, frames, 4)."""
-        carried = quat_mul(self._physics.state.body_quat_w[:, self._rows], self._quat_b)
-        return torch.where(self._in_world, self._quat_b, carried)
+        quat_w = quat_mul(self._physics.state.body_quat_w[:, self._rows], self._quat_b)
+        return torch.where(self._on_world, self._quat_b, quat_w)
 
     @property
     def matrix_w(self) -> Tensor:
-        """(num_envs, frames, 6, dofs), as `mj_jacBody` and `mj_jacSite` give it.
+        """The matrix as `mj_jacBody` and `mj_jacSite` give it, (num_envs, frames, 6, dofs).
 
-        Times `qvel[:, dofs]`, it is each point's linear and then angular velocity in the world.
+        Multiplied by `qvel[:, dofs]`, it gives each point's linear and then angular velocity in the
+        world frame.
         """
-        shift, spin, anchor = (part.unsqueeze(1) for part in self._axes.in_world())
-        linear = shift + cross(spin, self.pos_w.unsqueeze(2) - anchor)
-        return torch.cat([linear, spin.expand_as(linear)], -1).mT * self._moves
+        linear_axis, angular_axis, anchor = (part.unsqueeze(1) for part in self._axes.in_world())
+        linear = linear_axis + cross(angular_axis, self.pos_w.unsqueeze(2) - anchor)
+        return torch.cat([linear, angular_axis.expand_as(linear)], -1).mT * self._affected
 
 
 class _DofAxes:
-    """The line that each degree of freedom turns about or slides along."""
+    """The axis that each degree of freedom rotates about or slides along."""
 
     def __init__(self, physics: Physics, dofs: Sequence[int]) -> None:
         self._physics = physics
@@ -101,9 +105,9 @@ class _DofAxes:
         self._rows = physics.indices([physics.backend.body_rows[body] for body in bodies])
         self._axis, self._anchor = physics.floats(axes), physics.floats(model.jnt_pos[joints])
         self._joints = physics.indices(joints)
-        self._world_shift = physics.floats(axes * along_world[:, None])
+        self._world_axis = physics.floats(axes * along_world[:, None])
         self._slides = physics.floats((kinds == _SLIDE)[:, None])
-        self._turns = physics.floats(((kinds != _SLIDE) & ~along_world)[:, None])
+        self._rotates = physics.floats(((kinds != _SLIDE) & ~along_world)[:, None])
         self._later_joints = [
             _LaterJoint(physics, joint, earlier)
             for joint, body in enumerate(model.jnt_bodyid)
@@ -111,47 +115,49 @@ class _DofAxes:
         ]
 
     def in_world(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The shift and the spin at unit speed, and a point on the axis, (num_envs, dofs, 3)."""
+        """Return each DOF's linear axis, angular axis and anchor, each (num_envs, dofs, 3)."""
         state, axis = self._physics.state, self._axis[None]
-        anchor = self._physics.variation.current("jnt_pos", self._joints, self._anchor[None])
+        anchor = self._physics.fields.current("jnt_pos", self._joints, self._anchor[None])
         for joint in self._later_joints:
-            axis, anchor = joint.seen_after(state.qpos, axis, anchor)
+            axis, anchor = joint.transform(state.qpos, axis, anchor)
         quat = state.body_quat_w[:, self._rows]
         axis, anchor = rotate(quat, axis), state.body_pos_w[:, self._rows] + rotate(quat, anchor)
-        return self._world_shift + self._slides * axis, self._turns * axis, anchor
+        return self._world_axis + self._slides * axis, self._rotates * axis, anchor
 
 
 class _LaterJoint:
-    """A joint that moves its body away from the axes of the same body's earlier joints."""
+    """A joint that affected its body away from the axes of the same body's earlier joints."""
 
     def __init__(self, physics: Physics, joint: int, earlier: np.ndarray) -> None:
         model = physics.model
         self._kind, self._address = int(model.jnt_type[joint]), int(model.jnt_qposadr[joint])
         self._reference = float(model.qpos0[self._address])
         self._axis = physics.floats(model.jnt_axis[joint])
-        self._variation, self._joint = physics.variation, physics.indices([joint])
+        self._variation, self._joint = physics.fields, physics.indices([joint])
         self._pivot = physics.floats(model.jnt_pos[joint])
         self._earlier = physics.floats(earlier[:, None]).bool()
 
-    def seen_after(self, qpos: Tensor, axis: Tensor, anchor: Tensor) -> tuple[Tensor, Tensor]:
-        """The earlier joints' axes and anchors, in the frame that this joint leaves the body in."""
-        travel = qpos[:, self._address, None, None] - self._reference
+    def transform(self, qpos: Tensor, axis: Tensor, anchor: Tensor) -> tuple[Tensor, Tensor]:
+        """Express the earlier joints' axes and anchors in the body's frame after this joint."""
+        displacement = qpos[:, self._address, None, None] - self._reference
         if self._kind == _SLIDE:
-            return axis, torch.where(self._earlier, anchor - travel * self._axis, anchor)
+            return axis, torch.where(self._earlier, anchor - displacement * self._axis, anchor)
         if self._kind == _BALL:
             stored = qpos[:, None, self._address : self._address + 4]
-            turn = torch.nn.functional.normalize(stored, dim=-1)
+            rotation = torch.nn.functional.normalize(stored, dim=-1)
         else:
-            turn = torch.cat([(travel / 2).cos(), (travel / 2).sin() * self._axis], -1)
+            rotation = torch.cat(
+                [(displacement / 2).cos(), (displacement / 2).sin() * self._axis], -1
+            )
         pivot = self._variation.current("jnt_pos", self._joint, self._pivot)
-        moved = pivot + rotate_inv(turn, anchor - pivot)
+        moved = pivot + rotate_inv(rotation, anchor - pivot)
         return (
-            torch.where(self._earlier, rotate_inv(turn, axis), axis),
+            torch.where(self._earlier, rotate_inv(rotation, axis), axis),
             torch.where(self._earlier, moved, anchor),
         )
 
 
-def _point(offset: Sequence[float]) -> np.ndarray:
+def _check_offset(offset: Sequence[float]) -> np.ndarray:
     with suppress(TypeError, ValueError):
         point = np.array(offset, dtype=float)
         if point.shape == (3,) and np.isfinite(point).all():
@@ -159,8 +165,8 @@ def _point(offset: Sequence[float]) -> np.ndarray:
     raise UserError(f"offset must be three finite numbers, in metres, not {offset!r}.")
 
 
-def _lineage(model: mujoco.MjModel, body: int) -> list[int]:
-    """The body and its ancestors, without the world."""
+def _ancestors(model: mujoco.MjModel, body: int) -> list[int]:
+    """List a body and its ancestors, without the world body."""
     bodies = []
     while body:
         bodies.append(body)

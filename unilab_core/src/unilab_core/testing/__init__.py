@@ -1,13 +1,12 @@
-"""The conformance suite for backends. It needs pytest."""
+"""The conformance suites for physics backends. They need pytest."""
 
 import pytest
 
 pytest.register_assert_rewrite(
-    *(f"{__name__}.{suite}" for suite in ("conformance", "driving", "randomization", "sensing"))
+    *(f"{__name__}.{suite}" for suite in ("dynamics", "randomization", "sensing"))
 )
 
-from unilab_core.testing.conformance import BackendConformance  # noqa: E402
-from unilab_core.testing.driving import DrivingConformance  # noqa: E402
+from unilab_core.testing.dynamics import BackendConformance, DrivingConformance  # noqa: E402
 from unilab_core.testing.randomization import RandomizationConformance  # noqa: E402
 from unilab_core.testing.sensing import SensingConformance  # noqa: E402
 

@@ -1,4 +1,4 @@
-"""What a backend must do if it varies fields between worlds, or limits motors' speeds."""
+"""The suite for per-env model fields and torque-speed curves, checked against plain MuJoCo."""
 
 import copy
 from collections.abc import Iterator
@@ -11,9 +11,10 @@ import pytest
 import torch
 
 from unilab_core.errors import UserError
-from unilab_core.sim import EntityCfg, Scene, SceneCfg, Servo, SimCfg
+from unilab_core.sim.model.cfg import EntityCfg, SceneCfg, Servo, SimCfg
 from unilab_core.sim.model.compose import compose
-from unilab_core.testing.rig import assert_close, only
+from unilab_core.sim.scene import Scene
+from unilab_core.testing.dynamics import assert_close, env_mask
 
 _GROUND = (
     '<mujoco><worldbody><geom type="plane" size="0 0 1" friction="0.01 0 0"/></worldbody></mujoco>'
@@ -41,10 +42,10 @@ _ROTOR = """
   </body></worldbody>
   <actuator><motor joint="axle" gear="-2" forcerange="-2 2"/></actuator>
 </mujoco>"""
-_SIM, _WORLDS, _ARM_TARGETS = SimCfg(dt=0.005), 2, [0.6, -0.5]
+_SIM, _NUM_ENVS, _ARM_TARGETS = SimCfg(dt=0.005), 2, [0.6, -0.5]
 _BALL_VELOCITY = [1.0, 0.3, 0.0, 2.0, -1.0, 6.0]
 
-# Field: the entity, its part, the column, and the value that one world gets.
+# For each field: the entity, its part, the column, and the value that one env gets.
 _EDITS = {
     "actuator_biasprm": ("arm", "elbow", 0, 9.0),
     "actuator_forcerange": ("arm", "elbow", 0, -0.5),
@@ -79,7 +80,7 @@ def _scene_cfg(simple: str = "") -> SceneCfg:
 
 
 def _plain_model() -> mujoco.MjModel:
-    """MuJoCo can move a lone body's centre of mass only if it was compiled as not simple."""
+    """Compile the reference model. Only a body that is not simple can move its centre of mass."""
     return compose(_scene_cfg('simple="false"'), _SIM)[1]
 
 
@@ -107,7 +108,7 @@ def _run_plain(model: mujoco.MjModel) -> mujoco.MjData:
 
 
 def _assert_moves_as(scene: Scene, *models: mujoco.MjModel) -> None:
-    """One plain model for each world, which must differ enough for a mix-up to show."""
+    """Compare each env with its own plain model. They must differ enough to show a mix-up."""
     scene.reset()
     scene["arm"].joints().set_ctrl(torch.tensor(_ARM_TARGETS))
     ball = scene["ball"]
@@ -121,15 +122,18 @@ def _assert_moves_as(scene: Scene, *models: mujoco.MjModel) -> None:
 
 
 class RandomizationConformance:
-    """Subclass it beside `BackendConformance` if the backend has `variable_fields`."""
+    """The suite for a backend that has `variable_fields` and `limit_speeds`.
+
+    Subclass it under a name that pytest collects, and set `backend`.
+    """
 
     backend: ClassVar[str]
     """The backend's registered name."""
 
     @pytest.fixture
     def varied_scene(self) -> Iterator[Scene]:
-        """This suite's scene, after a step, so that whatever the backend caches is cached."""
-        with closing(Scene(_scene_cfg(), _SIM, _WORLDS, self.backend)) as scene:
+        """The suite's scene after one step, so that the backend has filled its caches."""
+        with closing(Scene(_scene_cfg(), _SIM, _NUM_ENVS, self.backend)) as scene:
             scene.step(1)
             yield scene
 
@@ -142,7 +146,7 @@ class RandomizationConformance:
                 continue
             field, edited = scene[entity].field(name, part, column), _plain_model()
             _edit(edited, name)
-            field.write(torch.tensor(value), only(scene, 1))
+            field.write(torch.tensor(value), env_mask(scene, 1))
             try:
                 _assert_moves_as(scene, _plain_model(), edited)
             except AssertionError as error:
@@ -151,7 +155,7 @@ class RandomizationConformance:
             field.write(field.nominal)
 
     def test_mass_inertia_gains_and_strength_multiply(self, varied_scene: Scene) -> None:
-        scene, arm, second = varied_scene, varied_scene["arm"], only(varied_scene, 1)
+        scene, arm, second = varied_scene, varied_scene["arm"], env_mask(varied_scene, 1)
         arm.bodies("lower").scale_mass(torch.tensor(2.0), second)
         scene.step(1)
         inertia = arm.field("body_inertia", "lower")
@@ -175,22 +179,22 @@ class RandomizationConformance:
         ball.root.write_vel_w(*torch.tensor(_BALL_VELOCITY).split(3))
         scene.step(2)
         qpos, qvel = (t.cpu().numpy().copy() for t in (scene.state.qpos, scene.state.qvel))
-        ball.field("body_ipos", columns=0).write(torch.tensor(0.04), only(scene, 1))
+        ball.field("body_ipos", columns=0).write(torch.tensor(0.04), env_mask(scene, 1))
         scene.step(10)
         edited = _plain_model()
         _edit(edited, "body_ipos")
         mujoco.mj_setConst(edited, mujoco.MjData(edited))
-        for world, model in enumerate([_plain_model(), edited]):
+        for env, model in enumerate([_plain_model(), edited]):
             data = mujoco.MjData(model)
-            data.qpos, data.qvel = qpos[world], qvel[world]
+            data.qpos, data.qvel = qpos[env], qvel[env]
             mujoco.mj_step(model, data, 10)
-            assert_close(scene.state.qpos[world], data.qpos)
-            assert_close(scene.state.qvel[world], data.qvel, 5e-3)
+            assert_close(scene.state.qpos[env], data.qpos)
+            assert_close(scene.state.qvel[env], data.qvel, 5e-3)
 
     def test_torque_falls_with_speed_at_every_substep(self, varied_scene: Scene) -> None:
         """At stall, 4 N·m add 0.2 rad/s in a substep: 4% of what is missing of 5 rad/s."""
         scene, axle = varied_scene, varied_scene["rotor"].joints()
-        axle.scale_strength(torch.tensor(0.5), only(scene, 1))
+        axle.scale_strength(torch.tensor(0.5), env_mask(scene, 1))
         gained = np.array([0.2, 0.1])
         for sign in (1, -1):
             for start, end in (

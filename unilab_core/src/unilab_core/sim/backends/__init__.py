@@ -1,1 +1,1 @@
-"""The built-in physics engines. Each is imported only when `env.backend` names it."""
+"""The backend interface and the built-in engines, each imported when `env.backend` names it."""

@@ -1,8 +1,8 @@
-"""From files and configs to one compiled MuJoCo model, and what can be read from it."""
+"""Building one compiled MuJoCo model from files and configs. Nothing here imports torch."""
 
 import mujoco
 
-# MuJoCo would append its warnings to MUJOCO_LOG.TXT, in whatever folder a command was typed.
+# Otherwise MuJoCo appends its warnings to MUJOCO_LOG.TXT in the working directory.
 _log = mujoco.MjLogConfig.get()
 if _log.logfile == "MUJOCO_LOG.TXT":
     _log.logto_file = False

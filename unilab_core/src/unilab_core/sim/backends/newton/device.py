@@ -1,4 +1,4 @@
-"""Chooses Warp's device, compiles for it on every core, and tells the user of both."""
+"""Choosing Warp's device, and compiling its kernels in parallel with progress messages."""
 
 import re
 import sys
@@ -12,21 +12,21 @@ import numpy as np
 import torch
 import warp as wp
 
-from unilab_core.cores import usable_cores
 from unilab_core.errors import notify_once
+from unilab_core.sim.cores import usable_cores
 
 _BLOCK_DIM = 256
-"""Warp's default on CUDA."""
+"""Warp's default block size on CUDA."""
 _COMPILED = re.compile(r"Module (?P<name>\S+) .* took (?P<ms>[\d.]+) ms\s+\(compiled\)")
 
 
 def warp_device() -> wp.Device:
-    """Torch's current GPU, so that a learner and its worlds share one."""
+    """Return torch's current GPU, so that a learner and its envs share one, or else the CPU."""
     if torch.cuda.is_available() and wp.is_cuda_available():
         return _start_on(f"cuda:{torch.cuda.current_device()}")
-    lacking = "Warp" if torch.cuda.is_available() else "torch"
+    library = "Warp" if torch.cuda.is_available() else "torch"
     notify_once(
-        f"Newton runs on the CPU, since {lacking} finds no CUDA device. "
+        f"Newton runs on the CPU, since {library} finds no CUDA device. "
         "There env.backend=mujoco is much faster."
     )
     return _start_on("cpu")
@@ -39,37 +39,42 @@ def _start_on(device: str) -> wp.Device:
 
 
 def compile_ahead(work: Callable[[], None], device: wp.Device) -> None:
-    """Compile side by side what `work` would compile one module at a time, as it launches them."""
+    """Compile in parallel the modules that `work` would compile one by one as it runs."""
     with ThreadPoolExecutor(usable_cores()) as pool:
         loads = [
             pool.submit(module.load, device, block_dim)
-            for module, block_dim in modules_of(work, device)
+            for module, block_dim in _launched_modules(work, device)
         ]
     for load in loads:
         load.result()
 
 
-def modules_of(work: Callable[[], None], device: wp.Device) -> list[tuple[Any, int]]:
-    """Each Warp module that `work` launches, with its block size. No kernel is run.
+def _launched_modules(work: Callable[[], None], device: wp.Device) -> list[tuple[Any, int]]:
+    """List each Warp module that `work` launches, with its block size, running no kernel.
 
-    MuJoCo Warp builds its kernels for the model just as it launches them, so only that shows them.
+    MuJoCo Warp builds its kernels for the model as it launches them, so there is no other way to
+    find them.
     """
     found: dict[tuple[Any, int], None] = {}
 
-    def note(kernel: Any, dim: Any, *_: Any, block_dim: int = _BLOCK_DIM, **__: Any) -> None:
+    def record_launch(
+        kernel: Any, dim: Any, *_: Any, block_dim: int = _BLOCK_DIM, **__: Any
+    ) -> None:
         if np.prod(dim):
             found[kernel.module, block_dim if device.is_cuda else 1] = None
 
-    def once(condition: Any, while_body: Callable[..., None], **arguments: Any) -> None:
+    def run_once(condition: Any, while_body: Callable[..., None], **arguments: Any) -> None:
         while_body(**arguments)
 
-    with patch.multiple(wp, launch=note, launch_tiled=note, capture_while=once):
+    with patch.multiple(
+        wp, launch=record_launch, launch_tiled=record_launch, capture_while=run_once
+    ):
         work()
     return list(found)
 
 
 class _CompileProgress:
-    """A Warp logger that, of all that is only information, shows what was compiled."""
+    """A Warp logger that prints each compiled module, and drops other informational messages."""
 
     def __init__(self, logger: wp.Logger) -> None:
         self.debug, self.warning, self.error = logger.debug, logger.warning, logger.error

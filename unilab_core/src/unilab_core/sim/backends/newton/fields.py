@@ -1,4 +1,4 @@
-"""Writes each world's values of MuJoCo's fields into the arrays that Newton keeps them in."""
+"""Writing per-env values of MuJoCo's fields into the arrays of Newton's model."""
 
 from collections.abc import Iterable
 from functools import reduce
@@ -11,13 +11,13 @@ import warp as wp
 from newton import ModelFlags
 from torch import Tensor
 
-from unilab_core.sim.backends.newton.importing import Imported
-from unilab_core.sim.model.fields import SIZED_BY_AN_ASSET
+from unilab_core.sim.backends.newton.importing import ImportedScene
+from unilab_core.sim.model.parts import ASSET_GEOMS
 
 _BODY, _SHAPE = ModelFlags.BODY_INERTIAL_PROPERTIES, ModelFlags.SHAPE_PROPERTIES
 _FORCE, _ACTUATOR = ModelFlags.JOINT_DOF_FORCE_PROPERTIES, ModelFlags.ACTUATOR_PROPERTIES
 _FRICTIONS = "shape_material_mu shape_material_mu_torsional shape_material_mu_rolling"
-_KEPT_IN = {
+_NEWTON_ARRAYS = {
     "actuator_biasprm": ("mujoco.actuator_biasprm", _ACTUATOR),
     "actuator_forcerange": ("mujoco.actuator_forcerange", _ACTUATOR),
     "actuator_gainprm": ("mujoco.actuator_gainprm", _ACTUATOR),
@@ -36,62 +36,66 @@ _KEPT_IN = {
     "opt.gravity": ("gravity", ModelFlags.MODEL_PROPERTIES),
     "pair_friction": ("mujoco.pair_friction", _SHAPE),
 }
-"""The arrays of Newton's model that share a field's columns, and what tells its solver of them."""
-FIELDS = tuple(_KEPT_IN)
+"""For each field, the Newton arrays that share its columns, and the flag that reports a change."""
+NEWTON_FIELDS = tuple(_NEWTON_ARRAYS)
 
 
-def flags_of(fields: Iterable[str]) -> int:
-    return reduce(or_, (int(_KEPT_IN[field][1]) for field in fields))
+def change_flags(fields: Iterable[str]) -> int:
+    return reduce(or_, (int(_NEWTON_ARRAYS[field][1]) for field in fields))
 
 
 class FieldWriter:
-    """One field's way from MuJoCo's rows and columns to Newton's."""
+    """Copies one field from MuJoCo's rows and columns to Newton's."""
 
     def __init__(
-        self, source: mujoco.MjModel, imported: Imported, num_envs: int, field: str
+        self, source: mujoco.MjModel, imported: ImportedScene, num_envs: int, field: str
     ) -> None:
         self._field = field
-        arrays = [wp.to_torch(attrgetter(a)(imported.model)) for a in _KEPT_IN[field][0].split()]
+        arrays = [
+            wp.to_torch(attrgetter(a)(imported.model)) for a in _NEWTON_ARRAYS[field][0].split()
+        ]
         if field == "opt.gravity":
             arrays = [arrays[0][:num_envs]]
         self._arrays = [array.view(num_envs, len(array) // num_envs, -1) for array in arrays]
         device = arrays[0].device
         pairs = torch.tensor(_row_pairs(field, source, imported), dtype=torch.long, device=device)
-        self._from, self._to = pairs.view(-1, 2).T
+        self._source_rows, self._target_rows = pairs.view(-1, 2).T
         if field == "body_inertia":
             axes = np.zeros((source.nbody, 9))
             for body, quat in enumerate(source.body_iquat):
                 mujoco.mju_quat2Mat(axes[body], quat)
-            self._axes = torch.tensor(axes, dtype=torch.float32, device=device)[self._from]
+            self._axes = torch.tensor(axes, dtype=torch.float32, device=device)[self._source_rows]
             # Newton raises inertias that are too small for float32, and they stay that large.
             is_tiny = (source.body_inertia < 1e-10) & (source.body_mass[:, None] > 0)
-            self._least = torch.tensor(1e-6 * is_tiny).to(self._axes)[self._from]
+            self._min_inertia = torch.tensor(1e-6 * is_tiny).to(self._axes)[self._source_rows]
 
     def write(self, values: Tensor) -> None:
-        """`values` is (num_envs, rows, columns), as in the `MjModel`."""
-        values = values[:, self._from]
+        """Write `values`, (num_envs, rows, columns), which are laid out as in the `MjModel`."""
+        values = values[:, self._source_rows]
         if self._field == "body_inertia":
-            axes, moments = self._axes.view(-1, 3, 3), values.maximum(self._least)
+            axes, moments = self._axes.view(-1, 3, 3), values.maximum(self._min_inertia)
             values = ((axes * moments[..., None, :]) @ axes.mT).flatten(2)
         elif self._field == "jnt_actfrcrange":
             values = values.abs().amax(2, keepdim=True)
         for array, columns in zip(self._arrays, values.chunk(len(self._arrays), 2), strict=True):
-            array[:, self._to] = columns
+            array[:, self._target_rows] = columns
 
 
-def _row_pairs(field: str, source: mujoco.MjModel, imported: Imported) -> list[tuple[int, int]]:
-    """Each row of the field that Newton keeps, with its row in one world of Newton's arrays."""
+def _row_pairs(
+    field: str, source: mujoco.MjModel, imported: ImportedScene
+) -> list[tuple[int, int]]:
+    """Pair each row of the field that Newton keeps with its row in one env of Newton's arrays."""
     if field.startswith("body_"):
         return list(imported.body_rows.items())
     if field.startswith("geom_"):
-        fixed = [*SIZED_BY_AN_ASSET, int(mujoco.mjtGeom.mjGEOM_PLANE)] * (field == "geom_size")
+        fixed = [*ASSET_GEOMS, int(mujoco.mjtGeom.mjGEOM_PLANE)] * (field == "geom_size")
         return [
             pair for pair in imported.geom_shapes.items() if source.geom_type[pair[0]] not in fixed
         ]
     if field.startswith("actuator_"):
         return [(actuator, actuator) for actuator in range(source.nactuator)]
     if field.startswith("pair_"):
-        return _pairs_by_their_geoms(source, imported)
+        return _match_contact_pairs(source, imported)
     if field.startswith("opt."):
         return [(0, 0)]
     dofs = [
@@ -106,8 +110,8 @@ def _row_pairs(field: str, source: mujoco.MjModel, imported: Imported) -> list[t
     ]
 
 
-def _pairs_by_their_geoms(source: mujoco.MjModel, imported: Imported) -> list[tuple[int, int]]:
-    """MuJoCo sorts its pairs, and Newton keeps them as they were written."""
+def _match_contact_pairs(source: mujoco.MjModel, imported: ImportedScene) -> list[tuple[int, int]]:
+    """Match `<pair>`s by their geoms, since MuJoCo sorts them and Newton keeps the file's order."""
     attributes, shapes = imported.model.mujoco, imported.geom_shapes
     ends = (
         array.numpy()[: source.npair] for array in (attributes.pair_geom1, attributes.pair_geom2)

@@ -1,12 +1,17 @@
 # mypy: ignore-errors
-"""Warp kernels between the backend contract's conventions and Newton's.
+"""Warp kernels that convert between the backend interface's conventions and Newton's.
 
-Newton's quaternions are xyzw. Its ball joints' velocities and torques are in the parent's frame,
-and its free joints' in the world's, about the centre of mass. Per-world arrays are flat there.
+Newton's quaternions are xyzw. The velocities and torques of its ball joints are in the parent's
+frame, and those of its free joints are in the world frame, about the centre of mass.
 """
 
+from collections.abc import Mapping, Sequence
+
 import mujoco
+import numpy as np
 import warp as wp
+
+from unilab_core.sim.backends.base import GeomPair
 
 wp.set_module_options({"enable_backward": False})
 
@@ -21,27 +26,27 @@ class Joint:
     dof: int
     q_start: int
     qd_start: int
-    """Newton orders joints differently, so it has addresses of its own."""
+    """Newton orders joints differently, so `q_start` and `qd_start` are its own addresses."""
     body: int
-    """The child's row, at which `com` has each world's centre of mass in the child's frame."""
+    """The child body's row, which also indexes `com`: each env's centres of mass in body frames."""
     reference: float
-    """A hinge's or slide's MuJoCo coordinate where Newton's is zero."""
+    """The MuJoCo coordinate of a hinge or slide at which Newton's coordinate is zero."""
 
 
 @wp.func
-def read3(values: wp.array2d[float], world: int, start: int):
-    return wp.vec3(values[world, start], values[world, start + 1], values[world, start + 2])
+def read3(values: wp.array2d[float], env: int, start: int):
+    return wp.vec3(values[env, start], values[env, start + 1], values[env, start + 2])
 
 
 @wp.func
-def write3(values: wp.array2d[float], world: int, start: int, vector: wp.vec3):
+def write3(values: wp.array2d[float], env: int, start: int, vector: wp.vec3):
     for axis in range(3):
-        values[world, start + axis] = vector[axis]
+        values[env, start + axis] = vector[axis]
 
 
 @wp.func
-def read_xyzw(values: wp.array2d[float], world: int, start: int):
-    return wp.quat(read3(values, world, start), values[world, start + 3])
+def read_xyzw(values: wp.array2d[float], env: int, start: int):
+    return wp.quat(read3(values, env, start), values[env, start + 3])
 
 
 @wp.kernel
@@ -54,25 +59,25 @@ def to_newton(
     q: wp.array2d[float],
     qd: wp.array2d[float],
 ):
-    world, index = wp.tid()
-    if not mask[world]:
+    env, index = wp.tid()
+    if not mask[env]:
         return
     joint = joints[index]
     if joint.kind != FREE and joint.kind != BALL:
-        q[world, joint.q_start] = qpos[world, joint.coordinate] - joint.reference
-        qd[world, joint.qd_start] = qvel[world, joint.dof]
+        q[env, joint.q_start] = qpos[env, joint.coordinate] - joint.reference
+        qd[env, joint.qd_start] = qvel[env, joint.dof]
         return
     linear = wp.where(joint.kind == FREE, 3, 0)
     at = joint.coordinate + linear
-    turn = wp.normalize(wp.quat(read3(qpos, world, at + 1), qpos[world, at]))
+    rotation = wp.normalize(wp.quat(read3(qpos, env, at + 1), qpos[env, at]))
     for axis in range(4):
-        q[world, joint.q_start + linear + axis] = turn[axis]
-    spin = wp.quat_rotate(turn, read3(qvel, world, joint.dof + linear))
-    write3(qd, world, joint.qd_start + linear, spin)
+        q[env, joint.q_start + linear + axis] = rotation[axis]
+    ang_vel = wp.quat_rotate(rotation, read3(qvel, env, joint.dof + linear))
+    write3(qd, env, joint.qd_start + linear, ang_vel)
     if joint.kind == FREE:
-        write3(q, world, joint.q_start, read3(qpos, world, joint.coordinate))
-        swept = wp.cross(spin, wp.quat_rotate(turn, com[world, joint.body]))
-        write3(qd, world, joint.qd_start, read3(qvel, world, joint.dof) + swept)
+        write3(q, env, joint.q_start, read3(qpos, env, joint.coordinate))
+        transport = wp.cross(ang_vel, wp.quat_rotate(rotation, com[env, joint.body]))
+        write3(qd, env, joint.qd_start, read3(qvel, env, joint.dof) + transport)
 
 
 @wp.kernel
@@ -85,25 +90,25 @@ def from_newton(
     qvel: wp.array2d[float],
     diverged: wp.array[bool],
 ):
-    world, index = wp.tid()
+    env, index = wp.tid()
     joint = joints[index]
-    if not wp.isfinite(q[world, joint.q_start] + qd[world, joint.qd_start]):
-        diverged[world] = True
+    if not wp.isfinite(q[env, joint.q_start] + qd[env, joint.qd_start]):
+        diverged[env] = True
     if joint.kind != FREE and joint.kind != BALL:
-        qpos[world, joint.coordinate] = q[world, joint.q_start] + joint.reference
-        qvel[world, joint.dof] = qd[world, joint.qd_start]
+        qpos[env, joint.coordinate] = q[env, joint.q_start] + joint.reference
+        qvel[env, joint.dof] = qd[env, joint.qd_start]
         return
     linear = wp.where(joint.kind == FREE, 3, 0)
     at = joint.coordinate + linear
-    turn = read_xyzw(q, world, joint.q_start + linear)
-    qpos[world, at] = turn[3]
-    write3(qpos, world, at + 1, read3(q, world, joint.q_start + linear))
-    spin = read3(qd, world, joint.qd_start + linear)
-    write3(qvel, world, joint.dof + linear, wp.quat_rotate_inv(turn, spin))
+    rotation = read_xyzw(q, env, joint.q_start + linear)
+    qpos[env, at] = rotation[3]
+    write3(qpos, env, at + 1, read3(q, env, joint.q_start + linear))
+    ang_vel = read3(qd, env, joint.qd_start + linear)
+    write3(qvel, env, joint.dof + linear, wp.quat_rotate_inv(rotation, ang_vel))
     if joint.kind == FREE:
-        write3(qpos, world, joint.coordinate, read3(q, world, joint.q_start))
-        swept = wp.cross(spin, wp.quat_rotate(turn, com[world, joint.body]))
-        write3(qvel, world, joint.dof, read3(qd, world, joint.qd_start) - swept)
+        write3(qpos, env, joint.coordinate, read3(q, env, joint.q_start))
+        transport = wp.cross(ang_vel, wp.quat_rotate(rotation, com[env, joint.body]))
+        write3(qvel, env, joint.dof, read3(qd, env, joint.qd_start) - transport)
 
 
 @wp.kernel
@@ -114,26 +119,26 @@ def efforts_to_newton(
     effort: wp.array2d[float],
     joint_f: wp.array2d[float],
 ):
-    world, index = wp.tid()
+    env, index = wp.tid()
     joint = joints[index]
     if joint.kind == BALL:
-        turn = read_xyzw(q, world, joint.q_start)
+        rotation = read_xyzw(q, env, joint.q_start)
         write3(
-            joint_f, world, joint.qd_start, wp.quat_rotate(turn, read3(effort, world, joint.dof))
+            joint_f, env, joint.qd_start, wp.quat_rotate(rotation, read3(effort, env, joint.dof))
         )
     elif joint.kind == FREE:
-        turn = read_xyzw(q, world, joint.q_start + 3)
-        force = read3(effort, world, joint.dof)
-        torque = wp.quat_rotate(turn, read3(effort, world, joint.dof + 3))
-        write3(joint_f, world, joint.qd_start, force)
+        rotation = read_xyzw(q, env, joint.q_start + 3)
+        force = read3(effort, env, joint.dof)
+        torque = wp.quat_rotate(rotation, read3(effort, env, joint.dof + 3))
+        write3(joint_f, env, joint.qd_start, force)
         write3(
             joint_f,
-            world,
+            env,
             joint.qd_start + 3,
-            torque - wp.cross(wp.quat_rotate(turn, com[world, joint.body]), force),
+            torque - wp.cross(wp.quat_rotate(rotation, com[env, joint.body]), force),
         )
     else:
-        joint_f[world, joint.qd_start] = effort[world, joint.dof]
+        joint_f[env, joint.qd_start] = effort[env, joint.dof]
 
 
 @wp.kernel
@@ -144,20 +149,20 @@ def narrow_force_ranges(
     at_stall: wp.array2d[wp.vec2],
     force_ranges: wp.array2d[wp.vec2],
 ):
-    """A row of `addresses` is a motor's DOF, its actuator, and that actuator in the solver."""
-    world, motor = wp.tid()
-    ratio = qvel[world, addresses[motor, 0]] / speeds[motor]
+    """Apply torque-speed curves. A row of `addresses` is (DOF, actuator, solver's actuator)."""
+    env, motor = wp.tid()
+    ratio = qvel[env, addresses[motor, 0]] / speeds[motor]
     available = wp.vec2(wp.clamp(1.0 + ratio, 0.0, 1.0), wp.clamp(1.0 - ratio, 0.0, 1.0))
-    stall = at_stall[world, addresses[motor, 1]]
-    force_ranges[world, addresses[motor, 2]] = wp.cw_mul(available, stall)
+    stall = at_stall[env, addresses[motor, 1]]
+    force_ranges[env, addresses[motor, 2]] = wp.cw_mul(available, stall)
 
 
 @wp.kernel
 def clear_efforts(mask: wp.array[bool], actuated: wp.array2d[float], applied: wp.array2d[float]):
-    world, dof = wp.tid()
-    if mask[world]:
-        actuated[world, dof] = 0.0
-        applied[world, dof] = 0.0
+    env, dof = wp.tid()
+    if mask[env]:
+        actuated[env, dof] = 0.0
+        applied[env, dof] = 0.0
 
 
 @wp.kernel
@@ -169,29 +174,29 @@ def publish_bodies(
     velocity: wp.array2d[float],
 ):
     body = wp.tid()
-    turn = wp.transform_get_rotation(body_q[body])
+    rotation = wp.transform_get_rotation(body_q[body])
     write3(pos, body, 0, wp.transform_get_translation(body_q[body]))
-    quat[body, 0] = turn[3]
-    write3(quat, body, 1, wp.vec3(turn[0], turn[1], turn[2]))
+    quat[body, 0] = rotation[3]
+    write3(quat, body, 1, wp.vec3(rotation[0], rotation[1], rotation[2]))
     write3(velocity, body, 0, wp.spatial_top(body_qd[body]))
     write3(velocity, body, 3, wp.spatial_bottom(body_qd[body]))
 
 
 @wp.kernel
-def note_faults(
+def record_faults(
     flags: wp.array[int],
     bad_acceleration: int,
-    out_of_room: int,
+    overflow_bits: int,
     diverged: wp.array[bool],
     overflows: wp.array[int],
     kinds_seen: wp.array[int],
 ):
-    world = wp.tid()
-    if (flags[world] & bad_acceleration) != 0:
-        diverged[world] = True
-    if (flags[world] & out_of_room) != 0:
-        overflows[world] += 1
-        kinds_seen[world] = kinds_seen[world] | (flags[world] & out_of_room)
+    env = wp.tid()
+    if (flags[env] & bad_acceleration) != 0:
+        diverged[env] = True
+    if (flags[env] & overflow_bits) != 0:
+        overflows[env] += 1
+        kinds_seen[env] = kinds_seen[env] | (flags[env] & overflow_bits)
 
 
 @wp.func
@@ -217,7 +222,7 @@ def sum_contacts(
     moment: wp.array2d[wp.vec3],
     weight: wp.array2d[float],
 ):
-    """`pair_of[row, other row]` is a sensed pair or -1; its last column stands for anything."""
+    """Sum contacts by body. `pair_of[row, other row]` is a pair or -1; its last column is "any"."""
     contact, side = wp.tid()
     if contact >= count[0] or shape0[contact] < 0 or shape1[contact] < 0:
         return
@@ -226,19 +231,83 @@ def sum_contacts(
     if body < 0:
         return
     rows = pair_of.shape[0]
-    push = wp.spatial_top(contact_f[contact]) * wp.where(side == 0, 1.0, -1.0)
+    contact_force = wp.spatial_top(contact_f[contact]) * wp.where(side == 0, 1.0, -1.0)
     ends = to_world(pos, quat, body0, point0[contact]) + to_world(pos, quat, body1, point1[contact])
     for specific in range(2):
         if specific == 0 or other >= 0:
             pair = pair_of[body % rows, wp.where(specific == 0, rows, other % rows)]
             if pair >= 0:
-                wp.atomic_add(force, body // rows, pair, push)
-                wp.atomic_add(moment, body // rows, pair, 0.5 * wp.length(push) * ends)
-                wp.atomic_add(weight, body // rows, pair, wp.length(push))
+                wp.atomic_add(force, body // rows, pair, contact_force)
+                wp.atomic_add(moment, body // rows, pair, 0.5 * wp.length(contact_force) * ends)
+                wp.atomic_add(weight, body // rows, pair, wp.length(contact_force))
 
 
 @wp.kernel
-def normalise_contacts(weight: wp.array2d[float], moment: wp.array2d[wp.vec3]):
-    world, pair = wp.tid()
-    if weight[world, pair] > 0.0:
-        moment[world, pair] = moment[world, pair] / weight[world, pair]
+def normalize_contacts(weight: wp.array2d[float], moment: wp.array2d[wp.vec3]):
+    env, pair = wp.tid()
+    if weight[env, pair] > 0.0:
+        moment[env, pair] = moment[env, pair] / weight[env, pair]
+
+
+@wp.struct
+class GeomSets:
+    first_pair: int
+    """The column of the first geom pair among all sensed pairs."""
+    is_sensed: wp.array2d[bool]
+    is_other: wp.array2d[bool]
+    """Like `is_sensed`, a mask of (pairs, shapes in one env)."""
+
+
+def make_geom_sets(
+    pairs: Sequence[GeomPair],
+    first_pair: int,
+    geom_shapes: Mapping[int, int],
+    shapes_per_env: int,
+    device: wp.Device,
+) -> GeomSets:
+    members = np.zeros((2, len(pairs), shapes_per_env), bool)
+    for index, pair in enumerate(pairs):
+        for side, geoms in enumerate(pair):
+            if geoms is None:
+                members[side, index] = True
+            else:
+                members[side, index, [geom_shapes[g] for g in geoms if g in geom_shapes]] = True
+    sets = GeomSets()
+    sets.first_pair = first_pair
+    sets.is_sensed, sets.is_other = (wp.array(side, dtype=bool, device=device) for side in members)
+    return sets
+
+
+@wp.kernel
+def sum_geom_contacts(
+    count: wp.array[int],
+    shape0: wp.array[int],
+    shape1: wp.array[int],
+    point0: wp.array[wp.vec3],
+    point1: wp.array[wp.vec3],
+    contact_f: wp.array[wp.spatial_vector],
+    shape_body: wp.array[int],
+    pos: wp.array2d[float],
+    quat: wp.array2d[float],
+    sets: GeomSets,
+    force: wp.array2d[wp.vec3],
+    moment: wp.array2d[wp.vec3],
+    weight: wp.array2d[float],
+):
+    contact, side = wp.tid()
+    first, second = shape0[contact], shape1[contact]
+    if contact >= count[0] or first < 0 or second < 0:
+        return
+    shapes = sets.is_sensed.shape[1]
+    env = first // shapes
+    sensed = wp.where(side == 0, first, second) % shapes
+    other = wp.where(side == 0, second, first) % shapes
+    contact_force = wp.spatial_top(contact_f[contact]) * wp.where(side == 0, 1.0, -1.0)
+    ends = to_world(pos, quat, shape_body[first], point0[contact])
+    ends += to_world(pos, quat, shape_body[second], point1[contact])
+    for index in range(sets.is_sensed.shape[0]):
+        if sets.is_sensed[index, sensed] and sets.is_other[index, other]:
+            pair = sets.first_pair + index
+            wp.atomic_add(force, env, pair, contact_force)
+            wp.atomic_add(moment, env, pair, 0.5 * wp.length(contact_force) * ends)
+            wp.atomic_add(weight, env, pair, wp.length(contact_force))

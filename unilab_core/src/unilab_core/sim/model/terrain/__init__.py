@@ -1,1 +1,0 @@
-"""Generated ground: its description, its tiles and its model."""

@@ -1,1 +1,0 @@
-"""What a scene senses, with one module for each kind of sensor."""
