@@ -11,7 +11,7 @@ from support import ROOT, refusal, run
 from unilab_core import UserError, hookimpl, hookspecs, plugins
 from unilab_core.cli import list_tasks
 from unilab_rl.cli import train
-from unilab_viz import cli as play
+from unilab_viz.cli import play
 
 HOOKS = [name for name in vars(hookspecs) if name.startswith("unilab_")]
 PROVIDES = "from unilab_core import hookimpl\n@hookimpl\ndef {}():\n    return {{'mine': 42}}\n"
@@ -111,7 +111,7 @@ def test_with_discovery_off_a_task_trains_and_the_viewer_is_on_offer(
     train.main(["--task", "toy", "train.total_steps=8", "--run-dir", "run"])
     assert list(Path("run/checkpoints").glob("step_*.pt"))
     arguments = "--task", "cartpole", "--policy", "zero", "viser.renderer=none"
-    assert "Choices: viser." in refusal(play.main, capsys, *arguments)
+    assert "Choices: viser." in refusal(play, capsys, *arguments)
 
 
 def plugin(**hooks):

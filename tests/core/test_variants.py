@@ -136,5 +136,5 @@ def test_what_knows_one_model_only_is_refused():
 
 @pytest.mark.parametrize("backend", [pytest.param("newton", marks=NEWTON)])
 def test_newton_refuses_variants_by_name(backend):
-    with pytest.raises(UserError, match="NewtonBackend gives every index one model"):
+    with pytest.raises(UserError, match="NewtonBackend gives every env one model"):
         Scene(cfg_of(), SIM, backend=backend)

@@ -62,6 +62,10 @@ def measurement_of(func: object) -> Measurement:
 class _TermBuffer:
     """One observation term, with the past samples that its delay and history need."""
 
+    size: int
+    _delays: Tensor | None
+    _history: Tensor
+
     def __init__(
         self, runtime: TermContext, path: str, term: ObservationTerm, delays: DelaySampler
     ) -> None:
