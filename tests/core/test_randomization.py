@@ -144,14 +144,13 @@ def test_scaling_a_zero_gets_a_warning():
         after_resets([(mdp.randomize_damping, {**ROBOT, "scale": (0.5, 2)})])
 
 
-def test_a_backend_without_fields_refuses_them_by_name_and_still_scales_mass(monkeypatch):
-    for name in ("variable_fields", "apply_fields"):
+def test_a_backend_without_fields_refuses_them_by_name(monkeypatch):
+    for name in ("variable_fields", "varies_shapes", "apply_fields"):
         monkeypatch.setattr(MujocoBackend, name, getattr(Backend, name))
     with pytest.raises(UserError, match=r"MujocoBackend cannot vary.*'body_ipos'"):
         after_resets([(mdp.randomize_com, TOY)])
-    env = after_resets([(mdp.randomize_mass, {**ROBOT, "scale": (2, 2)})])
-    env.step(torch.ones(3, 2))
-    close(env.scene["gantry"].joints().vel, [0.05, 0.1])
+    with pytest.raises(UserError, match=r"MujocoBackend cannot vary.*'body_mass'"):
+        after_resets([(mdp.randomize_mass, {**ROBOT, "scale": (2, 2)})])
 
 
 STACK = """

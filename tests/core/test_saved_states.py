@@ -116,7 +116,7 @@ def test_a_ball_joints_spring_turns_it_to_each_envs_target():
 
 def test_a_backend_without_them_refuses_by_name():
     class Plain(Backend):
-        step = commit = clear = apply_parameters = None
+        step = commit = clear = None
 
     mjspec = mujoco.MjSpec.from_string(KNOB)
     arguments = mjspec, mjspec.compile(), [], SimCfg(), 1

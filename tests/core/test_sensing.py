@@ -69,7 +69,7 @@ def test_mistakes_are_named():
 
 def test_a_backend_without_sensing_refuses_by_name():
     class Plain(Backend):
-        step = commit = clear = apply_parameters = None
+        step = commit = clear = None
 
     mjspec = mujoco.MjSpec.from_string(SLIDER)
     arguments = mjspec, mjspec.compile(), [], SimCfg(), 1

@@ -175,12 +175,14 @@ def test_randomisation_stays_in_range_after_many_resets(backend):
     masses = env.scene.sensor("touch").force_w[:, 0, 0, 2] / 9.81
     assert ((masses > 0.5) & (masses < 2)).all()
     assert masses.std() > 0.05
-    assert (env.scene.backend.parameters.actuator_gain - 2000).abs().max() <= 200
+    assert (
+        env.scene["gantry"].field("actuator_gainprm", columns=0).values - 2000
+    ).abs().max() <= 200
 
 
 def test_a_seed_fixes_the_start_up_samples():
     a, b, c = (
-        started(config(STIFF, events=RANDOMISED), seed).scene.backend.parameters.friction
+        started(config(STIFF, events=RANDOMISED), seed).scene["ball"].field("geom_friction").values
         for seed in (1, 1, 2)
     )
     assert torch.equal(a, b)

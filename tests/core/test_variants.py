@@ -91,7 +91,7 @@ def test_a_friction_that_was_set_outlasts_a_change_of_variant():
     with pytest.raises(UserError, match="0 to 2, not 3"):
         scene["it"].variants.choose(3)
     scene["it"].variants.choose(torch.tensor([1, 0]))
-    close(scene.backend.parameters.friction[:, 1], [0.1, 1])
+    close(scene._physics.fields.values("geom_friction")[:, 1, 0], [0.1, 1])  # noqa: SLF001
 
 
 def test_a_variants_own_model_can_be_had():

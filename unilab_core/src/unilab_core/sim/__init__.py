@@ -9,7 +9,6 @@ if TYPE_CHECKING:
         Backend,
         BackendSpec,
         SimControl,
-        SimParameters,
         SimState,
     )
     from unilab_core.sim.bodies import Bodies, FreeRoot, Geoms, Sites
@@ -74,7 +73,6 @@ __all__ = [
     "Servo",
     "SimCfg",
     "SimControl",
-    "SimParameters",
     "SimState",
     "Sites",
     "SpeedLimit",

@@ -81,7 +81,8 @@ class Bodies(View):
 
     def scale_mass(self, scale: Tensor, mask: Tensor | None = None) -> None:
         """Set each mass and inertia to `scale` times the model's. Calls do not compound."""
-        self._physics.write_parameter(self._physics.parameters.mass_scale, self.rows, scale, mask)
+        for field in ("body_mass", "body_inertia"):
+            self._physics.write(self._physics.fields.scale(field), self._ids, scale, mask)
 
 
 class Frames(View):
@@ -168,13 +169,11 @@ class Geoms(Frames):
         Any other contact takes the larger of its geoms' values, unless one has a higher `priority`.
         """
         physics = self._physics
-        physics.write_parameter(physics.parameters.friction, self._ids, friction, mask)
+        physics.write_field("geom_friction", self._ids, 0, friction, mask)
         if len(self._pairs):
-            geom_friction = physics.parameters.friction.index_select(1, self._ids)
+            geom_friction = physics.fields.values("geom_friction")[:, self._ids, 0]
             pair_friction = (geom_friction[:, None] * self._in_pair).amax(2, keepdim=True)
-            sliding = physics.fields.values("pair_friction")[..., :2]
-            physics.write(sliding, self._pairs, pair_friction, mask)
-            physics.fields.mark_written("pair_friction")
+            physics.write_field("pair_friction", self._pairs, slice(2), pair_friction, mask)
 
 
 class FreeRoot:

@@ -139,8 +139,8 @@ class Joints(View):
         # A velocity servo's input is multiplied by its damping; any other's by its stiffness.
         gain = gain * torch.where((stiffness == 0) & (damping != 0), kd, kp)
         bias = torch.stack([kp * stiffness, kd * damping], -1)
-        physics.write_parameter(physics.parameters.actuator_gain, self.actuators, gain, mask)
-        physics.write_parameter(physics.parameters.actuator_bias, self.actuators, bias, mask)
+        physics.write_field("actuator_gainprm", self.actuators, 0, gain, mask)
+        physics.write_field("actuator_biasprm", self.actuators, slice(1, 3), bias, mask)
 
     @cached_property
     def _nominal_gains(self) -> Tensor:
@@ -151,7 +151,7 @@ class Joints(View):
     def scale_strength(self, scale: Tensor, mask: Tensor | None = None) -> None:
         """Scale the actuators' forces and force limits. Calls do not compound."""
         for field, rows in self._strength_rows.items():
-            self._physics.write(self._physics.fields.strength_scale(field), rows, scale, mask)
+            self._physics.write(self._physics.fields.scale(field), rows, scale, mask)
 
     @cached_property
     def _strength_rows(self) -> dict[str, Tensor]:

@@ -20,7 +20,7 @@ class Physics:
 
     def __init__(self, backend: Backend, model: mujoco.MjModel) -> None:
         self.backend, self.model = backend, model
-        self.control, self.parameters = backend.control, backend.parameters
+        self.control = backend.control
         # Writes go straight to these two, so they can be read without a commit.
         self.qpos, self.qvel = backend.state.qpos, backend.state.qvel
         self.default_qpos = self.floats(model.qpos0.copy())
@@ -53,12 +53,12 @@ class Physics:
         buffer[:, columns] = select(mask, self.floats(value), buffer[:, columns])
         self.mark_dirty(mask)
 
-    def write_parameter(
-        self, buffer: Tensor, columns: Tensor, value: Tensor, mask: Tensor | None
+    def write_field(
+        self, field: str, rows: Tensor, columns: int | slice, value: Tensor, mask: Tensor | None
     ) -> None:
-        """Like `write`, for one of the backend's `parameters`."""
-        self.write(buffer, columns, value, mask)
-        self.fields.mark_parameter_written(buffer)
+        """Set some rows and columns of a model's field in the masked envs."""
+        self.write(self.fields.values(field)[..., columns], rows, value, mask)
+        self.fields.mark_written(field)
 
     def reset(self, mask: Tensor) -> None:
         """Put the masked envs at rest in the default pose, with the default controls."""
@@ -91,22 +91,10 @@ class PerEnvFields:
     def __init__(self, backend: Backend, model: mujoco.MjModel) -> None:
         self._backend, self._model = backend, model
         self._values: dict[str, Tensor] = {}
-        self._strength_scales: dict[str, Tensor] = {}
+        self._scales: dict[str, Tensor] = {}
         self._pending: set[str] = set()
         self.write_counts: Counter[str] = Counter()
         """The number of writes to each field, by which a copy can tell that it is stale."""
-        parameters = backend.parameters
-        self._mass_scale = parameters.mass_scale
-        self._bodies, self._rows = (
-            torch.tensor(list(ids), dtype=torch.long, device=backend.device)
-            for ids in (backend.body_rows, backend.body_rows.values())
-        )
-        # These columns are stored in the backend's `parameters`, and mirrored here.
-        self._in_parameters = {
-            "geom_friction": (parameters.friction, slice(0, 1)),
-            "actuator_gainprm": (parameters.actuator_gain, slice(0, 1)),
-            "actuator_biasprm": (parameters.actuator_bias, slice(1, 3)),
-        }
 
     def require(self, field: str) -> None:
         """Refuse a field that the backend cannot vary."""
@@ -133,51 +121,29 @@ class PerEnvFields:
             self._values[field] = nominal.to(self._backend.device).repeat(
                 self._backend.num_envs, 1, 1
             )
-        values = self._values[field]
-        if field in self._in_parameters:
-            parameter, columns = self._in_parameters[field]
-            values[..., columns] = parameter.view_as(values[..., columns])
-        return values
+        return self._values[field]
 
     def mark_written(self, field: str) -> None:
-        if field in self._in_parameters:
-            parameter, columns = self._in_parameters[field]
-            parameter.copy_(self._values[field][..., columns].reshape(parameter.shape))
         self.write_counts[field] += 1
         self._pending.add(field)
 
-    def strength_scale(self, field: str) -> Tensor:
-        """Return the motor strength scale of each row, (num_envs, rows), to be written."""
-        if field not in self._strength_scales:
-            self._strength_scales[field] = torch.ones_like(self.values(field)[..., 0])
+    def scale(self, field: str) -> Tensor:
+        """Return the scale of mass or strength for each row, (num_envs, rows), to be written."""
+        if field not in self._scales:
+            self._scales[field] = torch.ones_like(self.values(field)[..., 0])
         self._pending.add(field)
-        return self._strength_scales[field]
-
-    def mark_parameter_written(self, buffer: Tensor) -> None:
-        """Record that `buffer`, one of the backend's `parameters`, has been written."""
-        if buffer is self._mass_scale:
-            self._pending.update(("body_mass", "body_inertia"))
-        self._pending.update(
-            name for name, (parameter, _) in self._in_parameters.items() if parameter is buffer
-        )
+        return self._scales[field]
 
     def apply(self, mask: Tensor) -> None:
         """Pass the written fields to the backend. All writes were in the masked envs."""
-        if self._pending and self._values:
+        if self._pending:
             fields = {field: self._scaled(field) for field in sorted(self._pending)}
             self._backend.apply_fields(mask, fields)
-        elif self._pending:
-            self._backend.apply_parameters(mask)
         self._pending.clear()
 
     def _scaled(self, field: str) -> Tensor:
         values = self.values(field)
-        if field in ("body_mass", "body_inertia"):
-            values = values.clone()
-            values[:, self._bodies] *= self._mass_scale[:, self._rows, None]
-        if field in self._strength_scales:
-            values = values * self._strength_scales[field][..., None]
-        return values
+        return values * self._scales[field][..., None] if field in self._scales else values
 
 
 class ModelField:
@@ -280,5 +246,4 @@ class Variants:
             current, new = physics.fields.values(field), values[chosen]
             if keep_friction and field == "geom_friction":
                 new = new.where(current[:, rows] == values[self.index], current[:, rows])
-            physics.write(current, rows, new, mask)
-            physics.fields.mark_written(field)
+            physics.write_field(field, rows, slice(None), new, mask)

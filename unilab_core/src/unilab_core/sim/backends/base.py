@@ -9,7 +9,6 @@ torques of free and ball joints are in the child body's frame.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import mujoco
 import torch
@@ -82,20 +81,6 @@ class SimControl:
     """The force, then the torque, applied at each centre of mass, (num_envs, rows, 6)."""
 
 
-@dataclass(frozen=True)
-class SimParameters:
-    """The per-env model values that every backend supports. They survive resets."""
-
-    mass_scale: Tensor
-    """The factor on each body's mass and inertia, (num_envs, rows)."""
-    friction: Tensor
-    """Each geom's sliding friction, (num_envs, ngeom)."""
-    actuator_gain: Tensor
-    """MuJoCo's `gainprm[0]`, (num_envs, actuators)."""
-    actuator_bias: Tensor
-    """MuJoCo's `biasprm[1:3]`, which are −kp and −kd for a servo, (num_envs, actuators, 2)."""
-
-
 class Backend(ABC):
     """A batch of simulations of one model. No method copies between host and device.
 
@@ -118,8 +103,8 @@ class Backend(ABC):
     variable_fields: Sequence[str] = ()
     """The `MjModel` fields that `apply_fields` takes. An option is written as in `opt.gravity`.
 
-    If there are any, they include the five that `parameters` affects: `body_mass`, `body_inertia`,
-    `geom_friction`, `actuator_gainprm` and `actuator_biasprm`.
+    Masses, friction and gains need `body_mass`, `body_inertia`, `geom_friction`,
+    `actuator_gainprm` and `actuator_biasprm`.
     """
     num_envs: int
     """The number of parallel envs."""
@@ -133,8 +118,6 @@ class Backend(ABC):
     """The state, which the backend writes."""
     control: SimControl
     """The inputs, which the backend reads at each step."""
-    parameters: SimParameters
-    """The model values that the backend reads in `apply_parameters`."""
 
     def __init__(self, spec: BackendSpec, device: torch.device, body_rows: dict[int, int]) -> None:
         if spec.geom_pairs and not self.senses_geoms:
@@ -152,10 +135,6 @@ class Backend(ABC):
         def zeros(*shape: int) -> Tensor:
             return torch.zeros(spec.num_envs, *shape, dtype=torch.float32, device=device)
 
-        def per_env(values: Any) -> Tensor:
-            nominal = torch.tensor(values, dtype=torch.float32, device=device)
-            return zeros(*nominal.shape) + nominal
-
         model, rows, pairs = spec.model, len(body_rows), len(spec.contact_pairs)
         pairs += len(spec.geom_pairs)
         self.state = SimState(
@@ -170,12 +149,6 @@ class Backend(ABC):
             overflows=zeros().int(),
         )
         self.control = SimControl(zeros(model.nu), zeros(model.nv), zeros(rows, 6))
-        self.parameters = SimParameters(
-            mass_scale=zeros(rows) + 1,
-            friction=per_env(model.geom_friction[:, 0]),
-            actuator_gain=per_env(model.actuator_gainprm[:, 0]),
-            actuator_bias=per_env(model.actuator_biasprm[:, 1:3]),
-        )
 
     @abstractmethod
     def step(self, substeps: int) -> None:
@@ -199,15 +172,10 @@ class Backend(ABC):
         The caller then resets `control` and the sensed contacts, writes a new state and commits it.
         """
 
-    @abstractmethod
-    def apply_parameters(self, mask: Tensor) -> None:
-        """Load `parameters`, which changed in the masked envs. A `commit` follows."""
-
     def apply_fields(self, mask: Tensor, fields: Mapping[str, Tensor]) -> None:
         """Load these fields, which changed in the masked envs. A `commit` follows.
 
-        Each is (num_envs, rows, columns), with the rows that it has in the `MjModel`. Once this has
-        been called, changes of `parameters` arrive here too, and `apply_parameters` is not called.
+        Each is (num_envs, rows, columns), with the rows that it has in the `MjModel`.
         """
         raise self._unsupported(f"cannot vary {', '.join(fields)} between envs.")
 

@@ -200,17 +200,6 @@ class MujocoBackend(Backend):
         self._unstepped |= mask.numpy()
         self._batch.reset(mask.numpy(), stage=_NO_STAGE)
 
-    def apply_parameters(self, mask: Tensor) -> None:
-        batch, model, parameters = self._batch, self._batch.model, self.parameters
-        scale = parameters.mass_scale.numpy()
-        batch.expand("body_mass")[:, 1:] = scale * model.body_mass[1:]
-        batch.expand("body_inertia")[:, 1:] = scale[..., None] * model.body_inertia[1:]
-        batch.expand("geom_friction")[..., 0] = parameters.friction.numpy()
-        if model.nu:
-            batch.expand("actuator_gainprm")[..., 0] = parameters.actuator_gain.numpy()
-            batch.expand("actuator_biasprm")[..., 1:3] = parameters.actuator_bias.numpy()
-        batch.set_const(mask.numpy())
-
     def sensor_reader(self, ids: Sequence[int]) -> Callable[[], Tensor]:
         ids, model = list(ids), self._batch.model
         self._read_sensors += tuple(ids)

@@ -36,11 +36,6 @@ _FIXED_BUFFER_ADVICE = {
     OverflowType.EPA_HORIZON: "Use meshes with fewer vertices, as by their `maxhullvert`.",
 }
 _KINDS = SolverMuJoCo.ObservableKind
-_PARAMETER_FLAGS = (
-    newton.ModelFlags.BODY_INERTIAL_PROPERTIES
-    | newton.ModelFlags.SHAPE_PROPERTIES
-    | newton.ModelFlags.ACTUATOR_PROPERTIES
-)
 
 
 def _build_solver(model: newton.Model, spec: BackendSpec) -> SolverMuJoCo:
@@ -104,9 +99,6 @@ class NewtonBackend(Backend):
         )
         self._contact_weight = torch.zeros_like(self.state.contact_force_w[..., 0])
         self._mask = torch.zeros(self.num_envs + 1, dtype=torch.bool, device=self.device)
-        self._geoms = torch.tensor(list(imported.geom_shapes), device=self.device).long()
-        self._shapes = torch.tensor(list(imported.geom_shapes.values()), device=self.device).long()
-        self._nominal = [self._view(a).clone() for a in (model.body_mass, model.body_inertia)]
         (self._com,) = self._per_env(model.body_com)
         self._writer = cache(partial(FieldWriter, spec.model, imported, spec.num_envs))
         if "gravity" in spec.sim.disable:
@@ -136,16 +128,6 @@ class NewtonBackend(Backend):
         self._mask[:-1] = mask
         self._launch(self._clear_solver)
         self._unstepped |= mask
-
-    def apply_parameters(self, mask: Tensor) -> None:
-        model, parameters, (mass, inertia) = self._model, self.parameters, self._nominal
-        self._view(model.body_mass).copy_(mass * parameters.mass_scale)
-        self._view(model.body_inertia).copy_(inertia * parameters.mass_scale[..., None, None])
-        self._view(model.shape_material_mu)[:, self._shapes] = parameters.friction[:, self._geoms]
-        if parameters.actuator_gain.numel():
-            self._view(model.mujoco.actuator_gainprm)[..., 0] = parameters.actuator_gain
-            self._view(model.mujoco.actuator_biasprm)[..., 1:3] = parameters.actuator_bias
-        self._launch(self._notify_solver)
 
     def apply_fields(self, mask: Tensor, fields: Mapping[str, Tensor]) -> None:
         for field, values in fields.items():
@@ -327,9 +309,6 @@ class NewtonBackend(Backend):
         efforts = data.qfrc_actuator, data.qfrc_applied
         _run(kernels.clear_efforts, data.qfrc_actuator.shape, self._mask, *efforts)
 
-    def _notify_solver(self) -> None:
-        self._solver.notify_model_changed(_PARAMETER_FLAGS)
-
     def _publish_bodies(self) -> None:
         newton_state, state = self._newton_state, self.state
         published = (state.body_pos_w, state.body_quat_w, state.body_com_vel_w)
@@ -347,9 +326,6 @@ class NewtonBackend(Backend):
 
     def _per_env(self, *arrays: Any) -> list[Any]:
         return [array.reshape((self.num_envs, -1)) for array in arrays]
-
-    def _view(self, array: Any) -> Tensor:
-        return wp.to_torch(array).unflatten(0, (self.num_envs, -1))
 
     def _joint_table(self, source: mujoco.MjModel, starts: list[tuple[int, int]]) -> Any:
         joints = [kernels.Joint() for _ in range(source.njnt)]
