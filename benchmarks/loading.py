@@ -12,7 +12,7 @@ from benchmarks.learning import DATA
 from benchmarks.measure import command, report
 
 _SECONDS_AND_MEMORY = """
-import resource, sys, time, unilab_core, unilab_chord.task, unilab_chord.recordings.recording
+import resource, sys, time, unilab_core, unilab_chord.task, unilab_chord.recordings.parquet
 peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
 start, before = time.perf_counter(), peak()
 task = {"reference": sys.argv[1], "plan": False}

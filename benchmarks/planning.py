@@ -22,11 +22,10 @@ from benchmarks.arctic import arctic, kind_of
 from benchmarks.clips import Clip
 from benchmarks.measure import report
 from unilab_chord import write_reference
-from unilab_chord.cli.plan_report import settings_for
+from unilab_chord.cli.plan_report import configure_task
 from unilab_chord.control.plan import Plan
-from unilab_chord.planning.optimizer import Optimizer
+from unilab_chord.planning.optimizer import TrajectoryOptimizer
 from unilab_chord.planning.planner import make_plan
-from unilab_chord.recordings.selection import Selection
 from unilab_core.sim import usable_cores
 
 _ONE_HANDED = 3
@@ -84,14 +83,14 @@ def plan_length(repeats: int) -> None:
         for selection in selections:
             plan, clock = _timed(selection, cores)
             seconds.append(clock.seconds)
-            steps, verdict = len(selection.reference.motion), plan.shortfall or "It holds."
+            steps, verdict = len(selection.reference.motion), plan.failure_reason or "It holds."
             print(f"  {clip.name}, {steps} steps: {clock.seconds:.1f} s. {verdict}", flush=True)
         ratios.append(seconds[1] / seconds[0])
     if ratios:
         report(f"planning time for {_LONGER} times the length", ratios, "times")
 
 
-def _imported(clip: Clip) -> Selection:
+def _imported(clip: Clip) -> Clip:
     with tempfile.TemporaryDirectory() as folder, redirect_stderr(StringIO()):
         reference = write_reference(
             Path(folder, "reference.npz"),
@@ -101,7 +100,7 @@ def _imported(clip: Clip) -> Selection:
             mass=clip.mass,
             table_height=clip.table_height,
         )
-        return Selection.of(settings_for(str(reference), []))
+        return Clip.load(configure_task(str(reference), []))
 
 
 @contextmanager
@@ -116,8 +115,8 @@ def _one_torch_thread() -> Iterator[None]:
 
 
 @_one_torch_thread()
-def _timed(selection: Selection, threads: int) -> tuple[Plan, _Clock]:
-    clock, step, run = _Clock(), Batch.step, Optimizer.run
+def _timed(selection: Clip, threads: int) -> tuple[Plan, _Clock]:
+    clock, step, run = _Clock(), Batch.step, TrajectoryOptimizer.run
 
     def timed_step(*arguments: Any, **options: Any) -> None:
         start = time.thread_time()
@@ -129,7 +128,10 @@ def _timed(selection: Selection, threads: int) -> tuple[Plan, _Clock]:
         clock.optimizer_seconds += time.perf_counter() - start
         return best
 
-    with patch.object(Batch, "step", timed_step), patch.object(Optimizer, "run", timed_run):
+    with (
+        patch.object(Batch, "step", timed_step),
+        patch.object(TrajectoryOptimizer, "run", timed_run),
+    ):
         start = time.perf_counter()
         plan = make_plan(selection, "", threads, lambda share: None)
         clock.seconds = time.perf_counter() - start

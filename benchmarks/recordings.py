@@ -14,10 +14,10 @@ from benchmarks import clips, trials
 from benchmarks.clips import Clip
 from benchmarks.measure import report, train
 from benchmarks.trials import Result, Trials, kept
-from unilab_chord.fitting.solver import HandSolver, hand_poses
 from unilab_chord.hands.models import HandModel
-from unilab_chord.physics.surfaces import Collisions
-from unilab_chord.recordings.stored import read_stored
+from unilab_chord.recordings.storage import read_reference
+from unilab_chord.retargeting.solver import HandSolver
+from unilab_chord.scene.building import Collisions
 
 _TRIALS = Trials(trials.FOLDER / "recordings")
 _BUILT_INS = ("lift_and_turn", "open_lid", "two_objects")
@@ -71,12 +71,12 @@ def _report_fits(plans: dict[str, Result]) -> None:
 
 
 def _fit(path: Path) -> tuple[float, float]:
-    reference = read_stored(path)
+    reference = read_reference(path)
     motion, depths = reference.motion, []
     collisions = Collisions(self_collision=True, hull_vertices=None)  # as import fits
     solver = HandSolver(HandModel.find(None), motion.sides[0], reference, collisions)
-    for frame, pose in enumerate(hand_poses(motion)[:, 0]):
-        solver.place_scene(motion, frame)
+    for frame, pose in enumerate(motion.hand_poses()[:, 0]):
+        solver.set_scene(motion, frame)
         solver.set_pose(pose)
         depths.append(solver.contacts().depth)
     jump = np.abs(np.diff(motion.finger_pos, axis=0)).max()

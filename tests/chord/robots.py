@@ -22,9 +22,9 @@ def write_urdf_hand(name, side="right", digits=5, frame=None, prefix="", ratio=1
     """
     frame, y = frame or Rotation.identity(), 1 if side == "right" else -1
 
-    def link(name, size, centre, mass=0.02, turn=None):
+    def link(name, size, center, mass=0.02, turn=None):
         origin = (
-            f'xyz="{numbers(centre)}" rpy="{numbers(turn.as_euler("xyz") if turn else [0] * 3)}"'
+            f'xyz="{numbers(center)}" rpy="{numbers(turn.as_euler("xyz") if turn else [0] * 3)}"'
         )
         shape = f'<origin {origin}/><geometry><box size="{numbers(size)}"/></geometry>'
         contents = f"{INERTIAL.format(mass)}<collision>{shape}</collision>"

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from core.models import write, write_box
-from unilab_chord.assets import find_asset
+from unilab_chord.scene.assets import find_asset
 from unilab_core import UserError
 from unilab_core.sim import load_model, resolve_address
 

@@ -11,12 +11,10 @@ from chord.robots import write_arm
 from support import close, refusal
 from unilab_chord import cli
 from unilab_chord.control.plan import read_plan
-from unilab_chord.hands.arms import ArmModel
+from unilab_chord.hands.arms import ArmModel, ArmRig
 from unilab_chord.hands.models import HandModel
-from unilab_chord.hands.mounting import MountedRig
 from unilab_chord.hands.rig import Rig
-from unilab_chord.physics.surfaces import Collisions
-from unilab_chord.scene import compile_alone
+from unilab_chord.scene.building import Collisions, compile_standalone
 from unilab_core import UserError, make
 from unilab_rl import evaluate, train
 
@@ -32,7 +30,7 @@ def armed(claw):
 
 def mounted(arm, base=(0.1, 0.2, 0.3, 0.7), self_collision=False):
     hand = Rig(HandModel.find("hand.yaml"), ("left",), collisions=Collisions(self_collision))
-    return MountedRig(hand, arm, np.array([base]))
+    return ArmRig(hand, arm, np.array([base]))
 
 
 def test_the_kinematics_are_plain_mujocos(claw):
@@ -43,7 +41,7 @@ def test_the_kinematics_are_plain_mujocos(claw):
     mujoco.mj_forward(model, data)
     palm, expected = data.body("left_palm"), np.zeros((6, model.nv))
     mujoco.mj_jacBody(model, data, expected[:3], expected[3:], palm.id)
-    (pose,), (jacobian,) = rig.chains.forward(torch.tensor(angles[None]).float())
+    (pose,), (jacobian,) = rig.kinematics.forward(torch.tensor(angles[None]).float())
     close(pose[:3], np.c_[palm.xmat.reshape(3, 3), palm.xpos])
     close(jacobian, expected[:, :6])
 
@@ -59,7 +57,7 @@ def test_the_hand_stands_on_the_flange_with_its_fingers_outwards(claw):
 
 @pytest.mark.parametrize("collides", [True, False])
 def test_an_arm_that_folds_into_itself_is_stopped(claw, collides):
-    model = compile_alone(mounted(ArmModel.read(write_arm()), self_collision=collides).mjspec)
+    model = compile_standalone(mounted(ArmModel.read(write_arm()), self_collision=collides).mjspec)
     data = mujoco.MjData(model)
     for target in np.radians(np.minimum(np.arange(220), 169)):
         data.actuator("left_arm_j2").ctrl = target

@@ -6,8 +6,7 @@ import numpy as np
 import torch
 
 from support import close
-from unilab_chord.physics.grip import holding_forces
-from unilab_chord.physics.wrench import WrenchSupport, compare
+from unilab_chord.scene.wrenches import WrenchSupport, compare_supports, holding_forces
 
 CPU = torch.device("cpu")
 
@@ -38,7 +37,9 @@ def supports(*hands):
 
 def test_scores_of_a_partial_match():
     # Within the 10% band, 0.4 short of it, missing, and not asked for.
-    scores = compare(supports([[1, 1, 1, 0]], [[0] * 4]), supports([[1.05, 0.5, 0, 2]], [[0] * 4]))
+    scores = compare_supports(
+        supports([[1, 1, 1, 0]], [[0] * 4]), supports([[1.05, 0.5, 0, 2]], [[0] * 4])
+    )
     close(scores.support, (1 + math.exp(-0.16 / 0.1)) / 3)
     close(scores.missed, 1 / 3)
     close(scores.unintended, 0)
@@ -46,7 +47,7 @@ def test_scores_of_a_partial_match():
 
 def test_scores_average_over_demanded_bodies_and_then_over_hands():
     demanded = supports([[1], [1], [0]], [[1], [0], [0]])
-    scores = compare(demanded, supports([[1], [0], [0]], [[1], [2], [0]]))
+    scores = compare_supports(demanded, supports([[1], [0], [0]], [[1], [2], [0]]))
     close(scores.support, (0.5 + 1) / 2)
     close(scores.missed, 0.5 / 2)
     close(scores.unintended, 1 / 3 + (4 / 512 + 0) / 2)

@@ -12,11 +12,10 @@ import pytest
 import torch
 
 from support import ROOT, close
-from unilab_chord.control.controller import Controller, Feedback, ObjectState, Targets
-from unilab_chord.control.plan import PlannedFeedback, read_plan, store_plan
-from unilab_chord.mdp.parts import Parts
-from unilab_chord.mdp.playback import Playback
-from unilab_chord.mdp.tracker import Tracker
+from unilab_chord.control.controller import Controller, Feedback, ObjectState, ServoTargets
+from unilab_chord.control.plan import PlannedFeedback, read_plan, save_plan
+from unilab_chord.mdp.playback import ClipPlayback, SceneParts
+from unilab_chord.mdp.tracking import ObjectTracker
 from unilab_core import make
 from unilab_core.sim.backends.mujoco import MujocoBackend
 from unilab_core.spatial import quat_mul
@@ -36,7 +35,10 @@ def corrected(seen, gain, retention, steps, angle=0.5, expected=None, wrist=None
     views = SimpleNamespace(
         palms=SimpleNamespace(pos_w=wrist[..., :3]), hinge=SimpleNamespace(names=["hinge"])
     )
-    controller, targets = Controller(views), Targets(*wrist.split([3, 4], -1), torch.ones(1, 1, 1))
+    controller, targets = (
+        Controller(views),
+        ServoTargets(*wrist.split([3, 4], -1), torch.ones(1, 1, 1)),
+    )
     hinge_motion = torch.tensor([[[0.1, 0, 0, 0, 0, 1, 2]]])
     shares = (torch.full((1, 1, 7), share) for share in (gain, retention))
     feedback = Feedback(torch.ones(1, 1, 1), *shares, hinge_motion)
@@ -87,7 +89,7 @@ def started(preset="default", num_envs=1, **task):
 def test_the_tracker_tells_a_hinges_angle_from_its_two_bodies():
     exact = {"position_noise": 0, "angle_noise": 0, "delay": [0, 0]}
     runtime = started(num_envs=2, reference="open_lid", plan=False, tracker=exact).runtime
-    parts, tracker = runtime.command(None, Parts), runtime.command(None, Tracker)
+    parts, tracker = runtime.command(None, SceneParts), runtime.command(None, ObjectTracker)
     (root,), yaws = parts.roots, torch.cat([pose(), pose(yaw=0.17)])[:, 0, 3:]
     root.write_pose_w(root.pos_w, quat_mul(yaws, root.quat_w))
     parts.hinge.write_pos(torch.tensor([[0.25], [0.25]]))
@@ -117,7 +119,7 @@ def lid_plan():
         hinge_motion=rng.uniform(-0.2, 0.2, plan.hand_vel.shape),
     )
     plan = replace(plan, feedback=feedback, start_anchor=np.array([[1.0], [0.5]]))
-    store_plan(plan, Path("plan.npz"))
+    save_plan(plan, Path("plan.npz"))
     return plan
 
 
@@ -130,7 +132,7 @@ def example_for(env):
 
 def test_hands_start_moved_with_the_object_in_the_task_and_the_example(lid_plan):
     env = started(**LID, eval_jitter=0.01)
-    parts = env.runtime.command(None, Parts)
+    parts = env.runtime.command(None, SceneParts)
     shift = parts.roots[0].pos_w[0].numpy() - lid_plan.motion.object_pos[0, 0]
     assert min(np.linalg.norm(shift[:2]), shift[2]) > 0.002
     close(parts.palms.pos_w[0], lid_plan.motion.wrist_pos[0] + [shift, shift / 2])
@@ -144,8 +146,11 @@ def test_hands_start_moved_with_the_object_in_the_task_and_the_example(lid_plan)
 def test_the_example_applies_the_feedback_as_the_task_does(lid_plan):
     env = started(**LID, disturbance=1, tracker={})
     example, action, tables = example_for(env)
-    follower, tracker = example["Follower"](action, tables), env.runtime.command(None, Tracker)
-    assert env.runtime.command(None, Playback).displaced.abs().min() > 1e-3
+    follower, tracker = (
+        example["Follower"](action, tables),
+        env.runtime.command(None, ObjectTracker),
+    )
+    assert env.runtime.command(None, ClipPlayback).displaced.abs().min() > 1e-3
     largest = np.zeros(7)
     for frame in range(len(lid_plan.drive) - 2):
         asked = follower.targets(frame, tracker.poses[0].double().numpy())

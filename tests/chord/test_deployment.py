@@ -10,8 +10,8 @@ import torch
 
 from chord.robots import write_arm
 from support import ROOT, close
-from unilab_chord.mdp.tracker import Tracker
-from unilab_chord.recordings.stored import read_stored, store_reference
+from unilab_chord.mdp.tracking import ObjectTracker
+from unilab_chord.recordings.storage import read_reference, save_reference
 from unilab_core import make
 from unilab_core.runs import Run
 from unilab_core.spatial import quat_angle
@@ -23,11 +23,11 @@ from unilab_rl.evaluation.scoring import score
 BRIEF = {"train.total_steps": 8, "train.collector": "inline", "eval.episodes": 2}
 
 
-def tracked(claw, tracker, worlds=128, **task):
-    keys = {"env": {"num_envs": worlds, "mode": "eval"}, "task": {"tracker": tracker, **task}}
+def tracked(claw, tracker, num_envs=128, **task):
+    keys = {"env": {"num_envs": num_envs, "mode": "eval"}, "task": {"tracker": tracker, **task}}
     env = make("chord_bimanual", claw | keys)
     env.reset()
-    return env, env.runtime.command(None, Tracker), env.scene["objects"].bodies()
+    return env, env.runtime.command(None, ObjectTracker), env.scene["objects"].bodies()
 
 
 def test_the_tracker_errs_by_3_mm_and_2_degrees_on_each_axis(claw):
@@ -38,7 +38,7 @@ def test_the_tracker_errs_by_3_mm_and_2_degrees_on_each_axis(claw):
 
 
 def test_readings_are_one_or_two_steps_old(claw):
-    env, tracker, cube = tracked(claw, {"position_noise": 0}, worlds=16, plan=False, grip=3)
+    env, tracker, cube = tracked(claw, {"position_noise": 0}, num_envs=16, plan=False, grip=3)
     heights = []
     for _ in range(12):
         env.step(torch.zeros(16, 10))
@@ -50,7 +50,7 @@ def test_readings_are_one_or_two_steps_old(claw):
 @pytest.mark.parametrize("interface", ["joints", "grasp"])
 def test_neither_the_student_nor_the_plan_reads_the_true_pose(claw, interface):
     def after_a_step(shift):
-        env, _, _ = tracked(claw, {}, worlds=1, interface=interface)
+        env, _, _ = tracked(claw, {}, num_envs=1, interface=interface)
         root = env.scene["objects"].root
         root.write_pose_w(root.pos_w + torch.tensor([0, 0.05 + shift, 0]), root.quat_w)
         env.runtime.commands["playback"].displaced += shift
@@ -87,7 +87,7 @@ def test_the_example_drives_an_exported_student_as_the_task_does(claw, interface
     )
     env.auto_reset, policy, actions = False, run.load_policy(), []
     env.reset()
-    tracker, cube = env.runtime.command(None, Tracker), env.scene["objects"].bodies()
+    tracker, cube = env.runtime.command(None, ObjectTracker), env.scene["objects"].bodies()
     names, true_poses = example["main"].__globals__, []
     names.update(SHIFT=np.zeros(3), TRACKER_NOISE=np.zeros(6), TRACKER_DELAY=1)
     read, drive = names["Robot"].tracked_poses, names["Robot"].drive
@@ -116,8 +116,8 @@ def test_the_example_drives_an_exported_student_as_the_task_does(claw, interface
 
 @pytest.mark.parametrize(("on_an_arm", "friction"), [(False, 1), (True, 1), (False, 0.1)])
 def test_replaying_a_datasets_targets_gives_its_poses(claw, on_an_arm, friction, capsys):
-    lift = read_stored(path := Path("lift.npz"))
-    store_reference(replace(lift, bodies=(replace(*lift.bodies, friction=friction),)), path)
+    lift = read_reference(path := Path("lift.npz"))
+    save_reference(replace(lift, bodies=(replace(*lift.bodies, friction=friction),)), path)
     arm = {"arm": write_arm(), "arm_base": [-0.45, 0, 0, 0]} if on_an_arm else {}
     task = {"plan": False, "grip": 6, "disturbance": 0.3, **arm}
     keys = claw | {"task": task, "eval.episodes": 2}

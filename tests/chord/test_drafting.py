@@ -13,10 +13,10 @@ from chord.conftest import CLAW, CLAW_SPEC
 from chord.robots import NAMES, write_urdf_hand
 from support import close, refusal
 from unilab_chord import cli, write_reference
+from unilab_chord.hands.drafting import check_spec
 from unilab_chord.hands.models import HandModel
 from unilab_chord.hands.rig import Rig
-from unilab_chord.recordings.hand_mistakes import hand_mistakes
-from unilab_chord.recordings.stored import read_stored
+from unilab_chord.recordings.storage import read_reference
 from unilab_core import UserError, make
 from unilab_rl import evaluate_zero
 
@@ -54,7 +54,7 @@ def test_real_hands_are_drafted(data, file, side, tips, motors):
     model, (pattern, *digits) = drafted(data / "robots" / file), tips.split()
     assert list(model.spec.fingertips) == [pattern.format(digit) for digit in digits]
     assert len(Rig(model, (side,)).servos) == motors
-    assert not list(hand_mistakes(model, side, retargeted=True))
+    assert not list(check_spec(model, side))
 
 
 @pytest.mark.slow
@@ -87,7 +87,7 @@ def test_a_hand_with_six_motors_has_six_actions_and_keeps_its_couplings(capsys):
         "still.npz", arrays, fps=20, objects="cube.stl", mass=0.05, hand_model="hand.yaml"
     )
     first, second = (model.spec.joints.index(f"date_{link}_j") for link in "ab")
-    close(read_stored(Path("still.npz")).motion.finger_pos[0, 0, [first, second]], [0.3, 0.36])
+    close(read_reference(Path("still.npz")).motion.finger_pos[0, 0, [first, second]], [0.3, 0.36])
 
     task = {"reference": "still.npz", "hand_model": "hand.yaml", "plan": False}
     env = make("chord_bimanual", {"task": task, "env": {"num_envs": 1, "mode": "eval"}})
@@ -103,8 +103,8 @@ def test_a_hand_with_six_motors_has_six_actions_and_keeps_its_couplings(capsys):
 
 
 def test_a_motor_stops_where_the_first_of_its_joints_does():
-    (motors,) = Rig(drafted(write_urdf_hand("model.urdf", ratio=2)), ("right",)).motors
-    close(motors.limits[1], [1.8] + [1.3 / 2] * 5)
+    (transmission,) = Rig(drafted(write_urdf_hand("model.urdf", ratio=2)), ("right",)).transmissions
+    close(transmission.limits[1], [1.8] + [1.3 / 2] * 5)
 
 
 def test_a_spec_of_version_1_frees_the_joints_and_says_so(capsys):
@@ -120,9 +120,12 @@ def test_an_actuator_on_a_follower_is_left_out_and_a_passive_joint_gets_none(cap
     </actuator></mujoco>"""
     Path("claw.xml").write_text(CLAW.replace("</mujoco>", couplings))
     Path("hand.yaml").write_text(CLAW_SPEC)
-    (motors,) = Rig(HandModel.find("hand.yaml"), ("right",)).motors
-    assert [(m.name, m.effort) for m in motors.each] == [("a_1", (-10, 10)), ("b_1", (-1, 2))]
-    close(motors.spread, [[1, 0], [0.5, 0], [0, 1], [0, 0]])
+    (transmission,) = Rig(HandModel.find("hand.yaml"), ("right",)).transmissions
+    assert [(m.name, m.effort) for m in transmission.motors] == [
+        ("a_1", (-10, 10)),
+        ("b_1", (-1, 2)),
+    ]
+    close(transmission.coupling, [[1, 0], [0.5, 0], [0, 1], [0, 0]])
     assert "actuators on a_2 are left out" in capsys.readouterr().err
 
 
@@ -138,8 +141,8 @@ def test_a_flexor_and_its_extensor_are_one_motor_and_a_follower_needs_no_range()
     endless = CLAW.replace('"a_2" axis="0 1 0" range="-60 60"', '"a_2" axis="0 1 0"')
     Path("claw.xml").write_text(endless.replace("</mujoco>", couplings))
     Path("hand.yaml").write_text(CLAW_SPEC)
-    (motors,) = Rig(HandModel.find("hand.yaml"), ("right",)).motors
-    close([motor.effort for motor in motors.each], [[-1, 0.5]])
+    (transmission,) = Rig(HandModel.find("hand.yaml"), ("right",)).transmissions
+    close([motor.effort for motor in transmission.motors], [[-1, 0.5]])
 
 
 def tips(order, **points):
@@ -160,9 +163,8 @@ def tips(order, **points):
 )
 def test_a_mistake_in_a_spec_is_found_from_the_geometry(change, message):
     model = changed(drafted(write_urdf_hand("model.urdf")), **change)
-    (finding,) = hand_mistakes(model, model.spec.sides[0], retargeted=True)
-    assert finding.stops
-    assert message in finding.message
+    (found,) = check_spec(model, model.spec.sides[0])
+    assert message in found
 
 
 def test_what_cannot_be_drafted_is_refused_and_nothing_is_written(capsys):
@@ -224,5 +226,5 @@ def test_one_command_drafts_a_pair_whose_digits_are_named_in_another_order():
     mirrored_pair(left_names=[NAMES[0], *NAMES[3:0:-1]])
     cli.main(["hand", "left.xml", "right.xml", "hand.yaml"])
     pair = HandModel.find("hand.yaml")
-    assert not list(hand_mistakes(pair, "left", retargeted=True))
+    assert not list(check_spec(pair, "left"))
     close(pair.load("left").body(f"{NAMES[1]}1").pos, [0.09, -0.03, 0])

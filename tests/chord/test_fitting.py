@@ -9,15 +9,15 @@ import trimesh
 
 from support import close
 from unilab_chord import cli, write_reference
-from unilab_chord.fitting.footing import with_feet
-from unilab_chord.fitting.motion import fit_motion
-from unilab_chord.hands.kinematics import PosedHands
+from unilab_chord.hands.kinematics import HandKinematics
 from unilab_chord.hands.models import HandModel
 from unilab_chord.hands.rig import Rig
-from unilab_chord.hands.spec import SHARPA
-from unilab_chord.physics.surfaces import Collisions
-from unilab_chord.recordings.loading import load_reference
-from unilab_chord.recordings.stored import store_reference
+from unilab_chord.hands.sharpa import SHARPA
+from unilab_chord.recordings.clips import load_reference
+from unilab_chord.recordings.storage import save_reference
+from unilab_chord.retargeting.solver import refine_motion
+from unilab_chord.retargeting.table import add_flat_feet
+from unilab_chord.scene.building import Collisions
 
 
 def measured(path, table_height):
@@ -32,13 +32,13 @@ def measured(path, table_height):
     for index, hull in enumerate(reference.bodies[0].hulls):
         spec.add_mesh(name=str(index), uservert=hull.ravel())
         thing.add_geom(type=mujoco.mjtGeom.mjGEOM_MESH, meshname=str(index), **everything)
-    hand, depths = PosedHands(rig, spec.compile()), []
+    hand, depths = HandKinematics(rig, spec.compile()), []
     for frame in range(len(motion)):
         hand.data.mocap_pos, hand.data.mocap_quat = (
             motion.object_pos[frame],
             motion.object_quat[frame],
         )
-        hand.pose_at(motion, frame)
+        hand.set_frame(motion, frame)
         mujoco.mj_collision(hand.model, hand.data)
         depths.append(-hand.data.contact.dist.min(initial=0))
     lower, upper = hand.model.jnt_range[hand.fingers[0]].T
@@ -87,9 +87,9 @@ def with_crossed_fingers():
 def overlaps(motion):
     """How deep the hands are in themselves and each other in each frame, by plain MuJoCo."""
     rig = Rig(HandModel.find(None), motion.sides, collisions=Collisions(self_collision=True))
-    hands, depths = PosedHands(rig), []
+    hands, depths = HandKinematics(rig), []
     for frame in range(len(motion)):
-        hands.pose_at(motion, frame)
+        hands.set_frame(motion, frame)
         mujoco.mj_collision(hands.model, hands.data)
         depths.append(-hands.data.contact.dist.min(initial=0))
     return np.array(depths)
@@ -98,7 +98,7 @@ def overlaps(motion):
 def test_crossed_fingers_are_parted():
     reference = with_crossed_fingers()
     assert (overlaps(reference.motion) > 0.005).tolist() == [False, True, True]
-    motion = fit_motion(reference, HandModel.find(None), {})
+    motion = refine_motion(reference, HandModel.find(None), {})
     assert overlaps(motion).max() < 0.001
     close(motion.wrist_pos, reference.motion.wrist_pos, 0.001)
     close(motion.finger_pos[:, 1], 0, 1e-9)
@@ -108,7 +108,7 @@ def test_a_hand_is_kept_out_of_the_other():
     reference = hovering()
     reference.motion.wrist_pos[:, 1] = [0.02, 0, 1]
     assert overlaps(reference.motion).min() > 0.005
-    motion = fit_motion(reference, HandModel.find(None), {})
+    motion = refine_motion(reference, HandModel.find(None), {})
     assert overlaps(motion).max() < 0.0015
     close(motion.wrist_pos, reference.motion.wrist_pos, 0.03)
 
@@ -117,13 +117,13 @@ def test_a_hand_is_kept_out_of_the_other():
 def test_parallel_fingers_that_overlap_do_not_cost_the_grasp(name):
     reference = load_reference(name, SHARPA.joints)
     reference = replace(reference, motion=reference.motion.resampled(0.05, 0.5))
-    motion = fit_motion(reference, HandModel.find(None), {})
+    motion = refine_motion(reference, HandModel.find(None), {})
     assert overlaps(reference.motion).max() > 0.002 > 0.001 > overlaps(motion).max()
     close(motion.wrist_pos, reference.motion.wrist_pos, 0.003)
 
 
 def test_inspect_reports_a_hand_that_is_inside_itself_if_it_will_collide(capsys):
-    store_reference(with_crossed_fingers(), Path("crossed.npz"))
+    save_reference(with_crossed_fingers(), Path("crossed.npz"))
     cli.main(["inspect", "crossed.npz"])
     (line,) = (line for line in capsys.readouterr().out.splitlines() if "enetration" in line)
     assert line.startswith("Self-penetration: over 3 mm in frames 1–2.")
@@ -165,7 +165,7 @@ def test_a_can_that_lay_still_gets_a_foot_only_if_it_would_roll(off_centre, roll
     pos[:, 0, 1] += rolling * 0.002 * np.arange(len(pos))
     motion = replace(motion, object_pos=pos, object_quat=quat)
     given = replace(reference, motion=motion, bodies=(body, reference.bodies[1]))
-    result, feet = with_feet(given, 0.5)
+    result, feet = add_flat_feet(given, 0.5)
     assert feet == ({0: 0.0005} if footed else {})
     (hull,) = result.bodies[0].hulls
     sole = hull[hull[:, 2] < -0.03 + 1e-6]

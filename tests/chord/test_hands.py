@@ -6,13 +6,12 @@ import pytest
 import torch
 
 from support import close
-from unilab_chord.hands.kinematics import PosedHands
+from unilab_chord.hands.kinematics import HandKinematics, retarget
 from unilab_chord.hands.models import HandModel
-from unilab_chord.hands.retargeting import retarget
 from unilab_chord.hands.rig import Rig
-from unilab_chord.hands.spec import SHARPA
-from unilab_chord.recordings.columns import Columns
-from unilab_chord.recordings.loading import load_reference
+from unilab_chord.hands.sharpa import SHARPA
+from unilab_chord.recordings.clips import load_reference
+from unilab_chord.recordings.parquet import ColumnReader
 from unilab_core import UserError, make
 from unilab_rl import evaluate, train
 
@@ -34,14 +33,14 @@ def keypoints(model, data, side):
 def test_our_fingertips_are_within_2_mm_of_the_vendors(data, side):
     (path,) = (data / "sharpa_wave").rglob(f"{side}_sharpa_wave.xml")
     vendor = mujoco.MjModel.from_xml_path(str(path))
-    theirs, ours = mujoco.MjData(vendor), PosedHands(Rig(HandModel.find(None), (side,)))
+    theirs, ours = mujoco.MjData(vendor), HandKinematics(Rig(HandModel.find(None), (side,)))
     joints = [vendor.joint(f"{side}_{name}") for name in SHARPA.joints]
     close(ours.model.jnt_range[ours.fingers[0]], [joint.range for joint in joints], 1e-3)
     for angles in np.random.default_rng(0).uniform(
         *np.transpose([j.range for j in joints]), (100, 22)
     ):
         theirs.qpos[[joint.qposadr[0] for joint in joints]] = angles
-        ours.pose(np.zeros(3), np.eye(4)[0], angles)
+        ours.set_pose(np.zeros(3), np.eye(4)[0], angles)
         apart = keypoints(vendor, theirs, side) - keypoints(ours.model, ours.data, side)
         assert np.linalg.norm(apart, axis=1).max() < 0.002
 
@@ -54,9 +53,9 @@ def test_a_urdf_hand_finds_its_ros_package_meshes_and_can_be_copied(data):
     }
     Path("hand.yaml").write_text(SHARPA.model_copy(update=files).to_yaml())
     HandModel.find("hand.yaml").copy_to(Path("copy"))
-    hands = [PosedHands(Rig(HandModel.find(name), ("right",))) for name in ("copy", None)]
+    hands = [HandKinematics(Rig(HandModel.find(name), ("right",))) for name in ("copy", None)]
     for hand in hands:
-        hand.pose(np.zeros(3), np.eye(4)[0], np.full(22, 0.2))
+        hand.set_pose(np.zeros(3), np.eye(4)[0], np.full(22, 0.2))
     close(*(keypoints(hand.model, hand.data, "right") for hand in hands), 0.002)
 
 
@@ -71,18 +70,18 @@ def test_keypoints_of_the_hands_own_motion_come_back_within_3_mm(
     request, source, side, wrist_given
 ):
     if source == "whisk":
-        columns = Columns(next(request.getfixturevalue("whisk").rglob("*.parquet")))
+        columns = ColumnReader(next(request.getfixturevalue("whisk").rglob("*.parquet")))
         shapes = {"wrist_position": 3, "wrist_wxyz": 4, "finger_joints": 22}
         poses = [columns.series(f"robot_right_{name}", size)[::3] for name, size in shapes.items()]
     else:
         motion = load_reference(source, SHARPA.joints).motion
         poses = [part[::3, 0] for part in (motion.wrist_pos, motion.wrist_quat, motion.finger_pos)]
-    hand = PosedHands(Rig(HandModel.find(None), (side,)))
+    hand = HandKinematics(Rig(HandModel.find(None), (side,)))
 
     def points(poses):
         return np.array(
             [
-                hand.pose(*pose) or keypoints(hand.model, hand.data, side)
+                hand.set_pose(*pose) or keypoints(hand.model, hand.data, side)
                 for pose in zip(*poses, strict=True)
             ]
         )

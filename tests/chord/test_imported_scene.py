@@ -12,13 +12,12 @@ import trimesh
 
 from support import ROOT, close, refusal
 from unilab_chord import cli, write_reference
-from unilab_chord.builtin import BUILT_INS
 from unilab_chord.control.plan import read_plan
 from unilab_chord.hands.models import HandModel
 from unilab_chord.hands.rig import Rig
-from unilab_chord.physics.surfaces import Collisions
-from unilab_chord.recordings.stored import read_stored, store_reference
-from unilab_chord.scene import add_objects, add_stage, compile_alone
+from unilab_chord.recordings.builtin import BUILT_INS
+from unilab_chord.recordings.storage import read_reference, save_reference
+from unilab_chord.scene.building import Collisions, add_objects, add_stage, compile_standalone
 from unilab_core import UserError, make
 
 FRAMES = 12
@@ -45,7 +44,7 @@ def clip(objects=1, height=0.0):
 
 def written(name="made.npz", arrays=None, objects="a.stl", **options):
     options |= {"fps": 20, "hand_model": "hand.yaml", "fit": False}
-    return read_stored(write_reference(name, arrays or clip(), objects=objects, **options))
+    return read_reference(write_reference(name, arrays or clip(), objects=objects, **options))
 
 
 def hinged(dynamics, name="made.npz"):
@@ -58,7 +57,7 @@ def compiled(reference, spec=None):
     spec, collisions = spec or mujoco.MjSpec(), Collisions()
     add_objects(spec, reference, collisions)
     add_stage(spec, reference.supports, collisions)
-    return compile_alone(spec)
+    return compile_standalone(spec)
 
 
 @pytest.fixture
@@ -91,7 +90,7 @@ def flags(words):
 )
 def test_each_object_gets_its_own_values(files, words, masses, frictions, said, capsys):
     cli.main([*IMPORT, *flags(words)])
-    bodies = read_stored(Path("made.npz")).bodies
+    bodies = read_reference(Path("made.npz")).bodies
     assert ([b.mass for b in bodies], [b.friction for b in bodies]) == (masses, frictions)
     assert said in capsys.readouterr().err
 
@@ -133,7 +132,9 @@ def test_a_list_has_a_place_for_each_object(files, capsys):
     assert "many: failed. mass has 3 value(s) for 2 object(s)" in said
     assert "a.stl has no mass" in said
     for name, values in {"each": [(0.2, 0.4), (0.7, 1)], "all": [(0.3, 0.5)] * 2}.items():
-        assert [(b.mass, b.friction) for b in read_stored(Path(f"out/{name}.npz")).bodies] == values
+        assert [
+            (b.mass, b.friction) for b in read_reference(Path(f"out/{name}.npz")).bodies
+        ] == values
 
 
 @pytest.mark.parametrize("friction", [0.3, 1.0, 1.5])
@@ -244,7 +245,7 @@ def test_keypoints_follow_their_hand_through_cuts_and_resampling():
 
 def test_files_from_before_keypoints_and_frictions_are_read():
     stored = ROOT / "tests/stored/version_2/task_files"
-    reference = read_stored(stored / "reference.npz")
+    reference = read_reference(stored / "reference.npz")
     assert [body.friction for body in reference.bodies] == [1]
     for motion in (reference.motion, read_plan(stored / "plan.npz").motion):
         assert motion.keypoints.shape == (len(motion), 2, 21, 3)
@@ -252,15 +253,15 @@ def test_files_from_before_keypoints_and_frictions_are_read():
 
 
 def test_a_hinge_of_version_1_keeps_the_friction_that_it_was_simulated_with():
-    store_reference(BUILT_INS["open_lid"](), path := Path("lid.npz"))
+    save_reference(BUILT_INS["open_lid"](), path := Path("lid.npz"))
     with np.load(path) as stored:
         old = {k: v for k, v in stored.items() if not k.endswith(("friction", "damping", "points"))}
     assert old["version"] == 2
     np.savez(path, **old | {"version": 1})
-    before, reference = path.read_bytes(), read_stored(path)
+    before, reference = path.read_bytes(), read_reference(path)
     assert (reference.hinge.friction, reference.hinge.damping) == (0.1, 0)
     assert [body.friction for body in reference.bodies] == [1, 1]
     assert path.read_bytes() == before
     np.savez(path, **old)
     with pytest.raises(UserError, match="body0/friction is missing"):
-        read_stored(path)
+        read_reference(path)

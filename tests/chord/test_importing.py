@@ -11,11 +11,11 @@ from scipy.spatial.transform import Rotation
 from support import close, refusal
 from unilab_chord import cli, write_reference
 from unilab_chord.hands.models import HandModel
-from unilab_chord.hands.spec import SHARPA
-from unilab_chord.recordings.conventions import Conventions
-from unilab_chord.recordings.given_objects import GivenObject
-from unilab_chord.recordings.reading import read_arrays
-from unilab_chord.recordings.stored import read_stored
+from unilab_chord.hands.sharpa import SHARPA
+from unilab_chord.recordings.arrays import Conventions
+from unilab_chord.recordings.checks import read_arrays
+from unilab_chord.recordings.objects import ObjectOptions
+from unilab_chord.recordings.storage import read_reference
 from unilab_core import UserError
 
 FRAMES, SIZE = 30, np.array([0.04, 0.06, 0.12])
@@ -88,7 +88,7 @@ def read(arrays, mesh="box.obj", table=0.5, fps=20, hand=None, **conventions):
     options = {"fps": fps, "table_height": table, "no_table": False}
     given, model = Conventions(**conventions), HandModel.find(hand)
     return read_arrays(
-        arrays, given, model, objects=[GivenObject(Path(mesh), None, None)], **options
+        arrays, given, model, objects=[ObjectOptions(Path(mesh), None, None)], **options
     )
 
 
@@ -123,11 +123,11 @@ def test_the_flag_that_is_named_gives_the_clean_reference(flag, capsys):
     cli.main([*IMPORT, *TABLE, *flag.split()])
     said = capsys.readouterr()
     assert (doubts(said.err), said.out.split(": ")[-1]) == ([], "unilab-chord plan made.npz\n")
-    made = read_stored(Path("made.npz"))
+    made = read_reference(Path("made.npz"))
     close(made.motion.object_pos[:, 0], lift()["object_pos"])
     close(abs((made.motion.object_quat[:, 0] * lift()["object_quat"]).sum(1)), 1)
     close(made.motion.keypoints[:, 0], lift()["right_keypoints"])
-    close(made.motion.wrist_pos, read_stored(clean).motion.wrist_pos, 1e-3)
+    close(made.motion.wrist_pos, read_reference(clean).motion.wrist_pos, 1e-3)
     close(np.ptp(made.bodies[0].vertices, axis=0), SIZE)
 
 
@@ -185,7 +185,7 @@ def left_as_right():
 def test_a_mistake_is_named_before_the_slow_work(
     arrays, mesh_scale, flags, message, capsys, monkeypatch
 ):
-    monkeypatch.delattr("unilab_chord.importing.retarget")
+    monkeypatch.delattr("unilab_chord.retargeting.importing.retarget")
     monkeypatch.delattr("unilab_chord.recordings.objects.convex_hulls")
     save(arrays, mesh_scale)
     assert message in refusal(cli.main, capsys, *IMPORT, *flags)
@@ -217,12 +217,12 @@ def test_weak_evidence_gives_a_notice():
     (gripped,) = read(robot(), table=None).findings
     for finding in (near, gripped):
         assert "--table-height 0.500" in finding.message
-        assert not finding.stops
+        assert not finding.fatal
 
 
 def test_no_table_is_believed_and_inspect_still_mentions_it(capsys):
     cli.main([*IMPORT, "--no-table"])
-    assert read_stored(Path("made.npz")).supports == ()
+    assert read_reference(Path("made.npz")).supports == ()
     assert doubts(capsys.readouterr().err) == []
     cli.main(["inspect", "made.npz"])
     assert "--table-height 0.500" in capsys.readouterr().out
@@ -234,8 +234,8 @@ def test_an_object_may_lie_on_another():
     arrays["object_pos"] = np.stack([arrays["object_pos"], base], 1)
     arrays["object_quat"] = np.stack([arrays["object_quat"], robot()["object_quat"]], 1)
     options = {"fps": 20, "table_height": 0.38, "no_table": False}
-    boxes = [GivenObject(Path("box.obj"), 0.1, None)] * 2
-    reading = read_arrays(arrays, Conventions(), HandModel.find(None), objects=boxes, **options)
+    both = [ObjectOptions(Path("box.obj"), 0.1, None)] * 2
+    reading = read_arrays(arrays, Conventions(), HandModel.find(None), objects=both, **options)
     assert reading.findings == []
 
 
@@ -250,7 +250,7 @@ def test_short_losses_are_filled_with_a_notice():
     keypoints = reading.capture.keypoints()["right"]
     close(keypoints[:29], lift()["right_keypoints"][:29])
     close(keypoints[29, 8], keypoints[28, 8])
-    assert [(f.message.split(":")[0], f.stops) for f in reading.findings] == [
+    assert [(f.message.split(":")[0], f.fatal) for f in reading.findings] == [
         ("object_pos is lost in frames 12–15", False),
         ("object_quat is lost in frames 12–15", False),
         ("right_keypoints is lost in frames 3, 29", False),
@@ -273,7 +273,7 @@ def test_fingertips_out_of_order_are_named(order):
     tips = {name: spec.fingertips[name] for name in order(list(spec.fingertips))}
     Path("hand/hand.yaml").write_text(spec.model_copy(update={"fingertips": tips}).to_yaml())
     (finding,) = read(lift(), hand="hand").findings
-    assert finding.stops
+    assert finding.fatal
     assert "thumb_DP, index_DP, middle_DP, ring_DP, pinky_DP" in finding.message
 
 
@@ -282,7 +282,7 @@ def test_fitting_brings_joints_into_range_unless_declined():
     arrays["right_finger_pos"][:, SHARPA.joints.index("index_PIP")] = -0.3
     for fit, least in ((True, 0), (False, -0.3)):
         path = write_reference("made.npz", arrays, fps=20, objects="box.obj", mass=0.1, fit=fit)
-        angles = read_stored(path).motion.finger_pos[..., SHARPA.joints.index("index_PIP")]
+        angles = read_reference(path).motion.finger_pos[..., SHARPA.joints.index("index_PIP")]
         close(angles.min(), least, 0.05)
 
 
@@ -320,4 +320,4 @@ def test_no_real_clip_is_doubted_and_its_mistakes_are_found(data):
         assert read(arrays, *setting).findings == []
         for change, flag in ((mano, "--keypoint-order mano"), (y_up, "--up y")):
             findings = read(change(arrays), *setting).findings
-            assert any(finding.stops and flag in finding.message for finding in findings)
+            assert any(finding.fatal and flag in finding.message for finding in findings)

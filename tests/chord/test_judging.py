@@ -9,11 +9,12 @@ import pytest
 import torch
 
 from support import BACKENDS, close
-from unilab_chord.hands.spec import SHARPA
-from unilab_chord.recordings.loading import load_reference
-from unilab_chord.recordings.stored import read_stored, store_reference
-from unilab_chord.reference import rotations
-from unilab_chord.verdicts import REVIEW, solved
+from unilab_chord.config import SELECTION_RULE
+from unilab_chord.control.criteria import is_solved
+from unilab_chord.hands.sharpa import SHARPA
+from unilab_chord.recordings.clips import load_reference
+from unilab_chord.recordings.storage import read_reference, save_reference
+from unilab_chord.scene.geometry import as_rotation
 from unilab_core import make
 from unilab_core.spatial import rotate_inv
 from unilab_rl import evaluate_zero
@@ -33,7 +34,7 @@ def spans(values, low, high):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-def test_a_disturbance_of_one_has_the_stated_ranges_however_often_it_is_drawn(backend):
+def test_a_disturbance_of_one_has_the_stated_ranges_however_often_it_is_sampled(backend):
     env = started(backend=backend, disturbance=1)
     env.reset()
     box, parameters = env.scene["objects"].bodies(), env.scene.backend.parameters
@@ -45,7 +46,7 @@ def test_a_disturbance_of_one_has_the_stated_ranges_however_often_it_is_drawn(ba
     assert spans(x, -0.02, 0.02)
     assert spans(y, -0.02, 0.02)
     close(z, 0.555)
-    turn = rotations(box.quat_w[:, 0].numpy()).as_rotvec(degrees=True)
+    turn = as_rotation(box.quat_w[:, 0].numpy()).as_rotvec(degrees=True)
     assert spans(turn[:, 2], -10, 10)
     close(turn[:, :2], 0)
 
@@ -65,9 +66,9 @@ def final_scores(env):
 
 @pytest.mark.parametrize("many", [False, True])
 def test_a_disturbance_scales_each_objects_own_friction(claw, many):
-    lift = read_stored(Path("lift.npz"))
+    lift = read_reference(Path("lift.npz"))
     for name, friction in (("lift.npz", 0.4), ("rough.npz", 1.5)):
-        store_reference(
+        save_reference(
             replace(lift, bodies=(replace(*lift.bodies, friction=friction),)), Path(name)
         )
     clips = {"references": ["lift.npz", "rough.npz"]} if many else {}
@@ -118,20 +119,20 @@ def test_a_hand_that_sinks_into_the_ground_does_not_solve_a_lift(claw):
     assert depths[0] == 0
     assert 3 < depths[1] < 38
     perfect = {"success_rate": 1, "mppe_cm": 0, "still_mppe_cm": 9}
-    assert [solved(perfect | {"penetration_mm": depth}) for depth in depths] == [True, False]
+    assert [is_solved(perfect | {"penetration_mm": depth}) for depth in depths] == [True, False]
 
 
 @pytest.fixture
 def person(claw):
     """The claw hovers. A person's wrist, thumb and index finger are 3, 6 and 9 cm from its own."""
-    lift = read_stored(Path("lift.npz"))
+    lift = read_reference(Path("lift.npz"))
     still = {name: values[[0] * 4] for name, values in lift.motion.arrays().items()}
     still["wrist_pos"][:], still["finger_pos"][:] = [0, 0, 0.5], 0
     keypoints = np.ones((4, 1, 21, 3))
     keypoints[:, 0, [0, 4, 8]] = [[0.03, 0, 0.5], [0.03, 0.06, 0.422], [-0.03, 0, 0.332]]
     keypoints[:, 0, 20, 0] = [1, 2, 3, 4]
     motion = replace(lift.motion, **still, keypoints=keypoints)
-    store_reference(replace(lift, motion=motion), Path("person.npz"))
+    save_reference(replace(lift, motion=motion), Path("person.npz"))
     return keypoints
 
 
@@ -169,7 +170,7 @@ def test_a_hand_that_never_touches_a_low_lift_is_no_success():
     still = {name: values[[0] * 21] for name, values in motion.arrays().items()}
     still["wrist_pos"][..., 2] += 0.3
     still["object_pos"][:, 1, 2] += np.linspace(0, 0.02, 21)
-    store_reference(replace(reference, motion=replace(motion, **still)), Path("low.npz"))
+    save_reference(replace(reference, motion=replace(motion, **still)), Path("low.npz"))
     # Its recorded fingers overlap a little, so they can stay as recorded only if they may.
     task = {"reference": "low.npz", "plan": False, "eval_jitter": 0, "self_collision": False}
     scores = evaluate_zero("chord_bimanual", {"task": task, "env.num_envs": 1, "eval.episodes": 1})
@@ -198,7 +199,7 @@ def test_the_hand_error_is_the_distance_from_the_recorded_hands():
 )
 def test_solved(success, mppe, still, depth, verdict):
     scores = {"success_rate": success, "mppe_cm": mppe, "still_mppe_cm": still}
-    assert solved(scores | {"penetration_mm": depth}) is verdict
+    assert is_solved(scores | {"penetration_mm": depth}) is verdict
 
 
 @pytest.mark.parametrize(
@@ -208,22 +209,24 @@ def test_solved(success, mppe, still, depth, verdict):
 def test_what_counts_as_no_worse_than_a_plan(success, mppe, verdict):
     plan = {"success_rate": 0.95, "mppe_cm": 0.5, "still_mppe_cm": 9, "penetration_mm": 0}
     policy = plan | {"success_rate": success, "mppe_cm": mppe}
-    assert REVIEW.no_worse({"calm": policy}, {"calm": plan}) is verdict
+    assert SELECTION_RULE.no_worse({"nominal": policy}, {"nominal": plan}) is verdict
 
 
 @pytest.mark.parametrize(
-    ("disturbed_success", "calm_mppe", "verdict"),
+    ("disturbed_success", "nominal_mppe", "verdict"),
     [(0.9, 0.6, True), (0.9, 0.8, False), (0.7, 0.6, False), (0.6, 0.1, False)],
 )
-def test_only_success_elsewhere_pays_for_lost_accuracy(disturbed_success, calm_mppe, verdict):
+def test_only_success_elsewhere_pays_for_lost_accuracy(disturbed_success, nominal_mppe, verdict):
     def table(success, mppe):
         alike = {"still_mppe_cm": 9, "penetration_mm": 0}
         return {
-            "calm": {"success_rate": 1, "mppe_cm": mppe, **alike},
+            "nominal": {"success_rate": 1, "mppe_cm": mppe, **alike},
             "disturbed": {"success_rate": success, "mppe_cm": 3, **alike},
         }
 
-    assert REVIEW.no_worse(table(disturbed_success, calm_mppe), table(0.7, 0.2)) is verdict
+    assert (
+        SELECTION_RULE.no_worse(table(disturbed_success, nominal_mppe), table(0.7, 0.2)) is verdict
+    )
 
 
 def test_without_a_plan_a_hand_starts_where_it_was_on_an_object_that_is_moved():

@@ -14,10 +14,10 @@ import trimesh
 from support import close, refusal
 from unilab_chord import cli, write_reference
 from unilab_chord.cli import folders
-from unilab_chord.mdp.playback import Playback
-from unilab_chord.recordings.clip_lists import read_clip_list
-from unilab_chord.recordings.libraries import named_references
-from unilab_chord.recordings.stored import read_stored
+from unilab_chord.cli.folders import read_clip_list
+from unilab_chord.mdp.playback import ClipPlayback
+from unilab_chord.recordings.clips import list_references
+from unilab_chord.recordings.storage import read_reference
 from unilab_core import UserError, make
 from unilab_rl import evaluate, evaluate_zero, export, train
 from unilab_rl.cli.evaluate import main as evaluate_main
@@ -65,12 +65,12 @@ def test_import_goes_past_a_bad_clip_and_resumes(raw, capsys):
     Path("raw/clips.csv").write_text(LIST.replace("0.08", "0.2"))
     cli.main(IMPORT)
     assert capsys.readouterr().err.count("as before") == 1
-    assert read_stored(Path("clips/high.npz")).bodies[0].mass == 0.2
+    assert read_reference(Path("clips/high.npz")).bodies[0].mass == 0.2
     Path("raw/clips.csv").write_text(LIST.partition("high")[0])
     cli.main(IMPORT)
     assert [file.name for file in Path("clips").glob("*.npz")] == ["low.npz"]
     (aside,) = Path("clips/set_aside").iterdir()
-    assert read_stored(aside).bodies[0].mass == 0.2
+    assert read_reference(aside).bodies[0].mass == 0.2
 
 
 def test_a_clip_of_another_folder_is_not_replaced_by_its_namesake(clips, capsys):
@@ -85,7 +85,7 @@ def test_a_clip_of_another_folder_is_not_replaced_by_its_namesake(clips, capsys)
 def test_a_failed_import_leaves_no_stale_reference_to_train_on(clips, capsys):
     Path("raw/high.npz").write_text("damaged")
     assert "was moved to clips/set_aside/high." in refusal(cli.main, capsys, *IMPORT)
-    assert list(named_references("clips")) == ["low"]
+    assert list(list_references("clips")) == ["low"]
 
 
 def test_an_import_resumes_when_stopped_just_after_a_reference_was_written(raw, monkeypatch):
@@ -112,13 +112,13 @@ def test_a_table_of_the_last_release_still_owns_its_references(clips):
 
 def test_planning_a_folder_takes_its_own_clips_as_they_are_now(raw):
     def mass_of_low(source):
-        ledger = folders.import_for_planning(Path(source), "hand.yaml")
-        return read_stored(ledger.path.with_name("low.npz")).bodies[0].mass
+        table = folders.import_for_planning(Path(source), "hand.yaml")
+        return read_reference(table.path.with_name("low.npz")).bodies[0].mass
 
     shutil.copytree("raw", "other/raw")
     Path("other/raw/clips.csv").write_text(LIST.replace("0.05", "0.06"))
     assert [mass_of_low("raw"), mass_of_low("other/raw")] == [0.05, 0.06]
-    assert read_stored(Path("raw_hand_references/low.npz")).bodies[0].mass == 0.05
+    assert read_reference(Path("raw_hand_references/low.npz")).bodies[0].mass == 0.05
     Path("raw/clips.csv").write_text(LIST.replace("0.05", "0.07"))
     assert mass_of_low("raw") == 0.07
 
@@ -139,7 +139,7 @@ def test_a_clips_name_stays_text_in_a_spreadsheet(raw, capsys):
 def test_a_dataset_among_the_references_is_no_clip(clips):
     keys = [f"{key}={value}" for key, value in (MANY | {"eval.episodes": 4}).items()]
     evaluate_main(["--task=chord_bimanual", "--policy=zero", "--dataset=clips/episodes", *keys])
-    assert list(named_references("clips")) == ["high", "low"]
+    assert list(list_references("clips")) == ["high", "low"]
 
 
 def test_a_recording_is_never_replaced_by_its_reference(raw):
@@ -156,7 +156,7 @@ def test_the_order_of_quaternions_is_asked_where_nothing_shows_it(raw, capsys):
     assert "Pass --quat wxyz or --quat xyzw" in refusal(cli.main, capsys, *IMPORT)
     Path("raw/clips.csv").write_text(LIST.replace("height", "height,quat").replace("5,", "5,,xyzw"))
     cli.main(IMPORT)
-    close(read_stored(Path("clips/low.npz")).motion.object_quat[0, 0], [1, 0, 0, 0])
+    close(read_reference(Path("clips/low.npz")).motion.object_quat[0, 0], [1, 0, 0, 0])
 
 
 def test_import_writes_over_no_file_of_the_users(raw, capsys):
@@ -205,21 +205,21 @@ def test_a_mistake_in_a_list_is_named(raw, old, new, message):
 
 
 def test_each_clip_plays_among_others_as_it_does_alone(clips):
-    calm = {"task": {"plan": False, "grip": 3, "eval_jitter": 0}, "eval.episodes": 3}
-    scores = evaluate_zero("chord_bimanual", MANY | calm)
+    nominal = {"task": {"plan": False, "grip": 3, "eval_jitter": 0}, "eval.episodes": 3}
+    scores = evaluate_zero("chord_bimanual", MANY | nominal)
     assert scores["episodes"] == 8
     for name, length in (("low", 38), ("high", 50)):
         one = {"task.references": None, "task.reference": f"clips/{name}.npz"}
-        alone, among = evaluate_zero("chord_bimanual", MANY | calm | one), scores["cases"][name]
+        alone, among = evaluate_zero("chord_bimanual", MANY | nominal | one), scores["cases"][name]
         assert among["mean_length"] == length
         for score in ("mppe_cm", "still_mppe_cm", "mean_return", "add_auc"):
             assert among[score] == pytest.approx(alone[score], rel=0.02)
 
 
-def test_a_clip_that_fails_is_drawn_more_often(clips):
+def test_a_clip_that_fails_is_sampled_more_often(clips):
     env = make("chord_bimanual", MANY | {"task.plan": False, "task.grip": 3, "env.num_envs": 32})
     env.reset()
-    playback, drawn = env.runtime.command(None, Playback), []
+    playback, drawn = env.runtime.command(None, ClipPlayback), []
     for _ in range(50):
         flung = torch.zeros(32, 10)
         flung[playback.clip == 0, :3] = 1

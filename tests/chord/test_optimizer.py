@@ -9,39 +9,37 @@ import torch
 
 from support import NEWTON, close
 from unilab_chord.config import ChordCfg
-from unilab_chord.control.failures import Tracked
+from unilab_chord.control.criteria import TrackedState
 from unilab_chord.planning import cache
-from unilab_chord.planning.costs import Scorer
-from unilab_chord.planning.diagnosis import failure_reason
-from unilab_chord.planning.forces import _STYLES, _ForceSharing, recorded_trajectory
-from unilab_chord.planning.mutations import Mutations
+from unilab_chord.planning.forces import _STYLES, _ForceDistribution, initial_trajectory
 from unilab_chord.planning.optimizer import Validation
+from unilab_chord.planning.planner import explain_failure
 from unilab_chord.planning.problem import Problem
-from unilab_chord.planning.rollouts import STRIDE, Conditions, Simulator
-from unilab_chord.planning.trajectory import stacked
-from unilab_chord.recordings.selection import Selection
-from unilab_core import EnvCfg, make
+from unilab_chord.planning.rollouts import STRIDE, EnvConditions, RolloutSimulator, StepScorer
+from unilab_chord.planning.trajectory import MutationSampler, stack_windows
+from unilab_chord.recordings.clips import Clip
+from unilab_core import make
 from unilab_rl import evaluate_zero
 
 CLAW = {"reference": "lift.npz", "hand_model": "hand.yaml"}
 
 
 def problem_of(**keys):
-    return Problem(Selection.of(ChordCfg(plan=True, **keys)))
+    return Problem(Clip.load(ChordCfg(plan=True, **keys)))
 
 
 @pytest.fixture(scope="module")
 def folding():
     problem = problem_of(reference="fold_in_air", speed=1)
-    return problem, recorded_trajectory(problem)
+    return problem, initial_trajectory(problem)
 
 
 def test_the_hands_forces_bear_the_weight_and_turn_the_hinge(folding):
     problem, _ = folding
     # At 2 s the bar is up and still, and its hinge half-way through 50°, at its top speed.
-    right, left = _ForceSharing(problem).efforts(_STYLES[0]).load[40]
+    right, left = _ForceDistribution(problem).efforts(_STYLES[0]).load[40]
     close((right + left)[:3], [0, 0, 0.24 * 9.81], 0.05)
-    wrist, turn = problem.free[40, 1, :3], problem.free[40, 1, 3:7]
+    wrist, turn = problem.feasible[40, 1, :3], problem.feasible[40, 1, 3:7]
     torque = left[3:6] + 2 * np.cross(turn[1:], np.cross(turn[1:], left[3:6]) + turn[0] * left[3:6])
     about_the_hinge = -(torque + np.cross(wrist - problem.path[40, 1, :3], left[:3]))[0]
     lever = 0.065 * np.cos(np.radians(25)) + 0.04 * np.sin(np.radians(25))
@@ -51,7 +49,7 @@ def test_the_hands_forces_bear_the_weight_and_turn_the_hinge(folding):
 def test_only_the_hand_on_the_lid_turns_with_the_hinge(folding):
     problem, trajectory = folding
     on_base, on_lid = trajectory.hinge_motion[40]
-    from_the_axis = np.linalg.norm((problem.free[40, 1, :3] - problem.path[40, 1, :3])[1:])
+    from_the_axis = np.linalg.norm((problem.feasible[40, 1, :3] - problem.path[40, 1, :3])[1:])
     close(on_base, 0, 0.02)
     close(np.linalg.norm(on_lid[:3]), from_the_axis, 0.01)
     close(np.linalg.norm(on_lid[3:6]), 1, 0.05)
@@ -59,12 +57,14 @@ def test_only_the_hand_on_the_lid_turns_with_the_hinge(folding):
 
 def test_a_rollout_goes_on_from_a_saved_state_bit_for_bit_in_any_env(folding):
     problem, trajectory = folding
-    simulator = Simulator(problem, threads=1)
-    conditions = Conditions.draw(problem, [1.0, 0.0], np.random.default_rng(0))
-    whole = simulator.run(stacked([trajectory.window(0, 32)]), conditions)
+    simulator = RolloutSimulator(problem, threads=1)
+    conditions = EnvConditions.sample(problem, [1.0, 0.0], np.random.default_rng(0))
+    whole = simulator.run(stack_windows([trajectory.window(0, 32)]), conditions)
     order = [2, 0, 1, 1]
     states = whole.states[order, 20 // STRIDE]
-    rest = simulator.run(stacked([trajectory.window(20, 32)]), conditions.take(order), 20, states)
+    rest = simulator.run(
+        stack_windows([trajectory.window(20, 32)]), conditions.take(order), 20, states
+    )
     assert np.array_equal(rest.states[:, -1], whole.states[order, -1])
     assert not np.array_equal(whole.states[0, -1], whole.states[1, -1])
     assert simulator.steps == 3 * 32 + 4 * 12
@@ -72,13 +72,16 @@ def test_a_rollout_goes_on_from_a_saved_state_bit_for_bit_in_any_env(folding):
 
 def test_a_failed_env_is_stopped_and_the_others_go_on(folding):
     problem, trajectory = folding
-    simulator, thrown = Simulator(problem, threads=1), trajectory.copy()
+    simulator, thrown = RolloutSimulator(problem, threads=1), trajectory.copy()
     thrown.drive[:, 0, 2] += 0.4
-    nominal = Conditions.draw(problem, [0.0], np.random.default_rng(0)).take([0, 0])
-    windows = stacked([each.window(0, 24) for each in (trajectory, thrown)])
+    nominal = EnvConditions.sample(problem, [0.0], np.random.default_rng(0)).take([0, 0])
+    windows = stack_windows([each.window(0, 24) for each in (trajectory, thrown)])
     rollout = simulator.run(windows, nominal, until_failure=True)
     kept, lost = rollout.survival
-    assert (kept, simulator.scorer.ways[rollout.scores.failure[1, lost]]) == (24, "wrist_strayed")
+    assert (kept, simulator.scorer.failure_names[rollout.scores.failure[1, lost]]) == (
+        24,
+        "wrist_strayed",
+    )
     assert simulator.steps == 24 + (lost // STRIDE + 1) * STRIDE
 
 
@@ -86,23 +89,27 @@ def test_severity_is_the_largest_share_of_a_limit(folding):
     problem, trajectory = folding
     motion, frames = problem.reference.motion, slice(30, 31)
     parts = motion.wrist_pos, motion.object_pos, motion.object_quat, motion.hinge_pos
-    actual = Tracked._make(torch.tensor(np.stack([part[frames]] * 6)).float() for part in parts)
-    tips = problem.landmarks_of(problem.free[frames])[:, :, problem.solvers[0].tips]
+    actual = TrackedState._make(
+        torch.tensor(np.stack([part[frames]] * 6)).float() for part in parts
+    )
+    tips = problem.landmarks_of(problem.feasible[frames])[:, :, problem.solvers[0].tips]
     depth, diverged = torch.zeros(6, 1), torch.zeros(6, 1, dtype=torch.bool)
     actual.hinge_pos[1] += 0.24
     actual.hinge_pos[2] += 0.33
     actual.wrist_pos[3, 0, 1, 0] += 0.165
     depth[4], diverged[5] = 0.003, True
-    planned = stacked([trajectory.window(30, 31)] * 6)
-    scorer = Scorer(problem)
+    planned = stack_windows([trajectory.window(30, 31)] * 6)
+    scorer = StepScorer(problem)
     scores = scorer(frames, planned, actual, torch.tensor(tips[None]).float(), depth, diverged)
     close(scores.severity[:, 0], [0, 0.8, 1.1, 1.3, 1, 3], 0.02)
-    ways = [scorer.ways[way] if way >= 0 else None for way in scores.failure[:, 0]]
-    assert ways == [None, None, "hinge_strayed", "wrist_strayed", None, "diverged"]
+    failure_names = [
+        scorer.failure_names[way] if way >= 0 else None for way in scores.failure[:, 0]
+    ]
+    assert failure_names == [None, None, "hinge_strayed", "wrist_strayed", None, "diverged"]
 
 
 def test_disturbed_envs_cover_the_ranges_evenly_and_none_starts_in_the_table(folding):
-    conditions = Conditions.draw(folding[0], [1.0] * 12, np.random.default_rng(3))
+    conditions = EnvConditions.sample(folding[0], [1.0] * 12, np.random.default_rng(3))
     (nominal, *_), (mass, friction) = conditions.dynamics, conditions.dynamics[1:].T
     assert (list(nominal), conditions.shift[0].any(), conditions.yaw[0].any()) == ([1, 1], 0, 0)
     assert list(np.histogram(mass, 12, (0.5, 2))[0]) == [1] * 12
@@ -112,10 +119,12 @@ def test_disturbed_envs_cover_the_ranges_evenly_and_none_starts_in_the_table(fol
 
 def test_a_change_lasts_while_its_hand_holds_on_and_fades_once_it_lets_go():
     problem = problem_of(reference="handover", speed=1)
-    trajectory = recorded_trajectory(problem)
+    trajectory = initial_trajectory(problem)
     change = np.zeros_like(trajectory.offset[20:28])
     change[:, 0, 6] = 0.1
-    Mutations(problem, trajectory, 20, 24, 28, np.random.default_rng(0)).apply(change, trajectory)
+    MutationSampler(problem, trajectory, 20, 24, 28, np.random.default_rng(0)).apply(
+        change, trajectory
+    )
     offsets = trajectory.offset[:, 0, 6]  # the right hand lets go between 1.8 and 2.2 s
     assert (offsets[19], offsets[27]) == (0, 0.1)
     assert offsets[34] > 0.06
@@ -137,39 +146,39 @@ def test_the_task_repeats_the_planners_rollout_bit_for_bit():
 
 def test_a_hand_that_is_slammed_into_the_table_is_said_to_sink_into_it():
     problem = problem_of(reference="two_objects", end_frame=6)
-    simulator, slammed = Simulator(problem, threads=1), recorded_trajectory(problem)
+    simulator, slammed = RolloutSimulator(problem, threads=1), initial_trajectory(problem)
     slammed.drive[4:, 0, 2] -= 0.3
-    nominal = Conditions.draw(problem, [0.0], np.random.default_rng(0))
-    rollout = simulator.run(stacked([slammed]), nominal)
+    nominal = EnvConditions.sample(problem, [0.0], np.random.default_rng(0))
+    rollout = simulator.run(stack_windows([slammed]), nominal)
     assert rollout.scores.penetration[:, :4].max() < 0.001
     assert rollout.scores.penetration.max() > 0.003
     failed = Validation(slammed, nominal, rollout, passed=np.zeros(2, bool))
-    reason = failure_reason(problem, simulator, failed, faults=[])
+    reason = explain_failure(problem, simulator, failed, faults=[])
     assert re.match(r"At frame \d right_\w+ and a support are [\d.]+ mm inside each other", reason)
 
 
 def test_a_motion_too_brief_to_be_a_hold_is_still_optimised():
     keys = {"reference": "lift_and_turn", "start_frame": 70, "speed": 2, "plan_budget": 0.5}
     assert not problem_of(**keys).holds
-    assert not cache.find_plan(Selection.of(ChordCfg(plan=True, **keys))).shortfall
+    assert not cache.find_plan(Clip.load(ChordCfg(plan=True, **keys))).failure_reason
 
 
 def test_no_hand_is_blamed_where_nothing_moves():
-    plan = cache.find_plan(Selection.of(ChordCfg(plan=True, reference="two_objects", end_frame=6)))
-    assert plan.shortfall.endswith("so no plan can beat doing nothing.")
+    plan = cache.find_plan(Clip.load(ChordCfg(plan=True, reference="two_objects", end_frame=6)))
+    assert plan.failure_reason.endswith("so no plan can beat doing nothing.")
 
 
 def test_a_blind_plan_has_no_feedback(claw):
-    plan = cache.find_plan(Selection.of(ChordCfg(plan=True, plan_anchor=False, **CLAW)))
+    plan = cache.find_plan(Clip.load(ChordCfg(plan=True, plan_anchor=False, **CLAW)))
     assert not any(table.any() for table in (plan.anchor, plan.start_anchor, plan.feedback.gain))
 
 
 def test_planning_that_is_abandoned_leaves_no_plan(claw, monkeypatch, tmp_path):
-    monkeypatch.setattr("unilab_core.files.caches.user_cache_path", lambda name: tmp_path)
-    selection = Selection.of(ChordCfg(plan=True, **CLAW))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    selection = Clip.load(ChordCfg(plan=True, **CLAW))
     with pytest.raises(CancelledError):
-        cache.find_plan(selection, EnvCfg(threads=2), abandon=lambda: True)
-    assert not list(tmp_path.glob("plans/*.npz"))
+        cache.find_plan(selection, threads=2, is_cancelled=lambda: True)
+    assert not list(tmp_path.rglob("plans/*.npz"))
 
 
 class TestOnNewton:

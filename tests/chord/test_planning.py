@@ -14,14 +14,22 @@ from support import close, refusal
 from unilab_chord import cli
 from unilab_chord.config import ChordCfg
 from unilab_chord.control.plan import read_plan
-from unilab_chord.hands.spec import SHARPA
-from unilab_chord.planning import planner, so3
-from unilab_chord.planning.holds import Hold, find_holds
-from unilab_chord.recordings.loading import load_reference
-from unilab_chord.recordings.selection import Selection
-from unilab_chord.recordings.stored import store_reference
-from unilab_chord.reference import quaternions, rotations
-from unilab_chord.scene import add_objects
+from unilab_chord.hands.sharpa import SHARPA
+from unilab_chord.planning import planner
+from unilab_chord.planning.problem import Hold, find_holds
+from unilab_chord.recordings.clips import Clip, load_reference
+from unilab_chord.recordings.storage import save_reference
+from unilab_chord.scene.building import add_objects
+from unilab_chord.scene.geometry import (
+    as_quat,
+    as_rotation,
+    quat_from_rotvec,
+    quat_inv,
+    quat_mul,
+    quat_to_matrix,
+    quat_to_rotvec,
+    rotate,
+)
 from unilab_core import UserError, make
 from unilab_core.tasks import configure
 from unilab_rl import evaluate, evaluate_zero, export, train
@@ -35,7 +43,7 @@ BRIEF = {"train.total_steps": 8, "train.collector": "inline", "eval.episodes": 2
 def searches(monkeypatch, tmp_path):
     """Starts with no cached plan, and lists the searches that are made."""
     made, search = [], planner.make_plan
-    monkeypatch.setattr("unilab_core.files.caches.user_cache_path", lambda name: tmp_path / "cache")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr(
         planner, "make_plan", lambda *given: made.append(search(*given)) or made[-1]
     )
@@ -50,12 +58,12 @@ def planned(capsys, reference, *overrides):
 def test_rotations_agree_with_scipy():
     rng = np.random.default_rng(0)
     first, second = (Rotation.random(50, rng) for _ in range(2))
-    a, b, vectors = quaternions(first), quaternions(second), rng.normal(size=(50, 3))
-    close(so3.matrix(so3.product(a, so3.inverse(b))), (first * second.inv()).as_matrix())
-    close(so3.apply(a, vectors), first.apply(vectors))
-    close(so3.to_rotvec(-a), first.as_rotvec())
-    close(so3.matrix(so3.from_rotvec(vectors)), Rotation.from_rotvec(vectors).as_matrix())
-    close(so3.from_rotvec(np.zeros(3)), [1, 0, 0, 0])
+    a, b, vectors = as_quat(first), as_quat(second), rng.normal(size=(50, 3))
+    close(quat_to_matrix(quat_mul(a, quat_inv(b))), (first * second.inv()).as_matrix())
+    close(rotate(a, vectors), first.apply(vectors))
+    close(quat_to_rotvec(-a), first.as_rotvec())
+    close(quat_to_matrix(quat_from_rotvec(vectors)), Rotation.from_rotvec(vectors).as_matrix())
+    close(quat_from_rotvec(np.zeros(3)), [1, 0, 0, 0])
 
 
 def test_a_body_that_is_put_down_and_picked_up_by_the_other_hand_has_two_holds():
@@ -129,7 +137,9 @@ def test_the_exported_plan_lifts_the_object_in_plain_mujoco_by_contact_alone(cla
         for name, target in zip(names, [*plan["drive_pos"][frame] + lead, *fingers], strict=True):
             data.actuator(name).ctrl = target
         for _ in range(5):
-            error = (rotations(ball.qpos).inv() * rotations(plan["drive_quat"][frame])).as_rotvec()
+            error = (
+                as_rotation(ball.qpos).inv() * as_rotation(plan["drive_quat"][frame])
+            ).as_rotvec()
             spin = plan["wrist_ang_vel_b"][frame]
             ball.qfrc_applied = gains["angular_kp"] * error + gains["angular_kd"] * spin
             mujoco.mj_step(model, data)
@@ -146,7 +156,7 @@ def test_where_no_plan_holds_the_recordings_frame_and_the_cause_are_named(capsys
     still["wrist_pos"][..., 2] += 0.3
     still["object_pos"][20:, 0, 0] += 0.011 * np.arange(21)  # past 10 cm at frame 29.1
     still["contact_body"][:], still["contact_normal"][:] = -1, 0
-    store_reference(replace(reference, motion=replace(motion, **still)), Path("ghostly.npz"))
+    save_reference(replace(reference, motion=replace(motion, **still)), Path("ghostly.npz"))
     said = planned(capsys, "ghostly.npz", "task.start_frame=10")["shortfall"]
     assert said.startswith(("At frame 29 object 0 is 10 cm", "At frame 30 object 0 is 10 cm"))
     assert "No hand is near object 0 while it moves, in frames 10–40" in said
@@ -174,7 +184,7 @@ def test_the_table_stops_a_hand_only_with_a_plan(plan):
 
 
 def test_training_episodes_start_where_the_plan_is(claw):
-    task = {"stages": [{"first_frame_share": 0}], "practice_disturbance": 0}
+    task = {"stages": [{"first_frame_share": 0}], "train_disturbance": 0}
     env = make("chord_bimanual", claw | {"env.num_envs": 32, "task": task})
     env.reset()
     state = env.runtime.commands["playback"]
@@ -192,7 +202,7 @@ def test_a_plan_approaches_an_object_where_it_lies_unless_it_is_blind(anchor):
     env = make("chord_bimanual", {"env": {"num_envs": 8, "mode": "eval"}, "task": task})
     env.reset()
     blocks, palms = env.scene["objects"].bodies(), env.scene["hands"].bodies("*_hand_C_MC")
-    origins, frames = blocks.pos_w, rotations(blocks.quat_w.flatten(0, 1).numpy())
+    origins, frames = blocks.pos_w, as_rotation(blocks.quat_w.flatten(0, 1).numpy())
     for _ in range(10):
         env.step(torch.zeros(8, 56))
     offsets = (palms.pos_w - origins).flatten(0, 1).numpy()
@@ -228,7 +238,7 @@ def test_plans_solve_two_hands_a_hinge_and_two_objects(reference, capsys):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("reference", ["handover", "fold_in_air"])
-def test_plans_solve_a_handover_and_a_hinge_in_the_air_where_replay_fails(reference, capsys):
+def test_plans_solve_a_handover_and_a_hinge_in_the_air_where_open_loop_fails(reference, capsys):
     report = planned(capsys, reference)
     assert (report["replay"]["success_rate"], report["plan"]["solved"]) == (0, True)
     assert report["plan"]["hand_error_cm"] < 2.5
@@ -253,7 +263,7 @@ def test_an_object_too_heavy_for_its_grasp_gets_its_hand_and_frame_named(capsys)
     reference = load_reference("two_objects", SHARPA.joints)
     light, heavy = reference.bodies
     heavy = replace(heavy, mass=100 * heavy.mass, inertia=100 * heavy.inertia)
-    store_reference(replace(reference, bodies=(light, heavy)), Path("heavy.npz"))
+    save_reference(replace(reference, bodies=(light, heavy)), Path("heavy.npz"))
     keys = "task.end_frame=40", "task.plan_budget=0.03"
     said = planned(capsys, "heavy.npz", *keys)["shortfall"]
     # A wrist lifts 45 N at most. The block is recorded 10 cm up at frame 29.4, and may topple.
@@ -284,9 +294,9 @@ def test_an_object_that_cannot_stay_in_its_first_pose_is_named_before_planning(s
     still = {name: values[[0] * 16] for name, values in motion.arrays().items()}
     still["wrist_pos"][..., 2] += 0.3
     # On one edge, and past the 0.54 rad at which this block balances.
-    still["object_quat"][:, 0] = quaternions(Rotation.from_rotvec([0, 0.7, 0]))
+    still["object_quat"][:, 0] = as_quat(Rotation.from_rotvec([0, 0.7, 0]))
     still["object_pos"][:, 0, 2] = 0.5 + 0.024 * np.sin(0.7) + 0.04 * np.cos(0.7)
-    store_reference(replace(reference, motion=replace(motion, **still)), Path("tipped.npz"))
+    save_reference(replace(reference, motion=replace(motion, **still)), Path("tipped.npz"))
     cli.main(["plan", "tipped.npz", "env.num_envs=2", "eval.episodes=2"])
     said = capsys.readouterr()
     fault = "object 0 rolls or falls from its first pose"
@@ -297,7 +307,7 @@ def test_an_object_that_cannot_stay_in_its_first_pose_is_named_before_planning(s
 @pytest.mark.parametrize(("plan", "corners"), [(True, 128), (False, 32)])
 def test_a_plan_keeps_every_corner_of_an_object(plan, corners):
     """A limited hull leans, and a bottle on it topples before the hand comes."""
-    selection = Selection.of(ChordCfg(reference="two_objects", plan=plan))
+    selection = Clip.load(ChordCfg(reference="two_objects", plan=plan))
     prism = trimesh.creation.cylinder(radius=0.03, height=0.2, sections=64)
     bodies = [replace(body, hulls=(prism.vertices,)) for body in selection.reference.bodies]
     spec = mujoco.MjSpec()

@@ -15,9 +15,9 @@ from scipy.spatial import Delaunay
 
 from support import close, refusal
 from unilab_chord import cli
-from unilab_chord.hands.spec import SHARPA
-from unilab_chord.recordings import decomposition
-from unilab_chord.recordings.loading import load_reference
+from unilab_chord.hands.sharpa import SHARPA
+from unilab_chord.recordings import meshes
+from unilab_chord.recordings.clips import load_reference
 from unilab_core import UserError
 from unilab_rl import evaluate, train
 
@@ -327,8 +327,8 @@ def test_bad_arrays_are_refused_by_name(arrays, change, message, capsys):
 
 @pytest.fixture
 def cache(monkeypatch, tmp_path):
-    monkeypatch.setattr("unilab_core.files.caches.user_cache_path", lambda name: tmp_path)
-    return tmp_path / "hulls"
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    return tmp_path / "unilab/hulls"
 
 
 def covered(hulls, points):
@@ -343,20 +343,20 @@ def open_bar(length=0.2):
 
 def test_a_decomposition_is_cached_by_the_meshs_content_and_the_settings(cache, monkeypatch):
     for length in (0.1, 0.1, 0.2):
-        decomposition.convex_hulls(open_bar(length))
+        meshes.convex_hulls(open_bar(length))
     assert len(list(cache.glob("*.npz"))) == 2
-    monkeypatch.setattr(decomposition, "SETTINGS", decomposition.Settings(max_parts=9))
-    decomposition.convex_hulls(open_bar())
+    monkeypatch.setattr(meshes, "SETTINGS", meshes.DecompositionSettings(max_parts=9))
+    meshes.convex_hulls(open_bar())
     assert len(list(cache.glob("*.npz"))) == 3
 
 
 def test_an_open_mesh_keeps_its_size(cache):
-    (hull,) = decomposition.convex_hulls(open_bar())
+    (hull,) = meshes.convex_hulls(open_bar())
     close(np.ptp(hull, axis=0), [0.2, 0.04, 0.04])
 
 
 def test_a_ring_keeps_its_hole_and_does_not_swell(cache):
-    hulls = decomposition.convex_hulls(trimesh.creation.torus(0.05, 0.015))
+    hulls = meshes.convex_hulls(trimesh.creation.torus(0.05, 0.015))
     turn = np.linspace(0, 2 * np.pi, 200)
     circle = np.stack([np.cos(turn), np.sin(turn), 0 * turn], 1)
     assert len(hulls) <= 20

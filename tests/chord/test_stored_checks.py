@@ -10,12 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import ROOT
-from unilab_chord.builtin import BUILT_INS
 from unilab_chord.control.plan import read_plan
 from unilab_chord.recordings.arrays import load_arrays
-from unilab_chord.recordings.mesh_sizes import refuse_too_many_faces
-from unilab_chord.recordings.objects import load_mesh
-from unilab_chord.recordings.stored import read_stored, store_reference
+from unilab_chord.recordings.builtin import BUILT_INS
+from unilab_chord.recordings.meshes import check_face_count, load_mesh
+from unilab_chord.recordings.storage import read_reference, save_reference
 from unilab_core import UserError
 
 STORED = ROOT / "tests/stored/version_2/task_files"
@@ -79,7 +78,7 @@ def claiming(path, name, shape):
 )
 def test_a_stored_reference_gets_an_imports_checks(change, message):
     with pytest.raises(UserError, match=rf"reference\.npz.*{message}"):
-        read_stored(changed("reference.npz", change))
+        read_reference(changed("reference.npz", change))
 
 
 @pytest.mark.parametrize(
@@ -97,7 +96,7 @@ def test_a_stored_plan_is_checked_too(change, message):
         read_plan(changed("plan.npz", change))
 
 
-@pytest.mark.parametrize("read", [read_stored, read_plan, load_arrays])
+@pytest.mark.parametrize("read", [read_reference, read_plan, load_arrays])
 def test_a_size_is_refused_from_the_header_alone(read):
     path = claiming(changed("reference.npz", lambda a: {}), "huge", (125_000_000,))
     with pytest.raises(UserError, match=r"unpacks to 1,000 MB.*largest array is huge"):
@@ -111,7 +110,7 @@ def test_a_damaged_reference_is_refused_or_is_whole(data):
     contents[-data.draw(st.integers(1, 2500))] = data.draw(st.integers(0, 255))
     Path("damaged.npz").write_bytes(contents)
     try:
-        outcome = read_stored(Path("damaged.npz")).motion.wrist_pos.shape
+        outcome = read_reference(Path("damaged.npz")).motion.wrist_pos.shape
     except UserError as error:
         outcome = str(error)[:11]
     assert outcome in ((91, 2, 3), "damaged.npz")
@@ -120,8 +119,8 @@ def test_a_damaged_reference_is_refused_or_is_whole(data):
 @pytest.mark.parametrize("name", BUILT_INS)
 def test_a_built_in_is_read_back_as_it_was_stored(name):
     reference = BUILT_INS[name]()
-    store_reference(reference, Path("stored.npz"))
-    read = read_stored(Path("stored.npz"))
+    save_reference(reference, Path("stored.npz"))
+    read = read_reference(Path("stored.npz"))
     for ours, theirs in zip(vars(read).values(), vars(reference).values(), strict=True):
         parts = zip(ours, theirs, strict=True) if isinstance(ours, tuple) else [(ours, theirs)]
         for one, other in parts:
@@ -132,15 +131,15 @@ def test_a_built_in_is_read_back_as_it_was_stored(name):
 def test_a_meshs_faces_are_counted_without_building_it(kind):
     path = Path(f"cube.{kind[:3].upper()}")
     CUBE.export(path, file_type=kind)
-    refuse_too_many_faces(path, 12)
+    check_face_count(path, 12)
     with pytest.raises(UserError, match=r"over 11 faces \(12\)"):
-        refuse_too_many_faces(path, 11)
+        check_face_count(path, 11)
 
 
 def test_polygons_count_as_their_triangles():
     Path("two.obj").write_bytes(b"v 0 0 0\r\nf 1/1 2/2 3/3 4/4\r\n f 1 2 3 # a b\r\n")
     with pytest.raises(UserError, match=r"\(3\)"):
-        refuse_too_many_faces(Path("two.obj"), 2)
+        check_face_count(Path("two.obj"), 2)
 
 
 def test_an_oversized_mesh_is_refused_before_it_is_read():

@@ -14,11 +14,10 @@ import trimesh
 from chord.robots import write_arm
 from support import ROOT
 from unilab_chord.config import ChordCfg
-from unilab_chord.control.plan import read_plan, store_plan
+from unilab_chord.control.plan import read_plan, save_plan
 from unilab_chord.hands.models import HandModel
 from unilab_chord.planning import cache
-from unilab_chord.recordings.libraries import selections_of
-from unilab_chord.recordings.selection import Selection
+from unilab_chord.recordings.clips import Clip, load_clips
 from unilab_core import Setup
 from unilab_core.runs import Run
 from unilab_core.tasks import configure
@@ -31,20 +30,20 @@ LID = {"reference": "open_lid", "end_frame": 72, "speed": 1, "plan_seed": 3, "pl
 LID |= {"self_collision": False}
 
 
-class Afresh(Exception):
+class PlannedAnew(Exception):
     pass
 
 
 @pytest.fixture(autouse=True)
 def _with_no_search(monkeypatch):
     def refuse(*given):
-        raise Afresh
+        raise PlannedAnew
 
     monkeypatch.setattr(cache, "cached", refuse)
 
 
 def plans_of(cfg):
-    return [cache.find_plan(selection) for selection in selections_of(cfg).values()]
+    return [cache.find_plan(selection) for selection in load_clips(cfg).values()]
 
 
 def opened(name, **keys):
@@ -61,7 +60,7 @@ def with_unknown_digests(name):
     manifest = json.loads((run / "task_files.json").read_text())
     for entry in (entry for entry in manifest["sha256"] if entry.startswith("plan")):
         file = run / "task_files" / entry
-        store_plan(replace(read_plan(file), purpose="unknown"), file)
+        save_plan(replace(read_plan(file), input_digest="unknown"), file)
         manifest["sha256"][entry] = hashlib.sha256(file.read_bytes()).hexdigest()
     (run / "task_files.json").write_text(json.dumps(manifest))
     return run
@@ -89,7 +88,7 @@ def test_a_run_keeps_its_plan_while_its_inputs_are_the_same(keys):
 )
 def test_an_override_that_changes_an_input_plans_afresh(keys, capsys):
     write_arm()
-    with pytest.raises(Afresh):
+    with pytest.raises(PlannedAnew):
         plans_of(opened(STORED / "planned_lid", **keys))
     assert "The stored plan is for another recording" in capsys.readouterr().err
 
@@ -100,7 +99,7 @@ def test_a_hand_with_the_same_spec_and_a_longer_link_plans_afresh():
     hand = mujoco.MjSpec.from_file(str(hands / "right/hand.xml"))
     hand.bodies[-1].pos[0] += 0.001
     (hands / "right/hand.xml").write_text(hand.to_xml())
-    with pytest.raises(Afresh):
+    with pytest.raises(PlannedAnew):
         plans_of(opened(STORED / "planned_lid", hand_model="hands"))
 
 
@@ -115,7 +114,7 @@ def test_each_clip_keeps_its_plan_unless_it_or_the_arm_changes():
     arm.write_text(arm.read_text().replace('gear="30', 'gear="20'))
     shutil.copy("clips/high.npz", "clips/low.npz")
     for keys in ({"references": "clips"}, {"arm": "arm/arm.xml"}):
-        with pytest.raises(Afresh):
+        with pytest.raises(PlannedAnew):
             plans_of(opened("run", **keys))
 
 
@@ -161,23 +160,23 @@ def test_an_earlier_plan_outside_its_run_is_known_by_its_digest(name):
     shutil.copytree(STORED / name / "task_files", "loose")
     file = "loose/plans" if name == "clips_on_an_arm" else "loose/plan.npz"
     assert plans_of(opened(STORED / name, plan_file=file))
-    with pytest.raises(Afresh):
+    with pytest.raises(PlannedAnew):
         plans_of(opened(STORED / name, plan_file=file, plan_seed=1))
 
 
 def test_the_cache_tells_mujocos_apart_but_not_a_runs_copy_of_the_hands(monkeypatch):
-    given = Selection.of(ChordCfg(**LID))
+    given = Clip.load(ChordCfg(**LID))
     given.model.copy_to(Path("hands"))
-    digest = cache.plan_digest(given)
-    assert cache.plan_digest(Selection.of(ChordCfg(**LID, hand_model="hands"))) == digest
+    digest = cache.cache_key(given)
+    assert cache.cache_key(Clip.load(ChordCfg(**LID, hand_model="hands"))) == digest
     monkeypatch.setattr(mujoco, "__version__", "99")
-    assert cache.plan_digest(given) != digest
+    assert cache.cache_key(given) != digest
 
 
 def test_a_copy_of_a_hand_with_meshes_has_its_digest_until_a_mesh_changes(claw):
     def digest(hand):
         cfg = ChordCfg(reference="lift.npz", hand_model=hand, plan=True)
-        return cache.plan_digest(Selection.of(cfg))
+        return cache.cache_key(Clip.load(cfg))
 
     model = Path("claw.xml")
     text = model.read_text().replace('type="box" size=".04 .02 .01"', 'type="mesh" mesh="palm"')

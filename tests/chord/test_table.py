@@ -8,12 +8,12 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from support import close
-from unilab_chord.builtin.props import boxes
-from unilab_chord.fitting.table import fit_table, given_table, stands_under
-from unilab_chord.hands.kinematics import PosedHands
+from unilab_chord.hands.kinematics import HandKinematics
 from unilab_chord.hands.models import HandModel
 from unilab_chord.hands.rig import Rig
-from unilab_chord.reference import Motion, Reference
+from unilab_chord.recordings.builtin import body_of_boxes
+from unilab_chord.retargeting.table import fit_table, make_table, supports_resting_objects
+from unilab_chord.scene.reference import Motion, Reference
 from unilab_core import UserError
 
 TOP, FRAMES, FINGER = 0.5, 60, 0.008
@@ -28,7 +28,7 @@ def recording(points=(), path=LIFT, half=(0.05, 0.05, 0.05)):
     wrist = keypoints[:, :, 0].copy(), upright, np.zeros((FRAMES, 1, 4))
     objects = path[:, None], upright, np.zeros((FRAMES, 0))
     motion = Motion(30, ("left",), (), (), *wrist, *objects, none, none, none[..., 0], keypoints)
-    return Reference(motion, (boxes(0.2, (np.zeros(3), np.array(half))),))
+    return Reference(motion, (body_of_boxes(0.2, (np.zeros(3), np.array(half))),))
 
 
 def row(x, depth, yaw=0.0):
@@ -127,16 +127,16 @@ def test_a_robots_hand_counts_by_its_surface(claw):
     motion = recording().motion
     wrist_pos = np.tile([0.2, 0, TOP + 0.04], (FRAMES, 1, 1))
     motion = replace(motion, wrist_pos=wrist_pos, keypoints=0 * motion.keypoints)
-    hands = PosedHands(Rig(HandModel.find("hand.yaml"), ("left",)))
+    hands = HandKinematics(Rig(HandModel.find("hand.yaml"), ("left",)))
     table = fitted(replace(recording(), motion=motion), hands)
     close(corners(table)[:, 0].max(), 0.2 - 0.03 - 0.008 - FINGER, 0.003)
 
 
 def test_a_given_table_is_taken_as_it_is():
-    table = given_table([0.2, 0, 0.6, 0.1, np.pi / 2], TOP)
+    table = make_table([0.2, 0, 0.6, 0.1, np.pi / 2], TOP)
     close([corners(table).min(0), corners(table).max(0)], [[0.15, -0.3], [0.25, 0.3]])
-    assert not stands_under(table, recording())
-    assert stands_under(given_table([0.2, 0, 0.6, 0.1], TOP), recording())
+    assert not supports_resting_objects(table, recording())
+    assert supports_resting_objects(make_table([0.2, 0, 0.6, 0.1], TOP), recording())
 
 
 @pytest.mark.parametrize(
@@ -150,4 +150,4 @@ def test_a_given_table_is_taken_as_it_is():
 )
 def test_a_mistaken_table_is_refused(numbers, message):
     with pytest.raises(UserError, match=message):
-        given_table(numbers, TOP)
+        make_table(numbers, TOP)

@@ -10,15 +10,14 @@ from scipy.spatial.transform import Rotation
 
 from support import NEWTON, close, curves
 from unilab_chord.actor import ResidualActor, param_groups
-from unilab_chord.control.failures import failures
-from unilab_chord.hands.spec import SHARPA
+from unilab_chord.control.criteria import failure_conditions
+from unilab_chord.hands.sharpa import SHARPA
 from unilab_chord.mdp import metrics, rewards
-from unilab_chord.mdp.parts import Parts
-from unilab_chord.mdp.playback import Playback
-from unilab_chord.mdp.residual import ResidualAction
-from unilab_chord.recordings.loading import load_reference
-from unilab_chord.recordings.stored import store_reference
-from unilab_chord.reference import rotations
+from unilab_chord.mdp.actions import ResidualAction
+from unilab_chord.mdp.playback import ClipPlayback, SceneParts
+from unilab_chord.recordings.clips import load_reference
+from unilab_chord.recordings.storage import save_reference
+from unilab_chord.scene.geometry import as_rotation
 from unilab_core import make
 from unilab_core.hookspecs import ActorSpec
 from unilab_rl import evaluate, export, train
@@ -39,19 +38,19 @@ SHORT = {
 }
 
 
-def started(preset="default", worlds=2, mode="train", backend="mujoco", **task):
-    settings = {"num_envs": worlds, "mode": mode, "backend": backend, "threads": 1}
+def started(preset="default", num_envs=2, mode="train", backend="mujoco", **task):
+    settings = {"num_envs": num_envs, "mode": mode, "backend": backend, "threads": 1}
     env = make("chord_bimanual", {"env": settings, "task": {"plan": False, **task}}, preset=preset)
     env.reset()
     return env
 
 
 def parts(runtime):
-    return runtime.command("parts", Parts)
+    return runtime.command("parts", SceneParts)
 
 
 def playback(runtime):
-    return runtime.command("playback", Playback)
+    return runtime.command("playback", ClipPlayback)
 
 
 def residual(runtime):
@@ -84,7 +83,7 @@ def test_a_transition_takes_at_most_2_6_kb():
 
 def test_the_built_ins_make_the_motions_that_they_claim():
     box, lid = (load_reference(name, SHARPA.joints) for name in ("lift_and_turn", "open_lid"))
-    heights, turns = box.motion.object_pos[:, 0, 2], rotations(box.motion.object_quat[:, 0])
+    heights, turns = box.motion.object_pos[:, 0, 2], as_rotation(box.motion.object_quat[:, 0])
     assert box.bodies[0].mass == 0.3
     assert heights.max() - heights[0] >= 0.1
     assert heights[-1] == pytest.approx(heights[0])
@@ -125,7 +124,7 @@ def test_a_held_action_of_one_reaches_each_blocks_clip():
     close(targets[0, :3] - now.wrist_pos[0, 0], [0, 0, 0.2])
     close(
         (
-            rotations(now.wrist_quat[0, 0].numpy()).inv() * rotations(targets[0, 3:7].numpy())
+            as_rotation(now.wrist_quat[0, 0].numpy()).inv() * as_rotation(targets[0, 3:7].numpy())
         ).as_rotvec(),
         [0, 0, -1],
     )
@@ -142,7 +141,7 @@ def test_the_tracking_wrist_keeps_up_where_the_published_one_lags():
 
 @pytest.mark.parametrize("in_grasp", [True, False])
 def test_fingers_start_in_the_grasp_or_opened(in_grasp):
-    env = started(worlds=16, start_in_grasp=in_grasp, reference="two_objects")
+    env = started(num_envs=16, start_in_grasp=in_grasp, reference="two_objects")
     now = playback(env.runtime).now
     apart = (parts(env.runtime).fingers.pos.view(16, 2, 22) - now.finger_pos).abs().amax(2)
     # Getting out of a block takes a little, and opening takes at least 30% of each angle.
@@ -150,11 +149,11 @@ def test_fingers_start_in_the_grasp_or_opened(in_grasp):
 
 
 @pytest.mark.parametrize(("mode", "most"), [("train", 1), ("eval", 0)])
-def test_a_practice_grip_is_lent_in_training_only(mode, most):
-    env, gripping = started(worlds=32, mode=mode, grip=0, practice_grip=1), started(grip=1)
+def test_an_extra_grip_is_given_in_training_only(mode, most):
+    env, gripping = started(num_envs=32, mode=mode, grip=0, train_grip=1), started(grip=1)
     state = playback(env.runtime)
-    lent, fingers = state.lent_grip, state.now.finger_pos
-    full = playback(gripping.runtime).track.drive_fingers[state.frame]
+    lent, fingers = state.extra_grip, state.now.finger_pos
+    full = playback(gripping.runtime).tables.drive_fingers[state.frame]
     env.auto_reset = False
     idle(env)
     close(residual(env.runtime).targets[..., 7:], fingers + lent * (full - fingers))
@@ -163,15 +162,15 @@ def test_a_practice_grip_is_lent_in_training_only(mode, most):
 
 
 def test_moving_starts_take_the_references_velocity():
-    env = started(worlds=16, start_moving=True)
+    env = started(num_envs=16, start_moving=True)
     state = playback(env.runtime)
     later = state.frame > 0
-    ahead, behind = (state.track.object_pos[state.frame[later] + step, 0] for step in (1, -1))
+    ahead, behind = (state.tables.object_pos[state.frame[later] + step, 0] for step in (1, -1))
     close(parts(env.runtime).roots[0].lin_vel_w[later], (ahead - behind) / 0.1, 1e-4)
 
 
 def test_hard_starts_come_shortly_before_failures():
-    env = started(worlds=32, hard_start_share=1, stages=[{"first_frame_share": 0}])
+    env = started(num_envs=32, hard_start_share=1, stages=[{"first_frame_share": 0}])
     playback(env.runtime).load_state_dict({"failures": torch.eye(120)[70]})
     env.reset()
     frames = playback(env.runtime).frame
@@ -188,7 +187,7 @@ def test_rewards_and_metrics_of_a_known_displacement():
     handles = runtime, parts(runtime), playback(runtime)
     close(rewards.object_keypoints(*handles), (1 + math.exp(-0.45)) / 2)
     close(rewards.hand_keypoints(*handles), 1, 1e-4)
-    close(metrics.point_error_cm(*handles), 4.5, 1e-4)
+    close(metrics.mppe_cm(*handles), 4.5, 1e-4)
     close(metrics.AddAuc(*handles)(), (1 + 4.5 / 8) / 2)
     assert metrics.MeanErrorsWithin(*handles, 0.03, 0.5, each_body=False)().all()
     assert not metrics.MeanErrorsWithin(*handles, 0.03, 0.5, each_body=True)().any()
@@ -199,13 +198,13 @@ def test_success_needs_the_lids_angle(angle, on_track):
     runtime = started(mode="eval", reference="open_lid").runtime
     parts(runtime).hinge.write_pos(torch.tensor(angle))
     handles = runtime, parts(runtime), playback(runtime)
-    assert metrics.on_track(*handles, failures(0.3)).tolist() == [on_track] * 2
+    assert metrics.on_track(*handles, failure_conditions(0.3)).tolist() == [on_track] * 2
 
 
 @pytest.mark.parametrize("reference", ["open_lid", "two_objects"])
 def test_the_virtual_controller_carries_the_objects_until_its_stage_ends(reference):
     stages = [{"assist": 1}, {"start": 100, "assist": 0}]
-    env = started(reference=reference, grip=0, stages=stages, worlds=4)
+    env = started(reference=reference, grip=0, stages=stages, num_envs=4)
     assert not any(idle(env).terminated.any() for _ in range(100))
     assert env.update_curriculum(100) == (1,)
     assert any(idle(env).terminated.any() for _ in range(100))
@@ -248,7 +247,7 @@ def test_the_untrained_actor_is_the_zero_residual_with_the_published_noise():
 def test_an_idle_hand_is_left_out_unless_it_is_asked_for():
     both = load_reference("two_objects", SHARPA.joints)
     both.motion.contact_body[:, 0] = -1
-    store_reference(both, Path("left.npz"))
+    save_reference(both, Path("left.npz"))
     assert parts(started(reference="left.npz").runtime).rig.sides == ("left",)
     assert started(reference="left.npz", keep_idle_hand=True).action_size == 56
 
@@ -265,7 +264,7 @@ def test_a_short_run_logs_the_plugins_own_curves():
     assert drawn["LearningRate/actor/residual"] < 0.2 * drawn["LearningRate/actor/network"]
 
 
-def test_the_plot_says_why_worlds_failed(capsys):
+def test_the_plot_says_why_envs_failed(capsys):
     options = ["task.reference=open_lid", "task.grip=0", "task.plan=false"]
     options += ["env.num_envs=2", "eval.episodes=2"]
     eval_cli.main(
@@ -304,12 +303,12 @@ def test_the_export_alone_reproduces_the_joint_targets():
                 env.scene.model.actuator(f"hands/{name}").id for name in action["joints"][group]
             ]
             close(env.scene.backend.control.ctrl[0, servos], expected.ravel())
-        turned = rotations(reference["drive_quat"][frame]) * Rotation.from_euler(
+        turned = as_rotation(reference["drive_quat"][frame]) * Rotation.from_euler(
             "xyz", offset[:, 3:6]
         )
         close(
             (
-                turned.inv() * rotations(residual(env.runtime).targets[0, :, 3:7].numpy())
+                turned.inv() * as_rotation(residual(env.runtime).targets[0, :, 3:7].numpy())
             ).magnitude(),
             0,
         )
@@ -319,8 +318,8 @@ class TestOnNewton:
     pytestmark = list(NEWTON)
 
     def test_the_zero_residual_tracks_as_on_mujoco(self):
-        # The box is dropped and tumbles, so only the mean over many worlds can agree.
-        scores = (untrained(backend=name, worlds=32) for name in ("mujoco", "newton"))
+        # The box is dropped and tumbles, so only the mean over many envs can agree.
+        scores = (untrained(backend=name, num_envs=32) for name in ("mujoco", "newton"))
         native, newton = (each["mppe_cm"] for each in scores)
         assert newton == pytest.approx(native, rel=0.1)
 
@@ -332,11 +331,11 @@ class TestOnNewton:
             "algo.critic.width": 16,
             "task.reference": reference,
         }
-        # The published recipe has 3-step returns, and 8 updates to a step of all worlds.
-        n_step, updates_per_step, worlds = 3, 8, SHORT["env.num_envs"]
+        # The published recipe has 3-step returns, and 8 updates to a step of all envs.
+        n_step, updates_per_step, num_envs = 3, 8, SHORT["env.num_envs"]
         transitions_stored = [
-            worlds * (step - n_step + 1)
-            for step in range(1, SHORT["train.total_steps"] // worlds + 1)
+            num_envs * (step - n_step + 1)
+            for step in range(1, SHORT["train.total_steps"] // num_envs + 1)
         ]
         warm_steps = sum(stored >= SHORT["train.warmup_steps"] for stored in transitions_stored)
         result = train("chord_bimanual", SHORT | small, preset="published", run_dir="run")

@@ -10,8 +10,8 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from support import ROOT, close
-from unilab_chord.hands.spec import SHARPA
-from unilab_chord.mdp.playback import Playback
+from unilab_chord.hands.sharpa import SHARPA
+from unilab_chord.mdp.playback import ClipPlayback
 from unilab_core import Setup, make
 from unilab_core.contracts.context import Context
 from unilab_core.managers.commands import CommandManager
@@ -35,10 +35,10 @@ def hold(env, value, steps=1):
     return state
 
 
-def observed(env, world=0):
+def observed(env, env_index=0):
     """The critic's values by term."""
     terms = env.describe()["observations"]["critic"]
-    values = env.state.obs["critic"][world].split([term["size"] for term in terms])
+    values = env.state.obs["critic"][env_index].split([term["size"] for term in terms])
     return {term["name"]: value.numpy() for term, value in zip(terms, values, strict=True)}
 
 
@@ -66,7 +66,7 @@ def com_velocity_w(model, data, body):
 
 
 def reference_now(env):
-    return env.runtime.command("playback", Playback).now
+    return env.runtime.command("playback", ClipPlayback).now
 
 
 @pytest.fixture(scope="module")
@@ -154,7 +154,7 @@ def test_the_offset_follows_the_action_through_its_filter():
         close(observed(env)["last_targets"][:3] - recorded, share * asked, 1e-6)
 
 
-def test_a_reset_clears_the_offset_of_its_own_world_only():
+def test_a_reset_clears_the_offset_of_its_own_env_only():
     env = started(grip=0)
     hold(env, 0.2)
     env.reset([0])
@@ -163,8 +163,8 @@ def test_a_reset_clears_the_offset_of_its_own_world_only():
     recorded = reference_now(env).wrist_pos[:, 0].numpy()
     hold(env, 0.0)
     faded = 0.3 * 0.7 * 0.05 * stretched(0.2, 0.05, 0.2)
-    for world, offset in enumerate([0, faded]):
-        close(observed(env, world)["last_targets"][:3] - recorded[world], offset, 1e-6)
+    for env_index, offset in enumerate([0, faded]):
+        close(observed(env, env_index)["last_targets"][:3] - recorded[env_index], offset, 1e-6)
 
 
 def test_the_action_is_charged_for_its_size_and_its_change():

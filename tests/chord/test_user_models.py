@@ -14,7 +14,7 @@ from support import close
 from unilab_chord.hands.models import HandModel
 from unilab_chord.hands.rig import Rig
 from unilab_chord.recordings.objects import read_urdf
-from unilab_chord.recordings.supports import read_supports
+from unilab_chord.recordings.usd import read_supports
 from unilab_core import UserError
 
 
@@ -63,13 +63,13 @@ def inertial(mass, moments):
     <inertia ixx="{ixx}" iyy="{iyy}" izz="{izz}" ixy="0" ixz="0" iyz="0"/></inertial>"""
 
 
-SOUND = inertial(0.1, (1e-5, 2e-5, 2.5e-5))
+VALID = inertial(0.1, (1e-5, 2e-5, 2.5e-5))
 IMPOSSIBLE = inertial(0.1, (1e-5, 1e-5, 1e-4))
 
 
 @pytest.mark.parametrize(
     ("palm", "tip"),
-    [(SOUND, IMPOSSIBLE), (SOUND, inertial(0.1, (0, 0, -1e-6))), (SOUND, ""), ("", SOUND)],
+    [(VALID, IMPOSSIBLE), (VALID, inertial(0.1, (0, 0, -1e-6))), (VALID, ""), ("", VALID)],
     ids=["unbalanced", "negative", "massless finger", "massless palm"],
 )
 def test_a_urdf_hands_bad_inertia_is_repaired_with_a_notice(palm, tip, capsys):
@@ -83,8 +83,8 @@ def test_a_urdf_hands_bad_inertia_is_repaired_with_a_notice(palm, tip, capsys):
     spec = write("hand.yaml", f"{{right: hand.urdf, left: hand.urdf, {names}}}")
     model = rig_of(spec)
     assert capsys.readouterr().err.count("hand.urdf: MuJoCo refuses it") == 1
-    sound = model.body("right_palm" if palm else "right_tip")
-    close([*sound.mass, *sorted(1e5 * sound.inertia)], [0.1, 1, 2, 2.5])
+    valid = model.body("right_palm" if palm else "right_tip")
+    close([*valid.mass, *sorted(1e5 * valid.inertia)], [0.1, 1, 2, 2.5])
     HandModel.find(spec).copy_to(Path("copy"))
     assert differences(rig_of("copy"), model) == []
 
@@ -127,10 +127,10 @@ def write_object(compiler, inertia):
     ("compiler", "inertia"),
     [
         ('balanceinertia="true"', IMPOSSIBLE),
-        ('balanceinertia="true"', SOUND),
-        ('boundmass=".5" boundinertia="2.2e-5"', SOUND),
-        ('settotalmass="3"', SOUND),
-        ('inertiafromgeom="true"', SOUND),
+        ('balanceinertia="true"', VALID),
+        ('boundmass=".5" boundinertia="2.2e-5"', VALID),
+        ('settotalmass="3"', VALID),
+        ('inertiafromgeom="true"', VALID),
     ],
     ids=lambda text: text[:9],
 )

@@ -10,20 +10,20 @@ from unilab_core import Config
 from unilab_core.hookspecs import ActorSpec, ParamGroup
 from unilab_rl import Trunk, UnitLinear
 
-_MIN_LOG_STD, _CEILING = -10.0, 1.5
+_MIN_LOG_STD, _MAX_STD_RATIO = -10.0, 1.5
 
 
 class ResidualOptions(Config):
-    """`algo.actor.options`."""
+    """The keys of `algo.actor.options`."""
 
     residual_lr_multiplier: float = Field(default=0.1, ge=0)
-    """Scales the learning rate of the mean's gain and bias, which move it off the reference."""
+    """The factor on the learning rate of the mean's gain and bias, which leave the reference."""
     initial_std: float = Field(default=0.1, ge=1e-3)
-    """The exploration's first standard deviation, before the tanh. It can grow to 1.5 times it."""
+    """The initial standard deviation of exploration, before the tanh. It can grow by half."""
 
 
 class GatedHead(nn.Module):
-    """gain ⊙ (W z) + bias, with unit rows in W and a gain that starts at zero."""
+    """Computes gain ⊙ (W z) + bias, with unit rows in W and a gain that starts at zero."""
 
     def __init__(self, width: int, outputs: int, bias: float) -> None:
         super().__init__()
@@ -36,11 +36,13 @@ class GatedHead(nn.Module):
 
 
 class ResidualActor(nn.Module):
+    """A Gaussian policy whose mean starts at zero, and whose standard deviation is bounded."""
+
     def __init__(self, spec: ActorSpec) -> None:
         super().__init__()
         self.options = ResidualOptions.parse(spec.options, "algo.actor.options.")
-        self._span = math.log(_CEILING * self.options.initial_std) - _MIN_LOG_STD
-        share = 1 - math.log(_CEILING) / self._span
+        self._span = math.log(_MAX_STD_RATIO * self.options.initial_std) - _MIN_LOG_STD
+        share = 1 - math.log(_MAX_STD_RATIO) / self._span
         self.trunk = Trunk(spec.observation_size, spec.width, spec.blocks)
         self.mean_head = GatedHead(spec.width, spec.action_size, 0.0)
         self.log_std_head = GatedHead(spec.width, spec.action_size, math.atanh(2 * share - 1))
@@ -52,6 +54,7 @@ class ResidualActor(nn.Module):
 
 
 def param_groups(actor: ResidualActor, spec: ActorSpec) -> list[ParamGroup]:
+    """Give the mean's gain and bias a learning rate of their own."""
     mean = actor.mean_head
     rest = [*actor.trunk.parameters(), mean.linear.weight, *actor.log_std_head.parameters()]
     return [

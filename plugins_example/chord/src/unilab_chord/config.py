@@ -1,22 +1,26 @@
-"""The `task` section of `chord_bimanual`, and what sweeps and runs ask of it."""
+"""The `task` section of `chord_bimanual`: a run's files, and its best-policy selection rule."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from unilab_chord import migrations, verdicts
-from unilab_chord.control.plan import store_plan
-from unilab_chord.planning.cache import find_plan
-from unilab_chord.planning.digests import purpose_of
-from unilab_chord.recordings.libraries import selections_of
-from unilab_chord.recordings.loading import recordings_under, references_in
-from unilab_chord.recordings.selection import Selection
-from unilab_chord.recordings.stored import store_reference
+from unilab_chord.control.criteria import is_solved
+from unilab_chord.control.plan import save_plan
+from unilab_chord.migrations import SETTINGS_MIGRATIONS
+from unilab_chord.planning.cache import find_plan, input_digest_of
+from unilab_chord.recordings.clips import Clip, find_npz_files, find_parquet_files, load_clips
+from unilab_chord.recordings.storage import save_reference
 from unilab_chord.settings import ChordSettings
 from unilab_core import SelectionRule
 from unilab_core.errors import notify
 from unilab_core.files import digest_of, user_path
 
-_OF_THE_RECORDING = {
+Scores = Mapping[str, float]
+_SUCCESS_PER_CM, _MPPE_SLACK_CM = 0.05, 0.1
+_SUCCESS_SLACK = 0.02
+_MPPE_TRADE_CM = 0.5
+"""A gain in success may cost this much MPPE, since a plan is tuned to the undisturbed env."""
+_RECORDING_KEYS = {
     "reference",
     "references",
     "object_urdf",
@@ -26,38 +30,74 @@ _OF_THE_RECORDING = {
 }
 
 
-class ChordCfg(ChordSettings):
-    """Settings that can find their recordings, bundle their files and judge their scores."""
+def _selection_score(scores: Scores) -> float:
+    """Rank policies by their success, and then by their error."""
+    # A dropped object can roll for metres, which says no more than its failure does.
+    return scores["success_rate"] - _SUCCESS_PER_CM * min(scores["mppe_cm"], 20) ** 0.5
 
-    migrations = migrations.OF_SETTINGS
+
+def _no_worse(by_condition: Mapping[str, Scores], others: Mapping[str, Scores]) -> bool:
+    """Return whether a policy is no worse than `others` in any evaluation condition."""
+    pairs = [(by_condition[name], others[name]) for name in others]
+    gains = [scores["success_rate"] - other["success_rate"] for scores, other in pairs]
+    if min(gains) < 0 or any(is_solved(other) and not is_solved(scores) for scores, other in pairs):
+        return False
+    slack = _MPPE_TRADE_CM if max(gains) > 0 else _MPPE_SLACK_CM
+    return all(
+        gain > 0 or scores["mppe_cm"] <= other["mppe_cm"] + slack
+        for gain, (scores, other) in zip(gains, pairs, strict=True)
+    )
+
+
+def _no_worse_overall(by_condition: Mapping[str, Scores], others: Mapping[str, Scores]) -> bool:
+    """Compare success with some slack, since among many clips an episode is lost to chance."""
+    gains = [by_condition[name]["success_rate"] - others[name]["success_rate"] for name in others]
+    return min(gains) >= -_SUCCESS_SLACK and sum(gains) >= 0
+
+
+SELECTION_RULE = SelectionRule(
+    conditions={"undisturbed": {"disturbance": 0}, "disturbed": {"disturbance": 1}},
+    baselines={"replay": {"plan": False}, "plan": {}},
+    shown=("success_rate", "mppe_cm", "still_mppe_cm", "hand_error_cm", "penetration_mm", "solved"),
+    merit=_selection_score,
+    no_worse=_no_worse,
+    margin=0.005,
+)
+_SELECTION_RULE_FOR_MANY = replace(
+    SELECTION_RULE,
+    baselines={"plan": {}},
+    shown=(*SELECTION_RULE.shown[:-1], "solved_share"),
+    no_worse=_no_worse_overall,
+)
+
+
+class ChordCfg(ChordSettings):
+    """The task's settings, which can also find, bundle and judge their recordings."""
+
+    migrations = SETTINGS_MIGRATIONS
 
     @classmethod
     def expand(cls, key: str, value: str) -> Sequence[str]:
         if key != "reference" or not (folder := user_path(value)).is_dir():
             return [value]
-        found = recordings_under(folder) or references_in(folder)
+        found = find_parquet_files(folder) or find_npz_files(folder)
         return [str(path.absolute()) for path in found]
 
     def bundle(self, folder: Path) -> Mapping[str, Path | None]:
-        selections = selections_of(self)
-        first = next(iter(selections.values()))
+        clips = load_clips(self)
+        first = next(iter(clips.values()))
         first.model.copy_to(folder / "hands")
         files: dict[str, Path | None] = {"hand_model": folder / "hands", "object_urdf": None}
         if first.arm:
             files["arm"] = first.arm.copy_to(folder / "arm" / "arm.xml")
         if self.references is None:
             files["reference"], plans = folder / "reference.npz", folder / "plan.npz"
-            _store(first, folder / "reference.npz", plans, "No plan holds")
+            _bundle_clip(first, folder / "reference.npz", plans)
         else:
             files["references"], plans = folder / "references", folder / "plans"
-            for name, selection in selections.items():
+            for name, clip in clips.items():
                 file = f"{name}.npz"
-                _store(
-                    selection,
-                    folder / "references" / file,
-                    plans / file,
-                    f"No plan holds for {name}",
-                )
+                _bundle_clip(clip, folder / "references" / file, plans / file, f" for {name}")
         return files | ({"plan_file": plans} if self.plan else {})
 
     def bundled_keys(self) -> Sequence[str]:
@@ -66,16 +106,16 @@ class ChordCfg(ChordSettings):
         return [recordings, "hand_model", "object_urdf", *(k for k in optional if optional[k])]
 
     def digest_of_files(self) -> str:
-        return digest_of({name: purpose_of(each) for name, each in selections_of(self).items()})
+        return digest_of({name: input_digest_of(each) for name, each in load_clips(self).items()})
 
     def inherited_keys(self, given: Collection[str]) -> Sequence[str]:
-        # Among them is the plan, since a policy corrects one plan and a search may find another.
-        left_out = set() if self.plan else {"plan_file"}
+        # The plan is inherited too, since a policy is trained to correct that one plan.
+        excluded = set() if self.plan else {"plan_file"}
         if {"reference", "references"} & set(given):
-            left_out |= _OF_THE_RECORDING
+            excluded |= _RECORDING_KEYS
         if "arm" in given:
-            left_out |= {"arm_base", "arm_flange", "arm_mount"}
-        return [key for key in super().inherited_keys(given) if key not in left_out]
+            excluded |= {"arm_base", "arm_flange", "arm_mount"}
+        return [key for key in super().inherited_keys(given) if key not in excluded]
 
     def implied_preset(self) -> str | None:
         if not self.plan:
@@ -83,20 +123,20 @@ class ChordCfg(ChordSettings):
         return "planned" if self.references is None else "many"
 
     def verdicts(self, scores: Mapping[str, float]) -> Mapping[str, bool]:
-        return {"solved": verdicts.solved(scores)}
+        return {"solved": is_solved(scores)}
 
     def selection_rule(self) -> SelectionRule | None:
         if not self.plan:
             return None
-        return verdicts.REVIEW if self.references is None else verdicts.REVIEW_OF_MANY
+        return SELECTION_RULE if self.references is None else _SELECTION_RULE_FOR_MANY
 
 
-def _store(selection: Selection, reference: Path, plan_file: Path, no_plan: str) -> None:
+def _bundle_clip(clip: Clip, reference: Path, plan_file: Path, which: str = "") -> None:
     reference.parent.mkdir(exist_ok=True)
-    store_reference(selection.whole, reference)
-    if selection.cfg.plan:
-        plan = find_plan(selection)
-        if plan.shortfall:
-            notify(f"{no_plan}, so training starts from the best. {plan.shortfall}")
+    save_reference(clip.whole, reference)
+    if clip.cfg.plan:
+        plan = find_plan(clip)
+        if plan.failure_reason:
+            notify(f"No plan holds{which}, so training starts from the best. {plan.failure_reason}")
         plan_file.parent.mkdir(exist_ok=True)
-        store_plan(plan, plan_file)
+        save_plan(plan, plan_file)

@@ -1,9 +1,12 @@
-"""Reads what earlier releases stored as today's. The files stay as they are."""
+"""Converts stored configs, references and plans to the current formats as they are read.
+
+No other module knows a format's version, and the files themselves stay as they are.
+"""
 
 import hashlib
 import io
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,14 +16,15 @@ import numpy as np
 
 from unilab_chord.hands.arms import ArmModel
 from unilab_chord.hands.spec import HandSpec
-from unilab_chord.reference import Reference
+from unilab_chord.scene.reference import Reference
 from unilab_chord.settings import ChordSettings
 from unilab_core import Migration, UserError
-from unilab_core.files import Archive, open_archive
+from unilab_core.files import Archive, DamagedError, open_archive
 
 REFERENCE_VERSION, PLAN_VERSION = 2, 3
+_MAX_MEGABYTES = 750
 
-OF_SETTINGS = (
+SETTINGS_MIGRATIONS = (
     # Version 1 gained these keys one by one, and a run from before each behaved like this.
     Migration(
         implied={
@@ -41,52 +45,58 @@ OF_SETTINGS = (
             "tracker": None,
         }
     ),
+    Migration(renamed={"practice_grip": "train_grip", "practice_disturbance": "train_disturbance"}),
 )
 
 
-class UnknownVersionError(UserError):
-    """The file has a format version that this release cannot convert."""
+def open_reference(path: Path, if_damaged: str) -> AbstractContextManager[Archive]:
+    """Open a reference in the current format. `if_damaged` follows the path in that error."""
+    return _open_converted(path, if_damaged, "version", REFERENCE_VERSION, _missing_from_reference)
 
 
-def open_reference(path: Path, most_megabytes: int) -> AbstractContextManager[Archive]:
-    """Open a reference with the arrays of today's format."""
-    return _converted(path, most_megabytes, "version", REFERENCE_VERSION, _lacking_in_reference)
-
-
-def open_plan(path: Path, most_megabytes: int) -> AbstractContextManager[Archive]:
-    """Open a plan with the arrays of today's format."""
-    return _converted(path, most_megabytes, "plan_version", PLAN_VERSION, _lacking_in_plan)
+def open_plan(path: Path, if_damaged: str) -> AbstractContextManager[Archive]:
+    """Open a plan in the current format. `if_damaged` follows the path in that error."""
+    return _open_converted(path, if_damaged, "plan_version", PLAN_VERSION, _missing_from_plan)
 
 
 @contextmanager
-def _converted(
+def _open_converted(
     path: Path,
-    most_megabytes: int,
+    if_damaged: str,
     version_name: str,
     latest: int,
-    lacking: Callable[[Archive], dict[str, Any]],
+    missing: Callable[[Archive], dict[str, Any]],
 ) -> Iterator[Archive]:
-    """Each version so far has only added arrays, so a copy in memory gets those that it lacks."""
-    with open_archive(path, most_megabytes) as archive:
-        version = archive.version(version_name)
-        if version == latest:
-            yield archive
-            return
-        if not 1 <= version < latest:
-            raise UnknownVersionError(
-                f"{path} has format version {version}; this release reads up to {latest}."
-            )
-        copy = io.BytesIO(path.read_bytes())
-        with ZipFile(copy, "a") as file:
-            for name, values in lacking(archive).items():
-                if name not in archive.names():
-                    with file.open(f"{name}.npy", "w") as stream:
-                        np.save(stream, values)
-        with ZipFile(copy) as file:
-            yield Archive(file, most_megabytes)
+    """Open an archive, and name its file in any error that reading it raises."""
+    try:
+        with open_archive(path, _MAX_MEGABYTES) as archive:
+            version = archive.version(version_name)
+            if version == latest:
+                yield archive
+                return
+            if 1 <= version < latest:
+                with _with_arrays(path, missing(archive), archive.names()) as file:
+                    yield Archive(file, _MAX_MEGABYTES)
+                return
+    except (OSError, DamagedError) as error:
+        raise UserError(f"{path} {if_damaged}") from error
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from error
+    raise UserError(f"{path} has format version {version}; this release reads up to {latest}.")
 
 
-def _lacking_in_reference(archive: Archive) -> dict[str, Any]:
+def _with_arrays(path: Path, added: dict[str, Any], present: Collection[str]) -> ZipFile:
+    """Return a copy in memory with more arrays, since each version so far has only added some."""
+    copy = io.BytesIO(path.read_bytes())
+    with ZipFile(copy, "a") as file:
+        for name, values in added.items():
+            if name not in present:
+                with file.open(f"{name}.npy", "w") as stream:
+                    np.save(stream, values)
+    return ZipFile(copy)
+
+
+def _missing_from_reference(archive: Archive) -> dict[str, Any]:
     """Return the values that every scene of version 1 was simulated with."""
     bodies = {name.partition("/")[0] for name in archive.names("body")}
     added = {f"{body}/friction": 1.0 for body in bodies}
@@ -95,10 +105,10 @@ def _lacking_in_reference(archive: Archive) -> dict[str, Any]:
     return added
 
 
-def _lacking_in_plan(archive: Archive) -> dict[str, Any]:
-    """Before version 3, a plan had no feedback, and its penetration was not measured."""
+def _missing_from_plan(archive: Archive) -> dict[str, Any]:
+    """Return what plans lack before version 3: feedback, and a measured penetration."""
     if not all(name in archive.names() for name in ("anchor", "hand_vel")):
-        return {}  # the reader says what is missing
+        return {}  # The reader says what is missing.
     anchor, hand_vel = (np.zeros_like(archive.array(name)) for name in ("anchor", "hand_vel"))
     gain = np.zeros((*anchor.shape[:2], 7))
     return {
@@ -111,13 +121,13 @@ def _lacking_in_plan(archive: Archive) -> dict[str, Any]:
     }
 
 
-def earlier_purpose(
+def legacy_input_digest(
     cfg: ChordSettings, whole: Reference, hand: HandSpec, arm: ArmModel | None
 ) -> str | None:
-    """The digest that a plan of version 1 or 2 holds if it was made for these inputs.
+    """Return the digest that a plan of version 1 or 2 holds if it was made for these inputs.
 
-    Stored files fix the formula, so it names every field, and must give the same bytes whatever
-    the fields are called today. It is None for objects that those releases could not simulate.
+    Stored files fix the formula, so it names every field, and must give the same bytes whatever the
+    fields are called. It is None for objects that those releases could not simulate.
     """
     motion, hinge = whole.motion, whole.hinge
     other_hinge = hinge and (hinge.friction, hinge.damping) != (0.1, 0.0)
@@ -132,14 +142,14 @@ def earlier_purpose(
         numbers += [support.round, support.pos, support.quat, support.half_size]
     if hinge:
         numbers += [hinge.pos, hinge.quat, hinge.axis, hinge.limits]
-    described = [_earlier_settings(cfg, arm), _earlier_hand(hand), motion.sides]
+    described = [_legacy_settings(cfg, arm), _legacy_hand(hand), motion.sides]
     digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode())
     for values in numbers:
         digest.update(np.asarray(values, "<f8").tobytes())
     return digest.hexdigest()
 
 
-def _earlier_settings(cfg: ChordSettings, arm: ArmModel | None) -> dict[str, Any]:
+def _legacy_settings(cfg: ChordSettings, arm: ArmModel | None) -> dict[str, Any]:
     settings: dict[str, Any] = {
         "start_frame": cfg.start_frame,
         "end_frame": cfg.end_frame,
@@ -160,7 +170,7 @@ def _earlier_settings(cfg: ChordSettings, arm: ArmModel | None) -> dict[str, Any
     return settings
 
 
-def _earlier_hand(spec: HandSpec) -> dict[str, Any]:
+def _legacy_hand(spec: HandSpec) -> dict[str, Any]:
     return {
         "version": spec.version,
         "palm": spec.palm,
@@ -175,7 +185,7 @@ def _earlier_hand(spec: HandSpec) -> dict[str, Any]:
     }
 
 
-def earlier_written_digest(reference: Path) -> str:
-    """What the `written` column of an `imports.csv` without a `source` column has for the file."""
+def legacy_written_digest(reference: Path) -> str:
+    """Return a file's `written` cell in an `imports.csv` that has no `source` column."""
     contents = hashlib.sha256(reference.read_bytes()).digest()
     return hashlib.sha256(b"None" + contents).hexdigest()[:16]

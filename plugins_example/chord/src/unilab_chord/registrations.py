@@ -17,7 +17,7 @@ def _deferred(module: str, name: str) -> Callable[..., Any]:
 
 
 def _current_weights(term_names: Sequence[str], step_dt: float) -> Callable[[Any, Any], Any]:
-    """Old transitions are rewarded as the current stage would reward them."""
+    """Reward replayed transitions with the current stage's weights."""
     return lambda terms, weights: step_dt * (terms @ weights)
 
 
@@ -34,10 +34,10 @@ def unilab_param_groups() -> dict[str, Callable[..., Any]]:
 @hookimpl
 def unilab_feedback_actions() -> dict[str, Callable[..., Any]]:
     return {
-        "chord_residual": _deferred("mdp.residual", "ResidualAction"),
-        "chord_steering": _deferred("mdp.steering", "SteeringAction"),
-        "chord_wrist_torque": _deferred("mdp.wrist_torque", "WristTorque"),
-        "chord_virtual_object": _deferred("mdp.virtual_object", "VirtualObjectController"),
+        "chord_residual": _deferred("mdp.actions", "ResidualAction"),
+        "chord_steering": _deferred("mdp.actions", "SteeringAction"),
+        "chord_wrist_torque": _deferred("mdp.actions", "WristTorque"),
+        "chord_virtual_object": _deferred("mdp.actions", "VirtualObjectController"),
     }
 
 
@@ -48,7 +48,7 @@ def unilab_replay_rewards() -> dict[str, Callable[..., Any]]:
 
 @hookimpl
 def unilab_curriculum_publishers() -> dict[str, Callable[..., Any]]:
-    # Not deferred, since its annotations must be seen for it to get its handle.
-    from unilab_chord.mdp.curriculum import publish
+    # This import cannot be deferred, since the function's annotations choose its arguments.
+    from unilab_chord.mdp.playback import publish_stage
 
-    return {"chord_stage": publish}
+    return {"chord_stage": publish_stage}

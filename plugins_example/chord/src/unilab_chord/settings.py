@@ -10,85 +10,85 @@ from unilab_core.errors import unknown
 
 
 class RewardWeights(Config):
-    """Per second: a step earns 0.05 s times the weighted sum of the terms."""
+    """The rewards' weights per second. A step earns 0.05 s times the weighted sum of the terms."""
 
     object_keypoints: float = 20.0
-    """Per second, for the objects' poses, judged at points 1 m out. The term is 0 to 1."""
+    """The weight on the objects' poses, measured at points 1 m out. The term is 0 to 1."""
     object_position: float = 0.0
-    """Per second, for the objects' positions alone. The term is 0 to 1."""
+    """The weight on the objects' positions alone. The term is 0 to 1."""
     hand_keypoints: float = 0.25
-    """Per second, for the positions of the palms and the distal links. The term is 0 to 1."""
+    """The weight on the positions of the palms and the distal links. The term is 0 to 1."""
     finger_joints: float = 0.25
-    """Per second, for the fingers' angles. The term is 0 to 1."""
+    """The weight on the finger joints' angles. The term is 0 to 1."""
     wrench_support: float = 10.0
-    """Per second, for contacts that could exert the reference's wrenches. The term is 0 to 1."""
+    """The weight on contacts that could exert the reference's wrenches. The term is 0 to 1."""
     missed_contact: float = -1.0
-    """Per second, on the share of the reference's wrench directions that no contact supports."""
+    """The weight on the fraction of the reference's wrench directions that no contact supports."""
     unintended_contact: float = -10.0
-    """Per second, on contact between a hand and a body that it does not touch in the reference."""
+    """The weight on contact between a hand and a body that do not touch in the reference."""
     termination: float = -100.0
-    """Per second, in the one step in which an episode fails, so −100 costs 5."""
+    """The weight on the one step in which an episode fails, so that −100 costs 5."""
     action_rate: float = -0.005
-    """Per second, on the squared change of the stretched action from one step to the next."""
+    """The weight on the squared change of the stretched action from one step to the next."""
     action_size: float = -0.002
-    """Per second, on the squared norm of the stretched action."""
+    """The weight on the squared norm of the stretched action."""
 
 
 class Stage(Config):
     """One stage of the curriculum."""
 
     start: int = Field(default=0, ge=0)
-    """The environment step at which it begins, summed over worlds."""
+    """The environment step at which the stage begins, summed over the envs."""
     assist: float = Field(default=0.0, ge=0, le=1)
-    """The virtual object controller's strength, λ: 0 is off, and 1 carries the objects unaided."""
+    """The virtual object controller's gain λ. At 0 it is off, and at 1 it carries the objects."""
     first_frame_share: float = Field(default=0.1, ge=0, le=1)
-    """p₀: the share of episodes that start at the first frame, once `assist` is below 0.1."""
+    """The fraction p₀ of episodes that start at the first frame, once `assist` is below 0.1."""
     reward_weights: dict[str, float] = Field(default_factory=dict)
-    """Weights that differ, in this stage, from `task.reward_weights`."""
+    """The weights that differ from `task.reward_weights` in this stage."""
 
     @field_validator("reward_weights")
     @classmethod
-    def _known_terms(cls, weights: dict[str, float]) -> dict[str, float]:
+    def _check_terms(cls, weights: dict[str, float]) -> dict[str, float]:
         for name in weights.keys() - RewardWeights.model_fields.keys():
             raise ValueError(unknown("reward term", name, RewardWeights.model_fields))
         return weights
 
 
 class TrackerCfg(Config):
-    """How a real camera's object poses err."""
+    """The errors of a simulated object tracker."""
 
     position_noise: float = Field(default=0.003, ge=0)
-    """The standard deviation of each reading along each axis, in metres."""
+    """The standard deviation of a tracked position along each axis, in metres."""
     angle_noise: float = Field(default=2.0, ge=0)
-    """The same about each axis, in degrees."""
+    """The standard deviation of a tracked orientation about each axis, in degrees."""
     delay: tuple[int, int] = (1, 2)
-    """The fewest and the most control steps by which readings lag. Each episode draws its own."""
+    """The range of the tracker's latency, in control steps. Each episode samples its own."""
 
     @field_validator("delay")
     @classmethod
-    def _in_order(cls, delay: tuple[int, int]) -> tuple[int, int]:
+    def _check_delay(cls, delay: tuple[int, int]) -> tuple[int, int]:
         if not 0 <= delay[0] <= delay[1] <= 100:
             raise ValueError(f"it must rise, from 0 to at most 100, and is {list(delay)}.")
         return delay
 
 
 class ChordSettings(TaskCfg):
-    """The values alone. `ChordCfg` adds what a run does with them."""
+    """The task's values. `ChordCfg` adds what a run does with them."""
 
     reference: str = Field(default="lift_and_turn", min_length=1)
-    """A built-in's name, a ManoSharpaData Parquet file or a folder above it, or an `.npz`."""
+    """The recording: a built-in's name, an `.npz`, or a ManoSharpaData Parquet file or folder."""
     references: tuple[str, ...] | str | None = Field(default=None, min_length=1)
-    """Many, for one policy, in place of `reference`: a list of them, or a folder."""
+    """Several recordings for one policy, as a list or a folder, in place of `reference`."""
     object_urdf: str | None = None
     """The object's URDF, in place of the one that a Parquet file names or implies."""
     hand_model: str | None = None
-    """A `hand.yaml`, or the vendor's folder of Sharpa Wave hands. None uses the generated ones."""
+    """The hands: a `hand.yaml`, or the vendor's Sharpa Wave folder. None generates them."""
     arm: str | None = Field(default=None, min_length=1)
-    """An arm's MJCF or URDF, to carry each hand. None leaves the hands floating."""
+    """The MJCF or URDF of an arm that carries each hand. None leaves the hands floating."""
     arm_base: tuple[float, ...] | None = None
-    """Each arm's x, y, z and yaw, in metres and radians, the right one's first. None searches."""
+    """Each arm's base as x, y, z and yaw, in metres and radians, right first. None searches."""
     arm_flange: str | None = None
-    """The site or body at which the arm ends, and the hand stands along z. None finds it."""
+    """The arm's site or body on which the hand is mounted, along its z axis. None detects it."""
     arm_mount: tuple[float, float, float, float, float, float, float] | None = None
     """The palm's position and wxyz quaternion on the flange. None points the fingers outwards."""
     keep_idle_hand: bool = False
@@ -102,58 +102,61 @@ class ChordSettings(TaskCfg):
     end_frame: int | None = Field(default=None, ge=1)
     """The last frame used, inclusive. None is the recording's last."""
     speed: float = Field(default=0.5, ge=0.05, le=10)
-    """How fast the recording is played, as a multiple of its own speed."""
+    """The playback speed, as a multiple of the recording's own."""
     plan: bool = False
-    """Whether to optimise targets and feedback that carry the objects, and learn on top of them.
+    """Whether to run trajectory optimisation first, and learn a residual on top of its plan.
 
-    It makes supports solid for the hands, and takes the place of `grip`, `practice_grip`,
+    It makes supports solid for the hands, and takes the place of `grip`, `train_grip`,
     `start_in_grasp` and `start_moving`.
     """
     plan_anchor: bool = True
-    """Whether the plan reads the objects' poses, to aim and for feedback. If not, it is blind."""
+    """Whether the plan reads the objects' poses for anchoring and feedback, or runs open-loop."""
     plan_seed: int = Field(default=0, ge=0, lt=2**32)
-    """Seeds that search. `seed` does not, so runs that differ in it share one plan."""
+    """The planner's seed. Runs that differ only in `seed` share one plan."""
     plan_budget: float = Field(default=1.0, gt=0, le=100)
-    """Multiplies the simulation that planning may spend."""
+    """The factor on the number of simulated steps that planning may spend."""
     plan_file: str | None = None
-    """A stored plan, or a folder of them for `references`, if it fits. A run sets its own."""
+    """A stored plan, or a folder of them for `references`, used if it fits. A run sets its own."""
     disturbance: float = Field(default=0.0, ge=0, le=1.5)
-    """How far evaluation's worlds differ. At 1: mass ×0.5–2, friction ×0.6–1.2, ±2 cm and ±10°."""
-    practice_disturbance: float = Field(default=1.0, ge=0, le=1.5)
-    """The same for training's worlds, with `plan` on."""
+    """The scale of domain randomisation in evaluation.
+
+    At 1, the mass varies by ×0.5–2, the friction by ×0.6–1.2, and the start by ±2 cm and ±10°.
+    """
+    train_disturbance: float = Field(default=1.0, ge=0, le=1.5)
+    """The scale of domain randomisation in training with a plan, in the units of `disturbance`."""
     practice_slack: float = Field(default=0.0, ge=0, le=1)
-    """With `plan` on, half of the training episodes lose a share of its squeeze, up to this."""
+    """The largest fraction of the plan's squeeze that half of the training episodes lose."""
     interface: Literal["joints", "grasp"] = "joints"
-    """What the policy sees and moves: every joint, or the grasp as a whole, for any clip."""
+    """What the policy observes and controls: every joint, or each grasp as a whole."""
     tracker: TrackerCfg | None = None
-    """Gives a `student` group what real sensors would, and lets the plan read only those."""
+    """A noisy, delayed object tracker, which the plan's feedback and a `student` group then use."""
     wrist: Literal["tracking", "published"] = "tracking"
-    """Stiff with the reference's velocity fed forward, or soft and lagging as published."""
+    """The wrist's controller: stiff with velocity feed-forward, or soft as published."""
     start_in_grasp: bool = True
-    """Whether hands start as recorded, but inside nothing. If not, their fingers start opened."""
+    """Whether hands start as recorded, free of penetration. If not, their fingers start opened."""
     start_moving: bool = False
     """Whether episodes that start past the first frame take the reference's velocities."""
     hard_start_share: float = Field(default=0.0, ge=0, le=1)
-    """The share of episodes that start up to a second before a frame where worlds have failed."""
+    """The fraction of episodes that start up to a second before a frame where envs have failed."""
     grip: float = Field(default=1.0, ge=0)
-    """The scale of the grip feed-forward. 1 would just carry the object, and 0 turns it off."""
-    practice_grip: float = Field(default=0.0, ge=0)
-    """If above `grip`, each training episode draws its grip's scale from between the two."""
+    """The scale of the feed-forward grip without a plan. At 1 it would just carry the object."""
+    train_grip: float = Field(default=0.0, ge=0)
+    """The largest grip in training. Above `grip`, each episode samples a scale between the two."""
     settle_steps: int = Field(default=0, ge=0)
-    """Control steps at an episode's start for which the object is held and the frame frozen."""
+    """The control steps for which an episode starts with its objects held and its frame frozen."""
     stages: tuple[Stage, ...] = (Stage(),)
     """The curriculum, as a list of stages whose starts rise from 0. Only training follows it."""
     assist_inertia_cap: float | None = Field(default=2.5, gt=0)
-    """The virtual controller takes no axis's inertia as more than this many times the true one."""
+    """The cap on the virtual object controller's inertia, as a multiple of each axis's true one."""
     hinge_limit: float | None = Field(default=0.3, gt=0)
-    """An articulated object's angle may be off by this many radians before the episode fails."""
+    """The error of an articulated object's angle at which an episode fails, in radians."""
     reward_weights: RewardWeights = RewardWeights()
     """Each reward term's weight, per second."""
     eval_jitter: float = Field(default=0.003, ge=0)
-    """In evaluation the object's start moves by up to this along each axis, in metres."""
+    """The largest random shift of an object's start along each axis in evaluation, in metres."""
 
     @model_validator(mode="after")
-    def _has_what_its_keys_need(self) -> Self:
+    def _check_arm_keys(self) -> Self:
         for key in ("arm_base", "arm_flange", "arm_mount"):
             if getattr(self, key) and not self.arm:
                 raise ValueError(f"{key} needs task.arm, the arm's model.")
@@ -162,7 +165,7 @@ class ChordSettings(TaskCfg):
         return self
 
     @model_validator(mode="after")
-    def _stages_in_order(self) -> Self:
+    def _check_stages(self) -> Self:
         starts = [stage.start for stage in self.stages]
         if starts[:1] != [0] or any(a >= b for a, b in pairwise(starts)):
             raise ValueError(f"the stages' starts must rise from 0, and are {starts}.")

@@ -1,4 +1,4 @@
-"""What `unilab-chord plan` does and says."""
+"""`unilab-chord plan` for one clip: it plans, and scores the plan beside the open-loop baseline."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,13 +7,12 @@ from functools import partial
 from threading import Event
 from typing import Any
 
-from unilab_chord.config import ChordCfg
+from unilab_chord.config import SELECTION_RULE, ChordCfg
+from unilab_chord.control.criteria import SOLVED_PENETRATION, SOLVED_SUCCESS, solved_mppe_cm
 from unilab_chord.control.plan import Plan
-from unilab_chord.limits import SOLVED_PENETRATION, SOLVED_SUCCESS, solved_mppe_cm
-from unilab_chord.planning.cache import Abandon, find_plan
-from unilab_chord.recordings.selection import Selection
-from unilab_chord.verdicts import REVIEW
-from unilab_core import EnvCfg, Setup, UserError
+from unilab_chord.planning.cache import find_plan
+from unilab_chord.recordings.clips import Clip
+from unilab_core import Setup, UserError
 from unilab_core.config import merge
 from unilab_core.tasks import configure
 from unilab_rl import evaluate_zero
@@ -21,11 +20,12 @@ from unilab_rl import evaluate_zero
 _TASK = "chord_bimanual"
 
 
-def settings_for(reference: str, overrides: Sequence[str]) -> ChordCfg:
-    return _setup(merge([{"task.reference": reference}, overrides])).task
+def configure_task(reference: str, overrides: Sequence[str]) -> ChordCfg:
+    """Return the task's settings for a reference and the command's `KEY=VALUE` arguments."""
+    return _configure(merge([{"task.reference": reference}, overrides])).task
 
 
-def _setup(chosen: Mapping[str, Any]) -> Setup[Any]:
+def _configure(chosen: Mapping[str, Any]) -> Setup[Any]:
     own = {name: values for name, values in chosen.items() if name in Setup.model_fields}
     setup = configure(Setup, _TASK, overrides=own)
     if setup.task.references is not None:
@@ -34,47 +34,48 @@ def _setup(chosen: Mapping[str, Any]) -> Setup[Any]:
 
 
 def plan_and_score(reference: str, overrides: Sequence[str]) -> dict[str, Any]:
-    """The plan is scored by the task itself, in worlds that its search never met."""
+    """Return the command's report. The task itself scores the plan, in envs of its own."""
     chosen = merge([{"task.reference": reference}, overrides])
-    if not (setup := _setup(chosen)).task.plan:
+    if not (setup := _configure(chosen)).task.plan:
         raise UserError("task.plan=false leaves nothing to plan.")
-    search = partial(_timed_search, Selection.of(setup.task), setup.env)
-    replaying = partial(evaluate_zero, _TASK, merge([chosen, {"task.plan": False}]))
-    # The replay never waits for the search, since it shows a mistake in any key.
+    run_planner = partial(_timed_plan, Clip.load(setup.task), setup.env.threads)
+    score_open_loop = partial(evaluate_zero, _TASK, merge([chosen, {"task.plan": False}]))
+    # The baseline never waits for the planner, since it reveals a mistake in any key.
     if setup.env.backend == "mujoco" and setup.env.threads != 1:
-        replay, (plan, search_seconds) = _side_by_side(replaying, search)
+        open_loop, (plan, seconds) = _run_concurrently(score_open_loop, run_planner)
     else:
-        replay, (plan, search_seconds) = replaying(), search(lambda: False)
+        open_loop, (plan, seconds) = score_open_loop(), run_planner(lambda: False)
     scores = evaluate_zero(_TASK, chosen)
     return {
-        "replay": replay,
+        "replay": open_loop,
         "plan": scores,
-        "search_seconds": search_seconds,
-        "shortfall": None if scores["solved"] else plan.shortfall or _missed(scores),
+        "search_seconds": seconds,
+        "shortfall": None if scores["solved"] else plan.failure_reason or _explain_unsolved(scores),
     }
 
 
-def _timed_search(selection: Selection, env: EnvCfg, abandon: Abandon) -> tuple[Plan, float]:
+def _timed_plan(clip: Clip, threads: int, is_cancelled: Callable[[], bool]) -> tuple[Plan, float]:
     start = time.monotonic()
-    return find_plan(selection, env, abandon), time.monotonic() - start
+    return find_plan(clip, threads, is_cancelled), time.monotonic() - start
 
 
-def _side_by_side(
-    replaying: Callable[[], dict[str, Any]], search: Callable[[Abandon], tuple[Plan, float]]
+def _run_concurrently(
+    score_open_loop: Callable[[], dict[str, Any]],
+    run_planner: Callable[[Callable[[], bool]], tuple[Plan, float]],
 ) -> tuple[dict[str, Any], tuple[Plan, float]]:
-    """Each leaves a core idle at times. The search ends if the replay fails, or on Ctrl-C."""
-    over = Event()
-    with ThreadPoolExecutor(1) as beside:
+    """Run both, since each leaves cores idle. Planning ends on an error or on Ctrl-C."""
+    finished = Event()
+    with ThreadPoolExecutor(1) as executor:
         try:
-            searching = beside.submit(search, over.is_set)
-            return replaying(), searching.result()
+            planning = executor.submit(run_planner, finished.is_set)
+            return score_open_loop(), planning.result()
         finally:
-            over.set()
+            finished.set()
 
 
 def report_lines(report: Mapping[str, Any]) -> Iterator[str]:
     yield f"{'':<16}{'replay':>8}{'plan':>8}"
-    for name in REVIEW.shown:
+    for name in SELECTION_RULE.shown:
         cells = (_cell(report[column][name]) for column in ("replay", "plan"))
         yield f"{name:<16}" + "".join(f"{cell:>8}" for cell in cells)
     if report["shortfall"]:
@@ -85,7 +86,7 @@ def _cell(value: float) -> str:
     return str(value).lower() if isinstance(value, bool) else f"{value:.2f}"
 
 
-def _missed(scores: Mapping[str, float]) -> str:
+def _explain_unsolved(scores: Mapping[str, float]) -> str:
     return (
         f"It held in the planner's envs, but solving needs a success of {SOLVED_SUCCESS}, an MPPE "
         f"of {solved_mppe_cm(scores['still_mppe_cm']):.2f} cm and a penetration of "

@@ -1,1 +1,1 @@
-"""What the planner and the task share: views of the scene, the controller and the failure test."""
+"""What the planner and the task share: the scene, the controller, plans and the criteria."""

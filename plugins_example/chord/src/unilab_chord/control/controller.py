@@ -3,10 +3,10 @@
 *Anchoring* reads the objects once, as an episode starts. A hand near one that has not been picked
 up is shifted and turned with it, along the table.
 
-*Feedback* reads them at every step. Each hand keeps a *correction*: a shift and a rotation vector
-in the world, about its object's origin, and an angle about the hinge. With e the error from the
-object's expected pose, a step makes it `retention` × correction + `gain` × e. A positive gain
-integrates the error, for a hand that holds. A negative one follows the object, for a hand that
+*Feedback* reads them at every step. Each hand keeps a *correction*: a translation and a rotation
+vector in the world frame, about its object's origin, and an angle about the hinge. With e the error
+from the object's expected pose, a step makes it `retention` × correction + `gain` × e. A positive
+gain integrates the error, for a hand that holds. A negative one follows the object, for a hand that
 reaches for it.
 
 Where the objects are exactly as expected, neither changes a target by as much as a rounding error.
@@ -19,15 +19,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from unilab_chord.control.views import SceneViews
+from unilab_chord.control.scene import SceneViews
 from unilab_core.spatial import quat_from_rotvec, quat_mul, rotate, rotation_between
 
-MOST_CORRECTION = (0.07, 0.5, 0.5)
-"""Of each value: the metres of its shift, the radians of its turn, and those about the hinge."""
+MAX_CORRECTION = (0.07, 0.5, 0.5)
+"""The limits on a correction's translation in metres, and its rotation and hinge in radians."""
 
 
-class Targets(NamedTuple):
-    """Of the servos, (..., hands, ·)."""
+class ServoTargets(NamedTuple):
+    """The targets of the wrists in the world frame, and of the motors. Each is (..., H, ·)."""
 
     pos: Tensor
     quat: Tensor
@@ -35,37 +35,39 @@ class Targets(NamedTuple):
 
 
 class Feedback(NamedTuple):
-    """A plan's feedback in one step, (..., hands, ·)."""
+    """A plan's feedback in one step. Each table is (..., H, ·)."""
 
     attended: Tensor
-    """1 for the free body whose pose each hand reads, and 0 for the others, (·, ·, roots)."""
+    """A one-hot choice of the free body whose pose each hand reads, (..., H, roots)."""
     gain: Tensor
-    """Laid out as a correction, (·, ·, 7)."""
+    """The gain on each component of the error, (..., H, 7)."""
     retention: Tensor
+    """The fraction of each component of the correction that outlasts a step, (..., H, 7)."""
     hinge_motion: Tensor
-    """How the targets move with 1 rad of the hinge, (·, ·, 6 + motors).
-
-    That is a shift and a rotation vector in the palm's frame, then the motors' radians.
-    """
+    """The offset in the palm's frame that goes with 1 rad of the hinge, (..., H, 6 + M)."""
 
 
 class ObjectState(NamedTuple):
+    """The objects as the controller observes them."""
+
     root_poses: Tensor
-    """(..., roots, 7)."""
+    """The free bodies' poses, (..., roots, 7)."""
     hinge_pos: Tensor
-    """(..., 1) for an articulated object, and otherwise (..., 0)."""
+    """The hinge's angle, (..., 1) for an articulated object and otherwise (..., 0)."""
 
 
 class Anchor(NamedTuple):
-    weights: Tensor
-    """How far each hand moves with each free body, (..., hands, roots)."""
-    displaced: Tensor
-    """How each lay at the start, as `displacement` gives it, (..., roots, 3)."""
-    pivots: Tensor
-    """Where they were first recorded, (roots, 3) or (..., 1, roots, 3)."""
+    """How the hands move with objects that start away from their recorded poses."""
 
-    def moved(self, pos: Tensor, quat: Tensor) -> tuple[Tensor, Tensor]:
-        """Move poses that belong to the hands, (..., hands, 3) and (..., hands, 4)."""
+    weights: Tensor
+    """How far each hand moves with each free body, (..., H, roots)."""
+    displaced: Tensor
+    """The `displacement` of each free body at the start, (..., roots, 3)."""
+    pivots: Tensor
+    """The free bodies' first recorded positions, (roots, 3) or (..., 1, roots, 3)."""
+
+    def apply(self, pos: Tensor, quat: Tensor) -> tuple[Tensor, Tensor]:
+        """Move a pose for each hand, (..., H, 3) and (..., H, 4)."""
         displaced, levers = self.displaced.unsqueeze(-3), pos.unsqueeze(-2) - self.pivots
         swept = rotate(_about_z(displaced[..., 2]), levers) - levers
         moves = pad(displaced[..., :2], (0, 1)) + swept
@@ -74,80 +76,86 @@ class Anchor(NamedTuple):
 
 
 class Controller:
+    """Keeps each hand's feedback correction, and drives the servos."""
+
     correction: Tensor
-    """(num_envs, hands, 7). Zero it as an episode starts."""
+    """Each hand's correction, (num_envs, H, 7). Zero it as an episode starts."""
 
     def __init__(self, views: SceneViews) -> None:
         self._views = views
         palms = views.palms.pos_w
         self.correction = palms.new_zeros(*palms.shape[:2], 7)
-        self._most = palms.new_tensor(MOST_CORRECTION)[[0, 0, 0, 1, 1, 1, 2]]
+        self._limits = palms.new_tensor(MAX_CORRECTION)[[0, 0, 0, 1, 1, 1, 2]]
 
     def correct(
         self,
-        targets: Targets,
+        targets: ServoTargets,
         feedback: Feedback,
         expected: Tensor,
         expected_hinge: Tensor,
-        seen: ObjectState,
-    ) -> Targets:
-        """Take in this step's errors, and move anchored `targets` by the new correction.
+        observed: ObjectState,
+    ) -> ServoTargets:
+        """Update the correction from this step's errors, and apply it to anchored `targets`.
 
-        `expected` is the anchored pose of the body that each hand attends, (num_envs, hands, 7).
+        `expected` is the anchored pose of the body that each hand attends to, (num_envs, H, 7).
         """
-        pos, quat = (feedback.attended @ seen.root_poses).split([3, 4], -1)
+        pos, quat = (feedback.attended @ observed.root_poses).split([3, 4], -1)
         pivot, goal = expected.split([3, 4], -1)
-        of_hinge = (expected_hinge - seen.hinge_pos).sum(-1)[:, None, None].expand_as(pos[..., :1])
-        error = torch.cat([pivot - pos, rotation_between(quat, goal), of_hinge], -1)
+        hinge_error = (
+            (expected_hinge - observed.hinge_pos).sum(-1)[:, None, None].expand_as(pos[..., :1])
+        )
+        error = torch.cat([pivot - pos, rotation_between(quat, goal), hinge_error], -1)
         correction = feedback.retention * self.correction + feedback.gain * error.nan_to_num()
-        self.correction = correction.clamp(-self._most, self._most)
+        self.correction = correction.clamp(-self._limits, self._limits)
         if self._views.hinge.names:
             targets = offset_in_palm(targets, self.correction[..., 6:] * feedback.hinge_motion)
-        return moved_about(targets, pivot, self.correction[..., :3], self.correction[..., 3:6])
+        return transform_about(targets, pivot, self.correction[..., :3], self.correction[..., 3:6])
 
-    def drive(self, targets: Targets, velocity: Tensor) -> None:
+    def set_targets(self, targets: ServoTargets, velocity: Tensor) -> None:
         """Set the servos for one control step, with the wrists' `velocity` fed forward."""
-        self._views.wrists.aim(targets.pos, targets.quat, velocity)
+        self._views.wrists.set_targets(targets.pos, targets.quat, velocity)
         self._views.servos.set_ctrl(targets.motors.flatten(1))
 
 
 def expected_poses(anchor: Anchor, feedback: Feedback, root_poses: Tensor) -> Tensor:
-    """Where each hand expects its body, (..., hands, 7), from the plan's (..., roots, 7) poses."""
-    return torch.cat(anchor.moved(*(feedback.attended @ root_poses).split([3, 4], -1)), -1)
+    """Return where each hand expects its body, (..., H, 7), from (..., roots, 7) planned poses."""
+    return torch.cat(anchor.apply(*(feedback.attended @ root_poses).split([3, 4], -1)), -1)
 
 
 def displacement(poses: Tensor, expected: Tensor) -> Tensor:
-    """Metres along x and y, and radians about z, (..., 3), between (..., 7) poses."""
+    """Return the x and y in metres and the yaw in radians between (..., 7) poses, (..., 3)."""
     turn = rotation_between(expected[..., 3:], poses[..., 3:])
     return torch.cat([poses[..., :2] - expected[..., :2], turn[..., 2:]], -1)
 
 
-def start_beside_objects(
+def move_wrists_with_objects(
     views: SceneViews, pos: Tensor, quat: Tensor, weights: Tensor, recorded: Tensor, mask: Tensor
 ) -> None:
-    """Move wrists from their planned start with the objects, or they could start inside them.
+    """Move the wrists' start with the objects, or they could start inside them.
 
-    `weights` is (num_envs, hands, roots), and `recorded` the free bodies' planned poses.
+    `weights` is (num_envs, H, roots), and `recorded` has the free bodies' planned poses.
     """
     poses = views.root_poses
     anchor = Anchor(weights, displacement(poses, recorded), recorded[:, None, :, :3])
-    pos, quat = anchor.moved(pos, quat)
+    pos, quat = anchor.apply(pos, quat)
     rise = weights @ (poses - recorded)[..., 2:3]
     views.wrists.move(pos + pad(rise, (2, 0)), quat, mask)
 
 
-def moved_about(targets: Targets, pivot: Tensor, shift: Tensor, rotvec: Tensor) -> Targets:
-    """Turn the wrists about `pivot`, and shift them, in the world."""
+def transform_about(
+    targets: ServoTargets, pivot: Tensor, shift: Tensor, rotvec: Tensor
+) -> ServoTargets:
+    """Rotate the wrists' targets about `pivot` and translate them, in the world frame."""
     turn, lever = quat_from_rotvec(rotvec), targets.pos - pivot
     pos = targets.pos + shift + (rotate(turn, lever) - lever)
-    return Targets(pos, quat_mul(turn, targets.quat), targets.motors)
+    return ServoTargets(pos, quat_mul(turn, targets.quat), targets.motors)
 
 
-def offset_in_palm(targets: Targets, offset: Tensor) -> Targets:
-    """Add a shift and a rotation vector in the palm's frame, and motors' radians."""
+def offset_in_palm(targets: ServoTargets, offset: Tensor) -> ServoTargets:
+    """Add a translation and a rotation vector in the palm's frame, and the motors' radians."""
     pos = targets.pos + rotate(targets.quat, offset[..., :3])
     quat = quat_mul(targets.quat, quat_from_rotvec(offset[..., 3:6]))
-    return Targets(pos, quat, targets.motors + offset[..., 6:])
+    return ServoTargets(pos, quat, targets.motors + offset[..., 6:])
 
 
 def _about_z(angle: Tensor) -> Tensor:

@@ -5,67 +5,71 @@ from pathlib import Path
 
 import numpy as np
 
-from unilab_chord.migrations import PLAN_VERSION, UnknownVersionError, open_plan
-from unilab_chord.recordings.stored_motion import MAX_STORED_MEGABYTES, expect_motion, read_motion
-from unilab_chord.recordings.unit_length import require_unit
-from unilab_chord.reference import Motion
-from unilab_core import UserError
-from unilab_core.files import Archive, DamagedError, atomic_write
+from unilab_chord.migrations import PLAN_VERSION, open_plan
+from unilab_chord.recordings.storage import expect_motion, read_motion, require_unit
+from unilab_chord.scene.reference import Motion
+from unilab_core.files import Archive, atomic_write
 
-_MOST_ARM_JOINTS = 64
+_MAX_ARM_JOINTS = 64
+_TEXT_FIELDS = {"purpose": "input_digest", "shortfall": "failure_reason"}
+"""The field of `Plan` that each of a file's texts holds."""
 
 
 @dataclass(frozen=True)
 class PlannedArms:
+    """The arms' bases, and their states before each step."""
+
     bases: np.ndarray
-    """x, y, z and yaw, (H, 4)."""
+    """Each base's x, y, z and yaw, (H, 4)."""
     pos: np.ndarray
-    """The joints' angles before each step, (T, H, A)."""
+    """The joints' angles, (T, H, A)."""
     vel: np.ndarray
 
 
 @dataclass(frozen=True)
 class PlannedFeedback:
-    """The controller's `Feedback` in each step, (T, H, ·). It expects the plan's `motion`."""
+    """The controller's `Feedback` for every step, (T, H, ·), about the plan's `motion`."""
 
     attended: np.ndarray
     gain: np.ndarray
     retention: np.ndarray
     hinge_motion: np.ndarray
-    """With the fingers' angles in place of the motors', (T, H, 6 + J)."""
+    """As in `Feedback`, but with the joints in place of the motors, (T, H, 6 + J)."""
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Targets and feedback for T control steps, and what they do in the nominal env."""
+    """The targets and feedback for T control steps, with their rollout from the recorded start."""
 
-    purpose: str
-    """A digest of the recording and the settings that it was made for."""
-    shortfall: str
-    """Where and why it does not hold; empty if it does."""
+    input_digest: str
+    """A digest of the recording, the robot and the settings that it was made for."""
+    failure_reason: str
+    """Where and why the plan fails. It is empty if the plan holds."""
     drive: np.ndarray
-    """The targets: each wrist's position and quaternion, then its fingers', (T, H, 7 + J)."""
+    """The servo targets: each wrist's pose, then its joints' angles, (T, H, 7 + J)."""
     drive_vel: np.ndarray
-    """Each wrist's linear velocity in the world, then angular in its own frame, (T, H, 6)."""
+    """The wrists' linear velocities in the world frame, then angular in their own, (T, H, 6)."""
     anchor: np.ndarray
     """The controller's `Anchor.weights`, (T, H, roots)."""
     start_anchor: np.ndarray
-    """The same for where the hands are put as an episode starts, (H, roots)."""
+    """The anchor's weights for placing the hands as an episode starts, (H, roots)."""
     feedback: PlannedFeedback
     penetration: float
-    """The most metres by which the robot sinks into itself or a support."""
+    """The robot's deepest penetration into itself or a support, in metres."""
     motion: Motion
     """The state before each step, with its contacts."""
     hand_vel: np.ndarray
-    """As `drive_vel`, then the fingers', (T, H, 6 + J)."""
+    """The hands' velocities, as in `drive_vel` and then the joints', (T, H, 6 + J)."""
     root_vel: np.ndarray
-    """Of the free bodies, as `drive_vel`, (T, roots, 6)."""
+    """The free bodies' velocities, as in `drive_vel`, (T, roots, 6)."""
     hinge_vel: np.ndarray
     arms: PlannedArms | None = None
 
 
-def store_plan(plan: Plan, path: Path) -> None:
+def save_plan(plan: Plan, path: Path) -> None:
     fields = dict(vars(plan))
+    for key, name in _TEXT_FIELDS.items():
+        fields[key] = fields.pop(name)
     for part in ("motion", "feedback", "arms"):
         if (inner := fields.pop(part)) is not None:
             fields |= {f"{part}/{name}": value for name, value in vars(inner).items()}
@@ -74,15 +78,8 @@ def store_plan(plan: Plan, path: Path) -> None:
 
 
 def read_plan(path: Path) -> Plan:
-    try:
-        with open_plan(path, MAX_STORED_MEGABYTES) as archive:
-            return _read_plan(archive)
-    except UnknownVersionError:
-        raise
-    except (OSError, DamagedError) as error:
-        raise UserError(f"{path} is missing, damaged or no plan.") from error
-    except UserError as error:
-        raise UserError(f"{path}: {error}") from error
+    with open_plan(path, "is missing, damaged or no plan.") as archive:
+        return _read_plan(archive)
 
 
 def _read_plan(archive: Archive) -> Plan:
@@ -102,14 +99,14 @@ def _read_plan(archive: Archive) -> Plan:
         archive.expect(f"feedback/{name}", sizes.frames, sizes.hands, width)
     archive.expect("start_anchor", sizes.hands, sizes.roots)
     archive.expect("penetration")
-    for name in ("purpose", "shortfall"):
-        archive.expect(name, kind=str)
-    names = "purpose", "shortfall", "start_anchor", "penetration", *per_step
-    fields = {name: archive.value(name) for name in names}
+    for key in _TEXT_FIELDS:
+        archive.expect(key, kind=str)
+    fields = {name: archive.value(key) for key, name in _TEXT_FIELDS.items()}
+    fields |= {name: archive.value(name) for name in ("start_anchor", "penetration", *per_step)}
     fields["feedback"] = PlannedFeedback(**archive.values("feedback"))
     require_unit("drive's quaternion", fields["drive"][..., 3:7])
     if archive.names("arms/"):
-        joints = archive.length("arms/pos", "joints", 1, _MOST_ARM_JOINTS, axis=2)
+        joints = archive.length("arms/pos", "joints", 1, _MAX_ARM_JOINTS, axis=2)
         archive.expect("arms/bases", sizes.hands, 4)
         for name in ("arms/pos", "arms/vel"):
             archive.expect(name, sizes.frames, sizes.hands, joints)

@@ -1,1 +1,1 @@
-"""Hands: their models, specs and motors, and the wrists or arms that carry them."""
+"""Robot hands: their models, specs and motors, and the wrists or arms that carry them."""

@@ -1,4 +1,4 @@
-"""Evaluation metrics: per-step values that the metric manager sums up over an episode."""
+"""Evaluation metrics: values for each step, which the metric manager reduces over an episode."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,79 +7,88 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unilab_chord.control.failures import (
-    Failure,
+from unilab_chord.control.criteria import (
+    MPPE_LEVER,
+    FailureCondition,
     angle_errors,
     hinge_errors,
     position_errors,
+    still_mppe_cm,
     wrist_errors,
 )
-from unilab_chord.limits import MPPE_LEVER
-from unilab_chord.mdp import tracking
-from unilab_chord.mdp.contacts import Grasp
-from unilab_chord.mdp.parts import Parts
-from unilab_chord.mdp.playback import Playback
-from unilab_chord.planning.poses import still_mppe_cm
-from unilab_chord.reference import Motion, RigidBody
+from unilab_chord.mdp.playback import ClipPlayback, SceneParts
+from unilab_chord.mdp.rewards import ContactComparison
+from unilab_chord.mdp.tracking import axis_points, point_errors
+from unilab_chord.scene.reference import Motion, RigidBody
 from unilab_core import TermContext
 from unilab_core.managers import MetricTerm, Stateful
 from unilab_core.masks import select
 from unilab_core.sim import PenetrationSensor
 from unilab_core.spatial import rotate
 
-Failures = Mapping[str, Failure]
+FailureConditions = Mapping[str, FailureCondition]
 _ADD_VERTICES = 500
-_SHARE_OF_STILL = 0.75
-"""Below 1, since objects that nobody touches still settle a little."""
-_LOST_CM = 100.0
-"""The error of an episode that diverges, beyond that of leaving the objects where they start."""
+_SUCCESS_RATIO = 0.75
+"""A success has at most this fraction of a still object's error, which also settles a little."""
+_DIVERGED_CM = 100.0
+"""An episode that diverges gets this much more error than still objects have."""
 
 
-def on_track(runtime: TermContext, parts: Parts, playback: Playback, failures: Failures) -> Tensor:
+def on_track(
+    runtime: TermContext, parts: SceneParts, playback: ClipPlayback, failures: FailureConditions
+) -> Tensor:
+    """Whether each env meets none of the failure conditions."""
     pair = parts.tracked, playback.recorded
-    return ~torch.stack([way(*pair) for way in failures.values()]).any(0)
+    return ~torch.stack([condition(*pair) for condition in failures.values()]).any(0)
 
 
 class Success(Stateful):
-    """On track so far, and clearly nearer to the recording than objects left where they began."""
+    """Whether an episode is on track, and clearly better than leaving the objects alone.
+
+    Unlike `StillMppeCm`, it compares with this episode's own start, which may be disturbed.
+    """
 
     def __init__(
-        self, runtime: TermContext, parts: Parts, playback: Playback, failures: Failures
+        self,
+        runtime: TermContext,
+        parts: SceneParts,
+        playback: ClipPlayback,
+        failures: FailureConditions,
     ) -> None:
         self._runtime, self._parts, self._playback = runtime, parts, playback
         self._failures = failures
-        self._points_b = tracking.axis_points(MPPE_LEVER, runtime.device)
+        self._points_b = axis_points(MPPE_LEVER, runtime.device)
         self._start = parts.objects.pos_w, parts.objects.quat_w
-        self._lead = torch.zeros(runtime.num_envs, device=runtime.device)
-        self._on_track = torch.ones_like(self._lead, dtype=torch.bool)
+        self._margin = torch.zeros(runtime.num_envs, device=runtime.device)
+        self._on_track = torch.ones_like(self._margin, dtype=torch.bool)
 
     def __call__(self) -> Tensor:
         objects, playback = self._parts.objects, self._playback
         error, still_error = (
-            tracking.pose_errors(*pose, playback, self._points_b).mean(2).amax(1)
+            point_errors(*pose, playback, self._points_b).mean(2).amax(1)
             for pose in ((objects.pos_w, objects.quat_w), self._start)
         )
-        self._lead = self._lead + (_SHARE_OF_STILL * still_error - error)
+        self._margin = self._margin + (_SUCCESS_RATIO * still_error - error)
         self._on_track &= on_track(self._runtime, self._parts, playback, self._failures)
-        return self._on_track & (self._lead > 0)
+        return self._on_track & (self._margin > 0)
 
     def reset(self, mask: Tensor) -> None:
         objects, (pos, quat) = self._parts.objects, self._start
         self._start = select(mask, objects.pos_w, pos), select(mask, objects.quat_w, quat)
-        self._lead, self._on_track = select(mask, 0, self._lead), self._on_track | mask
+        self._margin, self._on_track = select(mask, 0, self._margin), self._on_track | mask
 
 
-def point_error_cm(runtime: TermContext, parts: Parts, playback: Playback) -> Tensor:
-    """The mean error of six points about the origin of the worst body."""
-    points_b = tracking.axis_points(MPPE_LEVER, runtime.device)
-    by_body = tracking.point_errors(parts, playback, points_b).mean(2)  # (num_envs, bodies)
-    return 100 * by_body.amax(1)
+def mppe_cm(runtime: TermContext, parts: SceneParts, playback: ClipPlayback) -> Tensor:
+    """The MPPE of the worst body."""
+    points_b = axis_points(MPPE_LEVER, runtime.device)
+    errors = point_errors(parts.objects.pos_w, parts.objects.quat_w, playback, points_b)
+    return 100 * errors.mean(2).amax(1)
 
 
-class StillErrorCm(Stateful):
-    """The MPPE of objects that never move."""
+class StillMppeCm(Stateful):
+    """The MPPE of objects that stay in their first recorded poses."""
 
-    def __init__(self, runtime: TermContext, playback: Playback) -> None:
+    def __init__(self, runtime: TermContext, playback: ClipPlayback) -> None:
         self._playback = playback
         self._errors = playback.by_clip(lambda clip: still_mppe_cm(clip.reference.motion))
 
@@ -88,9 +97,9 @@ class StillErrorCm(Stateful):
 
 
 class HandErrorCm(Stateful):
-    """The mean distance of the wrists and fingertips from the person's, or else the recorded."""
+    """The mean distance of the wrists and fingertips from the human's, or else the recorded."""
 
-    def __init__(self, runtime: TermContext, parts: Parts, playback: Playback) -> None:
+    def __init__(self, runtime: TermContext, parts: SceneParts, playback: ClipPlayback) -> None:
         self._parts, self._playback = parts, playback
         self._wrist_b = torch.tensor(parts.rig.points[None, :, 0]).float().to(runtime.device)
 
@@ -103,7 +112,7 @@ class HandErrorCm(Stateful):
 
 
 class SensedPenetrationMm(Stateful):
-    """How deep the robot is in itself, a support or the ground."""
+    """The robot's penetration into itself, a support or the ground."""
 
     def __init__(self, runtime: TermContext) -> None:
         self._sensor = runtime.scene.sensor("penetration", PenetrationSensor)
@@ -113,9 +122,9 @@ class SensedPenetrationMm(Stateful):
 
 
 class PlannedPenetrationMm(Stateful):
-    """The same as the planner measured it, for a backend that has no such sensor."""
+    """The penetration that the planner measured, for a backend that cannot sense it."""
 
-    def __init__(self, runtime: TermContext, playback: Playback) -> None:
+    def __init__(self, runtime: TermContext, playback: ClipPlayback) -> None:
         self._playback = playback
         self._depths = playback.by_clip(lambda clip: clip.plan.penetration if clip.plan else 0)
 
@@ -124,25 +133,27 @@ class PlannedPenetrationMm(Stateful):
 
 
 class AddAuc(Stateful):
-    """The area under the accuracy of the mean vertex error, for thresholds of 1 to 9 cm."""
+    """The area under the accuracy of the mean vertex error (ADD), from 1 to 9 cm."""
 
-    def __init__(self, runtime: TermContext, parts: Parts, playback: Playback) -> None:
+    def __init__(self, runtime: TermContext, parts: SceneParts, playback: ClipPlayback) -> None:
         self._parts, self._playback = parts, playback
-        samples = playback.by_clip(lambda clip: list(map(_sample, clip.reference.bodies)))
+        samples = playback.by_clip(lambda clip: list(map(_sample_vertices, clip.reference.bodies)))
         self._vertices, self._weights = samples[..., :3], samples[..., 3]
         self._thresholds = torch.arange(1, 10, device=runtime.device) / 100
 
     def __call__(self) -> Tensor:
-        clips = self._playback.clip
-        errors = tracking.point_errors(self._parts, self._playback, self._vertices[clips])
+        clips, objects = self._playback.clip, self._parts.objects
+        errors = point_errors(objects.pos_w, objects.quat_w, self._playback, self._vertices[clips])
         mean_errors = (errors * self._weights[clips]).sum(2, keepdim=True)
         accurate = mean_errors < self._thresholds  # (num_envs, bodies, 9)
-        areas = torch.trapezoid(accurate.float(), dx=1 / 8)  # the thresholds spread over [0, 1]
+        areas = torch.trapezoid(
+            accurate.float(), dx=1 / 8
+        )  # The thresholds are spread over [0, 1].
         return areas.mean(1)
 
 
-def _sample(body: RigidBody) -> np.ndarray:
-    """Vertices, each with its weight in their mean. A small mesh leaves rows of zeros."""
+def _sample_vertices(body: RigidBody) -> np.ndarray:
+    """Return vertices with their weights in the mean, (500, 4), padded with zeros."""
     count, rows = min(len(body.vertices), _ADD_VERTICES), np.zeros((_ADD_VERTICES, 4))
     rows[:count, :3] = np.random.default_rng(0).choice(body.vertices, count, replace=False)
     rows[:count, 3] = 1 / count
@@ -155,22 +166,22 @@ class MeanErrorsWithin(Stateful):
     def __init__(
         self,
         runtime: TermContext,
-        parts: Parts,
-        playback: Playback,
-        metres: float,
-        radians: float,
+        parts: SceneParts,
+        playback: ClipPlayback,
+        distance: float,
+        angle: float,
         each_body: bool,
     ) -> None:
         self._parts, self._playback = parts, playback
-        self._metres, self._radians, self._each_body = metres, radians, each_body
+        self._distance, self._angle, self._each_body = distance, angle, each_body
         bodies = len(parts.objects.names)
         self._margins = torch.zeros(runtime.num_envs, 2, bodies, device=runtime.device)
-        """The limits less the errors, summed over the episode: of position, then of angle."""
+        """The limits minus the errors, summed over the episode: of position, then of angle."""
 
     def __call__(self) -> Tensor:
         pair = self._parts.tracked, self._playback.recorded
-        position = self._metres - position_errors(*pair)
-        angle = self._radians - angle_errors(*pair)
+        position = self._distance - position_errors(*pair)
+        angle = self._angle - angle_errors(*pair)
         self._margins = self._margins + torch.stack([position, angle], 1)
         over_bodies = self._margins.amin(2) if self._each_body else self._margins.mean(2)
         return (over_bodies >= 0).all(1)
@@ -180,21 +191,22 @@ class MeanErrorsWithin(Stateful):
 
 
 def metric_terms(
-    motions: Sequence[Motion], failures: Failures, training: bool, senses_penetration: bool
+    motions: Sequence[Motion], failures: FailureConditions, training: bool, senses_penetration: bool
 ) -> dict[str, MetricTerm]:
+    """Return the task's metrics. Training has only those that hold from any start frame."""
     still = float(np.mean([still_mppe_cm(motion) for motion in motions]))
-    lost = still + _LOST_CM
-    mppe = MetricTerm(point_error_cm, if_diverged=lost)
-    if training:  # where an episode may start after the objects have come to rest
-        kept_up = MetricTerm(on_track, {"failures": failures}, "min", if_diverged=0.0)
-        return {"on_track_rate": kept_up, "mppe_cm": mppe}
-    spider = {"metres": 0.1, "radians": 0.5, "each_body": False}
-    maniptrans = {"metres": 0.03, "radians": math.radians(30), "each_body": True}
+    diverged = still + _DIVERGED_CM
+    mppe = MetricTerm(mppe_cm, if_diverged=diverged)
+    if training:
+        on_track_rate = MetricTerm(on_track, {"failures": failures}, "min", if_diverged=0.0)
+        return {"on_track_rate": on_track_rate, "mppe_cm": mppe}
+    spider = {"distance": 0.1, "angle": 0.5, "each_body": False}
+    maniptrans = {"distance": 0.03, "angle": math.radians(30), "each_body": True}
     return {
         "success_rate": MetricTerm(Success, {"failures": failures}, "last", if_diverged=0.0),
         "mppe_cm": mppe,
-        "still_mppe_cm": MetricTerm(StillErrorCm, reduce="last", if_diverged=still),
-        "hand_error_cm": MetricTerm(HandErrorCm, if_diverged=lost),
+        "still_mppe_cm": MetricTerm(StillMppeCm, reduce="last", if_diverged=still),
+        "hand_error_cm": MetricTerm(HandErrorCm, if_diverged=diverged),
         "penetration_mm": MetricTerm(
             SensedPenetrationMm if senses_penetration else PlannedPenetrationMm, reduce="max"
         ),
@@ -207,9 +219,13 @@ def metric_terms(
 
 
 def log_tracking(
-    runtime: TermContext, parts: Parts, playback: Playback, grasp: Grasp, failures: Failures
+    runtime: TermContext,
+    parts: SceneParts,
+    playback: ClipPlayback,
+    contacts: ContactComparison,
+    failures: FailureConditions,
 ) -> dict[str, Tensor]:
-    """What `unilab-eval --plot` draws. Errors are the worst body's or hand's."""
+    """Log what `unilab-eval --plot` draws. The errors are the worst body's or hand's."""
     forces = torch.linalg.vector_norm(parts.contacts.force_w, dim=-1)
     touching = forces > 0  # (num_envs, links, bodies)
     pair = parts.tracked, playback.recorded
@@ -219,11 +235,11 @@ def log_tracking(
         "Plot/object angle error (rad)": angle_errors(*pair).amax(1),
         "Plot/wrist error (cm)": 100 * wrist_errors(*pair).amax(1),
         "Plot/links in contact": touching.any(2).sum(1).float(),
-        "Plot/wrench support": grasp.scores.support,
-        "Plot/missed contact": grasp.scores.missed,
+        "Plot/wrench support": contacts.scores.support,
+        "Plot/missed contact": contacts.scores.missed,
     }
     if parts.hinge.names:
         log["Plot/hinge error (rad)"] = hinge_errors(*pair)[:, 0]
-    for name, way in failures.items():
-        log[f"Failure/{name}"] = way(*pair)
+    for name, condition in failures.items():
+        log[f"Failure/{name}"] = condition(*pair)
     return log

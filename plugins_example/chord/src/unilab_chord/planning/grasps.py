@@ -1,4 +1,4 @@
-"""Grasps: hand poses that touch a body, found by inverse kinematics where the body is picked up."""
+"""Samples grasps: hand poses that touch a body, solved for where the body is picked up."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,81 +6,91 @@ from functools import cached_property
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from unilab_chord.fitting.solver import SENSED_GAP, Goal, moved, step_weights
-from unilab_chord.planning import so3
-from unilab_chord.planning.holds import Hold
-from unilab_chord.planning.poses import in_frame, in_world, unit
-from unilab_chord.planning.problem import Problem
-from unilab_chord.reference import quaternions
+from unilab_chord.planning.problem import Hold, Problem
+from unilab_chord.retargeting.solver import CONTACT_MARGIN, IkGoal, integrate_step, step_weights
+from unilab_chord.scene.geometry import (
+    as_quat,
+    normalize,
+    pose_to_local,
+    pose_to_world,
+    quat_from_rotvec,
+    quat_mul,
+    quat_to_matrix,
+    rotate,
+)
 
 _TOUCHING, _WITHIN_REACH, _FINGER_SPACING = 0.004, 0.035, 0.022
-_WIDEST_PINCH, _WIDEST_SPAN = 0.12, 0.19
-"""Metres. The second is tried only on a body that has nothing narrower."""
+_MAX_PINCH_WIDTH, _MAX_SPAN_WIDTH = 0.12, 0.19
+"""The widest pinch, in metres. The second is tried only on a body with nothing narrower."""
 _PINCH_CONE, _PINCH_SAMPLES = np.cos(0.5), 900
 _UP = np.array([0, 0, 1.0])
 
 
 @dataclass(frozen=True)
-class Grasp:
-    """In the body's frame."""
+class GraspCandidate:
+    """A hand pose with its contacts, all in the frame of the body that it holds."""
 
     pose: np.ndarray
-    """(7 + J,)."""
+    """The hand's pose, (7 + J,)."""
     digits: np.ndarray
     """Whether each digit's tip is drawn to the body, thumb first."""
     links: np.ndarray
     """The link that makes each contact."""
     points: np.ndarray
     normals: np.ndarray
-    """Into the body."""
+    """The contacts' normals, which point into the body."""
     efforts: np.ndarray
-    """What exerts 1 N along each axis at each contact, (contacts, 3, 6 + J)."""
+    """The efforts that exert 1 N along each axis at each contact, (contacts, 3, 6 + J)."""
     landmarks: np.ndarray
     depth: float
-    """Metres of overlap that could not be removed."""
+    """The penetration that could not be removed, in metres."""
 
 
 class GraspSampler:
-    """Makes the grasps of one hold. It works in the world, with the body where the hold starts."""
+    """Samples the grasps of one hold, in the world frame with the body where the hold starts."""
 
     def __init__(self, problem: Problem, hold: Hold, rng: np.random.Generator) -> None:
         self._problem, self._hold, self._rng = problem, hold, rng
         self._solver, self._surface = problem.solvers[hold.hand], problem.surfaces[hold.body]
         self._body = problem.path[hold.start, hold.body]
-        self._axes = so3.matrix(self._body[3:])
-        self._centre = self._to_world(problem.reference.bodies[hold.body].com)
+        self._axes = quat_to_matrix(self._body[3:])
+        self._center = self._to_world(problem.reference.bodies[hold.body].com)
         held = slice(hold.start, hold.end + 1)
-        self.recorded = in_frame(problem.path[held, hold.body], problem.free[held, hold.hand])
-        """The recorded hand in the body's frame, over the hold."""
+        self.recorded = pose_to_local(
+            problem.path[held, hold.body], problem.feasible[held, hold.hand]
+        )
+        """The recorded hand poses during the hold, in the body's frame."""
 
-    def recorded_at(self, share: float, noise: float = 0.0) -> Grasp:
-        """The recorded hand, `share` of the way through the hold, closed onto the body."""
-        pose = self._seed(share)
+    def recorded_at(self, share: float, noise: float = 0.0) -> GraspCandidate:
+        """Close the recorded hand onto the body, from `share` of the way through the hold."""
+        pose = self._recorded_pose(share)
         self._solver.set_pose(pose)
         tips = self._solver.points()[self._solver.tips]
         digits = np.linalg.norm(tips - self._nearest(tips), axis=1) < _WITHIN_REACH
         digits[:2] |= digits.sum() < 3
-        pose[:3] += noise * self._rng.uniform(0, 0.5) * (self._centre - tips[digits].mean(0))
-        return self._touch(self._jostled(pose, noise), digits)
+        pose[:3] += noise * self._rng.uniform(0, 0.5) * (self._center - tips[digits].mean(0))
+        return self._close_on_body(self._perturb(pose, noise), digits)
 
-    def varied(self, grasp: Grasp, noise: float) -> Grasp:
+    def perturbed(self, grasp: GraspCandidate, noise: float) -> GraspCandidate:
         digits = grasp.digits.copy()
         digits[2:] ^= self._rng.random(len(digits[2:])) < 0.15 * noise
-        return self._touch(self._jostled(in_world(self._body, grasp.pose), noise), digits)
+        return self._close_on_body(
+            self._perturb(pose_to_world(self._body, grasp.pose), noise), digits
+        )
 
-    def pinch(self) -> Grasp:
-        """The thumb against the fingers, across two faces that oppose each other."""
+    def pinch(self) -> GraspCandidate:
+        """Sample an antipodal grasp of the thumb against the fingers."""
         solver, rng = self._solver, self._rng
-        pairs, odds = self._opposed_points
+        pairs, weights = self._antipodal_pairs
         if not len(pairs) or len(solver.tips) < 2:
             return self.recorded_at(rng.random(), 1.0)
-        thumb, opposite = pairs[rng.choice(len(pairs), p=odds)]
+        thumb, opposite = pairs[rng.choice(len(pairs), p=weights)]
         fingers = int(rng.integers(min(2, len(solver.tips) - 1), len(solver.tips)))
-        digits, across = np.arange(len(solver.tips)) <= fingers, unit(opposite - thumb)
-        pose = self._across(self._seed(rng.random() ** 2), thumb, opposite)
+        digits, across = np.arange(len(solver.tips)) <= fingers, normalize(opposite - thumb)
+        pose = self._align_pinch(self._recorded_pose(rng.random() ** 2), thumb, opposite)
         solver.set_pose(pose)
         knuckles = solver.points()[solver.knuckles[1:]]
-        along = unit(_without(knuckles[-1] - knuckles[0], across))
+        along = normalize(_reject(knuckles[-1] - knuckles[0], across))
         spacing = np.linalg.norm(knuckles[-1] - knuckles[0]) / max(len(knuckles) - 1, 1)
         offsets = max(spacing, _FINGER_SPACING) * (np.arange(fingers) - (fingers - 1) / 2)
         touched = np.vstack([thumb, self._nearest(opposite + offsets[:, None] * along)])
@@ -88,58 +98,62 @@ class GraspSampler:
         weights = step_weights(solver.size, 0.05, 0.01, 0.008)
         # Free of contacts at first, so that the fingers arrive around the body and not upon it.
         for gap, overlap_weight in ((0.012, 0.0), (0.0, 6.0)):
-            goal = self._tips_to(touched + gap * outward, digits, pose, weights, overlap_weight)
+            goal = self._fingertip_goal(
+                touched + gap * outward, digits, pose, weights, overlap_weight
+            )
             pose = solver.solve(pose, goal, iterations=4)
-        return self._touch(pose, digits)
+        return self._close_on_body(pose, digits)
 
-    def opened(self, grasp: Grasp, gap: float) -> np.ndarray:
-        """The fingers' angles, (J,), with each fingertip `gap` metres off the body."""
-        solver, pose = self._solver, in_world(self._body, grasp.pose)
-        solver.place_scene(self._problem.steady, self._hold.start)
+    def opened(self, grasp: GraspCandidate, gap: float) -> np.ndarray:
+        """Return the joint angles, (J,), that put each fingertip `gap` metres off the body."""
+        solver, pose = self._solver, pose_to_world(self._body, grasp.pose)
+        solver.set_scene(self._problem.feasible_motion, self._hold.start)
         solver.set_pose(pose)
         tips = solver.points()[solver.tips]
-        outward = unit(tips - self._to_world(grasp.points.mean(0)))
+        outward = normalize(tips - self._to_world(grasp.points.mean(0)))
         for digit, link in enumerate(solver.links[solver.tips]):
             if link in grasp.links:
                 outward[digit] = -self._axes @ grasp.normals[grasp.links == link][0]
         weights = step_weights(solver.size, 30, 5, 0.01)
-        everyone = np.ones(len(tips), bool)
-        goal = self._tips_to(tips + gap * outward, everyone, pose, weights, 1.5, SENSED_GAP)
+        all_digits = np.ones(len(tips), bool)
+        goal = self._fingertip_goal(
+            tips + gap * outward, all_digits, pose, weights, 1.5, CONTACT_MARGIN
+        )
         return solver.solve(pose, goal, iterations=4)[7:]
 
-    def _seed(self, share: float) -> np.ndarray:
-        self._solver.place_scene(self._problem.steady, self._hold.start)
-        return in_world(self._body, self.recorded[round(share * (len(self.recorded) - 1))])
+    def _recorded_pose(self, share: float) -> np.ndarray:
+        self._solver.set_scene(self._problem.feasible_motion, self._hold.start)
+        return pose_to_world(self._body, self.recorded[round(share * (len(self.recorded) - 1))])
 
-    def _jostled(self, pose: np.ndarray, noise: float) -> np.ndarray:
-        """Turned about the fingertips, so that they stay near the body."""
+    def _perturb(self, pose: np.ndarray, noise: float) -> np.ndarray:
+        """Add noise to a pose, rotating about the fingertips so that they stay near the body."""
         solver = self._solver
         step = noise * self._rng.normal(0, step_weights(solver.size, 0.007, 0.15, 0.1))
         solver.set_pose(pose)
-        turn = so3.from_rotvec(so3.apply(pose[3:7], step[3:6]))
+        turn = quat_from_rotvec(rotate(pose[3:7], step[3:6]))
         reach = solver.points()[solver.tips].mean(0) - pose[:3]
-        step[:3] += reach - so3.apply(turn, reach)
-        return moved(pose, step)
+        step[:3] += reach - rotate(turn, reach)
+        return integrate_step(pose, step)
 
-    def _across(self, pose: np.ndarray, thumb: np.ndarray, opposite: np.ndarray) -> np.ndarray:
-        """The hand moved whole, to close along the line between two points, more from above."""
-        solver, across = self._solver, unit(opposite - thumb)
+    def _align_pinch(self, pose: np.ndarray, thumb: np.ndarray, opposite: np.ndarray) -> np.ndarray:
+        """Move the hand rigidly to close along the line between two points, more from above."""
+        solver, across = self._solver, normalize(opposite - thumb)
         solver.set_pose(pose)
         points = solver.points()
         tips = points[solver.tips]
         fingers = tips[1:3].mean(0)
-        closing, between = unit(fingers - tips[0]), (fingers + tips[0]) / 2
+        closing, between = normalize(fingers - tips[0]), (fingers + tips[0]) / 2
         wrist = points[0] - between
         raised = self._rng.uniform(0, 1.5) * _UP * self._hold.from_rest
-        wanted = unit(wrist) + raised + self._rng.normal(0, 0.25, 3)
-        turn = Rotation.from_matrix(_axes_along(across, wanted).T @ _axes_along(closing, wrist))
-        quat = so3.product(quaternions(turn), pose[3:7])
+        wanted = normalize(wrist) + raised + self._rng.normal(0, 0.25, 3)
+        turn = Rotation.from_matrix(_frame_along(across, wanted).T @ _frame_along(closing, wrist))
+        quat = quat_mul(as_quat(turn), pose[3:7])
         origin = (thumb + opposite) / 2 + turn.apply(pose[:3] - between)
         return np.concatenate([origin, quat, pose[7:]])
 
     @cached_property
-    def _opposed_points(self) -> tuple[np.ndarray, np.ndarray]:
-        """Pairs of points for the thumb and the fingers, (n, 2, 3), and the odds of each."""
+    def _antipodal_pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        """Pairs of points for the thumb and the fingers, (n, 2, 3), and their probabilities."""
         points, normals = self._to_world(self._surface.points), self._surface.normals @ self._axes.T
         lowest = points[:, 2].min() if self._hold.from_rest else -np.inf
         reachable = np.flatnonzero(points[:, 2] - 0.012 * normals[:, 2] > lowest + 0.002)
@@ -151,32 +165,34 @@ class GraspSampler:
         widths = np.linalg.norm(lines, axis=-1)
         facing = np.einsum("ijx,ix->ij", lines, normals) > _PINCH_CONE * widths
         opposed = facing & facing.T
-        comfortable = opposed & (widths < _WIDEST_PINCH)
-        stretched = opposed & (widths < _WIDEST_SPAN)
+        comfortable = opposed & (widths < _MAX_PINCH_WIDTH)
+        stretched = opposed & (widths < _MAX_SPAN_WIDTH)
         first, second = np.nonzero(comfortable if comfortable.any() else stretched)
         pairs = np.stack([points[first], points[second]], 1)
         if not len(pairs):
             return pairs, np.zeros(0)
-        self._solver.set_pose(self._seed(0.1))
+        self._solver.set_pose(self._recorded_pose(0.1))
         tips = self._solver.points()[self._solver.tips]
-        middles, across = pairs.mean(1), unit(pairs[:, 1] - pairs[:, 0])
+        middles, across = pairs.mean(1), normalize(pairs[:, 1] - pairs[:, 0])
         cost = (
-            np.linalg.norm(middles - self._centre, axis=1) / 0.02
+            np.linalg.norm(middles - self._center, axis=1) / 0.02
             + np.linalg.norm(middles - tips[:3].mean(0), axis=1) / 0.06
-            - 1.2 * across @ unit(tips[1:3].mean(0) - tips[0])
+            - 1.2 * across @ normalize(tips[1:3].mean(0) - tips[0])
         )
         # Without this, broad faces would outnumber the rest by the square of their area.
-        odds = np.exp(cost.min() - cost) / np.bincount(first)[first]
-        return pairs, odds / odds.sum()
+        weights = np.exp(cost.min() - cost) / np.bincount(first)[first]
+        return pairs, weights / weights.sum()
 
-    def _touch(self, pose: np.ndarray, digits: np.ndarray) -> Grasp:
+    def _close_on_body(self, pose: np.ndarray, digits: np.ndarray) -> GraspCandidate:
         solver = self._solver
-        solver.place_scene(self._problem.steady, self._hold.start)
+        solver.set_scene(self._problem.feasible_motion, self._hold.start)
         solver.set_pose(pose)
         weights, start = step_weights(solver.size, 0.25, 0.04, 0.012), pose
         for _ in range(2):
             targets = self._nearest(solver.points()[solver.tips[digits]])
-            pose = solver.solve(pose, self._tips_to(targets, digits, start, weights), iterations=2)
+            pose = solver.solve(
+                pose, self._fingertip_goal(targets, digits, start, weights), iterations=2
+            )
         contacts = solver.contacts()
         closest_first = np.argsort(contacts.gap)
         touching = closest_first[
@@ -187,8 +203,8 @@ class GraspSampler:
         along = np.tile(self._axes.T, (len(links), 1))
         efforts = solver.jacobian(links.repeat(3), points.repeat(3, 0), along)
         efforts[:, :3] = efforts[:, :3] @ self._axes
-        return Grasp(
-            pose=in_frame(self._body, pose),
+        return GraspCandidate(
+            pose=pose_to_local(self._body, pose),
             digits=digits,
             links=links,
             points=self._to_body(points),
@@ -198,7 +214,7 @@ class GraspSampler:
             depth=contacts.depth,
         )
 
-    def _tips_to(
+    def _fingertip_goal(
         self,
         targets: np.ndarray,
         digits: np.ndarray,
@@ -206,10 +222,10 @@ class GraspSampler:
         pose_weights: np.ndarray,
         overlap_weight: float = 6.0,
         clearance: float = 0.0,
-    ) -> Goal:
+    ) -> IkGoal:
         points, weights = np.zeros((len(self._solver.links), 3)), np.zeros(len(self._solver.links))
         points[self._solver.tips[digits]], weights[self._solver.tips[digits]] = targets, 1
-        return Goal(points, weights, pose, pose_weights, overlap_weight, clearance)
+        return IkGoal(points, weights, pose, pose_weights, overlap_weight, clearance)
 
     def _nearest(self, points: np.ndarray) -> np.ndarray:
         return self._to_world(self._surface.nearest(self._to_body(points)))
@@ -221,11 +237,12 @@ class GraspSampler:
         return (points - self._body[:3]) @ self._axes
 
 
-def _without(vector: np.ndarray, direction: np.ndarray) -> np.ndarray:
+def _reject(vector: np.ndarray, direction: np.ndarray) -> np.ndarray:
+    """Remove a vector's component along a unit `direction`."""
     return vector - (vector @ direction) * direction
 
 
-def _axes_along(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Rows of a frame whose x is the unit vector `first`, and whose y is towards `second`."""
-    upright = unit(_without(second, first))
+def _frame_along(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return the rows of a frame whose x is the unit vector `first`, with y towards `second`."""
+    upright = normalize(_reject(second, first))
     return np.array([first, upright, np.cross(first, upright)])

@@ -1,11 +1,12 @@
-"""Trajectory optimisation by sampling, spent only where rollouts go wrong.
+"""Sampling-based trajectory optimisation, spent only where rollouts go wrong.
 
-A *validation* plays the whole trajectory in envs that it has never met. A *sweep* then takes some
-of those envs from start to end. Wherever one gets into trouble, it goes back some steps and tries
-to repair that window: by mutations, or by proposing another grasp. Candidates are screened in the
-env that fares worst, and one is kept only if it lowers the cost of all the envs together.
+A *validation* rolls out the whole trajectory in newly sampled envs. A *sweep* then takes an
+ensemble of those envs from start to end. A *violation* is a step whose severity exceeds the sweep's
+tolerance. At each one, the sweep goes back some steps and tries to repair that window, by mutations
+or by proposing another grasp. Candidates are screened in the env that fares worst, and one is kept
+only if it lowers the cost of the whole ensemble. Env 0 always starts as recorded.
 
-The budget counts simulated steps, so a seed gives one plan on any number of threads.
+The budget counts simulated steps, so a seed gives the same plan on any number of threads.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,80 +15,95 @@ from operator import attrgetter
 
 import numpy as np
 
-from unilab_chord.limits import SOLVED_PENETRATION
-from unilab_chord.planning.holds import Hold, find_holds
-from unilab_chord.planning.mutations import Mutations
-from unilab_chord.planning.poses import ramp
-from unilab_chord.planning.problem import Problem
-from unilab_chord.planning.proposals import Proposal, Proposer
-from unilab_chord.planning.rollouts import NUM_ENVS, STRIDE, Conditions, Rollout, Simulator
-from unilab_chord.planning.sweep import LOOK_AHEAD, Sweep, window_cost
-from unilab_chord.planning.trajectory import Trajectory, stacked
+from unilab_chord.control.criteria import SOLVED_PENETRATION
+from unilab_chord.planning.problem import Hold, Problem, find_holds
+from unilab_chord.planning.proposals import GraspProposal, GraspProposer
+from unilab_chord.planning.rollouts import (
+    NUM_ENVS,
+    STRIDE,
+    EnvConditions,
+    Rollout,
+    RolloutSimulator,
+)
+from unilab_chord.planning.trajectory import MutationSampler, Trajectory, stack_windows
+from unilab_chord.scene.geometry import blend_poses, smoothstep
 
-LONGEST_OPTIMISED = 5_000
-"""Control steps."""
+MAX_OPTIMIZED_STEPS = 5_000
+"""A longer clip is not optimised, and its plan is the initial trajectory."""
 
-_CALM, _DISTURBED = (0.0,) * 11 + (0.1,) * 4, (0.4,) * 4 + (1.0,) * 12
-"""The strengths of a validation's envs, beside the nominal one."""
+_NOMINAL, _DISTURBED = (0.0,) * 11 + (0.1,) * 4, (0.4,) * 4 + (1.0,) * 12
+"""The disturbances of a validation's envs, beside the one that is as recorded."""
 _ENSEMBLE, _PATIENCE = {False: 8, True: 16}, {False: 1, True: 3}
-"""By whether a plan passes yet: a sweep's envs, and its tries for any but the nominal one."""
-_LOOK_BACK, _LONGEST_LOOK_BACK = (12, 20, 14, 32), 60
-"""Control steps before a trouble that a repair changes, by how often that has been tried."""
-_STUCK = 7
-"""The tries at one trouble after which what came before it is blamed."""
+"""A sweep's size, and its attempts for envs other than 0, before and after a plan passes."""
+_LOOK_BACK, _MAX_LOOK_BACK = (12, 20, 14, 32), 60
+"""A repair starts these control steps before a violation, on each attempt in turn."""
+_MAX_ATTEMPTS = 7
+"""After this many attempts at one violation, the sweep restarts from before it."""
 _GENERATIONS, _ELITES, _CROSSOVER = 3, 4, 0.2
-_NEWCOMERS, _PARENTS = 10, 6
+_PROPOSALS_PER_GENERATION, _PARENTS = 10, 6
 _STEPS_PER_PROPOSAL = 60
-"""What it costs to make one, in control steps of physics."""
-_LETTING_GO = 20
-"""Control steps by which two hands that carry a body together may differ in letting go."""
+"""A proposal is charged to the budget as this many control steps."""
+_RELEASE_TOLERANCE_STEPS = 20
+"""Two hands that carry a body together may let go this many control steps apart."""
 _DEPARTURE_COST = 5.0
-"""For each metre between a proposed hand and the recorded one."""
+"""The cost per metre between a proposed hand and the recorded one."""
+_LOOK_AHEAD = 12
+"""A repair must also be good for this many control steps past its violation."""
+
+_STRICT_TOLERANCE, _LOOSE_TOLERANCE = 0.6, 0.92
+"""The tolerated severity where an env may be about to fail, and elsewhere."""
+_LEAD_UP = 48
+"""The tolerance is strict for this many control steps before an env's failure."""
+_BLENDING_STEPS = 12
 
 
 @dataclass(frozen=True)
 class Validation:
+    """A trajectory with its rollouts in newly sampled envs."""
+
     trajectory: Trajectory
-    conditions: Conditions
+    conditions: EnvConditions
     rollout: Rollout
     passed: np.ndarray
-    """Whether each env met all that a solved plan must. The first is the nominal one."""
+    """Whether each env met every criterion of a solved plan."""
 
     @property
-    def merit(self) -> float:
-        """Above all the nominal env must pass, then the calm ones, then the disturbed ones."""
-        costs, calm = self.rollout.scores.cost, self.conditions.calm
+    def score(self) -> float:
+        """The ranking of validations, which puts env 0 first, then nominal and disturbed envs."""
+        costs, nominal = self.rollout.scores.cost, self.conditions.nominal
         progress = self.rollout.survival / costs.shape[1]
         scores = self.passed + 0.5 * progress - 0.05 * costs.mean(1)
-        disturbed = scores[~calm].sum() / len(_DISTURBED)
-        return float(3 * scores[0] + 2 * scores[calm].mean() + 0.5 * disturbed)
+        disturbed = scores[~nominal].sum() / len(_DISTURBED)
+        return float(3 * scores[0] + 2 * scores[nominal].mean() + 0.5 * disturbed)
 
 
 @dataclass
 class _Archive:
     """The best proposals so far for some holds, with their costs."""
 
-    proposer: Proposer
-    ranked: list[tuple[float, Proposal]] = field(default_factory=list)
+    proposer: GraspProposer
+    ranked: list[tuple[float, GraspProposal]] = field(default_factory=list)
 
 
-class Optimizer:
+class TrajectoryOptimizer:
+    """Alternates validations and sweeps until a plan is good enough or the budget is spent."""
+
     def __init__(
         self,
         problem: Problem,
-        simulator: Simulator,
+        simulator: RolloutSimulator,
         initial: Trajectory,
         on_progress: Callable[[float], None],
     ) -> None:
-        """`on_progress` is given the share of the budget that has been spent."""
+        """`on_progress` is called with the fraction of the budget that has been spent."""
         self._problem, self._simulator, self._on_progress = problem, simulator, on_progress
         self._initial, self._length = initial, len(problem.frames)
         self._rng = np.random.default_rng(problem.cfg.plan_seed)
-        self._effort = problem.cfg.plan_budget
-        self._budget = self._effort * min(60_000 + 500 * self._length, 3000 * self._length)
-        """In control steps, summed over the envs. It is revised once a plan passes."""
+        self._budget_scale = problem.cfg.plan_budget
+        self._budget = self._budget_scale * min(60_000 + 500 * self._length, 3000 * self._length)
+        """The budget in control steps, summed over the envs. It is revised once a plan passes."""
         self._first_pass = self._first_solved = 0
-        """What had been spent when the nominal env, and then all the calm ones, first passed."""
+        """The steps spent when env 0, and then all the nominal envs, first passed."""
         by_contact = _contact_holds(problem, initial)
         kept = [
             hold
@@ -96,194 +112,196 @@ class Optimizer:
         ]
         self._holds = list(dict.fromkeys([*kept, *by_contact]))
         one_each = len({hold.hand for hold in kept}) == len(problem.holds)
-        self._is_a_carry = one_each and not problem.reference.hinge
+        self._is_plain_carry = one_each and not problem.reference.hinge
         self._archives: dict[tuple[Hold, ...], _Archive] = {}
-        self._proposed = self._proposals_refused = 0
+        self._proposed = self._rejected_generations = 0
 
     @property
     def _spent(self) -> int:
         return self._simulator.steps + _STEPS_PER_PROPOSAL * self._proposed
 
     def run(self) -> Validation:
-        if self._length > LONGEST_OPTIMISED:
-            return self._validate(self._initial, calm=_CALM[:1], disturbed=())
+        if self._length > MAX_OPTIMIZED_STEPS:
+            return self._validate(self._initial, nominal=_NOMINAL[:1], disturbed=())
         best = latest = self._validate(self._initial)
         if not self._holds and (self._problem.hardly_moves or not self._initial.near.any()):
             return best
         self._revise_budget(best)
         while not self._is_good_enough(best) and self._spent < self._budget:
-            start = latest if latest.merit > best.merit - 0.4 else best
-            latest = self._validate(self._sweep(start, has_a_pass=bool(best.passed[0])))
-            best = max(best, latest, key=attrgetter("merit"))
+            start = latest if latest.score > best.score - 0.4 else best
+            latest = self._validate(self._sweep(start, has_passed=bool(best.passed[0])))
+            best = max(best, latest, key=attrgetter("score"))
             self._revise_budget(best)
         return best
 
     def _is_good_enough(self, best: Validation) -> bool:
         misses = np.count_nonzero(~best.passed)
-        return bool(best.passed[best.conditions.calm].all() and misses <= 2 / self._effort)
+        return bool(best.passed[best.conditions.nominal].all() and misses <= 2 / self._budget_scale)
 
     def _revise_budget(self, best: Validation) -> None:
-        """Once a plan passes, go on for the longer, the nearer it is to passing every calm env.
+        """Once env 0 passes, set the budget by how many of the nominal envs pass.
 
-        Once it does that, spend a little more on the disturbed ones.
+        Once they all do, spend a little more on the disturbed ones.
         """
         if not best.passed[0]:
             return
         self._first_pass = self._first_pass or self._spent
-        if (share := best.passed[best.conditions.calm].mean()) < 1:
+        if (share := best.passed[best.conditions.nominal].mean()) < 1:
             more = 20_000 + (60 + 600 * share) * self._length
-            self._budget = self._first_pass + self._effort * more
+            self._budget = self._first_pass + self._budget_scale * more
         else:
             self._first_solved = self._first_solved or self._spent
-            self._budget = self._first_solved + self._effort * (8_000 + 60 * self._length)
+            self._budget = self._first_solved + self._budget_scale * (8_000 + 60 * self._length)
 
     def _validate(
         self,
         trajectory: Trajectory,
-        calm: Sequence[float] = _CALM,
+        nominal: Sequence[float] = _NOMINAL,
         disturbed: Sequence[float] = _DISTURBED,
     ) -> Validation:
-        """Disturbed envs are worth their time only once the calm ones pass."""
-        conditions = Conditions.draw(self._problem, calm, self._rng)
-        rollout = self._simulator.run(stacked([trajectory]), conditions, until_failure=True)
+        """Roll out in new nominal envs and, only if they all pass, in disturbed ones."""
+        conditions = EnvConditions.sample(self._problem, nominal, self._rng)
+        rollout = self._simulator.run(stack_windows([trajectory]), conditions, until_failure=True)
         passed = (
             (rollout.survival == self._length)
-            & (rollout.scores.mppe.mean(1) <= self._problem.most_mppe)
+            & (rollout.scores.mppe.mean(1) <= self._problem.max_mppe)
             & (rollout.scores.penetration.max(1) <= SOLVED_PENETRATION)
         )
         if disturbed and passed.all():
-            harder = Conditions.draw(self._problem, disturbed, self._rng).take(slice(1, None))
-            more = self._simulator.run(stacked([trajectory]), harder, until_failure=True)
+            harder = EnvConditions.sample(self._problem, disturbed, self._rng).take(slice(1, None))
+            more = self._simulator.run(stack_windows([trajectory]), harder, until_failure=True)
             passed = np.append(passed, more.survival == self._length)
-            conditions = Conditions._make(map(np.concatenate, zip(conditions, harder, strict=True)))
-            rollout = rollout.joined(more)
+            conditions = EnvConditions._make(
+                map(np.concatenate, zip(conditions, harder, strict=True))
+            )
+            rollout = rollout.concatenate(more)
         self._on_progress(self._spent / self._budget)
         return Validation(trajectory, conditions, rollout, passed)
 
-    def _sweep(self, start: Validation, has_a_pass: bool) -> Trajectory:
-        """Repair one trouble after another. After a few tries, only the nominal env counts."""
-        envs = self._ensemble(start, _ENSEMBLE[has_a_pass and not self._first_solved])
-        sweep = Sweep(
+    def _sweep(self, start: Validation, has_passed: bool) -> Trajectory:
+        """Repair one violation after another. After a few attempts, only env 0 counts."""
+        envs = self._ensemble(start, _ENSEMBLE[has_passed and not self._first_solved])
+        sweep = _Sweep(
             self._simulator, start.trajectory, start.conditions.take(envs), start.rollout.take(envs)
         )
-        tries, farthest = np.zeros(self._length, int), (0, sweep.trajectory)
-        while trouble := sweep.next_trouble():
-            step, troubled = trouble
+        attempts, farthest = np.zeros(self._length, int), (0, sweep.trajectory)
+        while violation := sweep.next_violation():
+            step, violating = violation
             if self._spent >= self._budget:
                 return farthest[1] if step < farthest[0] else sweep.trajectory
-            attempt, nearby = int(tries[step]), slice(max(step - 8, 0), step + LOOK_AHEAD)
-            if attempt >= _PATIENCE[has_a_pass] and not troubled[0]:
-                sweep.give_up(troubled, step)
-            elif attempt < _STUCK:
-                regrasped = self._regrasp(sweep, step, troubled, attempt)
+            attempt, nearby = int(attempts[step]), slice(max(step - 8, 0), step + _LOOK_AHEAD)
+            if attempt >= _PATIENCE[has_passed] and not violating[0]:
+                sweep.give_up(violating, step)
+            elif attempt < _MAX_ATTEMPTS:
+                regrasped = self._regrasp(sweep, step, violating, attempt)
                 if not regrasped:
-                    self._mutate(sweep, step, troubled, attempt)
-                tries[nearby] = np.maximum(tries[nearby], attempt + (not regrasped))
-                sweep.tolerate(nearby)
-            elif has_a_pass:
+                    self._mutate(sweep, step, violating, attempt)
+                attempts[nearby] = np.maximum(attempts[nearby], attempt + (not regrasped))
+                sweep.relax(nearby)
+            elif has_passed:
                 break
             else:
                 if step >= farthest[0]:
                     farthest = step, sweep.trajectory.copy()
                 first = _aligned(step - int(self._rng.integers(30, 130)))
                 sweep.restart(first, self._restyled(first, step))
-                tries[first:] = 0
+                attempts[first:] = 0
             self._on_progress(self._spent / self._budget)
         return sweep.trajectory
 
-    def _restyled(self, first: int, trouble: int) -> Trajectory:
-        """The initial trajectory, perhaps with its forces shared otherwise around a trouble."""
+    def _restyled(self, first: int, violation: int) -> Trajectory:
+        """Return the initial trajectory, with a random style of forces around a violation."""
         initial, frames = self._initial, self._problem.frames
         styles = np.pad(initial.alternatives, ((0, 0), (0, 0), (1, 0), (0, 0)))
-        past = ramp(frames, trouble + LOOK_AHEAD, trouble + 3 * LOOK_AHEAD)
+        past = smoothstep(frames, violation + _LOOK_AHEAD, violation + 3 * _LOOK_AHEAD)
         share = (frames >= first) * (1 - past)
         chosen = styles[:, :, self._rng.integers(styles.shape[2])]
         return initial._replace(offset=share[:, None, None] * chosen)
 
     def _ensemble(self, validation: Validation, count: int) -> list[int]:
-        """The nominal env, the mildest of those that fail, and some that pass, to keep them so."""
+        """Choose env 0, the mildest of the failing envs, and some passing ones to guard."""
         others = 1 + self._rng.permutation(len(validation.passed) - 1)
         failing, passing = others[~validation.passed[others]], others[validation.passed[others]]
-        failing = failing[validation.conditions.strength[failing].argsort(kind="stable")]
+        failing = failing[validation.conditions.disturbance[failing].argsort(kind="stable")]
         return [0, *failing[: count - 3], *passing, *failing[count - 3 :]][:count]
 
-    def _mutate(self, sweep: Sweep, trouble: int, troubled: np.ndarray, attempt: int) -> None:
+    def _mutate(self, sweep: "_Sweep", violation: int, violating: np.ndarray, attempt: int) -> None:
         """Run a few generations of a genetic algorithm over the offsets of a window."""
-        rng, first = self._rng, _aligned(trouble - _LOOK_BACK[attempt % len(_LOOK_BACK)])
-        end = min(_aligned(trouble + LOOK_AHEAD) + STRIDE, self._length)
+        rng, first = self._rng, _aligned(violation - _LOOK_BACK[attempt % len(_LOOK_BACK)])
+        end = min(_aligned(violation + _LOOK_AHEAD) + STRIDE, self._length)
         sweep.advance(end)
-        env = sweep.worst(troubled, first, end)
+        env = sweep.worst(violating, first, end)
         from_its_onset = attempt % 2 == 1 if env else attempt % 3 == 2
         if from_its_onset:
-            onset = max(sweep.onset(env, trouble) - 3 * STRIDE, trouble - _LONGEST_LOOK_BACK)
+            onset = max(sweep.onset(env, violation) - 3 * STRIDE, violation - _MAX_LOOK_BACK)
             first = min(first, _aligned(onset))
-        mutations = Mutations(self._problem, sweep.trajectory, first, trouble, end, rng)
-        window, scale = stacked([sweep.trajectory.window(first, end)]), 1 + 0.15 * attempt
+        mutations = MutationSampler(self._problem, sweep.trajectory, first, violation, end, rng)
+        window, scale = stack_windows([sweep.trajectory.window(first, end)]), 1 + 0.15 * attempt
 
         def penalties(changes: np.ndarray) -> np.ndarray:
             return _offset_cost(window.offset + changes) - _offset_cost(window.offset)
 
         changes = np.zeros_like(window.offset)
-        costs = window_cost(sweep.trace.scores.cost[[env], first:end])
+        costs = _window_cost(sweep.trace.scores.cost[[env], first:end])
         for generation in range(_GENERATIONS):
-            children = np.array([self._parent(changes[:_ELITES]) for _ in range(NUM_ENVS)])
+            children = np.array([self._sample_parent(changes[:_ELITES]) for _ in range(NUM_ENVS)])
             for child in children:
-                child += sum(mutations.draw(scale) for _ in range(rng.integers(1, 4)))
+                child += sum(mutations.sample(scale) for _ in range(rng.integers(1, 4)))
             windows = window._replace(offset=window.offset + children)
-            rollout = sweep.play(windows, np.full(NUM_ENVS, env), first)
-            costs = np.append(costs, window_cost(rollout.scores.cost) + penalties(children))
+            rollout = sweep.roll_out(windows, np.full(NUM_ENVS, env), first)
+            costs = np.append(costs, _window_cost(rollout.scores.cost) + penalties(children))
             order, stalled = costs.argsort(), generation and costs.min() > 0.97 * costs[0]
             changes, costs = np.concatenate([changes, children])[order], costs[order]
-            if (
-                stalled
-                or (rollout.scores.severity < sweep.tolerance[env, first:end]).all(1).sum() >= 2
-            ):
+            tolerated = (rollout.scores.severity < sweep.tolerance[env, first:end]).all(1)
+            if stalled or tolerated.sum() >= 2:
                 break
         # A large ensemble is after robustness, of which one env says little: so it tries more.
-        finalists = changes[changes.any((1, 2, 3))][: max(len(troubled) // 2, 1)]
+        finalists = changes[changes.any((1, 2, 3))][: max(len(violating) // 2, 1)]
         windows = window._replace(offset=window.offset + finalists)
         if (best := sweep.adopt_best(windows, first, penalties(finalists))) is not None:
             mutations.apply(finalists[best], sweep.trajectory)
 
-    def _parent(self, elites: np.ndarray) -> np.ndarray:
+    def _sample_parent(self, elites: np.ndarray) -> np.ndarray:
         if self._rng.random() < _CROSSOVER:
             return np.tensordot(self._rng.dirichlet(np.ones(len(elites))), elites, 1)
         return elites[int(len(elites) * self._rng.random() ** 2)]
 
-    def _regrasp(self, sweep: Sweep, trouble: int, troubled: np.ndarray, attempt: int) -> bool:
+    def _regrasp(
+        self, sweep: "_Sweep", violation: int, violating: np.ndarray, attempt: int
+    ) -> bool:
         """Perhaps try a generation of grasp proposals, and return whether one was adopted."""
         # They suit a plain carry. With regrasps or a hinge, they are a last resort.
-        if self._is_a_carry:
-            odds = 1 / (1 + self._proposals_refused / 4)
+        if self._is_plain_carry:
+            probability = 1 / (1 + self._rejected_generations / 4)
         else:
-            odds = 0.6 / (1 + self._proposals_refused / 3) * (attempt >= 2)
-        if self._rng.random() >= odds or not (archive := self._archive_at(trouble)):
+            probability = 0.6 / (1 + self._rejected_generations / 3) * (attempt >= 2)
+        if self._rng.random() >= probability or not (archive := self._archive_at(violation)):
             return False
-        proposer, proposals = archive.proposer, self._newcomers(archive)
+        proposer, proposals = archive.proposer, self._next_generation(archive)
         first, end = proposer.first, proposer.end
         sweep.advance(end)
-        windows = [proposer.applied(proposal, sweep.trajectory) for proposal in proposals]
-        env = sweep.worst(troubled, first, min(trouble + LOOK_AHEAD, end))
-        rollout = sweep.play(stacked(windows), np.full(len(windows), env), first)
+        windows = [proposer.apply(proposal, sweep.trajectory) for proposal in proposals]
+        env = sweep.worst(violating, first, min(violation + _LOOK_AHEAD, end))
+        rollout = sweep.roll_out(stack_windows(windows), np.full(len(windows), env), first)
         penalties = _DEPARTURE_COST * np.array([proposal.departure for proposal in proposals])
-        costs = window_cost(rollout.scores.cost) + penalties
+        costs = _window_cost(rollout.scores.cost) + penalties
         ranked = [*archive.ranked, *zip(costs, proposals, strict=True)]
         archive.ranked = sorted(ranked, key=lambda entry: entry[0])[:_PARENTS]
 
         # Mutations could not undo a firm grasp that is lost later on, so it must last.
-        needed = min(max(proposer.released, trouble + STRIDE), trouble + 80, end) - first
+        needed = min(max(proposer.released, violation + STRIDE), violation + 80, end) - first
         lasting = [index for index in costs.argsort() if rollout.survival[index] >= needed][:3]
         if lasting:
-            finalists = stacked([windows[index] for index in lasting])
+            finalists = stack_windows([windows[index] for index in lasting])
             best = sweep.adopt_best(finalists, first, penalties[lasting] - penalties.min())
             if best is not None:
                 sweep.trajectory.paste(first, windows[lasting[best]])
                 return True
-        self._proposals_refused += 1
+        self._rejected_generations += 1
         return False
 
     def _archive_at(self, step: int) -> _Archive | None:
-        """That of a hold which is under way, or of all such holds on its body."""
+        """Return the archive of a hold that is under way, or of all such holds on its body."""
         holds = [hold for hold in self._holds if hold.arrival - 8 <= step <= hold.departure + 8]
         if not holds:
             return None
@@ -291,46 +309,198 @@ class Optimizer:
         by_hand = {hold.hand: hold for hold in (*holds, one) if hold.body == one.body}
         chosen = (one,) if self._rng.random() < 0.3 else tuple(by_hand[h] for h in sorted(by_hand))
         if chosen not in self._archives:
-            self._archives[chosen] = _Archive(Proposer(self._problem, chosen, self._rng, STRIDE))
+            self._archives[chosen] = _Archive(
+                GraspProposer(self._problem, chosen, self._rng, STRIDE)
+            )
         return self._archives[chosen]
 
-    def _newcomers(self, archive: _Archive) -> list[Proposal]:
-        """Children of the best so far, and fresh grasps. Each is the likelier of two."""
+    def _next_generation(self, archive: _Archive) -> list[GraspProposal]:
+        """Sample mutations of the best proposals and new ones, keeping the likelier half."""
         proposer, parents = archive.proposer, [proposal for _, proposal in archive.ranked]
         prior = attrgetter("prior_cost")
         proposals = [] if parents else proposer.as_recorded()
-        for draw in self._rng.random(_NEWCOMERS // 2 if parents else 0):
-            parent = parents[int(len(parents) * draw**1.5)]
-            proposals.append(min(proposer.child(parent), proposer.child(parent), key=prior))
-        count = _NEWCOMERS - len(proposals)
-        proposals += sorted((proposer.fresh() for _ in range(2 * count)), key=prior)[:count]
+        for uniform in self._rng.random(_PROPOSALS_PER_GENERATION // 2 if parents else 0):
+            parent = parents[int(len(parents) * uniform**1.5)]
+            proposals.append(min(proposer.mutate(parent), proposer.mutate(parent), key=prior))
+        count = _PROPOSALS_PER_GENERATION - len(proposals)
+        proposals += sorted((proposer.sample() for _ in range(2 * count)), key=prior)[:count]
         self._proposed += len(proposals)
         return proposals
 
 
 def _contact_holds(problem: Problem, trajectory: Trajectory) -> list[Hold]:
-    """The holds that the contacts tell of. Mere nearness runs some of them together."""
+    """Return the holds that the contacts show, since nearness alone runs some together."""
     on_body = trajectory.body[..., None] == np.arange(len(problem.surfaces))
     gaps = np.where(on_body & (trajectory.contact[..., None] > 0.5), 0, problem.gaps + 0.1)
     return find_holds(gaps, problem.path, problem.supported)
 
 
 def _outlasts_a_handover(hold: Hold, by_contact: Sequence[Hold]) -> bool:
-    """Whether its hand only stays near, once the other has the body. A grasp would never let go."""
+    """Return whether the hand only stays near after a handover, when a grasp must let go."""
     during = [each for each in by_contact if each.body == hold.body and each.start < hold.end]
     own, others = (
         [each.end for each in during if (each.hand == hold.hand) == is_own]
         for is_own in (True, False)
     )
-    return bool(own and others) and max(own) + _LETTING_GO < min(hold.end, max(others))
+    return bool(own and others) and max(own) + _RELEASE_TOLERANCE_STEPS < min(hold.end, max(others))
 
 
 def _offset_cost(offsets: np.ndarray) -> np.ndarray:
-    """A small cost on (n, steps, H, 7 + J) offsets, without which useless ones would pile up."""
+    """Return a small cost on (n, steps, H, 7 + J) offsets, so that useless ones do not pile up."""
     scales = np.repeat([0.01, 0.1, 0.15], [3, 3, offsets.shape[-1] - 6])
     return 0.04 * np.sqrt(np.square(offsets / scales).mean((1, 2, 3)))
 
 
 def _aligned(step: int) -> int:
-    """The latest step up to this one from which a rollout can start."""
+    """Return the latest step up to this one from which a rollout can start."""
     return max(step, 0) // STRIDE * STRIDE
+
+
+class _Sweep:
+    """A trajectory under repair, with its rollouts so far in an ensemble of envs."""
+
+    trajectory: Trajectory
+    trace: Rollout
+    """The rollouts of `trajectory` in the active envs, as far as `advance` has taken them."""
+    tolerance: np.ndarray
+    """The severity above which a step is a violation, (envs, steps)."""
+
+    def __init__(
+        self,
+        simulator: RolloutSimulator,
+        trajectory: Trajectory,
+        conditions: EnvConditions,
+        trace: Rollout,
+    ) -> None:
+        """`trace` is from a validation, which may have stopped an env as soon as it failed."""
+        self._simulator, self._conditions = simulator, conditions
+        self.trajectory, self.trace = trajectory.copy(), trace
+        self._length, lasted = trace.scores.cost.shape[1], trace.survival[:, None]
+        self._valid_until, self._clear_until = int(lasted.min()), 0
+        """The steps up to which the trace is valid, and up to which it has no violation."""
+        self._active = np.ones(len(lasted), bool)
+        failing = (lasted < self._length) & (np.arange(self._length) > lasted - _LEAD_UP)
+        self.tolerance = np.where(
+            failing & conditions.nominal[:, None], _STRICT_TOLERANCE, _LOOSE_TOLERANCE
+        )
+        # Being within the limits is not enough where the mean error is too large.
+        mean_errors = trace.scores.mppe.mean(1)
+        inaccurate = (lasted[:, 0] == self._length) & (mean_errors > simulator.problem.max_mppe)
+        for env in np.flatnonzero(inaccurate & conditions.nominal):
+            self.tolerance[env] = min(
+                np.quantile(trace.scores.severity[env], 0.7), _STRICT_TOLERANCE
+            )
+
+    def next_violation(self) -> tuple[int, np.ndarray] | None:
+        """Return the step of the first violation, and which envs have one there or soon after."""
+        while self._clear_until < self._length:
+            self.advance(self._clear_until + 2 * STRIDE)
+            if (violating := self._violations(self._clear_until, self._valid_until).any(0)).any():
+                self._clear_until += int(violating.argmax())
+                self.advance(self._clear_until + _LOOK_AHEAD)
+                soon = self._violations(self._clear_until, self._clear_until + _LOOK_AHEAD // 2)
+                return self._clear_until, np.asarray(soon.any(1))
+            self._clear_until = self._valid_until
+        return None
+
+    def _violations(self, first: int, end: int) -> np.ndarray:
+        over = self.trace.scores.severity[:, first:end] > self.tolerance[:, first:end]
+        return over & self._active[:, None]
+
+    def relax(self, steps: slice) -> None:
+        """Raise the tolerance in these steps, though never up to a failure."""
+        now = self.tolerance[:, steps]
+        self.tolerance[:, steps] = np.maximum(now, np.minimum(now + 0.11, 0.99))
+
+    def give_up(self, envs: np.ndarray, step: int) -> None:
+        """Drop those of the masked `envs` that fail soon after `step`, and tolerate the others."""
+        soon = slice(step, step + _LOOK_AHEAD)
+        self._active &= ~(envs & (self.trace.scores.failure[:, soon] >= 0).any(1))
+        self.tolerance[envs, soon] = np.inf
+
+    def restart(self, first: int, initial: Trajectory) -> None:
+        """Blend back into the `initial` trajectory from step `first` on."""
+        fresh, old = (each.window(first, self._length) for each in (initial, self.trajectory))
+        kept = 1 - smoothstep(np.arange(len(fresh.drive)), 0, _BLENDING_STEPS)[:, None]
+        drive = blend_poses(fresh.drive, old.drive, kept)
+        offset = fresh.offset + kept[..., None] * (old.offset - fresh.offset)
+        self.trajectory.paste(first, fresh._replace(drive=drive, offset=offset))
+        self.tolerance[0, first:] = _STRICT_TOLERANCE
+        self._valid_until, self._clear_until = (
+            min(self._valid_until, first),
+            min(self._clear_until, first),
+        )
+
+    def worst(self, violating: np.ndarray, first: int, end: int) -> int:
+        """Return the env to screen candidates in: 0 if it is failing, or else the costliest."""
+        if (self.trace.scores.severity[0, first:end] > _LOOSE_TOLERANCE).any():
+            return 0
+        return int((self.trace.scores.cost[:, first:end].sum(1) * violating).argmax())
+
+    def onset(self, env: int, step: int) -> int:
+        """Return the step at which an env's violation at `step` began to grow.
+
+        That is where it diverged from env 0 or, for env 0, where the hands began to slip.
+        """
+        scores = self.trace.scores
+        if env:
+            growing, share = abs(scores.mppe[env, : step + 1] - scores.mppe[0, : step + 1]), 0.15
+        else:
+            growing, share = scores.slip[0, : max(step - STRIDE, 1)], 0.5
+        return int(np.flatnonzero(np.append(True, growing[1:] <= share * growing[-1]))[-1])
+
+    def advance(self, end: int) -> None:
+        """Make the trace valid up to step `end`."""
+        first, end = self._valid_until, min(-(-end // STRIDE) * STRIDE, self._length)
+        if end > first:
+            first -= first % STRIDE
+            envs, window = np.flatnonzero(self._active), self.trajectory.window(first, end)
+            self._write(envs, first, self.roll_out(stack_windows([window]), envs, first))
+
+    def roll_out(self, windows: Trajectory, envs: np.ndarray, first: int) -> Rollout:
+        """Roll out each of the stacked windows in one of the `envs`, from its state at `first`."""
+        states = self.trace.states[envs, first // STRIDE]
+        return self._simulator.run(windows, self._conditions.take(envs), first, states)
+
+    def adopt_best(self, windows: Trajectory, first: int, penalties: np.ndarray) -> int | None:
+        """Return which stacked window does best in the ensemble, if any beats the present one.
+
+        The trace becomes that window's, so the caller must put the window into the trajectory.
+        """
+        envs, end = np.flatnonzero(self._active), first + windows.offset.shape[1]
+        present = _window_cost(self.trace.scores.cost[envs, first:end])
+        chosen = np.arange(len(penalties))
+        if len(chosen) * len(envs) > NUM_ENVS:  # Screen them first, in the worse envs.
+            ranks = np.linspace(0, len(envs) * 0.6, NUM_ENVS // len(chosen)).astype(int)
+            screening = self._roll_out_all(
+                windows, chosen, envs[(-present).argsort()[ranks]], first
+            )[1]
+            chosen = (screening.mean(1) + penalties).argsort()[: NUM_ENVS // len(envs)]
+        rollout, costs = self._roll_out_all(windows, chosen, envs, first)
+        weights = np.where(envs == 0, 2, 1)
+        changes = np.average(costs - present, 1, weights) + penalties[chosen]
+        if changes[best := int(changes.argmin())] >= 0:
+            return None
+        self._write(envs, first, rollout.take(best * len(envs) + np.arange(len(envs))))
+        self._clear_until = min(self._clear_until, first)
+        return int(chosen[best])
+
+    def _roll_out_all(
+        self, windows: Trajectory, chosen: np.ndarray, envs: np.ndarray, first: int
+    ) -> tuple[Rollout, np.ndarray]:
+        """Roll out the chosen windows in each of the envs. Their costs are (chosen, envs)."""
+        each = windows.take(chosen.repeat(len(envs)))
+        rollout = self.roll_out(each, np.tile(envs, len(chosen)), first)
+        return rollout, _window_cost(rollout.scores.cost).reshape(len(chosen), -1)
+
+    def _write(self, envs: np.ndarray, first: int, rollout: Rollout) -> None:
+        self._valid_until = first + rollout.scores.cost.shape[1]
+        for table, part in zip(self.trace.scores, rollout.scores, strict=True):
+            table[envs, first : self._valid_until] = part
+        saved = first // STRIDE + np.arange(rollout.states.shape[1])
+        self.trace.states[envs[:, None], saved] = rollout.states
+
+
+def _window_cost(costs: np.ndarray) -> np.ndarray:
+    """Reduce (envs, steps) costs. The last steps count for more, since the future starts there."""
+    return costs.mean(1) + 0.5 * costs[:, -3:].mean(1)

@@ -2,7 +2,7 @@
 task:
   start_moving: true
   hard_start_share: 0.5
-  practice_grip: 1.25
+  train_grip: 1.25
   stages:
     - first_frame_share: 0.2
 train:

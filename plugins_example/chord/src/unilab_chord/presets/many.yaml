@@ -1,8 +1,8 @@
 # What `task.references` changes in the default recipe. Most plans already hold, so training meets
-# rougher worlds than an evaluation's, and weakened grasps, to have failures to learn from.
+# rougher envs than an evaluation's, and weakened grasps, to have failures to learn from.
 task:
   interface: grasp
-  practice_disturbance: 1.5
+  train_disturbance: 1.5
   practice_slack: 0.9
   stages:
     - first_frame_share: 0.7

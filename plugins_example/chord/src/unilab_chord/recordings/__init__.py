@@ -1,1 +1,1 @@
-"""Reads and checks what users have: a recorded motion, its objects and what they stand on."""
+"""Reads and checks what users have: recorded motions, their objects and their supports."""

@@ -1,6 +1,7 @@
-"""Reads objects from URDF files and meshes."""
+"""Reads objects from URDF files and meshes, each with its own mass and friction."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from xml.etree import ElementTree
@@ -10,30 +11,28 @@ import numpy as np
 import trimesh
 from scipy.spatial.transform import Rotation
 
-from unilab_chord.assets import find_asset
-from unilab_chord.recordings.decomposition import convex_hulls
-from unilab_chord.recordings.inertias import InertiaRules
-from unilab_chord.recordings.mesh_sizes import refuse_too_many_faces
-from unilab_chord.reference import DEFAULT_FRICTION, Hinge, RigidBody, quaternions
+from unilab_chord.recordings.arrays import Finding
+from unilab_chord.recordings.meshes import convex_hulls, load_mesh, sample_surface
+from unilab_chord.scene.assets import find_asset, is_urdf
+from unilab_chord.scene.geometry import as_quat
+from unilab_chord.scene.reference import DEFAULT_FRICTION, MAX_BODIES, Hinge, RigidBody
 from unilab_core import UserError
 from unilab_core.errors import located, notify
 
-MAX_MESH_MEGABYTES, MAX_MESH_FACES, MAX_SIZE_METRES = 200, 2_000_000, 5.0
+MAX_OBJECT_SIZE = 5.0
+"""The length of the longest object that is accepted, in metres."""
 _MUJOCO_DENSITY = 1000.0
+PerObject = float | Sequence[float | None] | None
+"""A value for all objects, or one for each, with None where an object has none."""
+
+_AIR_DENSITY, _OSMIUM_DENSITY = 1.2, 22_600.0
+"""No solid object has a density outside this range, in kg/m³."""
+_MAX_FRICTION = 10.0
 
 
 @dataclass(frozen=True)
-class Shape:
-    """A body's surface in its own frame, under the name that messages give it."""
-
-    name: str
-    vertices: np.ndarray
-    faces: np.ndarray
-
-
-@dataclass(frozen=True)
-class Link:
-    """A body as read. Its convex pieces, which are slow to find, are left for `solid`."""
+class ObjectLink:
+    """A body as it was read, before its slow decomposition into convex pieces."""
 
     name: str
     mass: float
@@ -43,7 +42,7 @@ class Link:
     collisions: Sequence[trimesh.Trimesh]
     friction: float = DEFAULT_FRICTION
 
-    def solid(self, radius: float | None = None) -> RigidBody:
+    def to_rigid_body(self, radius: float | None = None) -> RigidBody:
         if radius is None:
             points = sample_surface(self.visual.vertices, self.visual.faces)[0]
             radius = float(np.linalg.norm(points - points.mean(0), axis=1).max())
@@ -54,26 +53,19 @@ class Link:
         )
 
 
-def uniform_link(name: str, mass: float, *shapes: trimesh.Trimesh) -> Link:
-    """Of even density. A surface with holes has no volume, so its convex hull stands in."""
+def uniform_link(name: str, mass: float, *shapes: trimesh.Trimesh) -> ObjectLink:
+    """Make a link of uniform density. An open mesh has no volume, so its hull stands in."""
     solid = trimesh.util.concatenate([s if s.is_volume else s.convex_hull for s in shapes])
     inertia = solid.moment_inertia * mass / solid.mass
-    return Link(name, mass, solid.center_mass, inertia, trimesh.util.concatenate(shapes), shapes)
-
-
-def sample_surface(
-    vertices: np.ndarray, faces: np.ndarray, count: int = 20_000
-) -> tuple[np.ndarray, np.ndarray]:
-    """Seeded points on a mesh, and the normals that point into it."""
-    mesh = trimesh.Trimesh(vertices, faces, process=False)
-    points, on_face = trimesh.sample.sample_surface(mesh, count, seed=0)[:2]
-    return points, mesh.face_normals[on_face] * (1 if mesh.volume < 0 else -1)
+    return ObjectLink(
+        name, mass, solid.center_mass, inertia, trimesh.util.concatenate(shapes), shapes
+    )
 
 
 def read_urdf(
     urdf: Path, meshes: Sequence[Path] = (), published_hinge: bool = False
-) -> tuple[list[Link], Hinge | None]:
-    """One link, or a parent and a child with their hinge.
+) -> tuple[list[ObjectLink], Hinge | None]:
+    """Return a URDF's one link, or its parent and its child with their hinge.
 
     `meshes` stand in, link by link, for visual or collision shapes that the file lacks. A
     `published_hinge` has the published task's friction, whatever its `<dynamics>` say.
@@ -101,19 +93,21 @@ def read_urdf(
         return _with_total_mass(read, _compiler_number(mujoco, "settotalmass")), hinge
 
 
-def _read_link(link: Element, urdf: Path, mujoco: Element, stand_in: Sequence[Path]) -> Link:
-    """`mujoco` is the URDF's element of that name, which holds the compiler's settings."""
+def _read_link(
+    link: Element, urdf: Path, mujoco: Element, fallback_meshes: Sequence[Path]
+) -> ObjectLink:
+    """Read a link. `mujoco` is the URDF's element that holds the compiler's settings."""
     name = link.get("name", "the link")
     meshdir = _compiler_text(mujoco, "meshdir") or _compiler_text(mujoco, "assetdir")
     visuals, collisions = (
         [_read_shape(element, urdf, meshdir) for element in link.findall(kind)]
-        or list(map(load_mesh, stand_in))
+        or list(map(load_mesh, fallback_meshes))
         for kind in ("visual", "collision")
     )
     if not visuals and not collisions:
         raise UserError(f"{name} has no <visual> or <collision> shape.")
     visual = trimesh.util.concatenate(visuals or collisions)
-    if (length := max(shape.extents.max() for shape in (visual, *collisions))) > MAX_SIZE_METRES:
+    if (length := max(shape.extents.max() for shape in (visual, *collisions))) > MAX_OBJECT_SIZE:
         raise UserError(
             f"{name} is {length:.0f} m long. Is it in millimetres? A URDF is always in metres, "
             "so give its <mesh> a `scale`."
@@ -121,21 +115,37 @@ def _read_link(link: Element, urdf: Path, mujoco: Element, stand_in: Sequence[Pa
     solids = collisions or visuals
     if _compiler_text(mujoco, "inertiafromgeom") == "true":
         volume = sum((shape if shape.is_volume else shape.convex_hull).volume for shape in solids)
-        even = uniform_link(name, _MUJOCO_DENSITY * volume, *solids)
-        mass, com, inertia = even.mass, even.com, even.inertia
+        uniform = uniform_link(name, _MUJOCO_DENSITY * volume, *solids)
+        mass, com, inertia = uniform.mass, uniform.com, uniform.inertia
         notify(f"{urdf}: by inertiafromgeom, the triangles of {name} make it {mass:.4g} kg.")
     else:
         mass, com, inertia = _read_inertial(link)
-    rules = InertiaRules(
-        _compiler_number(mujoco, "boundmass"),
-        _compiler_number(mujoco, "boundinertia"),
-        _compiler_text(mujoco, "balanceinertia") == "true",
-    )
-    mass, inertia = rules.applied(f"{name} of {urdf.name}", mass, inertia)
-    return Link(name, mass, com, inertia, visual, solids)
+    mass, inertia = _bound_inertia(mujoco, f"{name} of {urdf.name}", mass, inertia)
+    return ObjectLink(name, mass, com, inertia, visual, solids)
 
 
-def _with_total_mass(links: list[Link], total: float) -> list[Link]:
+def _bound_inertia(
+    mujoco: Element, name: str, mass: float, inertia: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """Apply the compiler's bounds as MuJoCo does, and repair an inertia that it would refuse."""
+    stated, axes = np.linalg.eigh(inertia)
+    mass = max(mass, _compiler_number(mujoco, "boundmass"))
+    moments = np.maximum(stated, _compiler_number(mujoco, "boundinertia"))
+    if mass <= 0 or moments[0] <= 0:
+        raise UserError(f"{name}: the mass and the principal inertias must be positive.")
+    if moments[2] > moments[0] + moments[1]:
+        if _compiler_text(mujoco, "balanceinertia") == "true":
+            moments[:] = moments.mean()
+        else:
+            moments[2] = (moments[0] + moments[1]) * (1 - 1e-6)
+            notify(
+                f"{name}: no body has a principal inertia above the sum of the other "
+                f"two, so {stated[2]:.4g} kg·m² is lowered to {moments[2]:.4g}."
+            )
+    return mass, inertia if (moments == stated).all() else axes * moments @ axes.T
+
+
+def _with_total_mass(links: list[ObjectLink], total: float) -> list[ObjectLink]:
     if total <= 0:
         return links
     factor = total / sum(link.mass for link in links)
@@ -156,7 +166,7 @@ def _read_hinge(joint: Element) -> Hinge:
         raise UserError("the joint must be revolute or continuous, about a non-zero axis.")
     limits = np.concatenate([_numbers(joint, "limit", end, "0") for end in ("lower", "upper")])
     pos, turn = _origin(joint)
-    quat = quaternions(Rotation.from_matrix(turn))
+    quat = as_quat(Rotation.from_matrix(turn))
     return Hinge(pos, quat, axis / np.linalg.norm(axis), limits * (kind == "revolute"))
 
 
@@ -174,23 +184,6 @@ def _with_dynamics(hinge: Hinge, joint: Element, urdf: Path) -> Hinge:
     if min(friction, damping) < 0:
         raise UserError("the friction and the damping in <dynamics> must not be negative.")
     return replace(hinge, friction=friction, damping=damping)
-
-
-def load_mesh(path: Path) -> trimesh.Trimesh:
-    if path.stat().st_size > MAX_MESH_MEGABYTES * 1e6:
-        raise UserError(f"the mesh {path} is over {MAX_MESH_MEGABYTES} MB; simplify it.")
-    refuse_too_many_faces(path, MAX_MESH_FACES)
-    try:
-        loaded = trimesh.load_mesh(path, skip_materials=True)
-        # Rebuilt from positions alone, which joins the seams that textures and normals cut.
-        mesh = trimesh.Trimesh(loaded.vertices.astype(np.float32), loaded.faces)
-    except Exception as error:
-        raise UserError(f"cannot read the mesh {path} ({error}).") from error
-    if len(mesh.faces) < 4:
-        raise UserError(f"the mesh {path} has no closed surface.")
-    if len(mesh.faces) > MAX_MESH_FACES:
-        raise UserError(f"the mesh {path} has over {MAX_MESH_FACES:,} faces; simplify it.")
-    return mesh
 
 
 def _numbers(parent: Element, tag: str, attribute: str, default: str | None = None) -> np.ndarray:
@@ -240,3 +233,112 @@ def _read_shape(element: Element, urdf: Path, meshdir: str) -> trimesh.Trimesh:
         shape = trimesh.creation.icosphere(radius=float(size("sphere", "radius")))
     offset, turn = _origin(element)
     return trimesh.Trimesh(shape.vertices @ turn.T + offset, shape.faces)
+
+
+@dataclass(frozen=True)
+class ObjectOptions:
+    """An object's mesh or URDF file, with the user's values for it, or None where unstated."""
+
+    file: Path
+    mass: float | None
+    """The mass in kg. It is None for a URDF, which has its own."""
+    friction: float | None
+
+    @property
+    def lacks_mass(self) -> bool:
+        return self.mass is None and not is_urdf(self.file)
+
+
+def object_options(
+    files: Sequence[Path], mass: PerObject, friction: PerObject
+) -> list[ObjectOptions]:
+    """Pair each file with its values, and give notice of any that is shared or unused."""
+    if not 1 <= len(files) <= MAX_BODIES:
+        raise UserError(f"Give 1 to {MAX_BODIES} objects, not {len(files)}.")
+    masses, frictions = _per_object("mass", mass, files), _per_object("friction", friction, files)
+    if (highest := max(value or 0 for value in frictions)) > _MAX_FRICTION:
+        raise UserError(
+            f"friction is a coefficient of at most {_MAX_FRICTION:g}, such as 0.5, not {highest:g}."
+        )
+    meshes = sum(not is_urdf(file) for file in files)
+    if _is_shared(mass) and meshes and len(files) > 1:
+        which = f"each of the {meshes} meshes" if meshes > 1 else "the mesh, and not for a URDF"
+        notify(f"One mass was given, so {max(filter(None, masses)):g} kg is used for {which}.")
+    else:
+        for file, value in zip(files, masses, strict=True):
+            if is_urdf(file) and value is not None:
+                notify(f"--mass is not used for {file}, since a URDF has its own.")
+    if _is_shared(friction) and len(files) > 1:
+        notify(
+            f"One friction was given, so {highest:g} is used for each of the {len(files)} objects."
+        )
+    return [
+        ObjectOptions(file, None if is_urdf(file) else kg, mu)
+        for file, kg, mu in zip(files, masses, frictions, strict=True)
+    ]
+
+
+def _is_shared(given: PerObject) -> bool:
+    return given is not None and np.ndim(np.array(given, object)) == 0
+
+
+def _per_object(name: str, given: PerObject, files: Sequence[Path]) -> list[float | None]:
+    array = np.array(given, object)
+    values = list(array) if array.ndim else [given] * len(files)
+    if len(values) != len(files):
+        raise UserError(
+            f"{name} has {len(values)} value(s) for {len(files)} object(s). Give one for each, in "
+            "their order. To skip an object, leave its place empty in clips.csv, or None in Python."
+        )
+    return [None if value is None else _positive(name, value) for value in values]
+
+
+def _positive(name: str, value: object) -> float:
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value.item()
+    if not isinstance(value, int | float | np.integer | np.floating) or not 0 < value < math.inf:
+        raise UserError(f"{name} must be a positive number, not {value}.")
+    return float(value)
+
+
+def read_objects(
+    objects: Sequence[ObjectOptions], scale: float
+) -> tuple[list[ObjectLink], Hinge | None]:
+    """Read the files, with meshes multiplied by `scale` to be in metres.
+
+    A mesh that lacks a mass is read at 1 kg, so that its shape can still be checked.
+    """
+    links, hinge = [], None
+    for given in objects:
+        if not given.file.is_file():
+            raise UserError(f"There is no mesh or URDF at {given.file}.")
+        if is_urdf(given.file):
+            some, hinge = read_urdf(given.file)
+        else:
+            mesh = load_mesh(given.file).apply_scale(scale)
+            some = [uniform_link(str(given.file), given.mass or 1.0, mesh)]
+        if hinge and len(objects) > 1:
+            raise UserError(f"{given.file} is articulated, so it must be the only object.")
+        links += [replace(link, friction=given.friction or DEFAULT_FRICTION) for link in some]
+    return links, hinge
+
+
+def check_masses(
+    objects: Sequence[ObjectOptions], links: Sequence[ObjectLink]
+) -> Iterator[Finding]:
+    """Refuse the mass of a mesh if no material would give it."""
+    for given, link in zip(objects, links, strict=False):  # Only a lone URDF has two links.
+        if given.mass is None:
+            continue
+        mesh = link.visual
+        solid = mesh.volume if mesh.is_volume else mesh.convex_hull.volume
+        # A mesh's walls may be thinner than the real ones, so its hull has to be too small as well.
+        if given.mass > _OSMIUM_DENSITY * max(solid, mesh.convex_hull.volume):
+            verdict = f"denser than any metal. If that is grams, pass --mass {given.mass / 1000:g}"
+        elif given.mass < _AIR_DENSITY * solid:
+            verdict = "lighter than air. --mass is in kg"
+        else:
+            continue
+        size = " × ".join(f"{100 * extent:.3g}" for extent in mesh.extents)
+        message = f"{given.file} is {size} cm, so at {given.mass:g} kg it is {verdict}."
+        yield Finding(message, fatal=True)

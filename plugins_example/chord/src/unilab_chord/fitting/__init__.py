@@ -1,1 +1,0 @@
-"""Turns a recorded motion into one that the hand could perform."""

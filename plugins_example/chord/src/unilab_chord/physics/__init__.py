@@ -1,1 +1,0 @@
-"""Contact mechanics: what collides, the forces that hold an object, and wrench cones."""

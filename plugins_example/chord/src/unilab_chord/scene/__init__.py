@@ -1,0 +1,1 @@
+"""The scene without its robot: objects, their recorded motion, and their mechanics."""
