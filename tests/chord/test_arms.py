@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from chord.conftest import BRIEF
 from chord.robots import write_arm
 from support import close, refusal
 from unilab_chord import cli
@@ -125,8 +126,7 @@ def test_inspect_finds_a_base_or_names_the_frames_out_of_reach(armed, capsys):
 @pytest.mark.slow
 def test_a_plan_with_the_arm_in_the_loop_lifts_the_cube_and_its_run_stands_alone(armed):
     del armed["task.arm_base"]
-    brief = {"train.total_steps": 8, "train.collector": "inline", "eval.episodes": 2}
-    scores = train("chord_bimanual", armed | brief, run_dir="run")["trained"]
+    scores = train("chord_bimanual", armed | BRIEF, run_dir="run")["trained"]
     assert scores["solved"]
     assert read_plan(Path("run/task_files/plan.npz")).arms.pos.shape[1:] == (1, 6)
     Path("arm.xml").unlink()

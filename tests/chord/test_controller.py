@@ -88,7 +88,9 @@ def started(preset="default", num_envs=1, **task):
 
 def test_the_tracker_tells_a_hinges_angle_from_its_two_bodies():
     exact = {"position_noise": 0, "angle_noise": 0, "delay": [0, 0]}
-    runtime = started(num_envs=2, reference="open_lid", plan=False, tracker=exact).runtime
+    runtime = started(
+        num_envs=2, reference="open_lid", plan=False, tracker=exact, end_frame=3
+    ).runtime
     parts, tracker = runtime.command(None, SceneParts), runtime.command(None, ObjectTracker)
     (root,), yaws = parts.roots, torch.cat([pose(), pose(yaw=0.17)])[:, 0, 3:]
     root.write_pose_w(root.pos_w, quat_mul(yaws, root.quat_w))

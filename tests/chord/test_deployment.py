@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+from chord.conftest import BRIEF
 from chord.robots import write_arm
 from support import ROOT, close
 from unilab_chord.mdp.tracking import ObjectTracker
@@ -19,8 +20,6 @@ from unilab_core.tasks import build, configure
 from unilab_rl import export, train
 from unilab_rl.config import TrainSetup
 from unilab_rl.evaluation.scoring import score
-
-BRIEF = {"train.total_steps": 8, "train.collector": "inline", "eval.episodes": 2}
 
 
 def tracked(claw, tracker, num_envs=128, **task):
@@ -65,11 +64,19 @@ def test_neither_the_student_nor_the_plan_reads_the_true_pose(claw, interface):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("interface", ["joints", "grasp"])
-def test_the_example_drives_an_exported_student_as_the_task_does(claw, interface, capsys):
+@pytest.mark.xdist_group("claw_run")
+def test_the_example_drives_an_exported_student_as_the_task_does(claw, interface, trained_claw):
     keys = claw | BRIEF | {"task.interface": interface}
-    train("chord_bimanual", keys, run_dir="teacher")
+    teacher = trained_claw.folder
+    if interface == "grasp":  # It takes the other teacher's plan, and so need not find its own.
+        plan = {"task.plan_file": str(teacher / "task_files/plan.npz")}
+        train("chord_bimanual", keys | plan | {"eval.max_steps": 2}, run_dir=(teacher := "teacher"))
     exact = {"position_noise": 0, "angle_noise": 0, "delay": [1, 2]}
-    student = keys | {"algo.teacher": "teacher", "task": {"tracker": exact, "eval_jitter": 0}}
+    student = keys | {
+        "algo.teacher": str(teacher),
+        "task": {"tracker": exact, "eval_jitter": 0},
+        "eval.max_steps": 2,
+    }
     train("chord_bimanual", student, preset="deployable", run_dir="student")
     example = run_path(ROOT / "examples/run_exported_chord.py")
     assert example["main"](export("student")) == 0

@@ -222,6 +222,12 @@ def test_each_side_of_a_pair_has_its_own_fingertips(first, second, left_palm):
     close(left, [[0.037, -0.005, 0]] * 4, 0.002)
 
 
+def test_two_hands_of_one_side_are_no_pair(capsys):
+    mirrored_pair()
+    said = refusal(cli.main, capsys, "hand", "left.xml", "left.xml", "hand.yaml")
+    assert "Both models seem to be left hands" in said
+
+
 def test_one_command_drafts_a_pair_whose_digits_are_named_in_another_order():
     mirrored_pair(left_names=[NAMES[0], *NAMES[3:0:-1]])
     cli.main(["hand", "left.xml", "right.xml", "hand.yaml"])

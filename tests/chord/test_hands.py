@@ -1,3 +1,5 @@
+"""The default hand, keypoint retargeting, and hands that are given by a spec."""
+
 from pathlib import Path
 
 import mujoco
@@ -13,7 +15,7 @@ from unilab_chord.hands.sharpa import SHARPA
 from unilab_chord.recordings.clips import load_reference
 from unilab_chord.recordings.parquet import ColumnReader
 from unilab_core import UserError, make
-from unilab_rl import evaluate, train
+from unilab_rl import evaluate
 
 
 def keypoints(model, data, side):
@@ -105,12 +107,9 @@ def test_another_hand_is_data_and_sizes_follow_from_its_spec(claw):
 
 
 @pytest.mark.slow
-def test_a_run_keeps_its_own_copy_of_the_hand_and_the_reference(claw):
-    short = {"train.total_steps": 8, "train.collector": "inline", "eval.episodes": 2}
-    scores = train("chord_bimanual", claw | short, run_dir="run")["trained"]
-    for name in ("claw.xml", "hand.yaml", "lift.npz", "cube.stl"):
-        Path(name).unlink()
-    assert evaluate("run")["mppe_cm"] == scores["mppe_cm"]
+@pytest.mark.xdist_group("claw_run")
+def test_a_run_keeps_its_own_copy_of_the_hand_and_the_reference(claw_run):
+    assert evaluate("run")["mppe_cm"] == claw_run.summary["trained"]["mppe_cm"]
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import csv
 import hashlib
 import json
 import shutil
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 import torch
 import trimesh
 
-from support import close, refusal
+from support import close, refusal, saved_state
 from unilab_chord import cli, write_reference
 from unilab_chord.cli import folders
 from unilab_chord.cli.folders import read_clip_list
@@ -27,8 +28,7 @@ IMPORT = ["import", "raw", "clips", "--hand-model", "hand.yaml"]
 MANY = {"task.references": "clips", "task.hand_model": "hand.yaml", "env.num_envs": 4}
 
 
-@pytest.fixture
-def raw(claw):
+def write_raw_clips():
     """The claw lifts a cube off the ground, and for longer a slab off a table."""
     Path("raw/meshes").mkdir(parents=True)
     shutil.copy("cube.stl", "raw/meshes")
@@ -48,8 +48,36 @@ def raw(claw):
 
 
 @pytest.fixture
-def clips(raw):
+def raw(claw):
+    write_raw_clips()
+
+
+@pytest.fixture
+def imported(raw):
+    """Import the clips here, so that `imports.csv` names this test's own folder."""
     cli.main(IMPORT)
+
+
+@pytest.fixture(scope="module")
+def clip_files(claw_files, tmp_path_factory):
+    with chdir(folder := shutil.copytree(claw_files, tmp_path_factory.mktemp("many") / "files")):
+        write_raw_clips()
+        cli.main(IMPORT)
+    return folder
+
+
+@pytest.fixture
+def clips(clip_files):
+    shutil.copytree(clip_files, ".", dirs_exist_ok=True)
+
+
+def tensors_named(suffix, state):
+    """Yield the tensors whose keys end in `suffix`, at any depth of a checkpoint's state."""
+    for key, value in state.items():
+        if isinstance(value, dict):
+            yield from tensors_named(suffix, value)
+        elif str(key).endswith(suffix):
+            yield value
 
 
 def table(path):
@@ -73,7 +101,7 @@ def test_import_goes_past_a_bad_clip_and_resumes(raw, capsys):
     assert read_reference(aside).bodies[0].mass == 0.2
 
 
-def test_a_clip_of_another_folder_is_not_replaced_by_its_namesake(clips, capsys):
+def test_a_clip_of_another_folder_is_not_replaced_by_its_namesake(imported, capsys):
     shutil.copytree("raw", "other")
     again = ["import", "other", *IMPORT[2:]]
     assert "has a clip of the same name" in refusal(cli.main, capsys, *again)
@@ -82,7 +110,7 @@ def test_a_clip_of_another_folder_is_not_replaced_by_its_namesake(clips, capsys)
     assert capsys.readouterr().err.count("as before") == 2
 
 
-def test_a_failed_import_leaves_no_stale_reference_to_train_on(clips, capsys):
+def test_a_failed_import_leaves_no_stale_reference_to_train_on(imported, capsys):
     Path("raw/high.npz").write_text("damaged")
     assert "was moved to clips/set_aside/high." in refusal(cli.main, capsys, *IMPORT)
     assert list(list_references("clips")) == ["low"]
@@ -258,10 +286,17 @@ def test_a_folder_is_planned_trained_on_and_left_behind(raw, capsys):
         assert printed.err.count("solved, as before") == resumed
     assert float(table("raw_hand_references/plans.csv")["high"]["mppe_cm"]) < 1.25
 
-    brief = {"train": {"total_steps": 40, "warmup_steps": 8, "collector": "inline"}}
+    brief = {
+        "train": {"total_steps": 40, "warmup_steps": 8, "collector": "inline", "precision": "fp32"}
+    }
+    brief |= {"algo.batch_size": 8, "replay.capacity": 1000}
     keys = MANY | brief | {"task.references": "raw_hand_references", "eval.episodes": 2}
     summary = train("chord_bimanual", keys, run_dir="run")
     assert summary["trained"]["solved_share"] == 1
+    # The plans solve these clips unaided, so only the weights show that the actor has learned.
+    gains = list(tensors_named("mean_head.gain", saved_state("run")))
+    assert gains
+    assert any(gain.any() for gain in gains)
     shutil.rmtree("raw_hand_references")
     capsys.readouterr()
     assert list(evaluate("run")["cases"]) == ["high", "low"]

@@ -1,3 +1,5 @@
+"""Planning from end to end: the command, its cache, and the plans that it finds."""
+
 import json
 import shutil
 from dataclasses import replace
@@ -10,6 +12,7 @@ import torch
 import trimesh
 from scipy.spatial.transform import Rotation
 
+from chord.conftest import BRIEF
 from support import close, refusal
 from unilab_chord import cli
 from unilab_chord.config import ChordCfg
@@ -36,7 +39,6 @@ from unilab_rl import evaluate, evaluate_zero, export, train
 from unilab_rl.config import TrainSetup
 
 FEW = {"env.num_envs": 16, "eval.episodes": 16}
-BRIEF = {"train.total_steps": 8, "train.collector": "inline", "eval.episodes": 2}
 
 
 @pytest.fixture
@@ -98,25 +100,25 @@ def test_any_hand_is_planned_for_once_and_the_seed_decides_how(claw, searches, c
 
 
 @pytest.mark.slow
-def test_a_run_keeps_its_plan_and_ends_with_one_table(claw, searches, capsys):
-    summary = train("chord_bimanual", claw | BRIEF, run_dir="run")
-    printed = capsys.readouterr().out
+@pytest.mark.xdist_group("claw_run")
+def test_a_run_keeps_its_plan_and_ends_with_one_table(claw_run, searches, capsys):
+    summary, printed = claw_run.summary, claw_run.out
+    assert claw_run.err.count("Planned in") == 1
     rows = [line.split()[:3] for line in printed.splitlines()]
     assert ["replay", "plan", "trained"] in rows
     for condition in ("undisturbed", "disturbed"):
         assert [condition, "success_rate"] in [row[:2] for row in rows]
     assert "…" not in printed
-    shutil.rmtree("cache")
     assert evaluate("run", ["task.disturbance=1"]) == summary["table"]["trained"]["disturbed"]
-    assert len(searches) == 1
+    assert not searches
     evaluate("run", ["task.end_frame=3"])
-    assert len(searches) == 2
+    assert len(searches) == 1
     assert "stored plan is for another recording or other settings" in capsys.readouterr().err
 
 
 @pytest.mark.slow
-def test_the_exported_plan_lifts_the_object_in_plain_mujoco_by_contact_alone(claw):
-    train("chord_bimanual", claw | BRIEF, run_dir="run")
+@pytest.mark.xdist_group("claw_run")
+def test_the_exported_plan_lifts_the_object_in_plain_mujoco_by_contact_alone(claw_run):
     folder = export("run")
     (action,) = json.loads((folder / "metadata.json").read_bytes())["actions"]
     assert action["plan"]["shortfall"] is None
@@ -157,12 +159,20 @@ def test_where_no_plan_holds_the_recordings_frame_and_the_cause_are_named(capsys
     still["object_pos"][20:, 0, 0] += 0.011 * np.arange(21)  # past 10 cm at frame 29.1
     still["contact_body"][:], still["contact_normal"][:] = -1, 0
     save_reference(replace(reference, motion=replace(motion, **still)), Path("ghostly.npz"))
-    said = planned(capsys, "ghostly.npz", "task.start_frame=10")["shortfall"]
+    said = planned(
+        capsys, "ghostly.npz", "task.start_frame=10", "eval.episodes=2", "env.num_envs=2"
+    )["shortfall"]
     assert said.startswith(("At frame 29 object 0 is 10 cm", "At frame 30 object 0 is 10 cm"))
     assert "No hand is near object 0 while it moves, in frames 10–40" in said
     train(
         "chord_bimanual",
-        BRIEF | {"task.reference": "ghostly.npz", "env.num_envs": 2},
+        BRIEF
+        | {
+            "task.reference": "ghostly.npz",
+            "task.start_frame": 10,
+            "env.num_envs": 2,
+            "eval.max_steps": 2,
+        },
         run_dir="run",
     )
     assert "No plan holds, so training starts from the best. At frame" in capsys.readouterr().err
@@ -232,8 +242,8 @@ def test_mistakes_are_refused(capsys):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("reference", ["lift_and_turn", "open_lid", "two_objects"])
-def test_plans_solve_two_hands_a_hinge_and_two_objects(reference, capsys):
-    assert planned(capsys, reference)["plan"]["solved"]
+def test_plans_solve_two_hands_a_hinge_and_two_objects(reference):
+    assert evaluate_zero("chord_bimanual", FEW | {"task.reference": reference})["solved"]
 
 
 @pytest.mark.slow
@@ -264,7 +274,7 @@ def test_an_object_too_heavy_for_its_grasp_gets_its_hand_and_frame_named(capsys)
     light, heavy = reference.bodies
     heavy = replace(heavy, mass=100 * heavy.mass, inertia=100 * heavy.inertia)
     save_reference(replace(reference, bodies=(light, heavy)), Path("heavy.npz"))
-    keys = "task.end_frame=40", "task.plan_budget=0.03"
+    keys = "task.end_frame=40", "task.plan_budget=0.03", "eval.episodes=2", "env.num_envs=2"
     said = planned(capsys, "heavy.npz", *keys)["shortfall"]
     # A wrist lifts 45 N at most. The block is recorded 10 cm up at frame 29.4, and may topple.
     assert 17 <= int(said.split()[2]) <= 30

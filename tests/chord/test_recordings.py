@@ -13,6 +13,7 @@ import pytest
 import trimesh
 from scipy.spatial import Delaunay
 
+from chord.conftest import BRIEF
 from support import close, refusal
 from unilab_chord import cli
 from unilab_chord.hands.sharpa import SHARPA
@@ -237,12 +238,7 @@ def test_a_run_needs_no_urdf_that_the_user_named(articulated):
         "task.reference": "assets",
         "task.object_urdf": str(articulated.rename(articulated.with_stem("x"))),
     }
-    short = {
-        "train.total_steps": 2,
-        "env.num_envs": 1,
-        "eval.episodes": 1,
-        "train.collector": "inline",
-    }
+    short = BRIEF | {"train.total_steps": 2, "env.num_envs": 1, "eval.episodes": 1}
     scores = train("chord_bimanual", named | short, run_dir="run")["trained"]
     shutil.rmtree("assets")
     assert evaluate("run")["mppe_cm"] == scores["mppe_cm"]

@@ -1,3 +1,5 @@
+"""The checks on stored references and plans, and on the sizes of meshes."""
+
 import io
 import json
 import zipfile
@@ -140,6 +142,15 @@ def test_polygons_count_as_their_triangles():
     Path("two.obj").write_bytes(b"v 0 0 0\r\nf 1/1 2/2 3/3 4/4\r\n f 1 2 3 # a b\r\n")
     with pytest.raises(UserError, match=r"\(3\)"):
         check_face_count(Path("two.obj"), 2)
+
+
+@pytest.mark.parametrize("line_end", [b"\r", b"\r\n"])
+def test_an_obj_is_read_and_counted_with_any_line_end(line_end):
+    CUBE.export(path := Path("cube.obj"))
+    path.write_bytes(path.read_bytes().replace(b"\n", line_end))
+    assert load_mesh(path).volume == pytest.approx(0.1**3)
+    with pytest.raises(UserError, match=r"\(12\)"):
+        check_face_count(path, 11)
 
 
 def test_an_oversized_mesh_is_refused_before_it_is_read():

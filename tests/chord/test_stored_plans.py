@@ -18,7 +18,7 @@ from unilab_chord.control.plan import read_plan, save_plan
 from unilab_chord.hands.models import HandModel
 from unilab_chord.planning import cache
 from unilab_chord.recordings.clips import Clip, load_clips
-from unilab_core import Setup
+from unilab_core import Setup, UserError
 from unilab_core.runs import Run
 from unilab_core.tasks import configure
 from unilab_rl import train
@@ -141,7 +141,12 @@ def test_a_sweep_finds_a_run_that_took_its_teachers_plan():
     shutil.copytree(STORED / "planned_lid", "first")
     keys = [f"task.{key}={value}" for key, value in LID.items()]
     keys += ["algo.name=distill", "algo.teacher=first", "env.num_envs=1", "train.total_steps=2"]
-    keys += ["eval.episodes=1", "eval.max_steps=2", "train.collector=inline"]
+    keys += [
+        "eval.episodes=1",
+        "eval.max_steps=2",
+        "train.collector=inline",
+        "train.precision=fp32",
+    ]
     train("chord_bimanual", [*keys, "seed=1"], run_dir="sweep/1_earlier")
     (job,) = plan_sweep("chord_bimanual", "default", None, keys, ["seed=1"], Path("sweep"))
     assert job.folder.name == "1_earlier"
@@ -188,6 +193,16 @@ def test_a_copy_of_a_hand_with_meshes_has_its_digest_until_a_mesh_changes(claw):
     assert digest("copy") == digest("hand.yaml")
     trimesh.creation.icosphere(2, 0.021).export("palm.stl")
     assert digest("copy") != digest("hand.yaml")
+
+
+def test_a_stored_configs_practice_keys_become_the_train_keys():
+    text = (STORED / "clips_on_an_arm/config.yaml").read_text()
+    assert "practice_disturbance: 1.5" in text
+    Path("old.yaml").write_text(text.replace("practice_grip: 0.0", "practice_grip: 1.25"))
+    task = configure(Setup, "chord_bimanual", file=Path("old.yaml")).task
+    assert (task.train_grip, task.train_disturbance) == (1.25, 1.5)
+    with pytest.raises(UserError, match="practice_grip"):
+        configure(Setup, "chord_bimanual", overrides={"task.practice_grip": 1})
 
 
 def test_a_config_from_before_plans_has_none_whatever_the_presets_say():

@@ -1,5 +1,8 @@
+"""The task as a whole: its sizes, start states, curriculum, actor and export."""
+
 import json
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +33,7 @@ SHORT = {
     "train.warmup_steps": 20,
     "train.log_every": 10,
     "train.collector": "inline",
+    "train.precision": "fp32",
     "algo.batch_size": 8,
     "eval.episodes": 2,
     "task.end_frame": 10,
@@ -72,7 +76,7 @@ def untrained(**options):
     ("reference", "bodies"), [("lift_and_turn", 1), ("open_lid", 2), ("two_objects", 2)]
 )
 def test_sizes_are_the_published_ones(reference, bodies):
-    env, actor = started(reference=reference), 286 + 218 * bodies
+    env, actor = started(reference=reference, end_frame=3), 286 + 218 * bodies
     assert env.action_size == 56
     assert env.observation_sizes == {"actor": actor, "critic": actor + 4 + 6 * bodies}
 
@@ -114,7 +118,7 @@ def test_only_the_grip_lifts_the_recorded_box(box_lift):
 
 
 def test_a_held_action_of_one_reaches_each_blocks_clip():
-    env = started(mode="eval", grip=0)
+    env = started(mode="eval", grip=0, end_frame=10)
     action = torch.zeros(2, 2, 28)
     action[:, 0, 2], action[:, 0, 5], action[:, 1, 7] = 1, -1, 0.1
     for _ in range(12):
@@ -134,7 +138,7 @@ def test_a_held_action_of_one_reaches_each_blocks_clip():
 def test_the_tracking_wrist_keeps_up_where_the_published_one_lags():
     worst = {}
     for wrist in ("tracking", "published"):
-        env = started(mode="eval", wrist=wrist, grip=0, reference="two_objects")
+        env = started(mode="eval", wrist=wrist, grip=0, reference="two_objects", end_frame=45)
         worst[wrist] = max(idle(env).info["log"]["Plot/wrist error (cm)"].max() for _ in range(55))
     assert worst["tracking"] < 1 < 3 < worst["published"]
 
@@ -150,7 +154,11 @@ def test_fingers_start_in_the_grasp_or_opened(in_grasp):
 
 @pytest.mark.parametrize(("mode", "most"), [("train", 1), ("eval", 0)])
 def test_an_extra_grip_is_given_in_training_only(mode, most):
-    env, gripping = started(num_envs=32, mode=mode, grip=0, train_grip=1), started(grip=1)
+    held = {"start_frame": 30, "end_frame": 40}
+    env, gripping = (
+        started(num_envs=32, mode=mode, grip=0, train_grip=1, **held),
+        started(grip=1, **held),
+    )
     state = playback(env.runtime)
     lent, fingers = state.extra_grip, state.now.finger_pos
     full = playback(gripping.runtime).tables.drive_fingers[state.frame]
@@ -162,7 +170,7 @@ def test_an_extra_grip_is_given_in_training_only(mode, most):
 
 
 def test_moving_starts_take_the_references_velocity():
-    env = started(num_envs=16, start_moving=True)
+    env = started(num_envs=16, start_moving=True, start_frame=20, end_frame=40)
     state = playback(env.runtime)
     later = state.frame > 0
     ahead, behind = (state.tables.object_pos[state.frame[later] + step, 0] for step in (1, -1))
@@ -170,7 +178,9 @@ def test_moving_starts_take_the_references_velocity():
 
 
 def test_hard_starts_come_shortly_before_failures():
-    env = started(num_envs=32, hard_start_share=1, stages=[{"first_frame_share": 0}])
+    env = started(
+        num_envs=32, hard_start_share=1, start_in_grasp=False, stages=[{"first_frame_share": 0}]
+    )
     playback(env.runtime).load_state_dict({"failures": torch.eye(120)[70]})
     env.reset()
     frames = playback(env.runtime).frame
@@ -178,7 +188,7 @@ def test_hard_starts_come_shortly_before_failures():
 
 
 def test_rewards_and_metrics_of_a_known_displacement():
-    as_recorded = {"eval_jitter": 0, "start_in_grasp": False}
+    as_recorded = {"eval_jitter": 0, "start_in_grasp": False, "end_frame": 3}
     runtime = started(mode="eval", reference="two_objects", **as_recorded).runtime
     now = playback(runtime).now
     parts(runtime).roots[1].write_pose_w(
@@ -195,7 +205,7 @@ def test_rewards_and_metrics_of_a_known_displacement():
 
 @pytest.mark.parametrize(("angle", "on_track"), [(0.29, True), (0.31, False)])
 def test_success_needs_the_lids_angle(angle, on_track):
-    runtime = started(mode="eval", reference="open_lid").runtime
+    runtime = started(mode="eval", reference="open_lid", end_frame=3).runtime
     parts(runtime).hinge.write_pos(torch.tensor(angle))
     handles = runtime, parts(runtime), playback(runtime)
     assert metrics.on_track(*handles, failure_conditions(0.3)).tolist() == [on_track] * 2
@@ -228,7 +238,9 @@ def test_settling_freezes_the_frame_under_full_assistance(settle_steps):
 
 
 def test_a_stages_weights_replace_the_tasks():
-    env = started(stages=[{}, {"start": 10, "reward_weights": {"object_keypoints": 1}}])
+    env = started(
+        stages=[{}, {"start": 10, "reward_weights": {"object_keypoints": 1}}], end_frame=6
+    )
     assert idle(env).info["reward_weights"][0] == 20
     env.update_curriculum(10)
     assert idle(env).info["reward_weights"][0] == 1
@@ -246,6 +258,7 @@ def test_the_untrained_actor_is_the_zero_residual_with_the_published_noise():
 
 def test_an_idle_hand_is_left_out_unless_it_is_asked_for():
     both = load_reference("two_objects", SHARPA.joints)
+    both = replace(both, motion=both.motion.between(20, 24))
     both.motion.contact_body[:, 0] = -1
     save_reference(both, Path("left.npz"))
     assert parts(started(reference="left.npz").runtime).rig.sides == ("left",)
@@ -265,19 +278,19 @@ def test_a_short_run_logs_the_plugins_own_curves():
 
 
 def test_the_plot_says_why_envs_failed(capsys):
-    options = ["task.reference=open_lid", "task.grip=0", "task.plan=false"]
+    options = ["task.reference=open_lid", "task.grip=0", "task.plan=false", "task.end_frame=50"]
     options += ["env.num_envs=2", "eval.episodes=2"]
     eval_cli.main(
         ["--task", "chord_bimanual", "--policy", "zero", "--json", "--plot", "lid.svg", *options]
     )
     assert json.loads(capsys.readouterr().out)["success_rate"] == 0
-    assert "hinge_strayed: 2 of 2 worlds" in Path("lid.svg").read_text()
+    assert "hinge_strayed: 2 of 2" in Path("lid.svg").read_text()
     assert "frame of the recording" in Path("lid.svg").read_text()
 
 
 @pytest.mark.slow
 def test_the_export_alone_reproduces_the_joint_targets():
-    train("chord_bimanual", SHORT, run_dir="run")
+    train("chord_bimanual", SHORT | {"train.total_steps": 2}, run_dir="run")
     folder, env = export("run"), started(mode="eval", end_frame=10)
     (action,) = json.loads((folder / "metadata.json").read_bytes())["actions"]
     tables = np.load(folder / "tables.npz")
@@ -328,6 +341,7 @@ class TestOnNewton:
         small = {
             "train.device": "cpu",
             "train.compile": False,
+            "train.precision": "fp16",
             "algo.critic.width": 16,
             "task.reference": reference,
         }

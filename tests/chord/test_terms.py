@@ -23,7 +23,7 @@ SIDES = ("right", "left")
 
 def started(preset="default", mode="eval", **task):
     settings = {"num_envs": 2, "mode": mode, "threads": 1}
-    task = {"plan": False, "reference": "two_objects", **task}
+    task = {"plan": False, "reference": "two_objects", "end_frame": 6, **task}
     env = make("chord_bimanual", {"env": settings, "task": task}, preset=preset)
     env.reset()
     return env
@@ -72,7 +72,7 @@ def reference_now(env):
 @pytest.fixture(scope="module")
 def carrying():
     """Each hand has lifted and turned its block, and has just been knocked off the reference."""
-    env = started()
+    env = started(end_frame=None)
     hold(env, 0.0, 55)
     hold(env, 0.1)
     return env

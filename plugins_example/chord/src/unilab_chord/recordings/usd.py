@@ -15,7 +15,7 @@ from unilab_core.errors import located, notify
 
 # Which of a cylinder's own axes become a support's x, y and z.
 _CYLINDER_AXES = {"X": [1, 2, 0], "Y": [2, 0, 1], "Z": [0, 1, 2]}
-# By the file's up axis, where its x, y and z point in a world whose z is up.
+# For each up axis, the rows say where the file's x, y and z point once z is up.
 _TO_Z_UP = {"Z": np.eye(3), "Y": np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])}
 _CONVENTIONS = {"metersPerUnit": 1.0, "upAxis": "Z"}
 """A file that states no conventions has the recording's."""

@@ -20,8 +20,8 @@ from unilab_core.spatial import rotate_inv
 from unilab_rl import evaluate_zero
 
 
-def started(mode="eval", backend="mujoco", **task):
-    env = {"num_envs": 64, "mode": mode, "backend": backend}
+def started(mode="eval", backend="mujoco", num_envs=64, **task):
+    env = {"num_envs": num_envs, "mode": mode, "backend": backend}
     env = make("chord_bimanual", {"env": env, "task": {"plan": False, "eval_jitter": 0, **task}})
     env.reset()
     return env
@@ -35,7 +35,7 @@ def spans(values, low, high):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_disturbance_of_one_has_the_stated_ranges_however_often_it_is_sampled(backend):
-    env = started(backend=backend, disturbance=1)
+    env = started(backend=backend, disturbance=1, end_frame=3)
     env.reset()
     box, parameters = env.scene["objects"].bodies(), env.scene.backend.parameters
     assert spans(parameters.mass_scale[:, box.rows], 0.5, 2)
@@ -152,7 +152,7 @@ def test_the_persons_keypoints_are_drawn_if_there_are_any(claw, person):
 
 
 def test_an_object_in_the_air_is_not_moved():
-    env = started(disturbance=1, start_frame=45)
+    env = started(disturbance=1, start_frame=45, end_frame=48)
     box = env.scene["objects"].bodies()
     assert (box.pos_w == box.pos_w[0]).all()
     assert spans(env.scene.backend.parameters.mass_scale[:, box.rows], 0.5, 2)
@@ -179,8 +179,8 @@ def test_a_hand_that_never_touches_a_low_lift_is_no_success():
 
 
 def test_the_hand_error_is_the_distance_from_the_recorded_hands():
-    env = started(end_frame=10, reference="two_objects", grip=0, speed=0.1)
-    lift = torch.zeros(64, 2, 28)
+    env = started(num_envs=1, end_frame=10, reference="two_objects", grip=0, speed=0.1)
+    lift = torch.zeros(1, 2, 28)
     lift[:, 0, 2] = 1 / (1 + 1 - 0.7 * 0.05 / 0.2)  # stretches to 1, which is 5 cm
     while not (state := env.step(lift.flatten(1))).done.any():
         pass
@@ -230,7 +230,12 @@ def test_only_success_elsewhere_pays_for_lost_accuracy(disturbed_success, nomina
 
 
 def test_without_a_plan_a_hand_starts_where_it_was_on_an_object_that_is_moved():
-    keys = {"task.plan": False, "task.reference": "open_lid", "task.start_frame": 30}
+    keys = {
+        "task.plan": False,
+        "task.reference": "open_lid",
+        "task.start_frame": 30,
+        "task.end_frame": 33,
+    }
     env = make(
         "chord_bimanual", keys | {"env.mode": "eval", "env.num_envs": 8, "task.disturbance": 1}
     )

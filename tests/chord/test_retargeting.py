@@ -1,3 +1,5 @@
+"""The refinement that keeps retargeted hands in range and out of everything."""
+
 import csv
 from dataclasses import replace
 from pathlib import Path
