@@ -26,6 +26,7 @@ from unilab_chord.cli.plan_report import configure_task
 from unilab_chord.control.plan import Plan
 from unilab_chord.planning.optimizer import TrajectoryOptimizer
 from unilab_chord.planning.planner import make_plan
+from unilab_chord.recordings.clips import ReferenceClip
 from unilab_core.sim import usable_cores
 
 _ONE_HANDED = 3
@@ -53,9 +54,9 @@ def planning(repeats: int) -> None:
     few = [*first_of_each_kind.values(), *(clips.drawn(single)[:_ONE_HANDED] if single else [])]
     cores, shares = usable_cores(), {}
     for clip in clips.chosen([*tune, *single], few):
-        selection = _imported(clip)
+        loaded = _imported(clip)
         # One thread goes first, so what a process pays for once is not in the wall time.
-        (plan, alone), (again, together) = (_timed(selection, count) for count in (1, cores))
+        (plan, alone), (again, together) = (_timed(loaded, count) for count in (1, cores))
         if not np.array_equal(plan.drive, again.drive):
             raise SystemExit(f"{clip.name}: the plan depends on the threads, so no share follows.")
         shares[clip] = alone.physics_seconds / (cores * together.seconds)
@@ -76,21 +77,21 @@ def plan_length(repeats: int) -> None:
     cores, ratios = usable_cores(), []
     for clip in clips.chosen(carries, carries[:1]):
         with tempfile.TemporaryDirectory() as folder:
-            selections = _imported(clip), _imported(clips.lengthened(clip, _LONGER, Path(folder)))
+            references = _imported(clip), _imported(clips.lengthened(clip, _LONGER, Path(folder)))
         if not ratios:  # what a process pays for once would flatter the ratio
-            _timed(selections[0], cores)
+            _timed(references[0], cores)
         seconds = []
-        for selection in selections:
-            plan, clock = _timed(selection, cores)
+        for loaded in references:
+            plan, clock = _timed(loaded, cores)
             seconds.append(clock.seconds)
-            steps, verdict = len(selection.reference.motion), plan.failure_reason or "It holds."
+            steps, verdict = len(loaded.reference.motion), plan.failure_reason or "It holds."
             print(f"  {clip.name}, {steps} steps: {clock.seconds:.1f} s. {verdict}", flush=True)
         ratios.append(seconds[1] / seconds[0])
     if ratios:
         report(f"planning time for {_LONGER} times the length", ratios, "times")
 
 
-def _imported(clip: Clip) -> Clip:
+def _imported(clip: Clip) -> ReferenceClip:
     with tempfile.TemporaryDirectory() as folder, redirect_stderr(StringIO()):
         reference = write_reference(
             Path(folder, "reference.npz"),
@@ -100,7 +101,7 @@ def _imported(clip: Clip) -> Clip:
             mass=clip.mass,
             table_height=clip.table_height,
         )
-        return Clip.load(configure_task(str(reference), []))
+        return ReferenceClip.load(configure_task(str(reference), []))
 
 
 @contextmanager
@@ -115,7 +116,7 @@ def _one_torch_thread() -> Iterator[None]:
 
 
 @_one_torch_thread()
-def _timed(selection: Clip, threads: int) -> tuple[Plan, _Clock]:
+def _timed(loaded: ReferenceClip, threads: int) -> tuple[Plan, _Clock]:
     clock, step, run = _Clock(), Batch.step, TrajectoryOptimizer.run
 
     def timed_step(*arguments: Any, **options: Any) -> None:
@@ -133,7 +134,7 @@ def _timed(selection: Clip, threads: int) -> tuple[Plan, _Clock]:
         patch.object(TrajectoryOptimizer, "run", timed_run),
     ):
         start = time.perf_counter()
-        plan = make_plan(selection, "", threads, lambda share: None)
+        plan = make_plan(loaded, "", threads, lambda share: None)
         clock.seconds = time.perf_counter() - start
     return plan, clock
 

@@ -121,6 +121,7 @@ def test_the_example_drives_an_exported_student_as_the_task_does(claw, interface
     assert actions[-1].abs().max() > 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("on_an_arm", "friction"), [(False, 1), (True, 1), (False, 0.1)])
 def test_replaying_a_datasets_targets_gives_its_poses(claw, on_an_arm, friction, capsys):
     lift = read_reference(path := Path("lift.npz"))

@@ -166,6 +166,7 @@ def test_a_clips_name_stays_text_in_a_spreadsheet(raw, capsys):
 
 def test_a_dataset_among_the_references_is_no_clip(clips):
     keys = [f"{key}={value}" for key, value in (MANY | {"eval.episodes": 4}).items()]
+    keys += ["task.plan=false", "eval.max_steps=3"]
     evaluate_main(["--task=chord_bimanual", "--policy=zero", "--dataset=clips/episodes", *keys])
     assert list(list_references("clips")) == ["high", "low"]
 

@@ -17,7 +17,7 @@ from unilab_chord.planning.planner import explain_failure
 from unilab_chord.planning.problem import Problem
 from unilab_chord.planning.rollouts import STRIDE, EnvConditions, RolloutSimulator, StepScorer
 from unilab_chord.planning.trajectory import MutationSampler, stack_windows
-from unilab_chord.recordings.clips import Clip
+from unilab_chord.recordings.clips import ReferenceClip
 from unilab_core import make
 from unilab_rl import evaluate_zero
 
@@ -25,7 +25,7 @@ CLAW = {"reference": "lift.npz", "hand_model": "hand.yaml"}
 
 
 def problem_of(**keys):
-    return Problem(Clip.load(ChordCfg(plan=True, **keys)))
+    return Problem(ReferenceClip.load(ChordCfg(plan=True, **keys)))
 
 
 @pytest.fixture(scope="module")
@@ -160,22 +160,24 @@ def test_a_hand_that_is_slammed_into_the_table_is_said_to_sink_into_it():
 def test_a_motion_too_brief_to_be_a_hold_is_still_optimised():
     keys = {"reference": "lift_and_turn", "start_frame": 70, "speed": 2, "plan_budget": 0.5}
     assert not problem_of(**keys).holds
-    assert not cache.find_plan(Clip.load(ChordCfg(plan=True, **keys))).failure_reason
+    assert not cache.find_plan(ReferenceClip.load(ChordCfg(plan=True, **keys))).failure_reason
 
 
 def test_no_hand_is_blamed_where_nothing_moves():
-    plan = cache.find_plan(Clip.load(ChordCfg(plan=True, reference="two_objects", end_frame=6)))
+    plan = cache.find_plan(
+        ReferenceClip.load(ChordCfg(plan=True, reference="two_objects", end_frame=6))
+    )
     assert plan.failure_reason.endswith("so no plan can beat doing nothing.")
 
 
 def test_a_blind_plan_has_no_feedback(claw):
-    plan = cache.find_plan(Clip.load(ChordCfg(plan=True, plan_anchor=False, **CLAW)))
+    plan = cache.find_plan(ReferenceClip.load(ChordCfg(plan=True, plan_anchor=False, **CLAW)))
     assert not any(table.any() for table in (plan.anchor, plan.start_anchor, plan.feedback.gain))
 
 
 def test_planning_that_is_abandoned_leaves_no_plan(claw, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    selection = Clip.load(ChordCfg(plan=True, **CLAW))
+    selection = ReferenceClip.load(ChordCfg(plan=True, **CLAW))
     with pytest.raises(CancelledError):
         cache.find_plan(selection, threads=2, is_cancelled=lambda: True)
     assert not list(tmp_path.rglob("plans/*.npz"))

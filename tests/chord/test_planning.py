@@ -20,7 +20,7 @@ from unilab_chord.control.plan import read_plan
 from unilab_chord.hands.sharpa import SHARPA
 from unilab_chord.planning import planner
 from unilab_chord.planning.problem import Hold, find_holds
-from unilab_chord.recordings.clips import Clip, load_reference
+from unilab_chord.recordings.clips import ReferenceClip, load_reference
 from unilab_chord.recordings.storage import save_reference
 from unilab_chord.scene.building import add_objects
 from unilab_chord.scene.geometry import (
@@ -234,7 +234,8 @@ def test_the_planned_recipe_applies_only_with_a_plan_and_under_what_is_asked_for
 def test_mistakes_are_refused(capsys):
     assert "nothing to plan" in refusal(cli.main, capsys, "plan", "open_lid", "task.plan=false")
     assert "task.sped" in refusal(cli.main, capsys, "plan", "open_lid", "task.sped=1")
-    assert "trian" in refusal(cli.main, capsys, "plan", "open_lid", "trian.threads=1")
+    misspelt = "trian.threads=1", "task.end_frame=3"
+    assert "trian" in refusal(cli.main, capsys, "plan", "open_lid", *misspelt)
     np.savez("later.npz", plan_version=4)
     with pytest.raises(UserError, match="format version 4"):
         read_plan(Path("later.npz"))
@@ -317,7 +318,7 @@ def test_an_object_that_cannot_stay_in_its_first_pose_is_named_before_planning(s
 @pytest.mark.parametrize(("plan", "corners"), [(True, 128), (False, 32)])
 def test_a_plan_keeps_every_corner_of_an_object(plan, corners):
     """A limited hull leans, and a bottle on it topples before the hand comes."""
-    selection = Clip.load(ChordCfg(reference="two_objects", plan=plan))
+    selection = ReferenceClip.load(ChordCfg(reference="two_objects", plan=plan))
     prism = trimesh.creation.cylinder(radius=0.03, height=0.2, sections=64)
     bodies = [replace(body, hulls=(prism.vertices,)) for body in selection.reference.bodies]
     spec = mujoco.MjSpec()

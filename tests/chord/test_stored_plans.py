@@ -17,7 +17,7 @@ from unilab_chord.config import ChordCfg
 from unilab_chord.control.plan import read_plan, save_plan
 from unilab_chord.hands.models import HandModel
 from unilab_chord.planning import cache
-from unilab_chord.recordings.clips import Clip, load_clips
+from unilab_chord.recordings.clips import ReferenceClip, load_clips
 from unilab_core import Setup, UserError
 from unilab_core.runs import Run
 from unilab_core.tasks import configure
@@ -118,6 +118,7 @@ def test_each_clip_keeps_its_plan_unless_it_or_the_arm_changes():
             plans_of(opened("run", **keys))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["train.init_from", "algo.teacher"])
 def test_a_run_that_learns_from_another_takes_its_plan(source):
     shutil.copytree(STORED / "planned_lid", "first")
@@ -137,6 +138,7 @@ def test_a_run_that_learns_from_another_takes_its_plan(source):
     assert np.array_equal(plan.drive, drive_in(STORED / "planned_lid/task_files/plan.npz"))
 
 
+@pytest.mark.slow
 def test_a_sweep_finds_a_run_that_took_its_teachers_plan():
     shutil.copytree(STORED / "planned_lid", "first")
     keys = [f"task.{key}={value}" for key, value in LID.items()]
@@ -170,10 +172,10 @@ def test_an_earlier_plan_outside_its_run_is_known_by_its_digest(name):
 
 
 def test_the_cache_tells_mujocos_apart_but_not_a_runs_copy_of_the_hands(monkeypatch):
-    given = Clip.load(ChordCfg(**LID))
+    given = ReferenceClip.load(ChordCfg(**LID))
     given.model.copy_to(Path("hands"))
     digest = cache.cache_key(given)
-    assert cache.cache_key(Clip.load(ChordCfg(**LID, hand_model="hands"))) == digest
+    assert cache.cache_key(ReferenceClip.load(ChordCfg(**LID, hand_model="hands"))) == digest
     monkeypatch.setattr(mujoco, "__version__", "99")
     assert cache.cache_key(given) != digest
 
@@ -181,7 +183,7 @@ def test_the_cache_tells_mujocos_apart_but_not_a_runs_copy_of_the_hands(monkeypa
 def test_a_copy_of_a_hand_with_meshes_has_its_digest_until_a_mesh_changes(claw):
     def digest(hand):
         cfg = ChordCfg(reference="lift.npz", hand_model=hand, plan=True)
-        return cache.cache_key(Clip.load(cfg))
+        return cache.cache_key(ReferenceClip.load(cfg))
 
     model = Path("claw.xml")
     text = model.read_text().replace('type="box" size=".04 .02 .01"', 'type="mesh" mesh="palm"')

@@ -265,6 +265,7 @@ def test_an_idle_hand_is_left_out_unless_it_is_asked_for():
     assert started(reference="left.npz", keep_idle_hand=True).action_size == 56
 
 
+@pytest.mark.slow
 def test_a_short_run_logs_the_plugins_own_curves():
     train("chord_bimanual", SHORT, preset="assisted", run_dir="run")
     drawn = {tag: points[-1][1] for tag, points in curves("run").items()}

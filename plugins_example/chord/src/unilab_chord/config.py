@@ -8,7 +8,12 @@ from unilab_chord.control.criteria import is_solved
 from unilab_chord.control.plan import save_plan
 from unilab_chord.migrations import SETTINGS_MIGRATIONS
 from unilab_chord.planning.cache import find_plan, input_digest_of
-from unilab_chord.recordings.clips import Clip, find_npz_files, find_parquet_files, load_clips
+from unilab_chord.recordings.clips import (
+    ReferenceClip,
+    find_npz_files,
+    find_parquet_files,
+    load_clips,
+)
 from unilab_chord.recordings.storage import save_reference
 from unilab_chord.settings import ChordSettings
 from unilab_core import SelectionRule
@@ -131,7 +136,7 @@ class ChordCfg(ChordSettings):
         return SELECTION_RULE if self.references is None else _SELECTION_RULE_FOR_MANY
 
 
-def _bundle_clip(clip: Clip, reference: Path, plan_file: Path, which: str = "") -> None:
+def _bundle_clip(clip: ReferenceClip, reference: Path, plan_file: Path, which: str = "") -> None:
     reference.parent.mkdir(exist_ok=True)
     save_reference(clip.whole, reference)
     if clip.cfg.plan:

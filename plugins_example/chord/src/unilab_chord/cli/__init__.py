@@ -137,7 +137,7 @@ def _inspect(args: argparse.Namespace) -> None:
     from unilab_chord.cli.inspection import describe_reach, describe_reference, find_problems
     from unilab_chord.cli.plan_report import configure_task
     from unilab_chord.hands.models import HandModel
-    from unilab_chord.recordings.clips import Clip, load_reference
+    from unilab_chord.recordings.clips import ReferenceClip, load_reference
 
     if _holds_plain_arrays(user_path(args.reference)):
         _inspect_arrays(args)
@@ -156,7 +156,7 @@ def _inspect(args: argparse.Namespace) -> None:
     found = list(find_problems(reference, model, cfg.self_collision))
     if found or not cfg.arm:
         _show(*found or ["Nothing was found that would hurt training."])
-    if cfg.arm and (clip := Clip.load(cfg)).arm:
+    if cfg.arm and (clip := ReferenceClip.load(cfg)).arm:
         _show(*describe_reach(clip, clip.arm))
 
 

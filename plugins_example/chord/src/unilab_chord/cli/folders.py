@@ -16,7 +16,7 @@ from unilab_chord.hands.models import HandModel
 from unilab_chord.migrations import legacy_written_digest
 from unilab_chord.planning.cache import cache_key
 from unilab_chord.recordings.arrays import load_arrays
-from unilab_chord.recordings.clips import Clip, find_npz_files, list_references
+from unilab_chord.recordings.clips import ReferenceClip, find_npz_files, list_references
 from unilab_chord.recordings.storage import is_reference
 from unilab_chord.retargeting.importing import write_reference
 from unilab_chord.scene.assets import urdf_meshes
@@ -321,7 +321,9 @@ def plan_folder(folder: Path, overrides: Sequence[str]) -> ResultTable:
 
 
 def _plan_digest(source: str, overrides: Sequence[str]) -> str:
-    return digest_of([cache_key(Clip.load(configure_task(source, overrides))), sorted(overrides)])
+    return digest_of(
+        [cache_key(ReferenceClip.load(configure_task(source, overrides))), sorted(overrides)]
+    )
 
 
 def _plan(source: str, overrides: Sequence[str]) -> Row:

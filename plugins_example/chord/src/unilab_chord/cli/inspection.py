@@ -16,7 +16,7 @@ from unilab_chord.hands.rig import Rig
 from unilab_chord.recordings.arrays import Capture, Conventions
 from unilab_chord.recordings.builtin import BUILT_INS
 from unilab_chord.recordings.checks import NO_TOUCH, CheckedCapture, check_capture
-from unilab_chord.recordings.clips import Clip, find_reference
+from unilab_chord.recordings.clips import ReferenceClip, find_reference
 from unilab_chord.recordings.contacts import link_surfaces
 from unilab_chord.recordings.parquet import find_assets
 from unilab_chord.recordings.resting import CheckContext, NamedMesh
@@ -184,7 +184,7 @@ def _report(
         )
 
 
-def describe_reach(clip: Clip, arm: ArmModel) -> Iterator[str]:
+def describe_reach(clip: ReferenceClip, arm: ArmModel) -> Iterator[str]:
     """Yield where the arms would stand, and the recording's frames that they cannot reach."""
     whole = clip.whole
     if clip.rig.sides != whole.motion.sides:

@@ -11,7 +11,7 @@ from unilab_chord.config import SELECTION_RULE, ChordCfg
 from unilab_chord.control.criteria import SOLVED_PENETRATION, SOLVED_SUCCESS, solved_mppe_cm
 from unilab_chord.control.plan import Plan
 from unilab_chord.planning.cache import find_plan
-from unilab_chord.recordings.clips import Clip
+from unilab_chord.recordings.clips import ReferenceClip
 from unilab_core import Setup, UserError
 from unilab_core.config import merge
 from unilab_core.tasks import configure
@@ -38,7 +38,7 @@ def plan_and_score(reference: str, overrides: Sequence[str]) -> dict[str, Any]:
     chosen = merge([{"task.reference": reference}, overrides])
     if not (setup := _configure(chosen)).task.plan:
         raise UserError("task.plan=false leaves nothing to plan.")
-    run_planner = partial(_timed_plan, Clip.load(setup.task), setup.env.threads)
+    run_planner = partial(_timed_plan, ReferenceClip.load(setup.task), setup.env.threads)
     score_open_loop = partial(evaluate_zero, _TASK, merge([chosen, {"task.plan": False}]))
     # The baseline never waits for the planner, since it reveals a mistake in any key.
     if setup.env.backend == "mujoco" and setup.env.threads != 1:
@@ -54,7 +54,9 @@ def plan_and_score(reference: str, overrides: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _timed_plan(clip: Clip, threads: int, is_cancelled: Callable[[], bool]) -> tuple[Plan, float]:
+def _timed_plan(
+    clip: ReferenceClip, threads: int, is_cancelled: Callable[[], bool]
+) -> tuple[Plan, float]:
     start = time.monotonic()
     return find_plan(clip, threads, is_cancelled), time.monotonic() - start
 

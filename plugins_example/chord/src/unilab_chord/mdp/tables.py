@@ -18,7 +18,7 @@ from unilab_chord.control.plan import Plan
 from unilab_chord.hands.kinematics import HandKinematics
 from unilab_chord.hands.rig import Rig
 from unilab_chord.planning.cache import find_plan
-from unilab_chord.recordings.clips import Clip
+from unilab_chord.recordings.clips import ReferenceClip
 from unilab_chord.retargeting.arm_placement import ArmPlacement, place_arms
 from unilab_chord.retargeting.solver import HandSolver, resolve_penetration
 from unilab_chord.scene.building import PassiveObjects
@@ -125,7 +125,7 @@ class PreparedClip:
     """How far each hand's start moves with each free body, (H, roots)."""
 
     @classmethod
-    def prepare(cls, clip: Clip, threads: int) -> Self:
+    def prepare(cls, clip: ReferenceClip, threads: int) -> Self:
         """Compute the tables, after planning on `threads` threads if the clip needs a new plan."""
         reference = clip.reference
         plan = find_plan(clip, threads) if clip.cfg.plan else None
@@ -157,10 +157,10 @@ def _planned_starts(plan: Plan) -> StartStates:
     return _start_states(plan.motion, arm_pos, [*hands, *roots, plan.hinge_vel, arm_vel])
 
 
-def _recorded_starts(clip: Clip, placement: ArmPlacement | None) -> StartStates:
+def _recorded_starts(clip: ReferenceClip, placement: ArmPlacement | None) -> StartStates:
     motion, rig = clip.reference.motion, clip.rig
-    arm_pos = placement.postures if placement else np.zeros((len(motion), 0))
-    per_frame: tuple[np.ndarray, ...] = (
+    arm_pos: np.ndarray = placement.postures if placement else np.zeros((len(motion), 0))
+    per_frame = (
         np.gradient(motion.wrist_pos, axis=0),
         quat_gradient(motion.wrist_quat),
         np.gradient(motion.finger_pos, axis=0),
@@ -194,7 +194,7 @@ def _recorded_start_anchor(reference: Reference, tables: ReferenceTables) -> np.
     return np.eye(reference.roots)[nearest] * (gaps.min(1, keepdims=True) < _ANCHOR_DISTANCE)
 
 
-def _planned_tables(clip: Clip, plan: Plan) -> ReferenceTables:
+def _planned_tables(clip: ReferenceClip, plan: Plan) -> ReferenceTables:
     return _complete_tables(
         clip,
         plan.motion,
@@ -212,7 +212,7 @@ def _planned_tables(clip: Clip, plan: Plan) -> ReferenceTables:
     )
 
 
-def _recorded_tables(clip: Clip) -> ReferenceTables:
+def _recorded_tables(clip: ReferenceClip) -> ReferenceTables:
     """Return tables that play the recorded hands open-loop, with the grip added."""
     rig, motion, grip = clip.rig, clip.reference.motion, clip.cfg.grip
     force, torque, joint_torques = np.split(_grip_efforts(clip.reference, rig), [3, 6], -1)
@@ -242,7 +242,7 @@ def _recorded_tables(clip: Clip) -> ReferenceTables:
     )
 
 
-def _complete_tables(clip: Clip, goal: Motion, **control: np.ndarray) -> ReferenceTables:
+def _complete_tables(clip: ReferenceClip, goal: Motion, **control: np.ndarray) -> ReferenceTables:
     """Add the goals to the controller's tables. `goal` gives those of the hands and contacts."""
     rig, reference, recorded = clip.rig, clip.reference, clip.reference.motion
     hands = HandKinematics(rig)

@@ -14,7 +14,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from unilab_chord.control.plan import Plan, read_plan, save_plan
 from unilab_chord.migrations import legacy_input_digest
-from unilab_chord.recordings.clips import Clip
+from unilab_chord.recordings.clips import ReferenceClip
 from unilab_chord.settings import ChordSettings
 from unilab_core import Setup, UserError
 from unilab_core.errors import printable
@@ -47,7 +47,7 @@ _MANTISSA_BITS, _NEGLIGIBLE = 14, 1e-9
 
 
 def find_plan(
-    clip: Clip, threads: int = 0, is_cancelled: Callable[[], bool] = lambda: False
+    clip: ReferenceClip, threads: int = 0, is_cancelled: Callable[[], bool] = lambda: False
 ) -> Plan:
     """Return the clip's plan, planning on `threads` threads if none is stored or cached.
 
@@ -70,19 +70,19 @@ def find_plan(
     return cached(f"plans/{cache_key(clip)}.npz", plan_anew, read_plan, save_plan)
 
 
-def cache_key(clip: Clip) -> str:
+def cache_key(clip: ReferenceClip) -> str:
     """Return a digest of everything that decides which plan is found."""
     return digest_of([input_digest_of(clip), _PLANNER_VERSION, mujoco.__version__])
 
 
-def _matches(clip: Clip, plan: Plan, file: Path) -> bool:
+def _matches(clip: ReferenceClip, plan: Plan, file: Path) -> bool:
     """Return whether a stored plan is for the clip. A run's own plan is, whatever its digest."""
     if (own := _settings_in_its_run(file)) is None:
         inputs = clip.cfg, clip.whole, clip.model.spec, clip.arm
         return plan.input_digest in (input_digest_of(clip), legacy_input_digest(*inputs))
     if _name_same_inputs(clip.cfg, own):
         return True
-    return input_digest_of(clip) == input_digest_of(Clip.load(own))
+    return input_digest_of(clip) == input_digest_of(ReferenceClip.load(own))
 
 
 def _settings_in_its_run(file: Path) -> ChordSettings | None:
@@ -107,7 +107,7 @@ def _settings_of(run: Run, written_at: int) -> ChordSettings:
     return settings
 
 
-def _require_same_shape(plan: Plan, clip: Clip, file: str) -> None:
+def _require_same_shape(plan: Plan, clip: ReferenceClip, file: str) -> None:
     planned, recorded = plan.motion, clip.reference.motion
     for name in ("finger_pos", "object_pos", "hinge_pos"):
         if (found := getattr(planned, name).shape) != (wanted := getattr(recorded, name).shape):
@@ -118,7 +118,7 @@ def _require_same_shape(plan: Plan, clip: Clip, file: str) -> None:
 
 
 def _plan_with_progress(
-    clip: Clip, threads: int, console: Console, is_cancelled: Callable[[], bool]
+    clip: ReferenceClip, threads: int, console: Console, is_cancelled: Callable[[], bool]
 ) -> Plan:
     from unilab_chord.planning.planner import make_plan
 
@@ -152,7 +152,7 @@ def _name_same_inputs(one: ChordSettings, other: ChordSettings) -> bool:
     return inputs(one) == inputs(other)
 
 
-def input_digest_of(clip: Clip) -> str:
+def input_digest_of(clip: ReferenceClip) -> str:
     """Return a digest of a plan's inputs, which is the same for a run's copies of them."""
     arm = clip.arm
     inputs = {

@@ -29,7 +29,7 @@ from unilab_chord.planning.optimizer import MAX_OPTIMIZED_STEPS, TrajectoryOptim
 from unilab_chord.planning.problem import Problem
 from unilab_chord.planning.rollouts import RolloutSimulator, StepRecord
 from unilab_chord.planning.trajectory import Trajectory
-from unilab_chord.recordings.clips import Clip
+from unilab_chord.recordings.clips import ReferenceClip
 from unilab_chord.recordings.contacts import label_contacts
 from unilab_chord.retargeting.arm_placement import REACH_TOLERANCE
 from unilab_chord.scene.geometry import points_to_local, pose_velocities
@@ -47,7 +47,7 @@ _SLIP_DISTANCE, _LOOK_BACK = 0.015, 3
 
 @torch.inference_mode()
 def make_plan(
-    clip: Clip, input_digest: str, threads: int, on_progress: Callable[[float], None]
+    clip: ReferenceClip, input_digest: str, threads: int, on_progress: Callable[[float], None]
 ) -> Plan:
     """Optimise a plan on `threads` threads, and label it with the digest of its inputs."""
     problem = Problem(clip)

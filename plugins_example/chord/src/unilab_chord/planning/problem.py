@@ -7,7 +7,7 @@ from scipy.ndimage import binary_closing, gaussian_filter1d
 from scipy.spatial import KDTree
 
 from unilab_chord.control.criteria import mppe_between, solved_mppe_cm, still_mppe_cm
-from unilab_chord.recordings.clips import Clip
+from unilab_chord.recordings.clips import ReferenceClip
 from unilab_chord.recordings.meshes import sample_surface
 from unilab_chord.retargeting.arm_placement import build_arm_rig, place_arms
 from unilab_chord.retargeting.solver import HandSolver, resolve_penetration
@@ -120,7 +120,7 @@ class SampledSurface:
 class Problem:
     """All that the planner knows of a clip before it simulates the hands."""
 
-    def __init__(self, clip: Clip) -> None:
+    def __init__(self, clip: ReferenceClip) -> None:
         model, rig, reference = clip.model, clip.rig, clip.reference
         self.rig, self.reference, self.hinge_limit = rig, reference, clip.hinge_limit
         self.placement = place_arms(clip) if clip.arm else None

@@ -26,7 +26,7 @@ _MAX_CLIPS = 10_000
 
 
 @dataclass(frozen=True)
-class Clip:
+class ReferenceClip:
     """The part of a reference that a config selects, with the robot that performs it."""
 
     cfg: ChordSettings
@@ -123,10 +123,10 @@ def _with_suffix(paths: Iterable[Path], suffix: str) -> list[Path]:
     return sorted(path for path in named if path.is_file())
 
 
-def load_clips(cfg: ChordSettings) -> dict[str, Clip]:
+def load_clips(cfg: ChordSettings) -> dict[str, ReferenceClip]:
     """Load the task's clips, sorted by name. Without `task.references` there is one."""
     if cfg.references is None:
-        return {Path(cfg.reference).stem: Clip.load(cfg)}
+        return {Path(cfg.reference).stem: ReferenceClip.load(cfg)}
     # A run's own `reference` gives way to the clips that it is evaluated on.
     belongs_to_a_run = Path(cfg.reference).parent.name == Run.TASK_FILES
     if cfg.reference != ChordSettings().reference and not belongs_to_a_run:
@@ -134,13 +134,13 @@ def load_clips(cfg: ChordSettings) -> dict[str, Clip]:
             "task.reference and task.references are both set. For one recording in place of a "
             f"run's own, give task.references={cfg.reference}."
         )
-    clips: dict[str, Clip] = {}
+    clips: dict[str, ReferenceClip] = {}
     for name, source in list_references(cfg.references).items():
         plan = user_path(cfg.plan_file) / f"{name}.npz" if cfg.plan_file else None
         own = {"reference": source, "plan_file": str(plan) if plan and plan.is_file() else None}
         first = next(iter(clips.values()), None)
         with located(f"the clip {name}"):
-            clips[name] = Clip.load(cfg.model_copy(update=own), first)
+            clips[name] = ReferenceClip.load(cfg.model_copy(update=own), first)
     _check_compatible(clips)
     return clips
 
@@ -203,10 +203,10 @@ def _check_same_hinge(names: str, one: Hinge, other: Hinge) -> None:
             )
 
 
-def _check_compatible(clips: dict[str, Clip]) -> None:
+def _check_compatible(clips: dict[str, ReferenceClip]) -> None:
     """Refuse clips that one scene and one policy cannot serve."""
 
-    def describe(clip: Clip) -> str:
+    def describe(clip: ReferenceClip) -> str:
         reference = clip.reference
         objects = "a hinged object" if reference.hinge else f"{len(reference.bodies)} object(s)"
         return f"the {' and '.join(reference.motion.sides)} hand with {objects}"

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from unilab_chord.hands.arms import IK_LEVER, ArmRig
-from unilab_chord.recordings.clips import Clip
+from unilab_chord.recordings.clips import ReferenceClip
 from unilab_chord.scene.building import CollisionGroup, add_stage
 from unilab_chord.scene.geometry import as_rotation, yaw_quat
 from unilab_chord.scene.reference import Reference
@@ -39,13 +39,13 @@ class ArmPlacement:
     """Each palm's error from the recorded pose, in metres and in radians, (T, H, 2)."""
 
 
-def build_arm_rig(clip: Clip, bases: np.ndarray) -> ArmRig:
+def build_arm_rig(clip: ReferenceClip, bases: np.ndarray) -> ArmRig:
     assert clip.arm
     return ArmRig(clip.rig, clip.arm, bases, clip.cfg.arm_mount)
 
 
 def place_arms(
-    clip: Clip, bases: np.ndarray | None = None, starts: np.ndarray | None = None
+    clip: ReferenceClip, bases: np.ndarray | None = None, starts: np.ndarray | None = None
 ) -> ArmPlacement:
     """Place the arms at `bases`, or else at `task.arm_base`, or else where they follow best.
 
