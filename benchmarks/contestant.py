@@ -19,10 +19,10 @@ from torch import Tensor
 from unilab_core.envs import RslRlVecEnv
 from unilab_core.hookspecs import Policy
 from unilab_core.tasks import build, configure
-from unilab_rl.collection.collector import Collector
+from unilab_rl.collection import Collector
 from unilab_rl.config import TrainSetup
 from unilab_rl.evaluation.evaluator import Evaluator
-from unilab_rl.runs.policies import NetworkPolicy
+from unilab_rl.policies import NetworkPolicy
 from unilab_rl.training import loop
 from unilab_rl.training.state import TrainingState
 
@@ -63,7 +63,7 @@ def ours(setup: TrainSetup[Any], watch: Stopwatch) -> Contestant:
 
     def advance() -> int:
         loop.iterate(state)
-        return state.worlds
+        return state.total_envs
 
     def copy_policy() -> Policy:
         network = copy.deepcopy(algorithm.policy)
@@ -120,7 +120,7 @@ def _rsl_rl_settings(setup: TrainSetup[Any], has_critic_group: bool) -> dict[str
     network = {"class_name": "MLPModel", "obs_normalization": True}
     gaussian = {"class_name": "GaussianDistribution", "std_type": "log"}
     return {
-        "num_steps_per_env": cfg.steps_in_a_rollout(setup.env.num_envs),
+        "num_steps_per_env": cfg.rollout_length(setup.env.num_envs),
         "save_interval": 10**9,
         "obs_groups": {"actor": ["actor"], "critic": ["critic" if has_critic_group else "actor"]},
         "actor": {
@@ -164,7 +164,7 @@ def compete(learner: str, task: str, overrides: list[str]) -> Result:
     sizes["eval"] = setup.eval.model_copy(update={"episodes": _EPISODES})
     evaluator = Evaluator(setup.model_copy(update=sizes))
     curve = [
-        {"steps": steps, "seconds": seconds, **evaluator(policy, environment_steps=steps)}
+        {"steps": steps, "seconds": seconds, **evaluator.evaluate(policy, steps).scores}
         for steps, seconds, policy in copies
     ]
     return Result(curve=curve, updates_per_second=watch.updates / watch.seconds)

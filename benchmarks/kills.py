@@ -11,7 +11,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 
 from benchmarks.measure import command, report
 from unilab_core.runs import Run
-from unilab_rl.runs.checkpoints import read_checkpoint
+from unilab_rl.checkpoints import read_checkpoint
 
 _KILLS, _INTERVAL = 50, 320
 

@@ -8,14 +8,15 @@ import torch
 from benchmarks.measure import peer, rate, report
 from unilab_rl.algorithms.flash_sac.config import FlashSacCfg
 from unilab_rl.algorithms.flash_sac.learner import Batch, Learner, Sizes
-from unilab_rl.machine.hardware import fastest_precision
+from unilab_rl.devices import fastest_precision
 
 
 def updater(device: torch.device, precision: str, compiled: bool) -> Callable[[], None]:
     """Runs two updates, of which one has the actor's, at default widths and CHORD's sizes."""
     on_gpu, indices = device.type == "cuda", count()
+    rng = torch.Generator(device).manual_seed(0)
     learner = Learner(
-        FlashSacCfg(), Sizes(504, 514, 56), 10**6, device, 0, precision, compiled, on_gpu
+        FlashSacCfg(), Sizes(504, 514, 56), 10**6, device, rng, precision, compiled, on_gpu
     )
     obs, rest = torch.randn(1024, 514, device=device), torch.rand(512, 58, device=device)
     batch = Batch(obs[:, :504], obs, rest[:, :56], rest[:, 56], rest[:, 57])

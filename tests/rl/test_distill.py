@@ -1,4 +1,4 @@
-"""A teacher that sees the cue throughout, and students that see it once."""
+"""Distillation, from a teacher that sees the cue throughout to students that see it once."""
 
 import json
 import shutil
@@ -10,6 +10,8 @@ import torch
 from support import curves, saved_state
 from unilab_core import UserError
 from unilab_rl import evaluate, export, resume, train
+
+pytestmark = pytest.mark.xdist_group("rl_cue")
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +29,7 @@ def distill(teacher, *typed, task="cue", run_dir="run"):
     ("memory", "least", "most"),
     [("history=1", 0.5, 2), ("history=4", 3.6, 4), ("recurrent=true", 3.6, 4)],
 )
-def test_a_student_needs_a_memory_for_what_its_teacher_sees(teacher, memory, least, most):
+def test_a_student_needs_a_history_or_a_gru_for_what_its_teacher_sees(teacher, memory, least, most):
     summary = distill(teacher, f"algo.actor.{memory}")
     assert summary["untrained"]["mean_return"] == 0
     assert least < summary["trained"]["mean_return"] <= most
@@ -41,14 +43,14 @@ def test_the_student_takes_over_the_driving(teacher):
     assert rewards[-1] == pytest.approx(0, abs=0.01)
 
 
-def test_a_teacher_with_a_memory_forgets_between_episodes():
-    train("cue", ["algo.name=ppo", "algo.actor.recurrent=true"], run_dir="teacher")
+def test_a_recurrent_teacher_is_reset_between_episodes(copy_of_run):
+    copy_of_run("cue", ["algo.name=ppo", "algo.actor.recurrent=true"]).rename("teacher")
     distill("teacher", "algo.teacher_half_life=1e12", "train.total_steps=640")
     assert curves("run")["Episode/return"][-1][1] > 3.6
 
 
-def test_it_resumes_to_the_same_bits_after_its_teacher_has_gone():
-    train("toy", run_dir="teacher")
+def test_it_resumes_to_the_same_bits_after_its_teacher_has_gone(copy_of_run):
+    copy_of_run("toy").rename("teacher")
     settings = ["algo.actor.history=2", "algo.capacity=50", "algo.final_lr_ratio=1"]
     distill("teacher", *settings, "train.total_steps=120", task="toy", run_dir="whole")
     distill("teacher", *settings, "train.total_steps=60", task="toy", run_dir="halves")

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 import torch
 
-from rl.test_learner import GroupedActor, batch, fast_and_slow
+from rl.test_flash_sac import GroupedActor, batch, fast_and_slow
 from support import close
 from unilab_core import make, plugins
 from unilab_rl import evaluate, resume, train
@@ -17,15 +17,15 @@ pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(),
 
 def learner(device, precision="fp32", **changes):
     cfg = FlashSacCfg.parse({"actor": {"width": 8}, "critic": {"width": 16}, **changes})
-    return Learner(
-        cfg, Sizes(5, 6, 2), 20, torch.device(device), 0, precision, graphed=device == "cuda"
-    )
+    torch.manual_seed(0)
+    rng, on_gpu = torch.Generator(device).manual_seed(0), device == "cuda"
+    return Learner(cfg, Sizes(5, 6, 2), 20, torch.device(device), rng, precision, cuda_graph=on_gpu)
 
 
 def on(device, index):
     noise = torch.randn(2, 32, 2, generator=torch.Generator().manual_seed(index))
     return (
-        Batch(*(part.to(device) for part in vars(batch(index)).values())),
+        Batch(*(part.to(device) for part in batch(index))),
         index,
         noise.to(device),
     )

@@ -50,8 +50,8 @@ def table(path="run/scalars.csv"):
     return points
 
 
-def test_the_table_has_what_tensorboard_has_even_after_going_back_to_a_checkpoint():
-    train("toy", BOTH, run_dir="run")
+def test_the_table_has_what_tensorboard_has_even_after_going_back_to_a_checkpoint(copy_of_run):
+    copy_of_run("toy", BOTH)
     with Path("run/scalars.csv").open("a") as file:
         file.write("2")  # as a kill leaves a row of step 220
     resume(Run.open("run").checkpoints()[0], ["train.total_steps=140"])
@@ -64,8 +64,8 @@ def test_the_table_has_what_tensorboard_has_even_after_going_back_to_a_checkpoin
     assert "\n200,Reward/total," in superseded.read_text()
 
 
-def test_a_table_that_a_spreadsheet_saved_is_continued():
-    train("toy", BOTH, run_dir="run")
+def test_a_table_that_a_spreadsheet_saved_is_continued(copy_of_run):
+    copy_of_run("toy", BOTH)
     path = Path("run/scalars.csv")
     path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")
     resume("run", ["train.total_steps=240"])

@@ -99,7 +99,7 @@ def test_an_old_run_starts_a_new_one_with_its_config_and_weights(old_run):
     assert json.loads(Path("new/task_files.json").read_text())["task_version"] == 3
 
 
-def test_a_users_file_is_todays_unless_it_states_a_version(upgrade):
+def test_a_users_file_is_current_unless_it_states_a_version(upgrade):
     upgrade()
     for start in ("task: {name: toy, ", "version: 1\ntask: {"):
         cfg = from_file(start + "seconds: 2}")

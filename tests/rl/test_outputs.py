@@ -15,15 +15,27 @@ from scipy.ndimage import label
 from support import ROOT, close, refusal, run
 from unilab_rl import evaluate
 from unilab_rl.cli.evaluate import main
-from unilab_rl.evaluation.offscreen import WIDTH, Figure, pictures_of
+from unilab_rl.evaluation.video import WIDTH, GhostTrack, render_frames
 
 RUN, FEW = ROOT / "tests/rl/trained_cartpole", ["env.num_envs=2", "eval.episodes=4"]
 ZERO = ["--task", "cartpole", "--policy", "zero"]
 needs_osmesa = pytest.mark.skipif(not find_library("OSMesa"), reason="OSMesa is not installed")
 
 
-def test_a_dataset_holds_every_episode_as_it_was_scored():
-    scores = evaluate(RUN, FEW, dataset="data")
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dataset")
+    return folder, evaluate(RUN, FEW, dataset=folder / "data")
+
+
+@pytest.fixture
+def scores(recorded, monkeypatch):
+    """Return an evaluation's scores, with its dataset in the working folder as `data`."""
+    monkeypatch.chdir(recorded[0])
+    return recorded[1]
+
+
+def test_a_dataset_holds_every_episode_as_it_was_scored(scores):
     frames, episodes = pd.read_parquet("data/data"), pd.read_parquet("data/meta/episodes")
     info, stats = (
         json.loads(Path(f"data/meta/{name}.json").read_bytes()) for name in ("info", "stats")
@@ -39,8 +51,8 @@ def test_a_dataset_holds_every_episode_as_it_was_scored():
     assert len(info["features"]["observation.state"]["names"]) == states.shape[1]
 
 
+@pytest.mark.usefixtures("scores")
 def test_a_frames_action_leads_to_the_next_frame_in_plain_mujoco():
-    evaluate(RUN, FEW, dataset="data")
     frames, layout = (
         pd.read_parquet("data/data"),
         json.loads(Path("data/meta/unilab.json").read_bytes()),
@@ -59,12 +71,12 @@ def test_outputs_are_checked_before_any_work_and_replace_no_folder(capsys):
     Path("data").mkdir()
     Path("data/mine").touch()
     assert "not an empty folder" in refusal(main, capsys, *ZERO, "--dataset", "data")
-    assert ".mp4" in refusal(main, capsys, *ZERO, "--video", "film.avi")
+    assert ".mp4" in refusal(main, capsys, *ZERO, "--video", "video.avi")
     assert "not_a_key" in refusal(main, capsys, *ZERO, "--dataset", "new", "env.sim.not_a_key=1")
     assert [path.name for path in Path().iterdir()] == ["data"]
 
 
-def filmed(*arguments, **variables):
+def rendered(*arguments, **variables):
     headless = {k: v for k, v in os.environ.items() if k not in ("DISPLAY", "MUJOCO_GL")}
     few = ["env.num_envs=1", "eval.episodes=1", "eval.max_steps=12"]
     return run("unilab-eval", *arguments, *few, env=headless | variables)
@@ -75,8 +87,8 @@ def filmed(*arguments, **variables):
 def test_an_mp4_shows_the_motion_with_no_display():
     from imageio_ffmpeg import read_frames
 
-    filmed(RUN, "--video", "films/pole.mp4").check_returncode()
-    video, *pictures = read_frames("films/pole.mp4")
+    rendered(RUN, "--video", "videos/pole.mp4").check_returncode()
+    video, *pictures = read_frames("videos/pole.mp4")
     assert video["size"] == (640, 480)
     first, last = (np.frombuffer(pictures[index], np.uint8).astype(int) for index in (0, -1))
     assert (abs(first - last) > 40).sum() > 1000
@@ -84,9 +96,10 @@ def test_an_mp4_shows_the_motion_with_no_display():
 
 @pytest.mark.slow
 @needs_osmesa
-def test_chords_gif_has_the_recordings_ghost_beside_the_result():
+def test_chords_gif_has_the_recordings_ghost_beside_the_result(monkeypatch):
+    monkeypatch.delenv("MUJOCO_GL", raising=False)
     zero = ["--task", "chord_bimanual", "--policy", "zero", "task.plan=false"]
-    filmed(*zero, "--video", "hands.gif").check_returncode()
+    main([*zero, "--video", "hands.gif", "env.num_envs=1", "eval.episodes=1", "eval.max_steps=2"])
     with Image.open("hands.gif") as gif:
         *_, last = (np.array(frame.convert("RGB"), int) for frame in ImageSequence.Iterator(gif))
     red, green, blue = np.moveaxis(last.reshape(480, 2, 640, 3), (3, 1), (0, 1))
@@ -96,7 +109,7 @@ def test_chords_gif_has_the_recordings_ghost_beside_the_result():
 
 @pytest.mark.slow
 def test_without_opengl_the_message_names_what_to_install():
-    result = filmed(*ZERO, "--video", "pole.gif", MUJOCO_GL="glfw")
+    result = rendered(*ZERO, "--video", "pole.gif", MUJOCO_GL="glfw")
     assert result.returncode == 2
     assert "apt install libosmesa6" in result.stderr
     assert "Traceback" not in result.stderr
@@ -118,8 +131,8 @@ def test_a_video_holds_all_of_a_tall_robot_and_of_its_far_ghost(speed):
         </body></worldbody></mujoco>"""
     )
     path = [np.array([speed * step]) for step in range(20)]
-    ghost = Figure([1], (0, 0, 255), [place + 3 for place in path])
-    for picture in pictures_of(model, path, [ghost]):
+    ghost = GhostTrack([1], (0, 0, 255), [place + 3 for place in path])
+    for picture in render_frames(model, path, [ghost]):
         colours = picture.astype(int) - picture.min(2, keepdims=True) > 60
         assert colours[:, :WIDTH, :2].any((0, 1)).all()
         assert label(colours[:, WIDTH:, 2])[1] == 2

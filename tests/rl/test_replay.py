@@ -1,4 +1,4 @@
-"""Replay against a plain list. Every observation is a number of its own."""
+"""The replay buffer against a plain list. Every observation is a distinct number."""
 
 from itertools import count
 
@@ -7,9 +7,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unilab_rl.replay.buffer import Replay, ReplayShape
+from unilab_rl.algorithms.flash_sac.replay import ReplayBuffer, ReplayShape
 
-GAMMA, WORLDS = 0.5, 2
+GAMMA, NUM_ENVS = 0.5, 2
 GOES_ON, FAILS, TIMES_OUT = range(3)
 
 
@@ -17,8 +17,8 @@ class Both:
     """Feeds a replay and a list of (obs, next obs, action, reward, discount) the same steps."""
 
     def __init__(self, capacity, n_step):
-        self.replay = Replay(
-            ReplayShape(capacity, WORLDS, n_step, 1, 1), GAMMA, torch.device("cpu")
+        self.replay = ReplayBuffer(
+            ReplayShape(capacity, NUM_ENVS, n_step, 1, 1), GAMMA, torch.device("cpu")
         )
         self.n_step, self.numbers, self.pending, self.rows = n_step, count(), [], []
         self.begin()
@@ -26,11 +26,11 @@ class Both:
     def begin(self):
         while self.pending:
             self.store()
-        self.obs = [next(self.numbers) for _ in range(WORLDS)]
+        self.obs = [next(self.numbers) for _ in range(NUM_ENVS)]
         self.replay.begin(column(self.obs))
 
     def step(self, endings):
-        before, final = self.obs, [next(self.numbers) for _ in range(WORLDS)]
+        before, final = self.obs, [next(self.numbers) for _ in range(NUM_ENVS)]
         self.obs = [
             next(self.numbers) if end else obs for obs, end in zip(final, endings, strict=True)
         ]
@@ -70,7 +70,7 @@ def column(values):
     return torch.tensor(values).float()[:, None]
 
 
-endings = st.tuples(*[st.sampled_from([GOES_ON] * 4 + [FAILS, TIMES_OUT])] * WORLDS)
+endings = st.tuples(*[st.sampled_from([GOES_ON] * 4 + [FAILS, TIMES_OUT])] * NUM_ENVS)
 events = st.one_of(*[endings.map(list)] * 8, st.sampled_from(["change_stage", "begin"]))
 
 
@@ -80,7 +80,7 @@ def test_replay_holds_the_newest_rows_of_a_plain_list(capacity, n_step, history)
     for event in history:
         getattr(both, event)() if isinstance(event, str) else both.step(event)
         if held := len(both.replay):
-            assert held < capacity + WORLDS
+            assert held < capacity + NUM_ENVS
             assert both.sampled() == set(both.rows[-held:])
 
 
@@ -96,7 +96,7 @@ def test_a_window_cut_at_its_second_step_ends_at_the_final_observation(ending, d
     both = Both(capacity=10, n_step=3)
     for ends in ([GOES_ON, GOES_ON], [ending, GOES_ON], [GOES_ON, GOES_ON]):
         both.step(ends)
-    # World 0 sees 0, 2, 4, and is reset to 6. World 1 sees 1, 3, 5, 8.
+    # Env 0 sees 0, 2, 4, and is reset to 6. Env 1 sees 1, 3, 5, 8.
     whole = 3 + GAMMA * 5 + GAMMA**2 * 8
     assert both.sampled() == {(0, 4, 0, 2 + GAMMA * 4, discount), (1, 8, -1, whole, GAMMA**3)}
 

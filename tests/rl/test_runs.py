@@ -28,7 +28,17 @@ def steps_of(folder):
 @pytest.mark.slow
 def test_the_toy_is_learned_and_shown_beside_the_untrained_policy(capsys):
     algo = {"learning_rate": 0.01, "final_lr_ratio": 0.05, "gamma": 0, "batch_size": 64}
-    scores = train("toy", {"train.total_steps": 3200, "algo": algo, "eval.every": 0}, run_dir="run")
+    scores = train(
+        "toy",
+        {
+            "train.total_steps": 2000,
+            "train.log_every": 1000,
+            "train.checkpoint_every": 2000,
+            "algo": algo,
+            "eval.every": 0,
+        },
+        run_dir="run",
+    )
     assert scores["untrained"]["mean_return"] < 2
     assert scores["trained"]["mean_return"] > 2.4  # of 2.5
     assert "untrained" in capsys.readouterr().out
@@ -47,9 +57,12 @@ def test_overrides_reach_the_run_and_its_checkpoint_is_enough_to_evaluate(capsys
 
 
 @pytest.mark.parametrize("collector", ["inline", pytest.param("process", marks=pytest.mark.slow)])
-def test_a_seed_gives_the_same_run(collector):
-    for name, seed in {"a": 1, "b": 1, "c": 2}.items():
-        train("toy", {"seed": seed, "train.collector": collector}, run_dir=name)
+@pytest.mark.xdist_group("rl_staged")
+def test_a_seed_gives_the_same_run(collector, copy_of_run):
+    keys = {"task.second_stage_at": 100, "train.collector": collector}
+    copy_of_run("toy", keys).rename("a")
+    train("toy", keys, run_dir="b")
+    train("toy", {**keys, "seed": 1}, run_dir="c")
     a, b, c = (
         checkpoint(name)["algorithm"]["learner"]["actor"]["mean_head.bias"] for name in "abc"
     )
@@ -57,10 +70,10 @@ def test_a_seed_gives_the_same_run(collector):
     assert not torch.equal(a, c)
 
 
-@pytest.mark.parametrize("collector", ["inline", "process"])
-@pytest.mark.slow
-def test_logs_reach_tensorboard(collector):
-    train("toy", {"task.second_stage_at": 100, "train.collector": collector}, run_dir="run")
+@pytest.mark.parametrize("collector", ["inline", pytest.param("process", marks=pytest.mark.slow)])
+@pytest.mark.xdist_group("rl_staged")
+def test_logs_reach_tensorboard(collector, copy_of_run):
+    copy_of_run("toy", {"task.second_stage_at": 100, "train.collector": collector})
     drawn = curves("run")
     assert drawn["Curriculum/stage"] == [(steps, steps > 100) for steps in range(20, 201, 20)]
     assert [steps for steps, _ in drawn["Eval/mean_return"]] == [0, 100, 200]
@@ -73,8 +86,8 @@ def test_values_of_whole_episodes_are_drawn_only_when_one_ends():
     assert curves("run")["Episode/length"] == [(100, 25), (200, 25)]
 
 
-def test_resuming_a_moved_run_continues_every_clock_and_the_stage(capsys):
-    train("toy", {"task.second_stage_at": 100}, run_dir="run")
+def test_resuming_a_moved_run_continues_every_clock_and_the_stage(capsys, copy_of_run):
+    copy_of_run("toy", {"task.second_stage_at": 100, "train.collector": "inline"})
     Path("run").rename("moved é")
     for total in (300, 400):
         resume("moved é", {"train.total_steps": total})
@@ -85,8 +98,8 @@ def test_resuming_a_moved_run_continues_every_clock_and_the_stage(capsys):
     assert curves("moved é")["Curriculum/stage"] == [(s, s > 100) for s in range(20, 401, 20)]
 
 
-def test_without_its_own_replay_a_checkpoint_refills_before_it_updates():
-    train("toy", run_dir="run")
+def test_without_its_own_replay_a_checkpoint_refills_before_it_updates(copy_of_run):
+    copy_of_run("toy")
     early = Run.open("run").checkpoints()[0]
     before = torch.load(early, weights_only=True)
     resume(early, {"train.total_steps": 120})
@@ -103,8 +116,8 @@ def test_without_its_own_replay_a_checkpoint_refills_before_it_updates():
     assert [steps for steps, _ in curves("run")["Reward/total"]] == list(range(20, 121, 20))
 
 
-def test_an_override_that_cannot_apply_is_refused_by_name():
-    train("toy", run_dir="run")
+def test_an_override_that_cannot_apply_is_refused_by_name(copy_of_run):
+    copy_of_run("toy")
     with pytest.raises(UserError, match=r"algo\.actor\.width cannot change"):
         resume("run", ["algo.actor.width=16"])
 
@@ -115,8 +128,8 @@ def test_checkpoints_are_pruned():
 
 
 @pytest.mark.parametrize("damage", [lambda b: b[:-200], lambda b: b[:900] + bytes(50) + b[950:]])
-def test_a_damaged_checkpoint_is_named_with_the_last_good_one(damage):
-    train("toy", run_dir="run")
+def test_a_damaged_checkpoint_is_named_with_the_last_good_one(damage, copy_of_run):
+    copy_of_run("toy")
     last = Run.open("run").checkpoint
     last.write_bytes(damage(last.read_bytes()))
     with pytest.raises(UserError, match=r"0200\.pt is damaged.*last good checkpoint.*0160\.pt"):
@@ -128,23 +141,23 @@ class MakesAFolder:
         return Path.mkdir, (Path("executed"),)
 
 
-def test_loading_runs_no_code_from_a_checkpoint():
-    train("toy", run_dir="run")
+def test_loading_runs_no_code_from_a_checkpoint(copy_of_run):
+    copy_of_run("toy")
     torch.save({"version": 1, "learner": MakesAFolder()}, Run.open("run").checkpoint)
     with pytest.raises(UserError, match="damaged"):
         evaluate("run")
     assert not Path("executed").exists()
 
 
-def test_a_later_format_is_refused():
-    train("toy", run_dir="run")
+def test_a_later_format_is_refused(copy_of_run):
+    copy_of_run("toy")
     torch.save({**checkpoint("run"), "version": 99}, Run.open("run").checkpoint)
     with pytest.raises(UserError, match="format version 99"):
         evaluate("run")
 
 
-def test_two_runs_cannot_share_a_folder():
-    train("toy", run_dir="run")
+def test_two_runs_cannot_share_a_folder(copy_of_run):
+    copy_of_run("toy")
     with pytest.raises(UserError, match="already holds a run"):
         train("toy", run_dir="run")
     with FileLock("run/.lock"), pytest.raises(UserError, match="Another process"):

@@ -13,13 +13,13 @@ import psutil
 import pytest
 import torch
 
-from support import command, on_loopback_only, refusal, run, succeed, summary, wait_for
+from support import command, on_loopback_only, refusal, summary, wait_for
 from unilab_core.runs import Run
 from unilab_rl.cli.sweep import main
-from unilab_rl.loggers.tables import plain_console, sweep_table
-from unilab_rl.sweeps import cluster, shares
-from unilab_rl.sweeps.cluster import names_a_cluster
+from unilab_rl.sweeps import jobs
+from unilab_rl.sweeps.jobs import is_cluster_address
 from unilab_rl.sweeps.planning import plan
+from unilab_rl.tables import plain_console, sweep_table
 
 TOY = ["--task", "toy", "--sweep-dir", "sweep"]
 WITH_A_CLUSTER = """
@@ -54,14 +54,23 @@ def site(monkeypatch):
     folder.mkdir()
     (folder / "ray.py").write_text("open('ray_was_imported', 'w').close(); raise SystemExit(9)")
     monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.delitem(sys.modules, "ray", raising=False)
     return folder
+
+
+def sweep(*arguments):
+    """Run the command in this process, and return its exit status."""
+    with pytest.raises(SystemExit) as stop:
+        main([*TOY, *arguments])
+    return stop.value.code
 
 
 @contextmanager
 def started(*arguments):
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    sweep = command("unilab-sweep", *TOY, *arguments)
-    with subprocess.Popen(sweep, start_new_session=True, **options) as process:
+    line = command("unilab-sweep", *TOY, *arguments)
+    with subprocess.Popen(line, start_new_session=True, **options) as process:
         try:
             yield process
         finally:
@@ -101,23 +110,26 @@ def test_the_printed_table_gives_each_run_one_line_of_a_terminal(monkeypatch, ca
 
 @pytest.mark.slow
 def test_a_local_sweep_lists_a_bad_run_and_redoes_only_the_unfinished_without_ray(
-    site, monkeypatch
+    site, monkeypatch, capsys
 ):
     (site / "sitecustomize.py").write_text(WITNESS)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     monkeypatch.delenv("OMP_NUM_THREADS")
-    assert run("unilab-sweep", *TOY, "--over", "task.fault=raise,none").returncode == 1
+    assert sweep("--over", "task.fault=raise,none") == 1
     bad, good = results()
     assert (bad["error"], good["error"]) == ("the toy broke", "")
     assert [path.read_text() for path in Path().glob("*.given")] == ["('', '1')"] * 2
 
-    folder, again = Path("sweep", good["run"]), [*TOY, "--over", "task.fault=none"]
+    folder, again = Path("sweep", good["run"]), ["--over", "task.fault=none"]
     saved = Run.open(folder).checkpoint.stat().st_mtime_ns
-    assert "1 are finished" in succeed("unilab-sweep", *again)
+    capsys.readouterr()
+    assert sweep(*again) == 0
+    assert "1 are finished" in capsys.readouterr().out
     assert len(list(Path().glob("*.given"))) == 2
 
     os.truncate(folder / "summary.json", 40)
-    assert "0 are finished" in succeed("unilab-sweep", *again, "--address", "local")
+    assert sweep(*again, "--address", "local") == 0
+    assert "0 are finished" in capsys.readouterr().out
     assert results() == [bad, good]
     assert Run.open(folder).checkpoint.stat().st_mtime_ns == saved
     assert not Path("ray_was_imported").exists()
@@ -126,13 +138,13 @@ def test_a_local_sweep_lists_a_bad_run_and_redoes_only_the_unfinished_without_ra
 @pytest.mark.slow
 def test_a_run_that_dies_is_resumed_three_times_and_harms_no_other(site):
     (site / "sitecustomize.py").write_text(WITNESS)
-    # The toy dies at its 20th step in each process: by then it has saved, but is far from done.
-    steps = ["train.total_steps=1000", "train.checkpoint_every=40"]
-    assert run("unilab-sweep", *TOY, "--over", "task.fault=kill,none", *steps).returncode == 1
+    # The toy dies at its 20th step in each process: by then it has saved, but is not done.
+    steps = ["train.total_steps=400", "train.checkpoint_every=40"]
+    assert sweep("--over", "task.fault=kill,none", *steps) == 1
     bad, good = results()
     assert bad["error"] == "Its process died 4 times."
     assert summary(Path("sweep", bad["run"]))["environment_steps"] > 80  # one life's steps
-    assert (good["error"], good["environment_steps"]) == ("", "1000")
+    assert (good["error"], good["environment_steps"]) == ("", "400")
     assert len(list(Path().glob("*.given"))) == 4 + 1
 
 
@@ -167,10 +179,10 @@ def test_a_stopped_sweep_saves_its_runs_and_leaves_no_process(send, number, stat
     ],
 )
 def test_eight_cpus_and_three_gpus_are_shared_out(monkeypatch, cpus, gpus, expected):
-    monkeypatch.setattr(shares, "usable_cores", lambda: 8)
+    monkeypatch.setattr(jobs, "usable_cores", lambda: 8)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6,7")
-    assert ["".join(share.gpus) for share in shares.shares(cpus, gpus)] == expected
+    assert ["".join(share.gpus) for share in jobs.allocate_machine(cpus, gpus)] == expected
 
 
 @pytest.mark.parametrize(
@@ -189,18 +201,18 @@ def test_what_the_machine_cannot_do_is_refused(monkeypatch, capsys, option, mess
 
 def test_no_address_that_would_start_ray_is_passed_to_it(monkeypatch):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
-    assert names_a_cluster("auto")
+    assert is_cluster_address("auto")
     monkeypatch.setenv("RAY_ADDRESS", "local")
-    assert not any(map(names_a_cluster, ["", "local", "auto"]))
-    assert names_a_cluster("127.0.0.1:6379")
+    assert not any(map(is_cluster_address, ["", "local", "auto"]))
+    assert is_cluster_address("127.0.0.1:6379")
 
 
 @pytest.mark.slow
 def test_a_sweep_runs_on_a_ray_cluster():
     if find_spec("ray") is None:
         pytest.skip("Ray is not installed")
-    sweep = command("unilab-sweep", *TOY, "--over", "task.fault=raise,none")
-    on_loopback_only(WITH_A_CLUSTER, *sweep)  # since Ray queries cloud metadata
+    line = command("unilab-sweep", *TOY, "--over", "task.fault=raise,none")
+    on_loopback_only(WITH_A_CLUSTER, *line)  # since Ray queries cloud metadata
     assert [row["error"] for row in results()] == ["the toy broke", ""]
 
 
@@ -208,7 +220,7 @@ def test_a_sweep_runs_on_a_ray_cluster():
 def test_a_run_that_fits_no_node_of_the_cluster_is_told(capsys, cpus, gpus, fits):
     offers = [(True, {"CPU": 8}), (True, {"CPU": 2, "GPU": 1}), (False, {"CPU": 8, "GPU": 8})]
     nodes = [{"Alive": alive, "Resources": offer} for alive, offer in offers]
-    cluster.tell_if_none_fits(nodes, cpus, gpus)
+    jobs.notify_if_no_node_fits(nodes, cpus, gpus)
     assert ("No node" not in capsys.readouterr().err) == fits
 
 
@@ -216,24 +228,29 @@ def test_a_folder_stands_for_each_recording_in_it():
     for name in ("a: 1", "b, é"):
         Path("data", name).mkdir(parents=True)
         Path("data", name, "0.parquet").touch()
-    jobs = plan("chord_bimanual", "default", None, [], ["task.reference=data", "seed=0,1"], Path())
-    assert [Path(job.setup["task"]["reference"]).parent.name for job in jobs] == ["a: 1"] * 2 + [
+    planned = plan(
+        "chord_bimanual", "default", None, [], ["task.reference=data", "seed=0,1"], Path()
+    )
+    assert [Path(job.setup["task"]["reference"]).parent.name for job in planned] == ["a: 1"] * 2 + [
         "b, é"
     ] * 2
-    assert len({job.folder for job in jobs}) == 4
+    assert len({job.folder for job in planned}) == 4
 
 
-@pytest.mark.slow
-def test_a_sweep_keeps_another_sweeps_rows_and_repeats_a_run_whose_file_has_changed():
-    def sweep(seed):
-        succeed("unilab-sweep", *TOY, "--over", f"seed={seed}", "task.notes=notes.txt")
-        return [row["seed"] for row in results()]
+def test_a_sweep_keeps_other_rows_and_repeats_a_run_whose_file_has_changed(monkeypatch):
+    def in_this_process(waiting, cpus, gpus):
+        return ((job, jobs.run_job(job, Path.cwd())) for job in waiting)
 
+    def seeds_after(seed):
+        assert sweep("--over", f"seed={seed}", "task.notes=notes.txt", "train.total_steps=8") == 0
+        return sorted(row["seed"] for row in results())
+
+    monkeypatch.setattr(jobs, "run_locally", in_this_process)
     Path("notes.txt").write_text("first")
-    assert sweep("1") == ["1"]
-    assert sorted(sweep("2")) == sorted(sweep("1")) == ["1", "2"]
+    assert seeds_after("1") == ["1"]
+    assert seeds_after("2") == seeds_after("1") == ["1", "2"]
     Path("notes.txt").write_text("other")
-    assert sorted(sweep("1")) == ["1", "1", "2"]
+    assert seeds_after("1") == ["1", "1", "2"]
 
 
 def test_a_table_of_the_users_with_a_sweeps_columns_is_left_alone(capsys):

@@ -1,4 +1,4 @@
-"""UniLab's trainer. Each name loads on first use."""
+"""UniLab's trainer. The names that need torch are imported on first use."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from unilab_rl.algorithms.flash_sac.layers import Trunk, UnitLinear
     from unilab_rl.config import AlgoCfg
     from unilab_rl.evaluation.scoring import evaluate, evaluate_zero
-    from unilab_rl.exporting.export import export
-    from unilab_rl.networks import PolicyNetwork
+    from unilab_rl.exporting import export
+    from unilab_rl.policies import PolicyNetwork
     from unilab_rl.training.launch import resume, train
 
 __all__ = [
@@ -44,14 +44,14 @@ __all__ = [
     "train",
 ]
 
-_HOMES = {
+_LAZY_MODULES = {
     "AlgoCfg": "config",
-    "PolicyNetwork": "networks",
+    "PolicyNetwork": "policies",
     "Trunk": "algorithms.flash_sac.layers",
     "UnitLinear": "algorithms.flash_sac.layers",
     "evaluate": "evaluation.scoring",
     "evaluate_zero": "evaluation.scoring",
-    "export": "exporting.export",
+    "export": "exporting",
     "resume": "training.launch",
     "train": "training.launch",
 }
@@ -59,6 +59,6 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
+        if name not in _LAZY_MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return getattr(import_module(f"{__name__}.{_LAZY_MODULES[name]}"), name)

@@ -1,4 +1,4 @@
-"""The sections that the trainer adds to a config."""
+"""The config sections that the trainer adds: `train`, `algo`, `replay` and `eval`."""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -15,121 +15,125 @@ DEFAULT_ALGORITHM = "flash_sac"
 
 
 class TrainCfg(Config):
-    """The `train` section. Steps are environment steps, summed over worlds."""
+    """The `train` section. Its steps are environment steps, summed over all envs."""
 
     total_steps: int = Field(default=1_000_000, ge=1)
-    """The budget, warm-up included. It is rounded up to whole vector steps."""
+    """The environment steps to train for, warm-up included, rounded up to whole vector steps."""
     init_from: str | None = Field(default=None, min_length=1)
-    """A run or a checkpoint whose weights this run starts from. `--init-from` sets it."""
+    """The run or checkpoint whose weights this run starts from. `--init-from` sets it."""
     warmup_steps: int = Field(default=10_000, ge=0)
-    """No update happens until replay has received this many transitions."""
+    """The transitions that the replay buffer must receive before the first update."""
     warmup_actions: Literal["uniform", "policy"] = "uniform"
-    """What acts in the warm-up: uniform draws, or the untrained actor with its noise."""
+    """The actions of the warm-up: `uniform` random ones, or samples from the initial `policy`."""
     updates_per_step: float = Field(default=1.0, gt=0, le=1e12)
-    """Updates per vector step, of FlashSAC's critics or of a student."""
+    """The gradient updates per vector step, for FlashSAC and distillation."""
     max_minutes: float | None = Field(default=None, gt=0)
-    """Stop cleanly, with a checkpoint, after this long."""
+    """The wall-clock minutes after which the run saves a checkpoint and stops."""
     checkpoint_every: int = Field(default=100_000, ge=1)
-    """Steps between checkpoints."""
+    """The environment steps between checkpoints."""
     keep_checkpoints: int = Field(default=5, ge=2)
-    """How many of the latest stay on disk."""
+    """The number of recent checkpoints that stay on disk."""
     save_replay: bool = True
-    """Whether a clean stop saves replay, so that a resumed run need not refill it."""
+    """Whether a clean stop saves the replay buffer, so that a resumed run need not refill it."""
     log_every: int = Field(default=2_000, ge=1)
-    """Steps between logged points."""
+    """The environment steps between logged points."""
     loggers: tuple[str, ...] = ("tensorboard",)
-    """Names from the `unilab_loggers` hook, such as `csv` and `wandb`. `console` is always on."""
+    """The loggers beside the console: `tensorboard`, `csv`, `wandb` or a plugin's."""
     device: str = "cpu"
-    """The learner's, such as `cuda:1`; `auto` is a CUDA GPU, if any. Newton takes the same one."""
+    """The device of the learner and of Newton, such as `cuda:1`. `auto` prefers a CUDA GPU."""
     threads: int = Field(default=0, ge=0, le=1024)
-    """CPU threads for torch; 0 leaves the choice to torch."""
+    """The number of CPU threads for torch. 0 leaves the choice to torch."""
     collector: Literal["inline", "process"] = "inline"
-    """`process` collects the next vector step in a second process while this one learns."""
+    """Where envs are stepped: `inline`, or in a second `process` while the learner updates."""
     compile: bool = False
-    """Compile the losses with `torch.compile`. On a CPU this needs a C++ compiler."""
+    """Whether FlashSAC's losses go through `torch.compile`. On a CPU it needs a C++ compiler."""
     cuda_graph: bool = True
-    """Replay each update as a CUDA graph, when one process learns on a GPU."""
+    """Whether FlashSAC's update runs as a CUDA graph when a single process learns on a GPU."""
     precision: Literal["fp32", "bf16", "fp16", "auto"] = "fp32"
-    """Of the networks' products. `auto` is bf16 where the hardware has it, and otherwise fp32."""
+    """FlashSAC's mixed precision. `auto` is bf16 where the hardware has it, and otherwise fp32."""
 
 
 class AlgoCfg(Config):
     """The `algo` section. An algorithm subclasses it to add its own keys."""
 
     name: str = DEFAULT_ALGORITHM
-    """A name from the `unilab_algorithms` hook. It decides the section's other keys."""
+    """The algorithm: `flash_sac`, `ppo`, `distill` or a plugin's. It decides the other keys."""
 
     def teachers(self) -> Sequence[str]:
-        """The runs whose policies act in this one, and whose `TaskCfg.inherited_keys` it takes."""
+        """Return the runs whose policies act in this run, which inherits their `task` keys."""
         return ()
 
 
-class _ForeignAlgoCfg(AlgoCfg):
-    """That of a run from another trainer, whose policy a plugin can load."""
+class _ExternalAlgoCfg(AlgoCfg):
+    """The `algo` section of another trainer's run, whose policy a plugin can load."""
 
     model_config = ConfigDict(extra="allow")
 
 
 class ReplayCfg(Config):
-    """The `replay` section."""
+    """The `replay` section, which configures FlashSAC's replay buffer."""
 
     capacity: int = Field(default=1_000_000, ge=1, le=10**13)
-    """Transitions."""
+    """The capacity of the replay buffer, in transitions."""
     n_step: int = Field(default=1, ge=1, le=100)
-    """Steps of reward that a transition sums before it bootstraps."""
+    """The n of n-step returns: the rewards that a transition sums before it bootstraps."""
     compact_critic: bool = False
-    """Store only what the critic's observation adds to the actor's, with which it must begin."""
+    """Whether to store the actor's observation only once. The critic's must begin with it."""
     reward: str | None = None
-    """A name from the `unilab_replay_rewards` hook. Replay then stores the raw reward terms."""
+    """A name from the `unilab_replay_rewards` hook, to store raw reward terms and relabel them."""
 
 
 class EvalCfg(Config):
     """The `eval` section."""
 
     episodes: int = Field(default=64, ge=1, le=10**6)
-    """At least this many for each of the task's cases, in rounds of `env.num_envs` worlds."""
+    """The minimum episodes for each of the task's cases, run in rounds of `env.num_envs`."""
     every: int = Field(default=50_000, ge=0)
-    """Environment steps between evaluations during training; 0 for none."""
+    """The environment steps between evaluations in training. 0 leaves only the first and last."""
     max_steps: int = Field(default=100_000, ge=1)
-    """Control steps after which an episode that has not ended is scored as it stands."""
+    """The control steps after which an unfinished evaluation episode is scored as it stands."""
 
 
 class TrainSetup(Setup[TaskCfgT], Generic[TaskCfgT]):
-    """A run's whole config."""
+    """The whole config of a training run."""
 
     train: TrainCfg = TrainCfg()
     algo: AlgoCfg = AlgoCfg()
     replay: ReplayCfg = ReplayCfg()
     eval: EvalCfg = EvalCfg()
     algorithm: ClassVar[str] = DEFAULT_ALGORITHM
-    """The one for which the model is `specialised`."""
+    """The name of the algorithm for which this model is `specialised`."""
 
     @classmethod
     def specialised(cls, values: Mapping[str, Any]) -> type[Self]:
-        """With the chosen algorithm's own `algo` section."""
-        name = _algorithm_in(values)
+        """Return the model whose `algo` section is that of the algorithm named in `values`."""
+        name = _algorithm_name(values)
         can_train = name in plugins.names("unilab_algorithms")
         if not can_train and name in plugins.names("unilab_policy_loaders"):
-            return _with_algo(cls, name, _ForeignAlgoCfg)
-        section: type = algorithm_named(name).config
-        return _with_algo(cls, name, section)
+            return _with_algo_section(cls, name, _ExternalAlgoCfg)
+        section: type = find_algorithm(name).config
+        return _with_algo_section(cls, name, section)
 
     @classmethod
     def applicable(cls, presets: Sequence[Mapping[str, Any]]) -> Sequence[Mapping[str, Any]]:
-        """An `algo` section is for the algorithm last named by a preset, or else the default."""
+        """Return the presets without the `algo` sections that are meant for another algorithm.
+
+        A section is meant for the algorithm last named by a preset, or else for the default one.
+        """
         kept = []
         for count, preset in enumerate(presets, start=1):
-            is_for_it = _algorithm_in(merge(presets[:count])) == cls.algorithm
-            kept.append({key: preset[key] for key in preset if is_for_it or key != "algo"})
+            applies = _algorithm_name(merge(presets[:count])) == cls.algorithm
+            kept.append({key: preset[key] for key in preset if applies or key != "algo"})
         return kept
 
     @classmethod
     def preset_folder(cls) -> str | None:
-        """A task keeps its settings for an algorithm in a folder of that name."""
+        """Return the algorithm's name, which is the folder of a task's presets for it."""
         return cls.algorithm
 
 
-def algorithm_named(name: str) -> type[Algorithm]:
+def find_algorithm(name: str) -> type[Algorithm]:
+    """Return the algorithm registered as `name`, after checking that it meets the contract."""
     algorithm = plugins.resolve("unilab_algorithms", name)
     is_algorithm = isinstance(algorithm, type) and issubclass(algorithm, Algorithm)
     config = getattr(algorithm, "config", None)
@@ -145,21 +149,16 @@ def algorithm_named(name: str) -> type[Algorithm]:
     return algorithm
 
 
-def _algorithm_in(values: Mapping[str, Any]) -> str:
+def _algorithm_name(values: Mapping[str, Any]) -> str:
     section = values.get("algo")
     named = {"name": section["name"]} if isinstance(section, Mapping) and "name" in section else {}
     return AlgoCfg.parse(named, "algo.").name
 
 
 @cache
-def _with_algo(setup: type[Any], name: str, section: type[AlgoCfg]) -> type[Any]:
-    fields: dict[str, Any] = {"algo": (section, _default_of(section))}
+def _with_algo_section(setup: type[Any], name: str, section: type[AlgoCfg]) -> type[Any]:
+    has_required_key = any(field.is_required() for field in section.model_fields.values())
+    fields: dict[str, Any] = {"algo": (section, ... if has_required_key else section())}
     model = create_model(setup.__name__, __base__=setup, **fields)
     model.algorithm = name  # type: ignore[attr-defined]
     return model
-
-
-def _default_of(section: type[AlgoCfg]) -> Any:
-    """One with a required key has none."""
-    required = any(field.is_required() for field in section.model_fields.values())
-    return ... if required else section()

@@ -1,4 +1,4 @@
-"""The interfaces of learning algorithms and loggers. Importing it does not load torch."""
+"""The interfaces of learning algorithms and loggers. Importing this module does not load torch."""
 
 from __future__ import annotations
 
@@ -15,135 +15,139 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class TaskShape:
-    """What an algorithm knows of a task."""
+    """The sizes and the timing of a task, which are all that an algorithm knows of it."""
 
     observation_sizes: Mapping[str, int]
-    """By group. There is always `actor`, which is what the policy sees."""
+    """The size of each observation group. There is always an `actor` group."""
     action_size: int
-    """Values in one world's action."""
+    """The number of values in one env's action."""
     step_dt: float
-    """Seconds per control step."""
+    """The duration of a control step, in seconds."""
     reward_terms: Sequence[str] = ()
-    """The terms' names, where the reward is dt × Σ weight × term."""
+    """The names of the reward terms, for a task whose reward is dt × Σ weight × term."""
 
 
 @dataclass(frozen=True)
 class Experience:
-    """One step of every world. Tensors have worlds first, and are never overwritten.
+    """One vector step: a transition for each env.
 
-    They are on the worlds' device, or on the host if another process collected them.
+    Its tensors have envs on the first axis and are never overwritten. They are on the envs'
+    device, or on the host if another process collected them.
     """
 
     obs: Mapping[str, Tensor]
-    """What was acted on, by group."""
+    """The observations that were acted on, by group, each (num_envs, size)."""
     action: Tensor
-    """As the algorithm gave it, before the environment clamped it to [-1, 1]."""
+    """The action before the environment clamped it to [-1, 1], (num_envs, action_size)."""
     reward: Tensor
-    """(num_envs,)."""
+    """The reward of each env, (num_envs,)."""
     terminated: Tensor
-    """The episode has no future, so nothing is to be bootstrapped, (num_envs,) bool."""
+    """Whether the episode reached a terminal state, whose value is zero, (num_envs,) bool."""
     truncated: Tensor
-    """The episode was cut short, so `final_obs` still has a value, (num_envs,) bool."""
+    """Whether the episode timed out, so that `final_obs` is bootstrapped, (num_envs,) bool."""
     final_obs: Mapping[str, Tensor]
-    """What the action led to, before any reset."""
+    """The observations that the action led to, before any reset."""
     next_obs: Mapping[str, Tensor]
-    """What is acted on next: `final_obs`, or a new episode's first observation."""
+    """The observations to act on next: `final_obs`, or the first of a new episode."""
     info: Mapping[str, Any]
-    """As `ArrayEnvState.info`."""
+    """The step's `ArrayEnvState.info`."""
     stage: tuple[int, ...]
     """The curriculum stage under which the step was taken."""
 
 
 @dataclass
 class Clocks:
-    """The three counters of a run. The trainer advances them; an algorithm only reads them."""
+    """The three counters of a run. The trainer advances them, and an algorithm only reads them."""
 
     environment_steps: int = 0
-    """Transitions collected, summed over worlds and ranks. Budgets, curricula and logs use it."""
+    """The transitions collected over all envs and ranks. Budgets, curricula and logs use it."""
     iterations: int = 0
-    """Steps of all the worlds together."""
+    """The vector steps taken, each of which steps every env once."""
     updates: int = 0
-    """Those that `Algorithm.update` has reported."""
+    """The updates that `Algorithm.update` has yielded."""
 
 
 class Ranks(Protocol):
-    """A run's processes under `torchrun`. All must make the same calls; alone, each is free."""
+    """The processes of a data-parallel run under `torchrun`.
+
+    Every rank must make the same calls in the same order. In a single process they cost nothing.
+    """
 
     @property
     def index(self) -> int:
-        """Of this process, from 0."""
+        """The rank of this process, counted from 0."""
 
     @property
     def count(self) -> int:
-        """How many processes there are."""
+        """The number of processes."""
 
     def average(self, tensors: Sequence[Tensor]) -> None:
         """Replace each tensor, such as a gradient, by its mean over the ranks."""
 
     def concatenate(self, tensor: Tensor) -> Tensor:
-        """Every rank's rows, in the order of the ranks."""
+        """Return every rank's `tensor`, joined along the first axis in rank order."""
 
 
 @dataclass(frozen=True)
 class AlgorithmSpec:
-    """What an algorithm is built from."""
+    """Everything that an algorithm is built from."""
 
     setup: Any
     """The run's whole config. `setup.algo` is an instance of the algorithm's `config`."""
     shape: TaskShape
-    """The task's sizes."""
+    """The task's observation and action sizes."""
     device: torch.device
-    """Where to learn, from `train.device`."""
+    """The device to learn on, from `train.device`."""
     rng: torch.Generator
-    """For the draws of learning, on `device`. It is this rank's own, and is saved with the run."""
+    """This rank's random generator for learning, on `device`. It is saved with the run."""
     ranks: Ranks
-    """Each has its own `env.num_envs` worlds, and all start with the same weights."""
+    """The run's processes. Each has `env.num_envs` envs, and all start with the same weights."""
     resuming: bool = False
     """Whether `load_state_dict` is about to be called."""
     description: Mapping[str, Any] | None = None
-    """The `describe()` of an evaluation's environment. None past the first rank."""
+    """The `describe()` of the evaluation environment on rank 0, and None on the other ranks."""
 
 
-class Saved(Protocol):
-    """Anything whose state is tensors and plain values."""
+class Stateful(Protocol):
+    """An object whose state is tensors and plain values."""
 
     def state_dict(self) -> dict[str, Any]:
-        """The state."""
+        """Return the state."""
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Restore what `state_dict` gave."""
+        """Restore the state that `state_dict` returned."""
 
 
 class Explorer(Protocol):
-    """The part of an algorithm that acts in training, for a copy in another process."""
+    """The exploration policy of an algorithm, of which a collector process holds a copy."""
 
     @property
     def network(self) -> nn.Module:
-        """All that learning changes. The copy takes its state before each step."""
+        """The module that holds all that is learned. The copy loads its state before each step."""
 
     def act(
         self, obs: Mapping[str, Tensor], rng: torch.Generator, environment_steps: int
     ) -> Tensor:
-        """As `Algorithm.act`."""
+        """Return exploratory actions, as `Algorithm.act` does."""
 
 
 class Algorithm(ABC):
-    """Acts, takes in experience, updates, saves and gives a policy.
+    """The base class of learning algorithms.
 
     The trainer calls `act`, `record` and `update` once in each iteration. It seeds torch while the
-    algorithm is built, and sees to clocks, checkpoints, evaluation, export and logs.
+    algorithm is built, and takes care of clocks, checkpoints, evaluation, export and logs.
     """
 
     config: ClassVar[type[Any]]
-    """The model of the `algo` section: a subclass of the trainer's `AlgoCfg`."""
+    """The model of the `algo` section, which is a subclass of `AlgoCfg`."""
     policy: nn.Module
-    """What is evaluated, played and exported, as `new_policy` builds it."""
+    """The deterministic network that is evaluated, played and exported, from `new_policy`."""
     explorer: Explorer | None = None
-    """With this and `new_explorer`, `train.collector=process` acts while the algorithm learns."""
-    replay: Saved | None = None
-    """Experience that is too large for every checkpoint. It is saved when a run stops cleanly."""
+    """The exploration policy, which `train.collector=process` needs beside `new_explorer`."""
+    replay: Stateful | None = None
+    """A buffer that is too large for every checkpoint. It is saved when a run stops cleanly."""
     spreads_time_outs: bool = False
-    """Cut the first episodes short at random, so that one step holds every stage of an episode."""
+    """Whether the first episodes are shortened at random, so that envs do not time out together."""
 
     @abstractmethod
     def __init__(self, spec: AlgorithmSpec) -> None:
@@ -152,100 +156,100 @@ class Algorithm(ABC):
     @classmethod
     @abstractmethod
     def new_policy(cls, cfg: Any, shape: TaskShape) -> nn.Module:
-        """An untrained network for the `algo` section `cfg`, to load a checkpoint's `policy` into.
+        """Return an untrained `policy` for the `algo` section `cfg`, to load saved weights into.
 
-        It maps the `actor` group, (batch, size), to deterministic actions in [-1, 1]. To read
-        another group, or to have a memory, subclass the trainer's `PolicyNetwork`.
+        It maps the `actor` group, (batch, size), to deterministic actions in [-1, 1]. A network
+        that reads another group, or that is recurrent, subclasses `PolicyNetwork`.
         """
 
     @abstractmethod
     def act(
         self, obs: Mapping[str, Tensor], rng: torch.Generator, environment_steps: int
     ) -> Tensor:
-        """Exploring actions, (num_envs, action_size). Gradients are off.
+        """Return exploratory actions, (num_envs, action_size).
 
-        `obs` and `rng` are on the worlds' device, and `rng` is saved with the run.
+        Gradients are off. `obs` and `rng` are on the envs' device, and `rng` is saved with the run.
         """
 
     @abstractmethod
     def record(self, step: Experience) -> None:
-        """Take in what followed from the last action."""
+        """Store the transitions that followed from the last action."""
 
     @abstractmethod
     def update(self, clocks: Clocks) -> Iterator[Mapping[str, Tensor | float]]:
         """Make the updates that are due, if any, and yield each one's losses by name.
 
-        The latest are logged as `Loss/NAME`. A run that is stopping may not ask for the rest.
+        The latest losses are logged as `Loss/NAME`. A stopping run may not exhaust the generator.
         """
 
     @abstractmethod
     def state_dict(self) -> dict[str, Any]:
-        """What resuming needs, as tensors and plain values. The first rank's serves them all.
+        """Return all that resuming needs, `policy`'s weights included, as tensors and plain values.
 
-        Include the weights of `policy`: the trainer does not restore them.
+        Every rank resumes from the state of rank 0.
         """
 
     @abstractmethod
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Restore what `state_dict` gave."""
+        """Restore the state that `state_dict` returned."""
 
     def begin(self, obs: Mapping[str, Tensor]) -> None:  # noqa: B027
-        """Every world has started a new episode, as a run starts or resumes."""
+        """Take the first observations after every env is reset, as a run starts or resumes."""
 
     def start_from(self, state: Mapping[str, Any] | None) -> None:  # noqa: B027
-        """`--init-from` has loaded `policy`. Take any other weights, such as a critic's.
+        """Load any other weights, such as a critic's, after `--init-from` has loaded `policy`.
 
-        `state` is the earlier run's `state_dict`, or None if that was another algorithm's.
+        `state` is the earlier run's `state_dict`, or None if that run used another algorithm.
         """
 
     def scalars(self) -> Mapping[str, float]:
-        """More to log, by tag. It is asked once in `train.log_every` steps."""
+        """Return further values to log, by tag. It is called every `train.log_every` steps."""
         return {}
 
     def parameters(self) -> Iterable[Tensor]:
-        """The weights that must stay finite. If one does not, the run ends without saving."""
+        """Return the weights that must stay finite. A NaN in one ends the run without saving."""
         return self.policy.parameters()
 
     @classmethod  # noqa: B027
     def check(cls, setup: Any) -> None:
-        """Refuse a config with a `UserError`, before the task spends time on preparing."""
+        """Raise a `UserError` for an unusable config, before the task prepares its files."""
 
     @classmethod
     def new_explorer(cls, setup: Any, shape: TaskShape) -> Explorer:
-        """An untrained `explorer`. Without one, `train.collector=process` collects inline."""
+        """Return an untrained `explorer`. An algorithm that does not define it collects inline."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class LoggerSpec:
-    """What a logger is built from."""
+    """Everything that a logger is built from."""
 
     folder: Path
-    """The run's. Write in it through `unilab_core.runs.Folder`, which follows no link out of it."""
+    """The run's folder. Write through `unilab_core.runs.Folder`, which follows no link out."""
     setup: Any
     """The run's whole config."""
     resumed_at: int | None
-    """The checkpoint's environment steps, after which anything logged is void. None for a start."""
+    """The resumed checkpoint's environment steps, or None in a new run. Later logs are stale."""
 
 
 class Logger(ABC):
-    """Hears of a run's progress, on the first rank. One that raises is dropped, with a warning."""
+    """The base class of loggers, which run on rank 0. One that raises is dropped with a warning."""
 
     @abstractmethod
     def log(self, scalars: Mapping[str, float], environment_steps: int) -> None:
-        """Take values by tag, such as `Episode/return`. The tags vary from call to call."""
+        """Record values by tag, such as `Episode/return`. The tags vary from call to call."""
 
     def log_evaluation(
         self, scores: Mapping[str, float], environment_steps: int, wall_seconds: float
     ) -> None:
-        """Take an evaluation's scores. By default they go to `log`, as `Eval/NAME`."""
+        """Record an evaluation's scores. By default they are passed to `log` as `Eval/NAME`."""
         self.log({f"Eval/{name}": score for name, score in scores.items()}, environment_steps)
 
     def say(self, message: str) -> None:  # noqa: B027
-        """Take a line that is meant for the user."""
+        """Record a line of text that is meant for the user."""
 
     def finish(self, summary: Mapping[str, Any]) -> None:  # noqa: B027
-        """The run has stopped cleanly, and this is its `summary.json`."""
+        """Record the contents of `summary.json`, once the run has stopped cleanly."""
 
     def close(self) -> None:  # noqa: B027
         """Release files and connections. It is called however the run ends."""

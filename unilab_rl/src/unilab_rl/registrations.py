@@ -1,4 +1,4 @@
-"""The trainer's built-ins, registered as any plugin's are."""
+"""The trainer's built-in algorithms, actors and loggers, registered as a plugin's would be."""
 
 from __future__ import annotations
 
@@ -16,27 +16,23 @@ if TYPE_CHECKING:
 
 @hookimpl
 def unilab_algorithms() -> dict[str, type[Algorithm]]:
-    from unilab_rl.algorithms.distill.algorithm import Distill
+    from unilab_rl.algorithms.distill import Distill
     from unilab_rl.algorithms.flash_sac.algorithm import FlashSac
-    from unilab_rl.algorithms.ppo.algorithm import Ppo
+    from unilab_rl.algorithms.ppo import Ppo
 
     return {"flash_sac": FlashSac, "ppo": Ppo, "distill": Distill}
 
 
 @hookimpl
 def unilab_actors() -> dict[str, Callable[[ActorSpec], nn.Module]]:
-    from unilab_rl.algorithms.flash_sac.actor import GaussianActor
-    from unilab_rl.algorithms.flash_sac.calm_actor import CalmActor
+    from unilab_rl.algorithms.flash_sac.networks import GaussianActor, ZeroInitActor
 
-    return {"flash_sac": GaussianActor, "calm": CalmActor}
+    return {"flash_sac": GaussianActor, "calm": ZeroInitActor}
 
 
 @hookimpl
 def unilab_loggers() -> dict[str, Callable[[LoggerSpec], Logger]]:
-    from unilab_rl.loggers.console import ConsoleLogger
-    from unilab_rl.loggers.csv import CsvLogger
-    from unilab_rl.loggers.tensorboard import TensorBoardLogger
-    from unilab_rl.loggers.wandb import WandbLogger
+    from unilab_rl.loggers import ConsoleLogger, CsvLogger, TensorBoardLogger, WandbLogger
 
     return {
         "console": ConsoleLogger,
@@ -48,8 +44,8 @@ def unilab_loggers() -> dict[str, Callable[[LoggerSpec], Logger]]:
 
 @hookimpl
 def unilab_policy_loaders() -> dict[str, Callable[[Path], Policy]]:
-    """Whatever the algorithm, the trainer wrote the checkpoint."""
-    from unilab_rl.runs.policies import load_policy
+    """Return one loader for all algorithms, since the trainer writes all their checkpoints."""
+    from unilab_rl.policies import load_policy
 
     return dict.fromkeys(plugins.names("unilab_algorithms"), load_policy)
 

@@ -1,1 +1,1 @@
-"""The built-in algorithms. Each meets the contract that a plugin's does."""
+"""The built-in algorithms, which meet the same contract as a plugin's."""

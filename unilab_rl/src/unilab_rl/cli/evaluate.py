@@ -1,4 +1,4 @@
-"""`unilab-eval`."""
+"""The `unilab-eval` command."""
 
 import argparse
 import json
@@ -14,10 +14,10 @@ def main(argv: list[str] | None = None) -> None:
     add_policy_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object only")
     parser.add_argument(
-        "--plot", metavar="FILE", type=user_path, help="draw the episodes over time"
+        "--plot", metavar="FILE", type=user_path, help="plot the episodes over time"
     )
     parser.add_argument(
-        "--video", metavar="FILE", type=user_path, help="film one episode, as .mp4 or .gif"
+        "--video", metavar="FILE", type=user_path, help="render one episode, as .mp4 or .gif"
     )
     parser.add_argument(
         "--dataset", metavar="FOLDER", type=user_path, help="write the episodes for LeRobot"
@@ -29,7 +29,7 @@ def main(argv: list[str] | None = None) -> None:
         setup, run = chosen_policy(args, TrainSetup)
 
         from unilab_rl.evaluation.scoring import score
-        from unilab_rl.loggers.tables import case_table, plain_console, score_table
+        from unilab_rl.tables import case_table, plain_console, score_table
 
         scores = score(setup, run, args.plot, args.video, args.dataset)
     if args.json:

@@ -1,4 +1,4 @@
-"""`unilab-export`."""
+"""The `unilab-export` command."""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""`unilab-sweep`."""
+"""The `unilab-sweep` command."""
 
 import argparse
 from contextlib import closing
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from unilab_core.cli import add_task_arguments, parse_arguments, reporting_errors
 from unilab_core.files import user_path
-from unilab_rl.machine.output import outliving_the_reader
+from unilab_rl.processes import ignore_broken_pipe
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -34,41 +34,39 @@ def main(argv: list[str] | None = None) -> None:
         parser.error("give --task NAME, at least one CPU, and no negative number of GPUs")
     if args.gpus > 1 and not args.gpus.is_integer():
         parser.error("--gpus takes a fraction of one GPU, or a whole number of them")
-    with reporting_errors(), outliving_the_reader():
+    with reporting_errors(), ignore_broken_pipe():
         raise SystemExit(_sweep(args))
 
 
 def _sweep(args: argparse.Namespace) -> int:
-    from unilab_rl.loggers.tables import plain_console, sweep_table
-    from unilab_rl.sweeps.cluster import names_a_cluster, run_on_cluster
-    from unilab_rl.sweeps.local import run_locally
-    from unilab_rl.sweeps.planning import plan
-    from unilab_rl.sweeps.table import earlier_rows, write_table
+    from unilab_rl.sweeps.jobs import is_cluster_address, run_locally, run_on_cluster
+    from unilab_rl.sweeps.planning import plan, read_results, write_results
+    from unilab_rl.tables import plain_console, sweep_table
 
     folder = args.sweep_dir or Path("runs", args.task, "sweep")
-    share = [f"env.threads={args.cpus}", *["train.collector=inline"] * (args.cpus == 1)]
+    resources = [f"env.threads={args.cpus}", *["train.collector=inline"] * (args.cpus == 1)]
     jobs = plan(
         args.task,
         args.preset or "default",
         args.config,
-        [*share, *args.overrides],
+        [*resources, *args.overrides],
         args.over,
         folder,
     )
     folder.mkdir(parents=True, exist_ok=True)
-    earlier_rows(folder / "results.csv")  # to refuse a user's table now, and not after the runs
-    say, problems = plain_console().print, {}
+    read_results(folder / "results.csv")  # to refuse a user's table now, and not after the runs
+    show, errors = plain_console().print, {}
     waiting = [job for job in jobs if job.result() is None]
-    say(f"{len(jobs)} runs in {folder}; {len(jobs) - len(waiting)} are finished.")
-    if names_a_cluster(args.address):
-        endings = run_on_cluster(waiting, args.address, args.cpus, args.gpus)
+    show(f"{len(jobs)} runs in {folder}; {len(jobs) - len(waiting)} are finished.")
+    if is_cluster_address(args.address):
+        finished = run_on_cluster(waiting, args.address, args.cpus, args.gpus)
     else:
-        endings = run_locally(waiting, args.cpus, args.gpus)
-    with closing(endings):
-        for job, problem in endings:
-            problems[job.folder] = problem
-            say(f"{job.folder.name}: {problem or 'finished'}")
-    rows = write_table(jobs, problems, folder / "results.csv")
-    say(sweep_table(rows, list(jobs[0].choice)))
-    say(f"The whole table is in {folder / 'results.csv'}")
-    return int(any(problems.values()))
+        finished = run_locally(waiting, args.cpus, args.gpus)
+    with closing(finished):
+        for job, error in finished:
+            errors[job.folder] = error
+            show(f"{job.folder.name}: {error or 'finished'}")
+    rows = write_results(jobs, errors, folder / "results.csv")
+    show(sweep_table(rows, list(jobs[0].choice)))
+    show(f"The whole table is in {folder / 'results.csv'}")
+    return int(any(errors.values()))

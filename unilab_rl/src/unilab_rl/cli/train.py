@@ -1,4 +1,4 @@
-"""`unilab-train`."""
+"""The `unilab-train` command."""
 
 import argparse
 import json
@@ -34,7 +34,7 @@ def main(argv: list[str] | None = None) -> None:
 
             args.task = Run.open(args.init_from).task_name
         if args.print_config:
-            from unilab_rl.runs.weights import configure_training
+            from unilab_rl.training.warm_start import configure_training
 
             setup = configure_training(args.task, preset, args.config, args.overrides)
             print(setup.to_yaml(), end="")

@@ -1,1 +1,1 @@
-"""Scoring policies."""
+"""Scoring policies, and recording their episodes as plots, videos and datasets."""

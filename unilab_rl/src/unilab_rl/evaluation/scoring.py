@@ -1,19 +1,20 @@
-"""What `unilab-eval` does."""
+"""The functions behind `unilab-eval`."""
 
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from unilab_core import UserError
 from unilab_core.config import Overrides
 from unilab_core.files import user_path
 from unilab_core.runs import Run
 from unilab_core.tasks import configure
-from unilab_rl.collection.room import require_room_to_evaluate
 from unilab_rl.config import TrainSetup
-from unilab_rl.evaluation.datasets import DatasetRecorder, new_dataset
-from unilab_rl.evaluation.evaluator import Evaluator, Watcher
-from unilab_rl.evaluation.filming import Film, require_means_to_film
-from unilab_rl.machine.memory import explaining_exhaustion
+from unilab_rl.evaluation.evaluator import EpisodeRecorder, Evaluator
+from unilab_rl.evaluation.video import VideoRecorder, check_video_path
+from unilab_rl.memory import explain_out_of_memory
+from unilab_rl.policies import SavedPolicy
 
 
 def score(
@@ -23,37 +24,38 @@ def score(
     video: Path | None = None,
     dataset: Path | None = None,
 ) -> dict[str, Any]:
-    """Evaluate the run's policy where its training left the curricula, or else the zero action."""
+    """Score the run's policy where its training left the curricula, or else the zero action."""
+    # Matplotlib is slow to import, and pyarrow is optional.
     if plot:
-        from unilab_rl.evaluation import plotting  # Matplotlib is slow to import
+        from unilab_rl.evaluation import plots
 
-        plotting.require_means_to_plot(plot)
+        plots.check_plot_path(plot)
     if video:
-        require_means_to_film(video)
-    require_room_to_evaluate(setup)
-    with explaining_exhaustion(), ExitStack() as resources:
-        drafting = resources.enter_context(ExitStack())
-        draft = drafting.enter_context(new_dataset(dataset)) if dataset else None
-        evaluator = resources.enter_context(closing(Evaluator(setup)))
-        env = evaluator.env
-        policy = run.load_policy(env) if run else evaluator.zero_policy
-        watchers: list[Watcher] = []
-        if plot:
-            watchers.append(plotting.EpisodePlot(plot, env.describe()["control_hz"]))
-        if video:
-            watchers.append(Film(video, env))
-        group = getattr(policy, "group", "actor")
-        recorders = [DatasetRecorder(draft, env, setup.task.name, group)] if draft else []
-        steps = getattr(policy, "environment_steps", 0)
-        result = evaluator.evaluate(
-            policy, watchers=[*recorders, *watchers], environment_steps=steps
-        )
-        for recorder in recorders:
+        check_video_path(video)
+    if dataset:
+        if not find_spec("pyarrow"):
+            raise UserError("--dataset needs pyarrow. Install the extra `unilab-rl[dataset]`.")
+        from unilab_rl.evaluation import datasets
+
+    with explain_out_of_memory(), ExitStack() as resources:
+        # The dataset is finished first, so that a plot or a video that fails cannot lose it.
+        with datasets.atomic_folder(dataset) if dataset else nullcontext() as draft:
+            evaluator = resources.enter_context(closing(Evaluator(setup)))
+            env, group, steps = evaluator.env, "actor", 0
+            policy = run.load_policy(env) if run else evaluator.zero_policy
+            if isinstance(policy, SavedPolicy):
+                group, steps = policy.group, policy.environment_steps
+            visuals: list[EpisodeRecorder] = []
+            if plot:
+                visuals.append(plots.PlotRecorder(plot, env.describe()["control_hz"]))
+            if video:
+                visuals.append(VideoRecorder(video, env))
+            data = [datasets.DatasetRecorder(draft, env, setup.task.name, group)] if draft else []
+            result = evaluator.evaluate(policy, steps, [*data, *visuals])
+            for writer in data:
+                writer.save()
+        for recorder in visuals:
             recorder.save()
-        drafting.close()  # so that a picture which fails cannot take the dataset with it
-        for watcher in watchers:
-            watcher.save()
-    assert result is not None
     return {**result.scores, **({"cases": result.by_case} if result.by_case else {})}
 
 
@@ -66,11 +68,12 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score a run's last checkpoint, or one checkpoint, as `unilab-eval` does.
 
-    For a task that has cases, `cases` holds each one's scores by its name.
+    It returns the mean scores by name. For a task that has cases, `cases` holds each one's scores.
+    `video` is a `.gif` or `.mp4` file to write, and `dataset` a folder for a LeRobot dataset.
     """
     opened = Run.open(run)
-    film, folder = (user_path(path) if path else None for path in (video, dataset))
-    return score(opened.setup(TrainSetup, overrides), opened, video=film, dataset=folder)
+    video_file, folder = (user_path(path) if path else None for path in (video, dataset))
+    return score(opened.setup(TrainSetup, overrides), opened, video=video_file, dataset=folder)
 
 
 def evaluate_zero(

@@ -1,1 +1,1 @@
-"""Trains many variants of a config, each in its own run folder."""
+"""Training many variants of a config, each in its own run folder."""

@@ -1,1 +1,1 @@
-"""A run from start to stop. `loop` is the place to begin reading."""
+"""A training run from start to stop. Begin reading at `loop`."""

@@ -7,11 +7,11 @@ from unilab_rl.config import TrainSetup
 from unilab_rl.training.state import TrainingState
 from unilab_rl.training.supervisor import Supervisor
 
-_UPDATES_BETWEEN_LOOKS = 16
+_UPDATES_BETWEEN_STOP_CHECKS = 16
 
 
 def run(setup: TrainSetup[Any], state: TrainingState, supervisor: Supervisor) -> dict[str, Any]:
-    """Train until the budget is spent or something stops the run. Returns its summary."""
+    """Train until the budget is spent or something stops the run, and return its summary."""
     clocks, stopped_by = state.clocks, "train.total_steps"
     if clocks.environment_steps == 0:
         supervisor.evaluate()
@@ -35,17 +35,17 @@ def run(setup: TrainSetup[Any], state: TrainingState, supervisor: Supervisor) ->
 
 
 def begin(state: TrainingState) -> None:
-    """Start a new episode in every world."""
+    """Start a new episode in every env."""
     obs = state.collector.begin(state.clocks.environment_steps, state.algorithm.spreads_time_outs)
     state.algorithm.begin(obs)
 
 
-def iterate(state: TrainingState, stopping: Callable[[], object] = lambda: False) -> None:
-    """One step of every world, and the updates that are then due."""
+def iterate(state: TrainingState, should_stop: Callable[[], object] = lambda: False) -> None:
+    """Take one vector step, and make the updates that are then due."""
     algorithm, clocks = state.algorithm, state.clocks
 
     step = state.collector.collect(clocks.environment_steps, algorithm)
-    clocks.environment_steps += state.worlds
+    clocks.environment_steps += state.total_envs
     clocks.iterations += 1
 
     algorithm.record(step)
@@ -55,11 +55,11 @@ def iterate(state: TrainingState, stopping: Callable[[], object] = lambda: False
     for count, losses in enumerate(algorithm.update(clocks), start=1):
         clocks.updates += 1
         state.losses.update(losses)
-        # A long row of updates must not hold up Ctrl-C.
-        if count % _UPDATES_BETWEEN_LOOKS == 0 and stopping():
+        # A long series of updates must not hold up Ctrl-C.
+        if count % _UPDATES_BETWEEN_STOP_CHECKS == 0 and should_stop():
             break
 
 
 def _crossed(before: int, after: int, period: int) -> bool:
-    """Whether a counter passed a multiple of `period` on its way from `before` to `after`."""
+    """Return whether a counter passed a multiple of `period` between `before` and `after`."""
     return period > 0 and after // period > before // period

@@ -1,5 +1,6 @@
-"""All that changes as one rank trains."""
+"""All that changes as one rank trains: its envs, algorithm, clocks and episode statistics."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
@@ -9,57 +10,59 @@ from torch import Tensor
 
 from unilab_core import UserError
 from unilab_core.errors import notify
-from unilab_rl.collection.collector import Collector
-from unilab_rl.collection.remote import RemoteCollector
-from unilab_rl.config import TrainSetup, algorithm_named
-from unilab_rl.contracts import AlgorithmSpec, Clocks
-from unilab_rl.machine.hardware import find_device, restore_generator, use_threads
-from unilab_rl.machine.ranks import ALONE, TorchRanks
-from unilab_rl.runs.checkpoints import require_storable
-from unilab_rl.runs.weights import start_from
-from unilab_rl.training.divergence import DivergenceLog
-from unilab_rl.training.episodes import EpisodeLog
+from unilab_rl.checkpoints import require_storable
+from unilab_rl.collection import Collector, ProcessCollector
+from unilab_rl.config import TrainSetup, find_algorithm
+from unilab_rl.contracts import AlgorithmSpec, Clocks, Experience
+from unilab_rl.devices import find_device, restore_generator, set_threads
+from unilab_rl.distributed import SINGLE_PROCESS, TorchRanks
+from unilab_rl.training.warm_start import warm_start
+
+_MIN_DIVERGED_TO_STOP, _RECENT_EPISODES_PER_ENV = 20, 10
 
 
 class TrainingState:
-    """The worlds, the algorithm and the clocks. It knows nothing of files or of the terminal."""
+    """The envs, the algorithm and the clocks of one rank. It writes no files and no logs."""
 
     def __init__(
         self,
         setup: TrainSetup[Any],
-        collector: Collector | RemoteCollector,
-        ranks: TorchRanks = ALONE,
+        collector: Collector | ProcessCollector,
+        ranks: TorchRanks = SINGLE_PROCESS,
         resuming: bool = False,
         description: Mapping[str, Any] | None = None,
         device: torch.device | None = None,
     ) -> None:
-        """The last three are as in `AlgorithmSpec`. The device defaults to the config's."""
+        """The last three arguments are as in `AlgorithmSpec`. `device` defaults to the config's."""
         self.collector, self.ranks = collector, ranks
-        self.worlds = setup.env.num_envs * ranks.count
-        """Of all the ranks together."""
+        self.total_envs = setup.env.num_envs * ranks.count
+        """The number of envs over all ranks."""
         device, shape = device or find_device(setup.train.device), collector.shape
         self.device = device
-        if isinstance(collector, Collector) and collector.env.device.type != "cpu":
-            _tell_if_apart(collector.env.device, device)
-        use_threads(setup.train.threads)
+        if isinstance(collector, Collector):
+            _notify_of_copies(collector.env.device, device)
+        set_threads(setup.train.threads)
         if shape.action_size == 0:
             raise UserError(f"The task {setup.task.name!r} has no actions, so nothing to learn.")
         self._rng = torch.Generator(device).manual_seed(setup.seed + ranks.index)
-        build = algorithm_named(setup.algo.name)
+        algorithm_class = find_algorithm(setup.algo.name)
         spec = AlgorithmSpec(setup, shape, device, self._rng, ranks, resuming, description)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(setup.seed)
-            self.algorithm = build(spec)
+            self.algorithm = algorithm_class(spec)
         if setup.train.init_from and not resuming:
-            start_from(setup.train.init_from, self.algorithm, spec)
-        self._algorithm_state()  # now, rather than at the first checkpoint
+            warm_start(setup.train.init_from, self.algorithm, spec)
+        self._algorithm_state()  # an unstorable state is refused before training begins
         self.clocks = Clocks()
-        self.episodes, self.divergence = EpisodeLog(), DivergenceLog(setup.env.num_envs)
+        self.episodes, self.divergence = (
+            EpisodeStatistics(),
+            DivergenceStatistics(setup.env.num_envs),
+        )
         self.losses: dict[str, Tensor | float] = {}
-        """The latest of each, since they were last logged."""
+        """The latest value of each loss since the last log."""
 
     def flush_log(self) -> dict[str, float]:
-        """What has happened since the last call, by tag."""
+        """Return the scalars to log since the last call, by tag."""
         losses, self.losses = self.losses, {}
         return {
             **self.episodes.flush(),
@@ -78,7 +81,7 @@ class TrainingState:
             )
 
     def state_dict(self) -> dict[str, Any]:
-        """Everything but replay. All the ranks call it together."""
+        """Return everything but the replay buffer. All ranks must call it together."""
         own = {"collector": self.collector.state_dict(), "rng": self._rng.get_state()}
         return {
             "clocks": asdict(self.clocks),
@@ -103,13 +106,105 @@ class TrainingState:
         return state
 
 
-def _tell_if_apart(worlds: torch.device, learner: torch.device) -> None:
-    if worlds != learner:
+def _notify_of_copies(envs: torch.device, learner: torch.device) -> None:
+    if envs.type != "cpu" and envs != learner:
         notify(
-            f"The worlds are on {worlds} and the learner on {learner}, so every step is copied "
-            f"between them. Set train.device={worlds}."
+            f"The envs are on {envs} and the learner on {learner}, so every step is copied "
+            f"between them. Set train.device={envs}."
         )
 
 
 def _as_number(loss: Tensor | float) -> float:
     return loss.item() if isinstance(loss, Tensor) else float(loss)
+
+
+class EpisodeStatistics:
+    """Averages values over steps, and results over finished episodes, without a device sync."""
+
+    def __init__(self) -> None:
+        self._return: Tensor | float = 0.0
+        self._length: Tensor | float = 0.0
+        self._totals: dict[tuple[str, ...], tuple[Tensor, Tensor]] = {}
+        self._latest: dict[str, Tensor | float] = {}
+
+    def record(self, step: Experience) -> None:
+        done, info = step.terminated | step.truncated, step.info
+        total, length = self._return + step.reward, self._length + torch.ones_like(step.reward)
+        self._return, self._length = total * ~done, length * ~done
+        per_step = {f"RewardTerm/{name}": value for name, value in info["reward_terms"].items()}
+        for name, value in info["log"].items():
+            per_env = isinstance(value, Tensor) and value.shape == done.shape
+            (per_step if per_env else self._latest)[name] = value
+        self._accumulate({"Reward/total": step.reward, **per_step}, ~info["diverged"])
+        per_episode = {
+            "Episode/return": total,
+            "Episode/length": length,
+            **{f"Episode/{name}": value for name, value in info["metrics"].items()},
+            **{f"Termination/{name}": value for name, value in info["terminations"].items()},
+            "Termination/diverged": info["diverged"],
+        }
+        self._accumulate(per_episode, done)
+
+    def flush(self) -> dict[str, float]:
+        """Return the means since the last call, without those that had no samples."""
+        scalars = {name: float(value) for name, value in self._latest.items()}
+        for names, (sums, count) in self._totals.items():
+            if count:
+                scalars.update(zip(names, (sums / count).tolist(), strict=True))
+        self._totals, self._latest = {}, {}
+        return scalars
+
+    def _accumulate(self, values: dict[str, Tensor], counted: Tensor) -> None:
+        sums, count = self._totals.get(tuple(values), (0, 0))
+        added = torch.where(counted, torch.stack(list(values.values())), 0).sum(1)
+        self._totals[tuple(values)] = sums + added, count + counted.sum()
+
+
+class DivergenceStatistics:
+    """Counts the training episodes that go non-finite, and where they do.
+
+    Its rates count the episodes under way too, since those that diverge are the first to end.
+    """
+
+    def __init__(self, num_envs: int) -> None:
+        self._num_envs = num_envs
+        self._pending: dict[str, Tensor] = {}
+        self._totals: Counter[str] = Counter()
+        self._recent_ended = self._recent_diverged = 0.0
+
+    def record(self, step: Experience) -> None:
+        masks = {"ended": step.terminated | step.truncated, "diverged": step.info["diverged"]}
+        masks |= step.info.get("non_finite", {})
+        for name, count in zip(masks, torch.stack(list(masks.values())).sum(1), strict=True):
+            self._pending[name] = self._pending.get(name, 0) + count
+
+    def flush(self) -> dict[str, float]:
+        """Return each source's fraction of the episodes that have ended since the last call."""
+        counts = {name: int(count) for name, count in self._pending.items()}
+        self._totals.update(counts)
+        self._pending, ended = {}, counts.get("ended", 0)
+        horizon = _RECENT_EPISODES_PER_ENV * max(self._num_envs, _MIN_DIVERGED_TO_STOP)
+        decay = max(1 - ended / horizon, 0)
+        self._recent_ended = decay * self._recent_ended + ended
+        self._recent_diverged = decay * self._recent_diverged + counts.get("diverged", 0)
+        return {f"NonFinite/{name}": counts.get(name, 0) / ended for name in self.sources if ended}
+
+    @property
+    def sources(self) -> list[str]:
+        """The sources so far, such as `physics` or `rewards.NAME`, the most frequent first."""
+        counted = self._totals.most_common()
+        return [name for name, count in counted if count and name not in ("ended", "diverged")]
+
+    @property
+    def rate(self) -> float:
+        """The fraction of all flushed episodes that diverged."""
+        return self._totals["diverged"] / (self._totals["ended"] + self._num_envs)
+
+    @property
+    def recent_rate(self) -> float:
+        return self._recent_diverged / (self._recent_ended + self._num_envs)
+
+    @property
+    def is_excessive(self) -> bool:
+        """Whether most recent episodes diverged, so that training should stop."""
+        return self._recent_diverged >= _MIN_DIVERGED_TO_STOP and self.recent_rate > 0.5

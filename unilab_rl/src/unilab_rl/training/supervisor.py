@@ -1,31 +1,46 @@
 """What happens between iterations: logs, evaluations, checkpoints and the decision to stop."""
 
+import json
 import math
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict, replace
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from unilab_core import UserError
 from unilab_core.runs import Run
+from unilab_rl.checkpoints import CheckpointStore
 from unilab_rl.config import TrainSetup
 from unilab_rl.contracts import LoggerSpec
-from unilab_rl.evaluation.evaluator import Evaluator
-from unilab_rl.evaluation.judge import Judge
-from unilab_rl.evaluation.keeper import Table
-from unilab_rl.machine.stopping import StopRequest
-from unilab_rl.runs.meaning import Meaning
-from unilab_rl.runs.policies import policy_record
-from unilab_rl.runs.store import History, RunStore
-from unilab_rl.training.reporting import Loggers
+from unilab_rl.evaluation.evaluator import EvaluationInterruptedError, Evaluator
+from unilab_rl.evaluation.selection import BestPolicySelection, Comparison, PeriodicEvaluation
+from unilab_rl.loggers import LoggerGroup
+from unilab_rl.policies import NetworkPolicy, policy_record
+from unilab_rl.processes import StopRequest
+from unilab_rl.signature import Signature
+from unilab_rl.training.run_folder import SUMMARY
 from unilab_rl.training.state import TrainingState
 
-_OVERFLOWS, _DIVERGENCE = "Physics/overflows", "divergence"
+_SUMMARY_VERSION = 1
+_OVERFLOWS = "Physics/overflows"
+
+
+@dataclass
+class History:
+    """A run's wall-clock time and evaluations, which continue across resumes."""
+
+    wall_seconds: float = 0.0
+    evaluations: list[dict[str, float]] = field(default_factory=list)
+    """The scores of each evaluation, with its `environment_steps` and `wall_seconds`."""
+
+    def scores_at(self, environment_steps: int) -> dict[str, float] | None:
+        by_step = {entry["environment_steps"]: entry for entry in self.evaluations}
+        return by_step.get(environment_steps)
 
 
 class Supervisor:
-    """Every rank makes the same calls. Only the first, which has the evaluator, logs and judges."""
+    """Every rank makes the same calls, but only rank 0, which has the evaluator, writes logs."""
 
     def __init__(
         self,
@@ -39,28 +54,38 @@ class Supervisor:
         self._run, self._setup, self._state = run, setup, state
         self._start = start
         self._deadline = start + 60 * (setup.train.max_minutes or math.inf)
-        self._stop, self._loggers = StopRequest(), Loggers()
-        self._store = RunStore(run, state.ranks, setup.train.keep_checkpoints)
-        self._judge: Judge | None = None
+        self._stop, self._loggers = StopRequest(), LoggerGroup()
+        self._store = CheckpointStore(run, state.ranks, setup.train.keep_checkpoints)
+        self._evaluation: PeriodicEvaluation | None = None
         if evaluator:
-            self._judge = Judge(setup, evaluator, state.algorithm.policy, self._stop)
-            self._meaning = Meaning.of(run, evaluator.env)
+            self._evaluation = self._new_evaluation(evaluator)
+            self._signature = Signature.of(run, evaluator.env)
         self._history = History()
         self._resumed_at: int | None = None
         self._has_replay = False
         self._warned: set[str] = set()
         self.start_timing()
 
+    def _new_evaluation(self, evaluator: Evaluator) -> PeriodicEvaluation:
+        env, should_stop = evaluator.env, self._stop.is_set
+        latest = NetworkPolicy(self._state.algorithm.policy, env.observation_sizes, env.action_size)
+        if rule := self._setup.task.selection_rule():
+            return BestPolicySelection(evaluator, latest, should_stop, self._setup, rule)
+        return PeriodicEvaluation(evaluator, latest, should_stop)
+
     def restore(self, checkpoint: Mapping[str, Any]) -> None:
-        if self._judge:
-            Meaning.in_checkpoint(checkpoint).require_layout_to_resume(self._judge.env)
+        """Load a checkpoint, and its replay buffer if that was saved."""
+        if self._evaluation:
+            Signature.from_checkpoint(checkpoint).check_layout_to_resume(
+                self._evaluation.evaluator.env
+            )
         try:
             self._state.load_state_dict(checkpoint)
             if checkpoint["kept_at"] is None:  # the policy is the latest, whatever else was saved
                 self._state.algorithm.policy.load_state_dict(checkpoint["policy"]["weights"])
             self._history = History(**checkpoint["history"])
-            if self._judge:
-                self._judge.restore(checkpoint)
+            if self._evaluation:
+                self._evaluation.restore(checkpoint)
         except (RuntimeError, KeyError) as error:
             cause = " ".join(str(error).splitlines()[:2])
             raise UserError(
@@ -72,50 +97,50 @@ class Supervisor:
         self._resumed_at = self._steps
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
+    def running(self) -> Iterator[None]:
         """Take over the run's folder and the stop signals, and open the loggers."""
         with self._stop, closing(self._loggers), ExitStack() as resources:
-            if self._judge:
-                resources.callback(self._judge.close)
+            if self._evaluation:
+                resources.callback(self._evaluation.close)
                 self._store.continue_from(self._steps)
                 self._loggers.open(LoggerSpec(self._run.folder, self._setup, self._resumed_at))
                 if self._resumed_at is not None:
-                    self._loggers.say(self._resuming())
+                    self._loggers.say(self._resume_message())
                 self._loggers.say(f"Training {self._setup.task.name} in {self._run.folder}")
                 physics = self._setup.env.backend
                 self._loggers.say(f"Learning on {self._state.device}, with physics from {physics}")
             yield
 
     def reason_to_stop(self) -> str | None:
-        """The first rank's, since the ranks update together and so must stop together."""
-        late = time.monotonic() > self._deadline
-        own = self._stop.signal_name or ("train.max_minutes" if late else None)
-        own = own or (_DIVERGENCE if self._state.divergence.is_most else None)
-        return self._state.ranks.from_first(own)
+        """Return rank 0's reason to stop, if any. The ranks update together, so they stop so."""
+        out_of_time = time.monotonic() > self._deadline
+        own = self._stop.signal_name or ("train.max_minutes" if out_of_time else None)
+        own = own or ("divergence" if self._state.divergence.is_excessive else None)
+        return self._state.ranks.broadcast(own)
 
     def start_timing(self) -> None:
-        """Throughput is measured from here to the next `log`."""
+        """Start the interval over which the next `log` measures throughput."""
         self._logged_at, self._logged_clocks = time.monotonic(), replace(self._state.clocks)
 
     def log(self) -> None:
-        clocks, then = self._state.clocks, self._logged_clocks
-        if clocks == then:
+        clocks, previous = self._state.clocks, self._logged_clocks
+        if clocks == previous:
             return
         seconds = time.monotonic() - self._logged_at
         self.start_timing()
         self._state.require_finite()
         scalars = self._state.flush_log() | {
-            "Throughput/steps_per_second": (self._steps - then.environment_steps) / seconds,
-            "Throughput/updates_per_second": (clocks.updates - then.updates) / seconds,
+            "Throughput/steps_per_second": (self._steps - previous.environment_steps) / seconds,
+            "Throughput/updates_per_second": (clocks.updates - previous.updates) / seconds,
         }
         self._warn_of_faults(scalars)
         self._loggers.log(scalars, self._steps)
 
     def require_little_divergence(self) -> None:
-        """For the end of a run, which has saved what it had."""
-        if (divergence := self._state.divergence).is_most:
+        """Report a run that stopped for divergence as an error, after it has saved."""
+        if (divergence := self._state.divergence).is_excessive:
             raise UserError(
-                f"Training stopped, since {divergence.recent_share:.0%} of its episodes went "
+                f"Training stopped, since {divergence.recent_rate:.0%} of its episodes went "
                 f"non-finite, in {', '.join(divergence.sources)}."
             )
 
@@ -123,7 +148,7 @@ class Supervisor:
         divergence = self._state.divergence
         warnings = {
             f"NonFinite/{source}": f"Episodes went non-finite in {source}, and count as failures. "
-            f"{divergence.share:.1%} have diverged so far."
+            f"{divergence.rate:.1%} have diverged so far."
             for source in divergence.sources
         }
         warnings[_OVERFLOWS] = "Physics dropped contacts. Raise the limits under env.sim."
@@ -132,49 +157,54 @@ class Supervisor:
             self._loggers.say(f"Warning: {warnings[tag]} The logs follow it as {tag}.")
 
     def evaluate(self) -> bool:
-        """Returns whether it did, which it does once for any number of steps."""
-        if not self._judge or self._stop() or self._history.scores_at(self._steps):
+        """Evaluate, unless this step has its scores already, and return whether it did."""
+        if not self._evaluation or self._stop.is_set() or self._history.scores_at(self._steps):
             return False
         began = time.monotonic()
-        scores = self._judge.scores(self._steps, self._loggers)
-        if scores is not None:
-            when = {"environment_steps": self._steps, "wall_seconds": self._tick()}
-            self._history.evaluations.append(when | scores)
-            self._loggers.log_evaluation(scores, self._steps, when["wall_seconds"])
-        self._logged_at += time.monotonic() - began
-        return scores is not None
+        try:
+            scores = self._evaluation.evaluate(self._steps, self._loggers)
+        except EvaluationInterruptedError:
+            return False
+        finally:
+            self._logged_at += time.monotonic() - began  # throughput leaves evaluation out
+        when = {"environment_steps": self._steps, "wall_seconds": self._update_wall_time()}
+        self._history.evaluations.append(when | scores)
+        self._loggers.log_evaluation(scores, self._steps, when["wall_seconds"])
+        return True
 
     def save(self) -> None:
-        self._tick()
+        self._update_wall_time()
         self._state.require_finite()
         contents = self._state.state_dict()
-        if self._judge:
-            shape, network = self._state.collector.shape, self._judge.policy.network
+        if self._evaluation:
+            shape, network = self._state.collector.shape, self._evaluation.policy.network
             contents |= {
                 "policy": policy_record(self._setup.algo, shape, network),
-                "kept_at": self._judge.kept_at,
+                "kept_at": self._evaluation.kept_at,
                 "history": asdict(self._history),
-                "meaning": asdict(self._meaning),
+                "meaning": asdict(self._signature),
             }
             self._store.save_checkpoint(contents, self._steps)
             self._write_summary(stopped_by=None)
 
     def finish(self, stopped_by: str) -> dict[str, Any]:
-        """Save, evaluate and report. Returns the summary, which is empty past the first rank."""
+        """Save, evaluate and report. Return the summary, which is empty except on rank 0."""
         self.log()
-        judge, kept_now = self._judge, False
-        if judge and judge.kept_at is not None:
-            # The last policy may yet be kept, and then it is the one to save.
-            kept_now = self.evaluate() and judge.kept_at == self._steps
+        evaluation, selected_now = self._evaluation, False
+        if evaluation and evaluation.kept_at is not None:
+            # The final policy may yet be selected, and then it is the one to save.
+            selected_now = self.evaluate() and evaluation.kept_at == self._steps
         trained = self._steps > (self._resumed_at or 0)
-        if self._state.ranks.from_first(trained or kept_now or not self._run.checkpoints()):
+        if self._state.ranks.broadcast(trained or selected_now or not self._run.checkpoints()):
             self.save()
             self._save_replay()
-        if not judge:
+        if not evaluation:
             return {}
         self.evaluate()
-        table = judge.table()
-        self._tick()
+        table = None
+        with suppress(EvaluationInterruptedError):
+            table = None if self._stop.is_set() else evaluation.compare()
+        self._update_wall_time()
         summary = self._write_summary(stopped_by, table)
         self._loggers.finish(summary)
         return summary
@@ -183,11 +213,11 @@ class Supervisor:
     def _steps(self) -> int:
         return self._state.clocks.environment_steps
 
-    def _tick(self) -> float:
+    def _update_wall_time(self) -> float:
         self._history.wall_seconds = time.monotonic() - self._start
         return self._history.wall_seconds
 
-    def _resuming(self) -> str:
+    def _resume_message(self) -> str:
         if self._steps >= self._setup.train.total_steps:
             return f"The run is complete at {self._steps:,} steps. Raise train.total_steps."
         if self._state.algorithm.replay is None:
@@ -203,9 +233,22 @@ class Supervisor:
             except UserError as error:
                 self._loggers.say(f"{error} Resuming will refill replay.")
 
-    def _write_summary(self, stopped_by: str | None, table: Table | None = None) -> dict[str, Any]:
-        kept_at = self._judge.kept_at if self._judge else None
-        review: dict[str, Any] = {} if kept_at is None else {"kept_at": kept_at, "table": table}
-        if (divergence := self._state.divergence).share:
-            review["training_divergence"] = {"rate": divergence.share, "in": divergence.sources}
-        return self._store.write_summary(self._state.clocks, self._history, stopped_by, review)
+    def _write_summary(
+        self, stopped_by: str | None, table: Comparison | None = None
+    ) -> dict[str, Any]:
+        """Write and return `summary.json`. `stopped_by` is None while the run is under way."""
+        summary = {
+            "version": _SUMMARY_VERSION,
+            **asdict(self._state.clocks),
+            "stopped_by": stopped_by,
+            "untrained": self._history.scores_at(0),
+            "trained": self._history.scores_at(self._steps),
+            **asdict(self._history),
+        }
+        if self._evaluation and self._evaluation.kept_at is not None:
+            summary |= {"kept_at": self._evaluation.kept_at, "table": table}
+        if (divergence := self._state.divergence).rate:
+            summary["training_divergence"] = {"rate": divergence.rate, "in": divergence.sources}
+        with self._run.files.write(SUMMARY) as stream:
+            stream.write(json.dumps(summary, indent=2).encode())
+        return summary

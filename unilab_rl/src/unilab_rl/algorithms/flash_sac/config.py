@@ -1,4 +1,4 @@
-"""FlashSAC's keys."""
+"""FlashSAC's config keys."""
 
 from typing import Any
 
@@ -9,57 +9,61 @@ from unilab_rl.config import AlgoCfg
 
 
 class ActorCfg(Config):
+    """The `algo.actor` section of FlashSAC."""
+
     name: str = "flash_sac"
-    """A name from the `unilab_actors` hook. The trainer has `flash_sac` and `calm`."""
+    """The actor network: `flash_sac`, `calm` (which starts at the zero action) or a plugin's."""
     width: int = Field(default=128, ge=1, le=8192)
-    """Features in the trunk."""
+    """The hidden width of the actor."""
     blocks: int = Field(default=2, ge=0, le=64)
-    """Residual blocks in the trunk."""
+    """The number of residual blocks in the actor."""
     options: dict[str, Any] | None = None
-    """Passed to the actor, which checks them."""
+    """The options of a plugin's actor, which checks them itself."""
 
 
 class CriticCfg(Config):
+    """The `algo.critic` section of FlashSAC."""
+
     width: int = Field(default=256, ge=1, le=8192)
-    """Features in the trunk."""
+    """The hidden width of each of the two critics."""
     blocks: int = Field(default=2, ge=0, le=64)
-    """Residual blocks in the trunk."""
-    atoms: int = Field(default=101, ge=2)
-    """Values among which a critic shares out the return's probability."""
+    """The number of residual blocks in each critic."""
+    atoms: int = Field(default=101, ge=2, le=1024)
+    """The number of atoms of the categorical critic."""
     value_bound: float = Field(default=5.0, gt=0, le=1e12)
-    """Atoms span ± this, and rewards are scaled to fit."""
+    """The critic's support is ± this value, and rewards are scaled so that returns fit in it."""
 
 
 class FlashSacCfg(AlgoCfg):
-    """The `algo` section. Defaults are FlashSAC's for a CPU simulator."""
+    """The `algo` section of FlashSAC. Its defaults are the paper's for a CPU simulator."""
 
     actor: ActorCfg = ActorCfg()
     critic: CriticCfg = CriticCfg()
-    batch_size: int = Field(default=512, ge=1)
-    """Transitions in one update, on each rank."""
+    batch_size: int = Field(default=512, ge=1, le=65536)
+    """The transitions in one update, on each rank."""
     gamma: float = Field(default=0.99, ge=0, le=1)
-    """The discount per control step."""
+    """The discount factor γ, per control step."""
     tau: float = Field(default=0.01, gt=0, le=1)
-    """How far the target critics move after each update."""
+    """The Polyak averaging rate τ of the target critics."""
     learning_rate: float = Field(default=3e-4, gt=0)
-    """Adam's at the start, for the actor, the critics and the temperature."""
+    """Adam's initial learning rate, for the actor, the critics and the temperature."""
     final_lr_ratio: float = Field(default=0.5, ge=0, le=1)
-    """A cosine takes the learning rate to this share of its start."""
+    """The final learning rate of the cosine schedule, as a fraction of the initial one."""
     lr_horizon: int | None = Field(default=None, ge=1)
-    """The cosine's length in optimizer steps. None means the run's planned updates."""
+    """The length of the cosine schedule in optimizer steps. None is the run's planned updates."""
     actor_every: int = Field(default=2, ge=1)
-    """Critic updates per update of the actor and the temperature."""
+    """The policy delay: critic updates per update of the actor and the temperature."""
     mean_penalty: float = Field(default=0.0, ge=0)
-    """Adds this times the squared length of the Gaussian's mean to the actor's loss."""
+    """The weight of an L2 penalty on the actor's mean before the tanh."""
     guidance: float = Field(default=0.0, ge=0)
-    """Adds this times the squared distance from the task's `suggestion` to the actor's loss."""
+    """The initial weight of a behaviour-cloning loss towards the task's `suggestion` group."""
     guidance_half_life: int = Field(default=2_000, ge=1)
-    """The updates in which `guidance` halves."""
+    """The half-life of `algo.guidance`, in updates."""
     policy_tau: float = Field(default=1.0, gt=0, le=1)
-    """How far the policy that is evaluated and saved moves towards the actor after its update."""
+    """The rate of the actor's moving average, which is evaluated and exported. 1 is the actor."""
     initial_temperature: float = Field(default=0.01, gt=0)
-    """The weight α of entropy against scaled reward, which is learned from here on."""
+    """The initial temperature α, which weighs entropy against the scaled reward."""
     target_std: float = Field(default=0.15, gt=0, le=1e12)
     """The target entropy is that of a Gaussian with this standard deviation."""
     max_noise_hold: int = Field(default=16, ge=1, le=2**24)
-    """The most steps for which exploration noise is held."""
+    """The maximum number of steps for which one sample of exploration noise is repeated."""

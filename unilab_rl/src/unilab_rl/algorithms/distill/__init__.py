@@ -1,1 +1,0 @@
-"""Distillation by DAgger (Ross et al., 2011)."""

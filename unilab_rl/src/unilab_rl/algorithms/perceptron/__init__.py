@@ -1,1 +1,0 @@
-"""The policy that PPO and distillation share, so that either can start from the other's."""

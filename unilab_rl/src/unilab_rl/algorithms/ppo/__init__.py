@@ -1,1 +1,0 @@
-"""Proximal policy optimisation (Schulman et al., 2017)."""

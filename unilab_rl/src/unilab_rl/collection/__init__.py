@@ -1,1 +1,0 @@
-"""Stepping worlds, in this process or another."""

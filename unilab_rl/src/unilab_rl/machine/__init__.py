@@ -1,1 +1,0 @@
-"""Devices, memory, signals and the other processes of a run."""
