@@ -8,7 +8,10 @@ from unilab_rl import train
 
 @pytest.fixture(scope="session")
 def copy_of_run(tmp_path_factory):
-    """Return a function that copies a finished run to `run`. Each config is trained only once."""
+    """Return a function that copies a finished run to `run`. Each config is trained only once.
+
+    A test that patches the task before training must train a run of its own.
+    """
     runs = {}
 
     def copy(task, overrides=()):

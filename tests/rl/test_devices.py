@@ -54,8 +54,8 @@ class WithoutFloat64(TorchDispatchMode):
 def test_reward_statistics_for_mps_use_no_float64(monkeypatch):
     monkeypatch.setattr(torch.nn.Module, "to", lambda module, device: module)
     mps, going = torch.device("mps"), torch.zeros(2, dtype=torch.bool)
-    scale = statistics_to_device(mps, RewardScale(2, 0.5, 5))
-    relabeler = statistics_to_device(mps, RewardRelabeler(torch.matmul, 1, 2, 0.5))
+    scale = statistics_to_device(RewardScale(2, 0.5, 5), mps)
+    relabeler = statistics_to_device(RewardRelabeler(torch.matmul, 1, 2, 0.5), mps)
     with WithoutFloat64():
         scale.update(torch.tensor([1.0, 3.0]), going)
         relabeler.update(torch.tensor([[1.0], [3.0]]), going)

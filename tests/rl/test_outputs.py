@@ -122,6 +122,7 @@ def test_a_plot_or_a_video_replaces_no_file_of_the_users(capsys, flag, name):
     assert Path(name).read_text() == "mine"
 
 
+@pytest.mark.slow
 @needs_osmesa
 @pytest.mark.parametrize("speed", [0, 0.3])
 def test_a_video_holds_all_of_a_tall_robot_and_of_its_far_ghost(speed):

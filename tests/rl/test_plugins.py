@@ -60,7 +60,7 @@ def test_its_logger_hears_what_tensorboard_does():
 
 
 def test_the_console_speaks_though_no_logger_is_listed(capsys):
-    train("toy", ["train.loggers=[]"], run_dir="run")
+    train("toy", ["train.loggers=[]", "train.total_steps=8"], run_dir="run")
     assert "Next: unilab-eval run" in capsys.readouterr().out
     assert not curves("run")
 
@@ -78,7 +78,7 @@ def test_its_policy_is_exported():
 
 def test_its_name_alone_sets_a_presets_flash_sac_keys_aside(capsys):
     typed = ["algo.name=reward_weighted", "algo.noise=0.1", "train.collector=process"]
-    train("toy", typed, run_dir="run")
+    train("toy", [*typed, "train.total_steps=8"], run_dir="run")
     assert "acts only inline" in capsys.readouterr().err
     assert yaml.safe_load(Path("run/config.yaml").read_text())["algo"] == {
         "name": "reward_weighted",

@@ -62,7 +62,8 @@ class Both:
         del self.pending[0]
 
     def sampled(self):
-        obs, *rest = self.replay.sample(600, torch.Generator().manual_seed(0))
+        size = 20 * len(self.replay)  # enough to see every row
+        obs, *rest = self.replay.sample(size, torch.Generator().manual_seed(0))
         return set(zip(*(part.flatten().tolist() for part in (*obs.chunk(2), *rest)), strict=True))
 
 

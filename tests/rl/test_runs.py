@@ -9,6 +9,7 @@ import torch
 import yaml
 from filelock import FileLock
 
+from rl.test_trainer import NEVER_LEARN
 from support import curves, refusal, summary
 from unilab_core import UserError
 from unilab_core.runs import Run
@@ -82,7 +83,7 @@ def test_logs_reach_tensorboard(collector, copy_of_run):
 
 
 def test_values_of_whole_episodes_are_drawn_only_when_one_ends():
-    train("toy", {"task.episode_steps": 25}, run_dir="run")
+    train("toy", {"task.episode_steps": 25, **NEVER_LEARN}, run_dir="run")
     assert curves("run")["Episode/length"] == [(100, 25), (200, 25)]
 
 
@@ -123,7 +124,11 @@ def test_an_override_that_cannot_apply_is_refused_by_name(copy_of_run):
 
 
 def test_checkpoints_are_pruned():
-    train("toy", {"train.checkpoint_every": 20, "train.keep_checkpoints": 3}, run_dir="run")
+    train(
+        "toy",
+        {"train.checkpoint_every": 20, "train.keep_checkpoints": 3, **NEVER_LEARN},
+        run_dir="run",
+    )
     assert steps_of("run") == [160, 180, 200]
 
 

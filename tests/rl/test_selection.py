@@ -5,6 +5,7 @@ from itertools import pairwise
 import pytest
 
 from support import curves
+from support import summary as summary_of
 from toy_tasks import Toy
 from unilab_rl import evaluate, evaluate_zero, resume, train
 from unilab_rl.evaluation.selection import BestPolicySelection
@@ -13,8 +14,8 @@ OFTEN = {"eval.every": 40, "train.total_steps": 220, "algo.learning_rate": 0.01}
 
 
 @pytest.mark.parametrize(("prefers", "sign"), [("more", 1), ("less", -1)])
-def test_the_saved_policy_is_the_best_of_those_that_were_tried(prefers, sign):
-    summary = train("toy", OFTEN | {"task.prefers": prefers}, run_dir="run")
+def test_the_saved_policy_is_the_best_of_those_that_were_tried(prefers, sign, copy_of_run):
+    summary = summary_of(copy_of_run("toy", OFTEN | {"task.prefers": prefers}))
     tried = [sign * value for _, value in curves("run")["Latest/mean_return"]]
     kept = [sign * scores["mean_return"] for scores in summary["evaluations"]]
     assert len(set(tried)) > 3
@@ -31,7 +32,7 @@ def test_a_policy_that_is_worse_than_the_zero_action_is_never_kept(capsys):
 
 
 def test_the_table_has_each_baseline_under_each_condition(capsys):
-    table = train("toy", {"task.prefers": "more"}, run_dir="run")["table"]
+    table = train("toy", {"task.prefers": "more", "train.total_steps": 8}, run_dir="run")["table"]
     assert list(table) == ["idle", "brief", "trained"]
     # Each step of the zero action earns 0.5 × (1 − 2 × 0.5²).
     assert [table["idle"][name]["mean_return"] for name in ("usual", "long")] == [1.25, 2.5]
@@ -41,8 +42,8 @@ def test_the_table_has_each_baseline_under_each_condition(capsys):
     assert ["long", "mean_return", "2.5"] in rows
 
 
-def test_a_resumed_run_still_has_the_policy_that_it_kept():
-    first = train("toy", OFTEN | {"task.prefers": "less"}, run_dir="run")
+def test_a_resumed_run_still_has_the_policy_that_it_kept(copy_of_run):
+    first = summary_of(copy_of_run("toy", OFTEN | {"task.prefers": "less"}))
     again = resume("run")
     assert again["kept_at"] == first["kept_at"] > 0
     assert again["table"] == first["table"]

@@ -62,9 +62,9 @@ def test_a_change_around_the_policy_may_be_evaluated_but_not_exported(
             command("run")
 
 
-def test_a_longer_description_and_other_rounding_are_no_change(monkeypatch, capsys, copy_of_run):
+def test_a_longer_description_and_other_rounding_are_no_change(monkeypatch, capsys):
     describing(monkeypatch, gains=torch.tensor([1.0, torch.nan]))
-    copy_of_run("toy", TINY)
+    train("toy", TINY, run_dir="run")
     describing(monkeypatch, gains=[1 + 1e-9, float("nan")], added_later=1)
     assert resume("run", {"train.total_steps": 12})["environment_steps"] == 12
     assert not capsys.readouterr().err

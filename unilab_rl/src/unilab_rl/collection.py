@@ -24,7 +24,6 @@ from unilab_rl.memory import explain_out_of_memory
 from unilab_rl.processes import ignore_broken_pipe, spawn_server
 
 _EXIT_TIMEOUT_SECONDS = 2
-
 _RANK_SEED_STRIDE = 1_000_003
 
 

@@ -48,20 +48,17 @@ class NetworkPolicy:
 
     @torch.no_grad()
     def __call__(self, obs: Mapping[str, Tensor]) -> Tensor:
-        inputs = torch.as_tensor(obs[self.group], dtype=torch.float32)
-        _require_size("observations", self._observation_size, inputs.shape[-1])
-        on_device = inputs.to(_device_of(self.network))
+        given = torch.as_tensor(obs[self.group], dtype=torch.float32)
+        _require_size("observations", self._observation_size, given.shape[-1])
+        inputs = given.to(_device_of(self.network))
         with _eval_mode(self.network):
-            if size := self.state_size:
-                state = (
-                    on_device.new_zeros(len(on_device), size)
-                    if self._state is None
-                    else self._state
-                )
-                action, self._state = self.network(on_device, state)
+            if self.state_size:
+                if self._state is None:
+                    self._state = inputs.new_zeros(len(inputs), self.state_size)
+                action, self._state = self.network(inputs, self._state)
             else:
-                action = self.network(on_device)
-        return action.to(inputs.device)
+                action = self.network(inputs)
+        return action.to(given.device)
 
     def forget(self, mask: Tensor | None = None) -> None:
         """Zero the recurrent state of the envs in `mask`, (num_envs,) bool, or of all envs."""

@@ -177,7 +177,10 @@ class Signature:
         return list(differences(old.model_dump(), new.model_dump()))
 
     def _layout_changes(self, description: Mapping[str, Any]) -> list[Difference]:
-        """Compare the layouts. A later release may describe more, so only terms' gains count."""
+        """Return the layout's changes, without entries that a later release may have added.
+
+        An added entry counts only if it is a term's own, as `actions.TERM.KEY` is.
+        """
         found = differences(self.layout, layout_of(description))
         term_entry_depth = {"actions": 3, "observations": 4}
         return [

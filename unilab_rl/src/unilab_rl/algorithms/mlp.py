@@ -1,4 +1,4 @@
-"""The MLP policy that PPO and distillation weight, so that either can start from the other."""
+"""The MLP policy that PPO and distillation share, so that either can start from the other."""
 
 from collections.abc import Sequence
 from itertools import pairwise

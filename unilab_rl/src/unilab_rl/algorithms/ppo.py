@@ -339,10 +339,12 @@ class Ppo(Algorithm):
         log_prob = gaussian_log_prob(batch(rollout["action"]), mean, self.log_std)
         log_ratio = log_prob - batch(targets.old_log_prob)
         surrogate = surrogate_loss(log_ratio, batch(targets.advantage), cfg.clip)
+
         value = self.critic.layers(batch(targets.critic_input))[..., 0]
         critic_loss = value_loss(
             value, batch(targets.old_value), batch(targets.value_target), cfg.critic.clip
         )
+
         entropy = gaussian_entropy(self.log_std)
         with torch.no_grad():
             kl = gaussian_kl(batch(rollout["mean"]), targets.old_log_std, mean, self.log_std)

@@ -12,7 +12,7 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="unilab-export", description=description)
     parser.add_argument("run", metavar="RUN", help="a run's folder, or one checkpoint")
     parser.add_argument("--output", metavar="DIR", type=user_path, help="default: RUN/export")
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="as for unilab-eval")
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="config overrides")
     args = parse_arguments(parser, argv)
     with reporting_errors():
         from unilab_rl import export

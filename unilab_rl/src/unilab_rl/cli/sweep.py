@@ -24,11 +24,13 @@ def main(argv: list[str] | None = None) -> None:
         "--sweep-dir", metavar="DIR", type=user_path, help="default: runs/TASK/sweep"
     )
     parser.add_argument(
-        "--address", default="local", help="a Ray cluster's (default: local, which needs no Ray)"
+        "--address",
+        default="local",
+        help="a running Ray cluster's address (default: local, which needs no Ray)",
     )
-    parser.add_argument("--cpus", type=int, default=1, help="for each run (default: 1)")
-    parser.add_argument("--gpus", type=float, default=0, help="for each run (default: 0)")
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="for every run")
+    parser.add_argument("--cpus", type=int, default=1, help="CPUs for each run (default: 1)")
+    parser.add_argument("--gpus", type=float, default=0, help="GPUs for each run (default: 0)")
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="overrides for all runs")
     args = parse_arguments(parser, argv)
     if not args.task or args.cpus < 1 or not args.gpus >= 0:
         parser.error("give --task NAME, at least one CPU, and no negative number of GPUs")
@@ -39,6 +41,7 @@ def main(argv: list[str] | None = None) -> None:
 
 
 def _sweep(args: argparse.Namespace) -> int:
+    """Run the jobs that are unfinished, show the results, and return the exit status."""
     from unilab_rl.sweeps.jobs import is_cluster_address, run_locally, run_on_cluster
     from unilab_rl.sweeps.planning import plan, read_results, write_results
     from unilab_rl.tables import plain_console, sweep_table

@@ -17,7 +17,9 @@ def main(argv: list[str] | None = None) -> None:
     )
     parser.add_argument("--init-from", metavar="RUN", help="start from a run's weights and task")
     parser.add_argument("--print-config", action="store_true", help="show the config and stop")
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as seed=1")
+    parser.add_argument(
+        "overrides", nargs="*", metavar="KEY=VALUE", help="config overrides, such as seed=1"
+    )
     args = parse_arguments(parser, argv)
     if args.resume:
         chosen = args.task, args.preset, args.config, args.run_dir, args.init_from

@@ -166,7 +166,7 @@ class Episode:
     columns: Mapping[str, np.ndarray]
     """The episode's frames by column, each (frames, size)."""
     metadata: Mapping[str, Any]
-    """Further columns of its row in the table of episodes."""
+    """Further columns of its row in the table of episodes, by name."""
 
 
 class LeRobotWriter:

@@ -113,7 +113,7 @@ def _write_mp4(path: Path, first: np.ndarray, rest: Iterable[np.ndarray], second
     command = [get_ffmpeg_exe(), *options, str(path.absolute())]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as ffmpeg:
         assert ffmpeg.stdin
-        with suppress(BrokenPipeError):  # it has stopped, and says why below
+        with suppress(BrokenPipeError):  # ffmpeg has stopped, and its error is raised below
             for frame in chain([first], rest):
                 ffmpeg.stdin.write(frame.tobytes())
         _, errors = ffmpeg.communicate()
@@ -138,7 +138,7 @@ def _open_gl_context() -> Any:
         module = import_module(f"mujoco.{kind}") if kind in ("osmesa", "egl") else mujoco
         context = module.GLContext(WIDTH, HEIGHT)
         context.make_current()
-        # Some kinds fail only when they are used.
+        # Some kinds of context fail only when they are first used.
         mujoco.MjrContext(mujoco.MjSpec().compile(), mujoco.mjtFontScale.mjFONTSCALE_100).free()
     except Exception as error:
         raise UserError(
@@ -175,7 +175,7 @@ class _OffscreenRenderer:
         self._scene, self._options = mujoco.MjvScene(model, _MAX_GEOMS), mujoco.MjvOption()
         self._options.sitegroup = [0] * len(self._options.sitegroup)
         for effect in (mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION):
-            self._scene.flags[effect] = False  # each takes a CPU several times as long
+            self._scene.flags[effect] = False  # each multiplies a CPU's rendering time
         self.camera = mujoco.MjvCamera()
         self.camera.azimuth, self.camera.elevation = _AZIMUTH, _ELEVATION
         self.context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)

@@ -42,7 +42,7 @@ class Job:
     setup: dict[str, Any]
     folder: Path
     inputs: str = ""
-    """The digest of the files that it reads, which is kept beside the run as `NAME.inputs`."""
+    """The digest of the files that the run reads, which is kept beside it as `NAME.inputs`."""
 
     def result(self) -> dict[str, Any] | None:
         """Return the trained policy's scores, or None until the run has finished."""
@@ -144,7 +144,7 @@ def run_locally(jobs: Sequence[Job], cpus: int, gpus: float) -> Generator[tuple[
 def _initialize_worker(allocation: Allocation, lifeline: Connection) -> None:
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(allocation.gpus)
     os.environ.setdefault("OMP_NUM_THREADS", str(allocation.cpus))
-    # Until training handles Ctrl-C there is nothing to save, and no call for a traceback.
+    # Until training handles Ctrl-C there is nothing to save, so no traceback is wanted.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     threading.Thread(target=_stop_with_the_sweep, args=(lifeline,), daemon=True).start()
 
@@ -152,7 +152,7 @@ def _initialize_worker(allocation: Allocation, lifeline: Connection) -> None:
 def _stop_with_the_sweep(lifeline: Connection) -> None:
     lifeline.poll(None)
     _sweep_ended.set()
-    signal.raise_signal(signal.SIGTERM)  # on which a run that is training saves first
+    signal.raise_signal(signal.SIGTERM)  # a run that is training saves before it stops
 
 
 def _work(job: Job) -> str:
@@ -212,5 +212,5 @@ def notify_if_no_node_fits(nodes: Sequence[Mapping[str, Any]], cpus: int, gpus: 
 
 
 def _run_without_gpus(job: Job, working_folder: Path) -> str:
-    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray shows all of them to a task that asks for none
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # Ray shows every GPU to a task that asks for none
     return run_job(job, working_folder)

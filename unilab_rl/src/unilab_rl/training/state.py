@@ -202,6 +202,7 @@ class DivergenceStatistics:
 
     @property
     def recent_rate(self) -> float:
+        """The fraction of recent episodes that diverged, with older ones decaying."""
         return self._recent_diverged / (self._recent_ended + self._num_envs)
 
     @property

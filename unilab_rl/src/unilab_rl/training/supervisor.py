@@ -40,7 +40,10 @@ class History:
 
 
 class Supervisor:
-    """Every rank makes the same calls, but only rank 0, which has the evaluator, writes logs."""
+    """The logs, evaluations and checkpoints of a run.
+
+    Every rank makes the same calls, but only rank 0, which has the evaluator, logs and evaluates.
+    """
 
     def __init__(
         self,
@@ -81,7 +84,7 @@ class Supervisor:
             )
         try:
             self._state.load_state_dict(checkpoint)
-            if checkpoint["kept_at"] is None:  # the policy is the latest, whatever else was saved
+            if checkpoint["kept_at"] is None:  # the saved policy is the latest one
                 self._state.algorithm.policy.load_state_dict(checkpoint["policy"]["weights"])
             self._history = History(**checkpoint["history"])
             if self._evaluation:
@@ -112,7 +115,7 @@ class Supervisor:
             yield
 
     def reason_to_stop(self) -> str | None:
-        """Return rank 0's reason to stop, if any. The ranks update together, so they stop so."""
+        """Return rank 0's reason to stop, if any. The ranks must all stop together."""
         out_of_time = time.monotonic() > self._deadline
         own = self._stop.signal_name or ("train.max_minutes" if out_of_time else None)
         own = own or ("divergence" if self._state.divergence.is_excessive else None)
@@ -123,6 +126,7 @@ class Supervisor:
         self._logged_at, self._logged_clocks = time.monotonic(), replace(self._state.clocks)
 
     def log(self) -> None:
+        """Log the scalars and the throughput since the last call."""
         clocks, previous = self._state.clocks, self._logged_clocks
         if clocks == previous:
             return
@@ -173,6 +177,7 @@ class Supervisor:
         return True
 
     def save(self) -> None:
+        """Write a checkpoint and the summary so far."""
         self._update_wall_time()
         self._state.require_finite()
         contents = self._state.state_dict()

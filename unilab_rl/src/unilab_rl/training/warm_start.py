@@ -42,7 +42,7 @@ def configure_training(
     if not inherited:
         return setup
     keys = " ".join(f"{key}={value}" for key, value in inherited.items())
-    notify_once(f"As in the run that this starts from, {keys}.")
+    notify_once(f"As in the run that this overruled from, {keys}.")
     return configure(TrainSetup, task, preset, file, merge([inherited, overrides]))
 
 
@@ -60,7 +60,7 @@ def _inherited_task_values(setup: TrainSetup[Any], requested: Mapping[str, Any])
     own = task.model_dump(mode="json")
     found: dict[str, Any] = {}
     for source in filter(None, (setup.train.init_from, *setup.algo.teachers())):
-        with suppress(UserError):  # its weights serve without its task or its files
+        with suppress(UserError):  # a run's weights are usable even without its task or files
             # What a chosen preset changes is the user's choice too.
             default = configure(Setup, task.name, overrides={"task": given}).task
             keys = set(task.inherited_keys(given)) - set(given)
@@ -91,17 +91,19 @@ def warm_start(run: str, algorithm: Algorithm, spec: AlgorithmSpec) -> None:
 def _notify_of_algo_changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
     """Name the changed keys that the loaded weights were learned under, or that they overrule."""
     found = [d for d in differences(old, new) if d.old is not ABSENT]
-    if of_networks := [d for d in found if d.path[0] in ("actor", "critic")]:
-        notify(f"The weights were learned with another `algo`:{format_differences(of_networks)}")
-    if starts := [f"algo.{d.key}" for d in found if d.key.startswith("initial_")]:
-        notify(f"What that run had learned takes the place of {' and '.join(starts)}.")
+    if network_changes := [d for d in found if d.path[0] in ("actor", "critic")]:
+        notify(
+            f"The weights were learned with another `algo`:{format_differences(network_changes)}"
+        )
+    if overruled := [f"algo.{d.key}" for d in found if d.key.startswith("initial_")]:
+        notify(f"What that run had learned takes the place of {' and '.join(overruled)}.")
 
 
 def _likely_causes(record: Mapping[str, Any], policy: nn.Module, spec: AlgorithmSpec) -> str:
     """Return, for an error message, the task's sizes and the networks' keys that changed."""
     old = _sizes(record["shape"], record["algo"])
     new = _sizes(vars(spec.shape), spec.setup.algo.model_dump(mode="json"))
-    # A key that only one algorithm has says no more than their names do, and null is as {}.
+    # A key that only one algorithm has adds nothing to their names. Null equals {}.
     found = [d for d in differences(old, new) if ABSENT not in (d.old, d.new) and (d.old or d.new)]
     causes = f"\nSince that run:{format_differences(found)}" if found else ""
     old_group = policy_from_record(record).group

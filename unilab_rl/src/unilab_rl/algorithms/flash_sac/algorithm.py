@@ -48,7 +48,7 @@ class RepeatedNoise:
 
 
 class RepeatedNoiseExplorer:
-    """Samples the actor's squashed Gaussian, after a warm-up that may be uniform."""
+    """Samples the actor's tanh-Gaussian, after a warm-up that may be uniform."""
 
     def __init__(self, actor: nn.Module, setup: Any, action_size: int) -> None:
         self.network = actor
