@@ -49,11 +49,9 @@ def test_swapped_terms_and_a_halved_scale_are_named(monkeypatch):
     assert not Path("run/export").exists()
 
 
-def test_a_change_around_the_policy_may_be_evaluated_but_not_exported(
-    monkeypatch, capsys, copy_of_run
-):
+def test_a_change_around_the_policy_may_be_evaluated_but_not_exported(monkeypatch, capsys):
     describing(monkeypatch, physics_dt=0.01)
-    copy_of_run("toy", TINY)
+    train("toy", TINY, run_dir="run")
     describing(monkeypatch, physics_dt=0.02)
     assert evaluate("run")["mean_length"] == 2
     assert "physics_dt was 0.01, and is now 0.02" in capsys.readouterr().err
