@@ -1,7 +1,7 @@
 # Every target sets up .venv first. ARGS reaches the command, as in `make train ARGS=seed=1`.
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
 PARTS := unilab_core unilab_rl unilab_viz plugins_example/chord plugins_example/classic \
   plugins_example/humanoid
 TORCH := $(shell grep '^torch==' constraints.txt)

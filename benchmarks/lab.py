@@ -151,7 +151,7 @@ def _clip_sets() -> dict[str, Path]:
 def _of_steady_action(keys: Sequence[str]) -> dict[str, float]:
     evaluator = Evaluator(configure(TrainSetup, "chord_bimanual", overrides=keys))
     action = torch.tensor(STEADY_ACTION).expand(evaluator.env.num_envs, -1)
-    return evaluator(lambda obs: action)
+    return evaluator.evaluate(lambda obs: action).scores
 
 
 def _scores(*arguments: object) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from unilab_core.contracts.backend import Backend
+from unilab_core.sim import Backend
 
 HOST, OTHER = torch.device("cpu"), torch.device("cpu", 1)
 _CROSS_DEVICES = {"copy_", "to", "as_tensor", "view_as", "expand_as"}

@@ -90,3 +90,13 @@ def curves(folder):
             for value in event.summary.value:
                 points.setdefault(value.tag, []).append((event.step, value.simple_value))
     return points
+
+
+def sliding_friction(scene):
+    """Each env's own, (num_envs, geoms)."""
+    return scene._physics.fields.values("geom_friction")[..., 0]  # noqa: SLF001
+
+
+def mass_scale(scene):
+    """Each env's factors on the model's masses, by body ID, (num_envs, bodies)."""
+    return scene._physics.fields.scale("body_mass")  # noqa: SLF001

@@ -11,6 +11,7 @@ from unittest.mock import patch
 
 import pytest
 
+import config_tables
 from support import ROOT, curves, succeed, summary
 
 pytestmark = pytest.mark.slow
@@ -74,6 +75,11 @@ def test_a_pages_examples_run(page, capsys):
                 capsys.readouterr()
                 call(*words)
                 assert capsys.readouterr().out
+
+
+def test_the_tables_of_config_keys_are_current():
+    written = config_tables.PAGE.read_text(encoding="utf-8")
+    assert config_tables.page() == written, "run python scripts/config_tables.py"
 
 
 def test_links_lead_somewhere():

@@ -13,7 +13,7 @@ from support import close
 from unilab_core import make
 from unilab_core.sim import Scene
 from unilab_core.tasks import configure
-from unilab_rl.collection.collector import Collector
+from unilab_rl.collection import Collector
 from unilab_rl.config import TrainSetup
 from unilab_rl.training.state import TrainingState
 

@@ -102,8 +102,13 @@ def test_the_tracker_tells_a_hinges_angle_from_its_two_bodies():
 
 @pytest.mark.parametrize(("preset", "calls"), [("default", [5]), ("published", [1] * 5)])
 def test_a_control_step_is_one_call_unless_the_wrist_is_as_published(preset, calls, monkeypatch):
-    made, step = [], MujocoBackend.step
-    monkeypatch.setattr(MujocoBackend, "step", lambda self, n: made.append(n) or step(self, n))
+    made, advance = [], MujocoBackend._advance  # noqa: SLF001
+
+    def counted(backend, substeps, *envs):
+        made.append(substeps)
+        advance(backend, substeps, *envs)
+
+    monkeypatch.setattr(MujocoBackend, "_advance", counted)
     env = started(preset, plan=False, end_frame=6)
     env.step(torch.zeros(1, env.action_size))
     assert made == calls

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from support import BACKENDS, close
+from support import BACKENDS, close, mass_scale, sliding_friction
 from unilab_chord.config import SELECTION_RULE
 from unilab_chord.control.criteria import is_solved
 from unilab_chord.hands.sharpa import SHARPA
@@ -37,11 +37,11 @@ def spans(values, low, high):
 def test_a_disturbance_of_one_has_the_stated_ranges_however_often_it_is_sampled(backend):
     env = started(backend=backend, disturbance=1, end_frame=3)
     env.reset()
-    box, parameters = env.scene["objects"].bodies(), env.scene.backend.parameters
-    assert spans(parameters.mass_scale[:, box.rows], 0.5, 2)
-    assert spans(parameters.friction[:, 0], 0.6, 1.2)
+    box, friction = env.scene["objects"].bodies(), sliding_friction(env.scene)
+    assert spans(mass_scale(env.scene)[:, box.ids], 0.5, 2)
+    assert spans(friction[:, 0], 0.6, 1.2)
     # MuJoCo takes the larger of two frictions, so one surface left at 1 would hide the change.
-    assert (parameters.friction == parameters.friction[:, :1]).all()
+    assert (friction == friction[:, :1]).all()
     x, y, z = box.pos_w[:, 0].T
     assert spans(x, -0.02, 0.02)
     assert spans(y, -0.02, 0.02)
@@ -80,7 +80,7 @@ def test_a_disturbance_scales_each_objects_own_friction(claw, many):
     assert spans(factors, 0.6, 1.2)
     assert len(playback.clip.unique()) == 1 + many
     of_the_cube = torch.tensor(model.geom_bodyid == model.body("objects/body_0").id)
-    close(env.scene.backend.parameters.friction, factors * torch.where(of_the_cube, own, 1))
+    close(sliding_friction(env.scene), factors * torch.where(of_the_cube, own, 1))
 
 
 @pytest.mark.parametrize(("frame", "lowest"), [(0, 0), (45, -0.003)], ids=["resting", "held"])
@@ -155,12 +155,12 @@ def test_an_object_in_the_air_is_not_moved():
     env = started(disturbance=1, start_frame=45, end_frame=48)
     box = env.scene["objects"].bodies()
     assert (box.pos_w == box.pos_w[0]).all()
-    assert spans(env.scene.backend.parameters.mass_scale[:, box.rows], 0.5, 2)
+    assert spans(mass_scale(env.scene)[:, box.ids], 0.5, 2)
 
 
 @pytest.mark.parametrize("plan", [True, False])
 def test_training_is_disturbed_only_with_a_plan(plan):
-    friction = started("train", plan=plan, end_frame=6).scene.backend.parameters.friction
+    friction = sliding_friction(started("train", plan=plan, end_frame=6).scene)
     assert spans(friction, 0.6, 1.2) if plan else (friction == 1).all()
 
 

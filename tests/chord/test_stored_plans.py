@@ -22,8 +22,8 @@ from unilab_core import Setup, UserError
 from unilab_core.runs import Run
 from unilab_core.tasks import configure
 from unilab_rl import train
-from unilab_rl.runs.weights import configure_training
 from unilab_rl.sweeps.planning import plan as plan_sweep
+from unilab_rl.training.warm_start import configure_training
 
 STORED = ROOT / "tests/stored"
 LID = {"reference": "open_lid", "end_frame": 72, "speed": 1, "plan_seed": 3, "plan": True}

@@ -24,8 +24,8 @@ from unilab_chord.scene.geometry import as_rotation
 from unilab_core import make
 from unilab_core.hookspecs import ActorSpec
 from unilab_rl import evaluate, export, train
+from unilab_rl.algorithms.flash_sac.replay import ReplayShape
 from unilab_rl.cli import evaluate as eval_cli
-from unilab_rl.replay.buffer import ReplayShape
 
 SHORT = {
     "env.num_envs": 2,

@@ -12,9 +12,8 @@ from scipy.spatial.transform import Rotation
 from support import ROOT, close
 from unilab_chord.hands.sharpa import SHARPA
 from unilab_chord.mdp.playback import ClipPlayback
-from unilab_core import Setup, make
-from unilab_core.contracts.context import Context
-from unilab_core.managers.commands import CommandManager
+from unilab_core import Setup, TermContext, make
+from unilab_core.managers.context import Commands
 from unilab_core.sim import Scene
 from unilab_core.tasks import configure
 
@@ -204,13 +203,13 @@ def test_nothing_is_looked_up_by_name_while_stepping(preset, mode, monkeypatch):
         return checked
 
     for owner, method in (
-        (CommandManager, "__getitem__"),
+        (Commands, "__getitem__"),
         (Scene, "__getitem__"),
         (Scene, "sensor"),
     ):
         monkeypatch.setattr(owner, method, refusing(getattr(owner, method)))
-    monkeypatch.delattr(Context, "command")
-    monkeypatch.delattr(Context, "action")
+    monkeypatch.delattr(TermContext, "command")
+    monkeypatch.delattr(TermContext, "action")
     env.update_curriculum(0)
     env.reset()
     assert hold(env, 0.1).reward.isfinite().all()

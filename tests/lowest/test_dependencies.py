@@ -9,7 +9,7 @@ import trimesh
 from onnx.reference import ReferenceEvaluator
 
 from support import curves, succeed, summary
-from unilab_chord.recordings.objects import load_mesh
+from unilab_chord.recordings.meshes import load_mesh
 from unilab_core.runs import Run
 
 BRIEF = ["train.total_steps=32", "train.warmup_steps=16", "train.log_every=8", "env.num_envs=2"]

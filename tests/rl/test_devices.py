@@ -13,7 +13,8 @@ from torch.utils._pytree import tree_leaves
 
 from rl.test_flash_sac import batch, learner
 from support import close, refusal
-from unilab_core import UserError, cores
+from unilab_core import UserError
+from unilab_core.sim import cores
 from unilab_rl import memory, train
 from unilab_rl.algorithms.flash_sac.config import FlashSacCfg
 from unilab_rl.algorithms.flash_sac.learner import Batch, CudaGraphed, Learner, Sizes
@@ -156,11 +157,8 @@ def test_the_tightest_cgroup_bounds_free_memory(monkeypatch, membership, files):
         # 2 critics × 2 blocks × 8 × 8192² weights, each held 6 times in 4 bytes.
         (["algo.critic.width=8192", "algo.critic.blocks=2"], "critic needs at least 51.5 GB"),
         (["algo.actor.width=8192", "algo.actor.blocks=2"], "actor needs at least 25.8 GB"),
-        (["algo.batch_size=1e12"], "algo.batch_size: Input should be less than or equal to 65536"),
-        (
-            ["algo.critic.atoms=1e8"],
-            "algo.critic.atoms: Input should be less than or equal to 1024",
-        ),
+        (["algo.batch_size=1e12"], "Lower algo.batch_size (1,000,000,000,000) or"),
+        (["algo.critic.atoms=1e8"], "or algo.critic.atoms (100,000,000)"),
         (["replay.capacity=1e9"], "Replay needs at least 24.0 GB"),  # 2 int64s and 2 floats
         (["replay.capacity=1e18"], "replay.capacity: Input should be less"),
         (["algo.max_noise_hold=1e12"], "algo.max_noise_hold: Input should be less"),

@@ -16,7 +16,7 @@ from unilab_core import UserError, make, mdp
 from unilab_core.managers import ActionTerm, ObservationGroup, ObservationTerm
 from unilab_core.runs import Run
 from unilab_rl import evaluate, export, resume, train
-from unilab_viz.checkpoints import Checkpoints
+from unilab_viz.playing import Checkpoints
 
 TINY = {"train.total_steps": 8, "env.num_envs": 2, "eval.episodes": 2, "eval.max_steps": 2}
 
@@ -178,7 +178,8 @@ def test_an_override_does_not_switch_off_an_exports_check(monkeypatch):
 def test_a_changed_parameter_of_a_tasks_own_action_is_refused(monkeypatch):
     class Push(mdp.JointEffortAction):
         def __init__(self, runtime, gear):
-            super().__init__(runtime, "cartpole", joints="slider", scale=1.0)
+            cartpole = runtime.scene["cartpole"]
+            super().__init__(runtime, cartpole, 1.0, cartpole.joints("slider"))
 
     def geared(gear, plain=manager.without_rewards):
         return lambda: replace(plain(), actions={"push": ActionTerm(Push, {"gear": gear})})

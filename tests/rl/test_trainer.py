@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import toy_tasks
-from support import close
+from support import close, mass_scale
 from unilab_core import UserError
 from unilab_core.tasks import configure
 from unilab_rl import evaluate, train
@@ -213,7 +213,7 @@ def test_a_run_is_evaluated_at_its_checkpoints_clock():
 def test_evaluation_draws_its_own_start_up_randomisation():
     setup = configure(TrainSetup, "quadruped_velocity", overrides={"env.num_envs": 2})
     training, first, again = (
-        env.scene.backend.parameters.mass_scale
+        mass_scale(env.scene)[:, 1:]
         for env in (build_env(setup), Evaluator(setup).env, Evaluator(setup).env)
     )
     assert torch.equal(first, again)

@@ -164,7 +164,9 @@ def package_of(entry: EntryPoint) -> str:
     return entry.dist.name if entry.dist else entry.module
 
 
+@cache
 def find_task(name: str) -> EntryPoint:
+    """Return a task's entry point. It is cached, since a scan reads every installed package."""
     installed = installed_tasks()
     matches = [entry for entry in installed if entry.name == name]
     if not matches:

@@ -45,7 +45,13 @@ SETTINGS_MIGRATIONS = (
             "tracker": None,
         }
     ),
-    Migration(renamed={"practice_grip": "train_grip", "practice_disturbance": "train_disturbance"}),
+    Migration(
+        renamed={
+            "practice_disturbance": "train_disturbance",
+            "practice_grip": "train_grip",
+            "practice_slack": "train_slack",
+        }
+    ),
 )
 
 

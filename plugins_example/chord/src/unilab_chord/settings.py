@@ -124,7 +124,7 @@ class ChordSettings(TaskCfg):
     """
     train_disturbance: float = Field(default=1.0, ge=0, le=1.5)
     """The scale of domain randomisation in training with a plan, in the units of `disturbance`."""
-    practice_slack: float = Field(default=0.0, ge=0, le=1)
+    train_slack: float = Field(default=0.0, ge=0, le=1)
     """The largest fraction of the plan's squeeze that half of the training episodes lose."""
     interface: Literal["joints", "grasp"] = "joints"
     """What the policy observes and controls: every joint, or each grasp as a whole."""

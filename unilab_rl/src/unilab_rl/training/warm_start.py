@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from unilab_core import Setup, UserError
-from unilab_core.config import Overrides, merge, read_yaml
+from unilab_core.config import Overrides, merge, migrate_config, read_yaml
 from unilab_core.errors import located, notify, notify_once
 from unilab_core.files import user_path
 from unilab_core.runs import Run
@@ -34,7 +34,7 @@ def configure_training(
 ) -> TrainSetup[Any]:
     """Return a new run's config, whose unset task keys come from the runs it learns from."""
     setup = configure(TrainSetup, task, preset, file, overrides)
-    written = read_yaml(user_path(file)) if file else {}
+    written = migrate_config(read_yaml(user_path(file)), setup.task.migrations) if file else {}
     # A run's own config has null for the files that it found or made.
     stated = {key: value for key, value in (written.get("task") or {}).items() if value is not None}
     requested = merge([{**written, "task": stated}, overrides])
@@ -42,7 +42,7 @@ def configure_training(
     if not inherited:
         return setup
     keys = " ".join(f"{key}={value}" for key, value in inherited.items())
-    notify_once(f"As in the run that this overruled from, {keys}.")
+    notify_once(f"As in the run that this one learns from, {keys}.")
     return configure(TrainSetup, task, preset, file, merge([inherited, overrides]))
 
 

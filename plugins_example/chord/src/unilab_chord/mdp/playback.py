@@ -218,7 +218,7 @@ class ClipPlayback(mdp.Playhead):
         if (max_extra := cfg.train_grip - cfg.grip) > 0:
             extra = uniform(-max_extra / 3, max_extra, 1, 1).clamp_min(0)  # A quarter get none.
             self.extra_grip = select(mask, extra, self.extra_grip)
-        if self.planned and (max_slack := cfg.practice_slack):
+        if self.planned and (max_slack := cfg.train_slack):
             slack = uniform(-max_slack, max_slack, 1, 1).clamp_min(0)  # Half get none.
             self.slack = select(mask, slack, self.slack)
 

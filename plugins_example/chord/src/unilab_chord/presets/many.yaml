@@ -3,7 +3,7 @@
 task:
   interface: grasp
   train_disturbance: 1.5
-  practice_slack: 0.9
+  train_slack: 0.9
   stages:
     - first_frame_share: 0.7
   reward_weights:

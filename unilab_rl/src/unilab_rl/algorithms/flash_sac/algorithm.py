@@ -239,9 +239,12 @@ def _require_memory_for_replay(shape: ReplayShape, device: torch.device) -> None
 
 
 def _require_memory_for_networks(cfg: FlashSacCfg, device: torch.device) -> None:
-    """Check the residual blocks, which have 8 × width² weights each, before building them."""
+    """Check the residual blocks, of 8 × width² weights each, and an update's activations."""
     for name, members, network in (("actor", 1, cfg.actor), ("critic", 2, cfg.critic)):
         width, blocks = network.width, network.blocks
         size = _BYTES_PER_WEIGHT * members * blocks * 8 * width**2
         keys = f"algo.{name}.width ({width:,}) or algo.{name}.blocks ({blocks})"
         require_memory(f"The {name}", size, device, keys)
+    floats = cfg.batch_size * 2 * (cfg.critic.width + cfg.critic.atoms)  # of two critics
+    keys = f"algo.batch_size ({cfg.batch_size:,}) or algo.critic.atoms ({cfg.critic.atoms:,})"
+    require_memory("An update", 4 * floats, device, keys)

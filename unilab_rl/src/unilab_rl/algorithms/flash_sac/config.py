@@ -28,7 +28,7 @@ class CriticCfg(Config):
     """The hidden width of each of the two critics."""
     blocks: int = Field(default=2, ge=0, le=64)
     """The number of residual blocks in each critic."""
-    atoms: int = Field(default=101, ge=2, le=1024)
+    atoms: int = Field(default=101, ge=2)
     """The number of atoms of the categorical critic."""
     value_bound: float = Field(default=5.0, gt=0, le=1e12)
     """The critic's support is ± this value, and rewards are scaled so that returns fit in it."""
@@ -39,7 +39,7 @@ class FlashSacCfg(AlgoCfg):
 
     actor: ActorCfg = ActorCfg()
     critic: CriticCfg = CriticCfg()
-    batch_size: int = Field(default=512, ge=1, le=65536)
+    batch_size: int = Field(default=512, ge=1)
     """The transitions in one update, on each rank."""
     gamma: float = Field(default=0.99, ge=0, le=1)
     """The discount factor γ, per control step."""
