@@ -33,7 +33,7 @@ def test_import_linter_allows_the_same_modules():
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
     contracts = settings["tool"]["importlinter"]["contracts"]
     (contract,) = (each for each in contracts if each.get("id") == "public-core")
-    allowed = {rule.partition(" -> ")[2] for rule in contract["ignore_imports"]}
+    allowed = {rule.partition(" -> ")[2] for rule in contract["ignored_imports"]}
     assert allowed == {module for module in MODULES if module.startswith("unilab_core.")}
 
 

@@ -21,7 +21,13 @@ PROVIDES = "from unilab_core import hookimpl\n@hookimpl\ndef {}():\n    return {
 def rediscover(monkeypatch):
     """Make the next look-up discover plugins anew, as a new process would."""
     discover = plugins._registry.__wrapped__  # noqa: SLF001
-    return lambda: monkeypatch.setattr(plugins, "_registry", cache(discover))
+
+    def rediscover():
+        monkeypatch.setattr(plugins, "_registry", cache(discover))
+        plugins.find_task.cache_clear()
+
+    yield rediscover
+    plugins.find_task.cache_clear()
 
 
 @pytest.fixture
