@@ -1,7 +1,7 @@
 # Every target sets up .venv first. ARGS reaches the command, as in `make train ARGS=seed=1`.
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 PARTS := unilab_core unilab_rl unilab_viz plugins_example/chord plugins_example/classic \
   plugins_example/humanoid
 TORCH := $(shell grep '^torch==' constraints.txt)
@@ -10,6 +10,8 @@ PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadgroup
 WITH_NEWTON := PYTHONPATH=$(CURDIR)/.venv/newton
 ON_LOWEST := tests/lowest tests/core tests/viz/test_player.py tests/viz/test_model_view.py \
   tests/chord/test_importing.py tests/chord/test_recordings.py tests/chord/test_stored_checks.py
+# Tests start many processes, and each would otherwise compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup train test test-fast check docs lowest gpu benchmark dist
 
@@ -95,10 +97,10 @@ dist: .venv/.dev
 	touch $@
 
 .venv/.dev: .venv/.parts pyproject.toml
-	$(INSTALL) --group dev
+	$(INSTALL) --no-compile --group dev
 	touch $@
 
 .venv/.newton: .venv/.parts
 	rm -rf .venv/newton
-	$(INSTALL) --target .venv/newton 'newton[sim]'
+	$(INSTALL) --no-compile --target .venv/newton 'newton[sim]'
 	touch $@

@@ -174,7 +174,7 @@ def test_a_floor_in_a_body_goes_too_and_so_does_a_motors_limit_with_notices(caps
     with make("legged_velocity", own_robot(model=model) | {"env.num_envs": 1}) as env:
         assert "slab" not in env.scene["robot"].geoms().names
     said = capsys.readouterr().err
-    assert "own ground: slab. So go the 1 contact pair" in said
+    assert "own ground: slab. The 1 contact pair" in said
     assert "Nothing limits the torque of front_left_hip" in said
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import pytest
 import torch
 
+from core import scenes
 from unilab_core import EnvCfg, ManagerEnvCfg, ManagerRLEnv, UserError, hookimpl, make, mdp, plugins
 from unilab_core import managers as m
 from unilab_core.overlays import Points
@@ -187,3 +188,18 @@ def test_the_hooks_and_configs_load_without_torch():
     code = "import sys, unilab_core.hookspecs; from unilab_core import Config, hookimpl; "
     code += "sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("term", "advice"),
+    [
+        (m.Term(mdp.joint_vel, {"entity": "gantry", "joints": ".*"}), "Patterns are globs"),
+        (m.Term(mdp.in_contact, {"sensor": "gyro"}), "read with `mdp.sensor`"),
+        (m.Term(mdp.root_height, {"entity": "gantry"}), r"entity\.bodies"),
+        (m.Term(lambda runtime, entity: entity.joints().pos, {"entity": "gantry"}), "annotate"),
+    ],
+)
+def test_a_habit_from_another_framework_gets_its_own_advice(term, advice):
+    group = m.ObservationGroup({"it": m.ObservationTerm(term.func, term.params)})
+    with pytest.raises(UserError, match=advice):
+        scenes.started(scenes.config(observations={"actor": group}))

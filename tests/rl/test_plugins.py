@@ -79,7 +79,7 @@ def test_its_policy_is_exported():
 def test_its_name_alone_sets_a_presets_flash_sac_keys_aside(capsys):
     typed = ["algo.name=reward_weighted", "algo.noise=0.1", "train.collector=process"]
     train("toy", [*typed, "train.total_steps=8"], run_dir="run")
-    assert "acts only inline" in capsys.readouterr().err
+    assert "collects in the training process" in capsys.readouterr().err
     assert yaml.safe_load(Path("run/config.yaml").read_text())["algo"] == {
         "name": "reward_weighted",
         "noise": 0.1,

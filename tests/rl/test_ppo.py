@@ -243,7 +243,7 @@ def test_its_name_is_enough_on_every_built_in_task(task, capsys):
     brief = ["env.num_envs=4", "algo.rollout_steps=4", "train.total_steps=32", "eval.max_steps=3"]
     unplanned = ["task.plan=false"] if task == "chord_bimanual" else []
     assert train(task, [*PPO, *brief, *unplanned, "eval.episodes=1"])["updates"] == 2
-    assert "acts only inline" not in capsys.readouterr().err
+    assert "collects in the training process" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -183,7 +183,7 @@ def test_a_run_that_uses_a_gpu_collects_inline_and_says_so(on_gpu, monkeypatch, 
     setup = configure(TrainSetup, "toy", overrides=["train.collector=process", on_gpu])
     with closing(open_collector(setup, SINGLE_PROCESS)) as opened:
         assert isinstance(opened, Collector)
-    assert "uses a GPU acts only inline" in capsys.readouterr().err
+    assert "uses a GPU collects in the training process" in capsys.readouterr().err
 
 
 def test_a_logged_return_is_of_one_episode():

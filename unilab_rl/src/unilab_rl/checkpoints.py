@@ -13,7 +13,7 @@ import torch
 
 from unilab_core import UserError
 from unilab_core.runs import Folder, Run
-from unilab_rl.contracts import Stateful
+from unilab_rl.contracts import Checkpointable
 from unilab_rl.distributed import TorchRanks
 from unilab_rl.migrations import CHECKPOINT_VERSION, migrate_checkpoint, require_known_version
 
@@ -45,13 +45,13 @@ class CheckpointStore:
         for stale in (*too_old, *map(_replay_name, range(self._ranks.count))):
             self._files.remove(Path(Run.CHECKPOINTS, stale))
 
-    def save_replay(self, replay: Stateful) -> None:
+    def save_replay(self, replay: Checkpointable) -> None:
         """Write this rank's replay buffer, which belongs to the checkpoint just saved."""
         checkpoint_id = self._ranks.broadcast(self._checkpoint_id)
         contents = {"checkpoint_id": checkpoint_id, "replay": replay.state_dict()}
         _write_archive(self._files, _replay_name(self._ranks.index), contents)
 
-    def restore_replay(self, replay: Stateful, checkpoint_id: str) -> bool:
+    def restore_replay(self, replay: Checkpointable, checkpoint_id: str) -> bool:
         """Load the replay buffer of that checkpoint, and return whether there was one."""
         name = Path(Run.CHECKPOINTS, _replay_name(self._ranks.index))
         try:

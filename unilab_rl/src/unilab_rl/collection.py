@@ -45,11 +45,11 @@ class Collector:
         return self._obs
 
     @torch.no_grad()
-    def collect(self, environment_steps: int, actor: Algorithm | Explorer) -> Experience:
-        """Take one vector step with the actions of `actor`."""
+    def collect(self, environment_steps: int, behavior: Algorithm | Explorer) -> Experience:
+        """Take one vector step with the actions of the `behavior` policy."""
         env, obs = self.env, self._obs
         stage = env.update_curriculum(environment_steps)
-        action = actor.act(obs, self._rng, environment_steps)
+        action = behavior.act(obs, self._rng, environment_steps)
         state = env.step(action)
         final_obs = _cloned(state.final_obs)
         next_obs = state.obs if env.auto_reset else env.reset(state.done).obs
@@ -221,10 +221,10 @@ def open_collector(setup: TrainSetup[Any], ranks: Ranks) -> Collector | ProcessC
     # A backend other than `mujoco` takes the current GPU, if there is one.
     envs_on_gpu = setup.env.backend != "mujoco" and torch.cuda.is_available()
     if not _defines_explorer(find_algorithm(setup.algo.name)):
-        reason = f"The algorithm {setup.algo.name!r} acts only inline"
+        reason = f"The algorithm {setup.algo.name!r} collects in the training process"
     elif not is_cpu(setup.train.device) or envs_on_gpu:
         # A second process would take the weights and the experience through the host each step.
-        reason = "A run that uses a GPU acts only inline"
+        reason = "A run that uses a GPU collects in the training process"
     else:
         return ProcessCollector(own, ranks.count)
     if ranks.index == 0:

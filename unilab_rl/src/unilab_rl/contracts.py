@@ -108,7 +108,7 @@ class AlgorithmSpec:
     """The `describe()` of the evaluation environment on rank 0, and None on the other ranks."""
 
 
-class Stateful(Protocol):
+class Checkpointable(Protocol):
     """An object whose state is tensors and plain values."""
 
     def state_dict(self) -> dict[str, Any]:
@@ -144,7 +144,7 @@ class Algorithm(ABC):
     """The deterministic network that is evaluated, played and exported, from `new_policy`."""
     explorer: Explorer | None = None
     """The exploration policy, which `train.collector=process` needs beside `new_explorer`."""
-    replay: Stateful | None = None
+    replay: Checkpointable | None = None
     """A buffer that is too large for every checkpoint. It is saved when a run stops cleanly."""
     spreads_time_outs: bool = False
     """Whether the first episodes are shortened at random, so that envs do not time out together."""

@@ -87,7 +87,7 @@ class SnapshotHistory:
 
     @property
     def shown(self) -> Snapshot:
-        """The snapshot to draw. It is past `episode` if other envs go on after this one's end."""
+        """The snapshot to draw. While other envs run on, it may be later than `episode` ends."""
         return self.latest if self.cursor is None else self.episode[self.cursor - self.steps[0]]
 
     def add(self, snapshot: Snapshot) -> None:

@@ -1,4 +1,4 @@
-"""The motion command, which plays the reference and resets onto it, and the action around it."""
+"""The motion-tracking command, with reference state initialisation, and its residual action."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
@@ -151,7 +151,7 @@ def reference_ghost(runtime: TermContext, command: MotionCommand) -> Ghost:
 class ReferenceOffsetAction(Action):
     """A residual action: ±1 sets a joint's target to the goal's ± `scale`, in rad or m.
 
-    The goal's targets lead its pose by each servo's `lag`, in seconds, so that an unloaded joint
+    The goal's target has velocity feed-forward, q + `lag` × q̇, so that an unloaded joint
     follows the reference under the zero action.
     """
 

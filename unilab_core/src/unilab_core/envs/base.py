@@ -20,7 +20,7 @@ from unilab_core.overlays import Overlay
 from unilab_core.sim.scene import Scene
 
 _Groups = dict[str, Tensor]
-# A learner bootstraps past a time limit, so even a short episode pays for a discount's horizon.
+# A learner bootstraps past a time limit, so a short episode is penalised as a longer one.
 _MIN_PENALIZED_STEPS, _PENALIZED_STEPS_WITHOUT_LIMIT = 100, 1000
 
 
@@ -158,7 +158,7 @@ class ArrayRLEnv(BatchedEnv, ABC):
     weighted_terms: tuple[str, ...] = ()
     """The names of the reward terms, where the reward is dt × Σ weight × term."""
     cases: tuple[str, ...] = ()
-    """The names of what an evaluation scores separately, such as recordings."""
+    """The names of the scenarios that an evaluation scores separately, such as clips."""
     auto_reset: bool
     """Whether `step` resets the envs whose episodes have ended."""
     rng: torch.Generator
@@ -231,8 +231,8 @@ class ArrayRLEnv(BatchedEnv, ABC):
     def score_if_diverged(self, metric: str) -> float | None:
         """Return a diverged episode's score: by default, 0 if `success` is in the name.
 
-        With None the episode keeps the score that it had, and evaluations leave it out of their
-        mean.
+        With None the episode keeps the score that it had, and an evaluation replaces that by the
+        mean of the episodes that did not diverge.
         """
         return 0.0 if "success" in metric else None
 
@@ -244,7 +244,7 @@ class ArrayRLEnv(BatchedEnv, ABC):
         return self._state
 
     def reset(self, env_ids: EnvIds = None, *, seed: int | None = None) -> ArrayEnvState:
-        """Start new episodes in the selected envs. The first call starts them in all."""
+        """Start new episodes in `env_ids`, as indices or a mask. The first call starts all."""
         mask = as_mask(env_ids if self._state else None, self.num_envs, self.device)
         if seed is not None:
             self._seeder.reseed(seed, mask)

@@ -104,9 +104,12 @@ def term_errors(path: str) -> Iterator[None]:
             raise
         except Exception as error:
             origin = traceback.extract_tb(error.__traceback__)[-1]
+            advice = "Check the term and its parameters."
+            if isinstance(error, AttributeError) and isinstance(error.obj, str):
+                advice = "To get a name's object, annotate its parameter, as in `entity: Entity`."
             raise UserError(
                 f"{type(error).__name__}: {error} (in {origin.name}, "
-                f"{origin.filename}:{origin.lineno}). Check the term and its parameters."
+                f"{origin.filename}:{origin.lineno}). {advice}"
             ) from error
 
 

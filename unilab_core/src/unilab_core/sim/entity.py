@@ -92,7 +92,10 @@ class Entity:
         """The floating base. The entity must have exactly one free joint."""
         joints = list(self._parts["free joint"].values())
         if len(joints) != 1:
-            raise UserError(f"Entity {self.name!r} has {len(joints)} free joints, not one root.")
+            raise UserError(
+                f"Entity {self.name!r} has {len(joints)} free joints, not one root. "
+                "Read a body's state with `entity.bodies(name)`."
+            )
         return FreeRoot(self._physics, joints[0])
 
     @property

@@ -10,7 +10,7 @@ import mujoco
 import torch
 
 from unilab_core import plugins
-from unilab_core.errors import UserError, located, look_up
+from unilab_core.errors import UserError, located, look_up, unknown
 from unilab_core.masks import EnvIds
 from unilab_core.overlays import Ghost
 from unilab_core.sim.backends.base import Backend, BackendSpec, SimState
@@ -109,7 +109,12 @@ class Scene:
     def sensor(self, name: str, kind: type[SensorT]) -> SensorT: ...
     def sensor(self, name: str, kind: type = object) -> Any:
         """Return the sensor of that name, checked to be of class `kind`."""
-        sensor = look_up("sensor", name, self._sensors)
+        if name not in self._sensors:
+            raise UserError(
+                f"{unknown('sensor', name, self._sensors)} Those are the scene's. "
+                "A model's own <sensor> is read with `mdp.sensor` or `entity.sensors(name)`."
+            )
+        sensor = self._sensors[name]
         if not isinstance(sensor, kind):
             choices = [key for key, other in self._sensors.items() if isinstance(other, kind)]
             raise UserError(

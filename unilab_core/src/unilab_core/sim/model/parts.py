@@ -86,6 +86,11 @@ def match_names(kind: str, available: Mapping[str, int], names: Names) -> dict[s
     for pattern in [names] if isinstance(names, str) else names:
         found = [name for name in available if name == pattern or fnmatchcase(name, pattern)]
         if not found:
+            if ".*" in pattern or "|" in pattern:
+                raise UserError(
+                    f"No {kind} matches {pattern!r}. Patterns are globs, such as '*_hip', and not "
+                    f"regular expressions. Choices: {', '.join(available) or 'none'}."
+                )
             raise UserError(unknown(kind, pattern, available))
         chosen.update((name, available[name]) for name in found)
     return chosen
