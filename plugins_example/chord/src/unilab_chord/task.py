@@ -58,7 +58,7 @@ def chord_bimanual(setup: Setup[ChordCfg]) -> ManagerRLEnv:
     terminations = {"reference_ended": TerminationTerm(clip_ended, time_out=True)}
     if mode != "eval":  # An evaluation plays every frame, whatever happens.
         for name, condition in failures.items():
-            terminations[name] = TerminationTerm(failed, {"condition": condition})
+            terminations[name] = TerminationTerm(failed, {"way": condition})
 
     env = ManagerEnvCfg(
         scene=scene,

@@ -168,12 +168,12 @@ class MeanErrorsWithin(Stateful):
         runtime: TermContext,
         parts: SceneParts,
         playback: ClipPlayback,
-        distance: float,
-        angle: float,
+        metres: float,
+        radians: float,
         each_body: bool,
     ) -> None:
         self._parts, self._playback = parts, playback
-        self._distance, self._angle, self._each_body = distance, angle, each_body
+        self._distance, self._angle, self._each_body = metres, radians, each_body
         bodies = len(parts.objects.names)
         self._margins = torch.zeros(runtime.num_envs, 2, bodies, device=runtime.device)
         """The limits minus the errors, summed over the episode: of position, then of angle."""
@@ -200,8 +200,8 @@ def metric_terms(
     if training:
         on_track_rate = MetricTerm(on_track, {"failures": failures}, "min", if_diverged=0.0)
         return {"on_track_rate": on_track_rate, "mppe_cm": mppe}
-    spider = {"distance": 0.1, "angle": 0.5, "each_body": False}
-    maniptrans = {"distance": 0.03, "angle": math.radians(30), "each_body": True}
+    spider = {"metres": 0.1, "radians": 0.5, "each_body": False}
+    maniptrans = {"metres": 0.03, "radians": math.radians(30), "each_body": True}
     return {
         "success_rate": MetricTerm(Success, {"failures": failures}, "last", if_diverged=0.0),
         "mppe_cm": mppe,

@@ -304,10 +304,10 @@ def clip_ended(runtime: TermContext, playback: ClipPlayback) -> Tensor:
 
 
 def failed(
-    runtime: TermContext, parts: SceneParts, playback: ClipPlayback, condition: FailureCondition
+    runtime: TermContext, parts: SceneParts, playback: ClipPlayback, way: FailureCondition
 ) -> Tensor:
-    """Whether each env meets one failure condition, which terminates the episode."""
-    return condition(parts.tracked, playback.recorded)
+    """Whether each env has failed in this `way`, which terminates the episode."""
+    return way(parts.tracked, playback.recorded)
 
 
 def follow_stages(
