@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from importlib.util import find_spec
@@ -20,6 +21,10 @@ os.environ["OMP_NUM_THREADS"] = "1"
 signal.signal(signal.SIGINT, signal.default_int_handler)
 if os.name == "posix":
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would walk every object that the imports made.
 
 
 def pytest_runtest_setup(item):
