@@ -162,10 +162,7 @@ class Learner:
         torch._foreach_lerp_(self._target_parameters, online, self.cfg.tau)
 
     def actor_loss(self, batch: Batch, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """Return mean(α·log π(a
-
-        s) − min(Q₁, Q₂)) with a ~ π(s), and the entropy −mean(log π).
-        """
+        """Return mean(α·log π(a|s) − min(Q₁, Q₂)) with a ~ π(s), and the entropy."""
         size = len(batch.action)
         mean, log_std = self.actor(batch.actor_obs)  # s′ only feeds the batch statistics
         action, log_prob = sample_tanh_gaussian(mean[:size], log_std[:size], noise)
