@@ -20,6 +20,7 @@ from benchmarks import (
     loading,
     planning,
     recordings,
+    robustness,
     solving,
     throughput,
     updates,
@@ -30,7 +31,7 @@ BENCHMARKS |= recordings.BENCHMARKS | learners.BENCHMARKS | lab.BENCHMARKS | upd
 BENCHMARKS |= (
     environments.BENCHMARKS | humanoid.BENCHMARKS | solving.BENCHMARKS | planning.BENCHMARKS
 )
-BENCHMARKS |= cold_start.BENCHMARKS
+BENCHMARKS |= cold_start.BENCHMARKS | robustness.BENCHMARKS
 
 
 def machine() -> str:

@@ -29,6 +29,11 @@ class TrainCfg(Config):
     """The gradient updates per vector step, for FlashSAC and distillation."""
     max_minutes: float | None = Field(default=None, gt=0)
     """The wall-clock minutes after which the run saves a checkpoint and stops."""
+    early_stop: bool = False
+    """Whether to stop once the task's selection rule finds nothing left to gain.
+
+    Giving `train.total_steps` or `train.max_minutes` turns it off, unless you give this too.
+    """
     checkpoint_every: int = Field(default=100_000, ge=1)
     """The environment steps between checkpoints."""
     keep_checkpoints: int = Field(default=5, ge=2)
@@ -130,6 +135,13 @@ class TrainSetup(Setup[TaskCfgT], Generic[TaskCfgT]):
     def preset_folder(cls) -> str | None:
         """Return the algorithm's name, which is the folder of a task's presets for it."""
         return cls.algorithm
+
+
+def budget_overrides(requested: Mapping[str, Any]) -> dict[str, bool]:
+    """Return the override that makes a run spend a budget which the user has `requested`."""
+    keys = requested.get("train") or {}
+    has_budget = "total_steps" in keys or "max_minutes" in keys
+    return {"train.early_stop": False} if has_budget and "early_stop" not in keys else {}
 
 
 def find_algorithm(name: str) -> type[Algorithm]:

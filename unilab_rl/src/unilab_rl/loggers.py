@@ -142,7 +142,9 @@ class ConsoleLogger(Logger):
         if divergence := summary.get("training_divergence"):
             sources = ", ".join(divergence["in"])
             self.say(f"In training, {divergence['rate']:.1%} of episodes diverged, in {sources}.")
-        finished = summary["stopped_by"] == "train.total_steps"
+        if summary["stopped_by"] == "train.early_stop":
+            self.say("Its validation leaves nothing to gain. To train on, give train.total_steps.")
+        finished = summary["stopped_by"] in ("train.total_steps", "train.early_stop")
         command = "unilab-eval" if finished else "unilab-train --resume"
         self.say(f"Next: {command} {shlex.quote(str(self._spec.folder))}")
 
@@ -156,6 +158,8 @@ class ConsoleLogger(Logger):
         )
         if summary["kept_at"]:
             self.say(f"The run keeps the policy of step {summary['kept_at']:,}.")
+        elif not summary["updates"]:
+            self.say("The run keeps the untrained policy.")
         else:
             self.say("No trained policy was better than the untrained one, which the run keeps.")
 

@@ -22,6 +22,7 @@ _MAX_LISTED, _MAX_VALUE_LENGTH = 8, 160
 RESUMABLE_KEYS = (
     "train.total_steps",
     "train.max_minutes",
+    "train.early_stop",
     "train.checkpoint_every",
     "train.keep_checkpoints",
     "train.save_replay",

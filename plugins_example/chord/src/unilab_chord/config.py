@@ -23,6 +23,8 @@ from unilab_core.files import digest_of, user_path
 Scores = Mapping[str, float]
 _SUCCESS_PER_CM, _MPPE_SLACK_CM = 0.05, 0.1
 _SUCCESS_SLACK = 0.02
+_SUCCESS_TRADE = 0.05
+"""One condition may lose this much success, if another gains three times as much."""
 _MPPE_TRADE_CM = 0.5
 """A gain in success may cost this much MPPE, since a plan is tuned to the undisturbed env."""
 _RECORDING_KEYS = {
@@ -45,7 +47,10 @@ def _no_worse(by_condition: Mapping[str, Scores], others: Mapping[str, Scores]) 
     """Return whether a policy is no worse than `others` in any evaluation condition."""
     pairs = [(by_condition[name], others[name]) for name in others]
     gains = [scores["success_rate"] - other["success_rate"] for scores, other in pairs]
-    if min(gains) < 0 or any(is_solved(other) and not is_solved(scores) for scores, other in pairs):
+    allowed_loss = min(_SUCCESS_TRADE, max(gains) / 3) if max(gains) > 0 else 0
+    if min(gains) < -allowed_loss:
+        return False
+    if any(is_solved(other) and not is_solved(scores) for scores, other in pairs):
         return False
     slack = _MPPE_TRADE_CM if max(gains) > 0 else _MPPE_SLACK_CM
     return all(
@@ -67,6 +72,7 @@ SELECTION_RULE = SelectionRule(
     merit=_selection_score,
     no_worse=_no_worse,
     margin=0.005,
+    good_enough=lambda scores: scores["success_rate"] == 1 and is_solved(scores),
 )
 _SELECTION_RULE_FOR_MANY = replace(
     SELECTION_RULE,
@@ -125,6 +131,9 @@ class ChordCfg(ChordSettings):
     def implied_preset(self) -> str | None:
         if not self.plan:
             return None
+        is_unset = "interface" not in self.model_fields_set
+        if self.interface == "relative" or (is_unset and self.references is None):
+            return "relative"
         return "planned" if self.references is None else "many"
 
     def verdicts(self, scores: Mapping[str, float]) -> Mapping[str, bool]:

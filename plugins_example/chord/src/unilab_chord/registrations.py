@@ -34,6 +34,7 @@ def unilab_param_groups() -> dict[str, Callable[..., Any]]:
 @hookimpl
 def unilab_feedback_actions() -> dict[str, Callable[..., Any]]:
     return {
+        "chord_relative": _deferred("mdp.relative", "RelativeAction"),
         "chord_residual": _deferred("mdp.actions", "ResidualAction"),
         "chord_steering": _deferred("mdp.actions", "SteeringAction"),
         "chord_wrist_torque": _deferred("mdp.actions", "WristTorque"),

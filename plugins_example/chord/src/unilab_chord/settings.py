@@ -32,6 +32,10 @@ class RewardWeights(Config):
     """The weight on the squared change of the stretched action from one step to the next."""
     action_size: float = -0.002
     """The weight on the squared norm of the stretched action."""
+    object_margin: float = 0.0
+    """The weight on the objects' margin to their nearest failure limit. The term is 0 to 1."""
+    fingertip_slip: float = 0.0
+    """The weight on the fingertips' distance from their planned places. The term is 0 to 1."""
 
 
 class Stage(Config):
@@ -126,8 +130,11 @@ class ChordSettings(TaskCfg):
     """The scale of domain randomisation in training with a plan, in the units of `disturbance`."""
     train_slack: float = Field(default=0.0, ge=0, le=1)
     """The largest fraction of the plan's squeeze that half of the training episodes lose."""
-    interface: Literal["joints", "grasp"] = "joints"
-    """What the policy observes and controls: every joint, or each grasp as a whole."""
+    interface: Literal["relative", "joints", "grasp"] = "joints"
+    """What the policy observes and controls: errors from the plan, every joint, or each grasp.
+
+    Unless you set it, a preset chooses `relative` for one planned clip and `grasp` for many.
+    """
     tracker: TrackerCfg | None = None
     """A noisy, delayed object tracker, which the plan's feedback and a `student` group then use."""
     wrist: Literal["tracking", "published"] = "tracking"
@@ -160,6 +167,10 @@ class ChordSettings(TaskCfg):
         for key in ("arm_base", "arm_flange", "arm_mount"):
             if getattr(self, key) and not self.arm:
                 raise ValueError(f"{key} needs task.arm, the arm's model.")
+        stages = (stage.reward_weights for stage in self.stages)
+        slips = self.reward_weights.fingertip_slip or any("fingertip_slip" in w for w in stages)
+        if slips and self.interface != "relative":
+            raise ValueError("the reward fingertip_slip needs task.interface=relative.")
         if self.arm_mount and not any(self.arm_mount[3:]):
             raise ValueError("arm_mount must end in a quaternion, such as 1, 0, 0, 0.")
         return self

@@ -10,14 +10,17 @@ from unilab_chord.mdp.metrics import log_tracking, metric_terms
 from unilab_chord.mdp.observations import observation_groups
 from unilab_chord.mdp.outputs import overlay_terms, record_terms
 from unilab_chord.mdp.playback import ClipPlayback, SceneParts, clip_ended, failed, follow_stages
-from unilab_chord.mdp.rewards import REWARD_TERMS, ContactComparison, log_rewards
+from unilab_chord.mdp.relative import PlanErrors
+from unilab_chord.mdp.rewards import ContactComparison, log_rewards, reward_terms
 from unilab_chord.mdp.tables import PreparedClip
 from unilab_chord.mdp.tracking import ObjectTracker
 from unilab_chord.recordings.clips import load_clips
 from unilab_chord.retargeting.arm_placement import build_arm_rig
 from unilab_chord.scene.building import SIM, SUBSTEPS
 from unilab_core import ManagerEnvCfg, ManagerRLEnv, Setup, task
-from unilab_core.managers import ActionTerm, RewardTerm, Term, TerminationTerm
+from unilab_core.managers import ActionTerm, Term, TerminationTerm
+
+_ACTIONS = {"relative": "chord_relative", "joints": "chord_residual", "grasp": "chord_steering"}
 
 
 @task(ChordCfg, presets=Path(__file__).with_name("presets"))
@@ -45,8 +48,10 @@ def chord_bimanual(setup: Setup[ChordCfg]) -> ManagerRLEnv:
     }
     if cfg.tracker:
         commands["tracker"] = Term(ObjectTracker, {"cfg": cfg.tracker})
+    if cfg.interface == "relative":
+        commands["errors"] = Term(PlanErrors, {"rig": first.rig})
 
-    kind = "chord_residual" if cfg.interface == "joints" else "chord_steering"
+    kind = _ACTIONS[cfg.interface]
     actions = {"residual": ActionTerm(kind, {"tracker": "tracker"} if cfg.tracker else {})}
     if not springs and not arms:
         actions["wrist_torque"] = ActionTerm("chord_wrist_torque")
@@ -67,8 +72,8 @@ def chord_bimanual(setup: Setup[ChordCfg]) -> ManagerRLEnv:
         cases=list(loaded) if cfg.references else (),
         commands=commands,
         actions=actions,
-        observations=observation_groups(cfg),
-        rewards={name: RewardTerm(REWARD_TERMS[name], weight=w) for name, w in cfg.reward_weights},
+        observations=observation_groups(cfg, has_hinge=bool(first.reference.hinge)),
+        rewards=reward_terms(cfg),
         terminations=terminations,
         metrics=metric_terms([each.motion for each in references], failures, training, native),
         curricula={"stages": Term(follow_stages, {"cfg": cfg})} if training else {},

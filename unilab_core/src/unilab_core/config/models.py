@@ -118,6 +118,8 @@ class SelectionRule:
     """A test of whether one set of scores, by condition, is in practice as good as a second."""
     margin: float = 0.0
     """The gain in merit up to which a difference is put down to chance."""
+    good_enough: Callable[[Mapping[str, float]], bool] | None = None
+    """A test of whether scores under the last condition leave nothing for training to gain."""
 
 
 class TaskCfg(Config):

@@ -5,15 +5,26 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 from typing import Any
 
-from unilab_core import SelectionRule
+from torch import Tensor
+
+from unilab_core import ArrayEnvState, SelectionRule
 from unilab_core.hookspecs import Policy
 from unilab_rl.config import TrainSetup
 from unilab_rl.contracts import Logger
-from unilab_rl.evaluation.evaluator import Evaluator, Scores
+from unilab_rl.evaluation.evaluator import EpisodeRecorder, Evaluator, Scores
 from unilab_rl.policies import NetworkPolicy
 
 Comparison = dict[str, dict[str, Scores]]
 """Scores by policy, and then by condition."""
+
+
+class _ActionRecorder(EpisodeRecorder):
+    """Notes whether any action of an evaluation was other than zero."""
+
+    has_acted = False
+
+    def record(self, action: Tensor, state: ArrayEnvState, running: Tensor) -> None:
+        self.has_acted = self.has_acted or bool(action.any())
 
 
 class PeriodicEvaluation:
@@ -35,6 +46,10 @@ class PeriodicEvaluation:
     def compare(self) -> Comparison | None:
         """Return the scores of `policy` beside those of the task's baselines, if it has any."""
         return None
+
+    def is_good_enough(self) -> bool:
+        """Return whether `policy` leaves nothing for further training to gain."""
+        return False
 
     def restore(self, checkpoint: Mapping[str, Any]) -> None:
         """Restore the selected policy of a resumed run."""
@@ -74,7 +89,7 @@ class BestPolicySelection(PeriodicEvaluation):
         The comparison uses episodes that are never reported.
         """
         rule, conditions = self._rule, self._rule.conditions
-        last = self._evaluator_for([*conditions.values()][-1], selecting=True)
+        last = self._validation_evaluator()
         latest = {last: self._score(self._latest, last)}
         if rule.merit(latest[last]) > rule.merit(self._best_scores(last)) + rule.margin:
             scores, zero = {}, {}
@@ -86,6 +101,10 @@ class BestPolicySelection(PeriodicEvaluation):
                 self.policy.network.load_state_dict(self._latest.network.state_dict())
                 self.kept_at, self._best_cache = environment_steps, latest
         return latest[last]
+
+    def is_good_enough(self) -> bool:
+        test = self._rule.good_enough
+        return test is not None and test(self._best_scores(self._validation_evaluator()))
 
     def compare(self) -> Comparison:
         conditions = self._rule.conditions
@@ -117,6 +136,9 @@ class BestPolicySelection(PeriodicEvaluation):
         self._evaluators.append((setup.task, selecting, evaluator := Evaluator(setup, selecting)))
         return evaluator
 
+    def _validation_evaluator(self) -> Evaluator:
+        return self._evaluator_for([*self._rule.conditions.values()][-1], selecting=True)
+
     def _baseline_scores(self, baseline: Mapping[str, Any], condition: Mapping[str, Any]) -> Scores:
         if not baseline:
             return self._zero_scores(self._evaluator_for(condition))
@@ -130,10 +152,13 @@ class BestPolicySelection(PeriodicEvaluation):
 
     def _best_scores(self, evaluator: Evaluator) -> Scores:
         if evaluator not in self._best_cache:
-            self._best_cache[evaluator] = self._score(self.policy, evaluator)
+            recorder = _ActionRecorder()
+            self._best_cache[evaluator] = self._score(self.policy, evaluator, recorder)
+            if not recorder.has_acted:  # An untrained residual policy is the zero action.
+                self._zero_cache[evaluator] = self._best_cache[evaluator]
         return self._best_cache[evaluator]
 
-    def _score(self, policy: Policy, evaluator: Evaluator) -> Scores:
+    def _score(self, policy: Policy, evaluator: Evaluator, *recorders: EpisodeRecorder) -> Scores:
         # Policies of different ages compare only at one point of the curricula: their end.
         final_step = self._setup.train.total_steps
-        return evaluator.evaluate(policy, final_step, (), self._should_stop).scores
+        return evaluator.evaluate(policy, final_step, recorders, self._should_stop).scores

@@ -28,7 +28,7 @@ from unilab_core.sim import usable_cores
 from unilab_rl.processes import SPAWN
 
 MAX_RETRIES = 3
-_FINISHED = ("train.total_steps", "train.max_minutes")
+_FINISHED = ("train.total_steps", "train.max_minutes", "train.early_stop")
 
 _sweep_ended = threading.Event()
 

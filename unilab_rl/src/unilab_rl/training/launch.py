@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 
-from unilab_core.config import Overrides
+from unilab_core.config import Overrides, merge
 from unilab_core.files import user_path
 from unilab_core.runs import Run
 from unilab_rl.checkpoints import read_checkpoint
 from unilab_rl.collection import open_collector
-from unilab_rl.config import TrainSetup, find_algorithm
+from unilab_rl.config import TrainSetup, budget_overrides, find_algorithm
 from unilab_rl.devices import find_device
 from unilab_rl.distributed import TorchRanks, exclusive_gpu, process_group
 from unilab_rl.evaluation.evaluator import Evaluator
@@ -86,7 +86,7 @@ def resume(run: Path | str, overrides: Overrides = ()) -> dict[str, Any]:
             return _run_other_rank(ranks, resources)
         resources.enter_context(locked(opened.folder))
         before = opened.written_setup(TrainSetup)
-        after = opened.written_setup(TrainSetup, overrides)
+        after = opened.written_setup(TrainSetup, budget_overrides(merge([overrides])), overrides)
         changes = resumable_changes(before, after)
         find_loggers(after)
         saved = checkpoint_to_resume(opened, before)

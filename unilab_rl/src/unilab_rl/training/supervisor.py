@@ -65,7 +65,7 @@ class Supervisor:
             self._signature = Signature.of(run, evaluator.env)
         self._history = History()
         self._resumed_at: int | None = None
-        self._has_replay = False
+        self._has_replay = self._is_good_enough = False
         self._warned: set[str] = set()
         self.start_timing()
 
@@ -119,6 +119,7 @@ class Supervisor:
         out_of_time = time.monotonic() > self._deadline
         own = self._stop.signal_name or ("train.max_minutes" if out_of_time else None)
         own = own or ("divergence" if self._state.divergence.is_excessive else None)
+        own = own or ("train.early_stop" if self._is_good_enough else None)
         return self._state.ranks.broadcast(own)
 
     def start_timing(self) -> None:
@@ -167,6 +168,8 @@ class Supervisor:
         began = time.monotonic()
         try:
             scores = self._evaluation.evaluate(self._steps, self._loggers)
+            if self._setup.train.early_stop:
+                self._is_good_enough = self._evaluation.is_good_enough()
         except EvaluationInterruptedError:
             return False
         finally:

@@ -14,7 +14,7 @@ from unilab_core.files import user_path
 from unilab_core.runs import Run
 from unilab_core.tasks import configure
 from unilab_rl.checkpoints import read_checkpoint
-from unilab_rl.config import TrainSetup
+from unilab_rl.config import TrainSetup, budget_overrides
 from unilab_rl.contracts import Algorithm, AlgorithmSpec
 from unilab_rl.migrations import inherited_critic_sizes
 from unilab_rl.policies import NetworkPolicy, load_weights, policy_from_record
@@ -39,11 +39,11 @@ def configure_training(
     stated = {key: value for key, value in (written.get("task") or {}).items() if value is not None}
     requested = merge([{**written, "task": stated}, overrides])
     inherited = _inherited_algo_values(setup, requested) | _inherited_task_values(setup, requested)
-    if not inherited:
-        return setup
-    keys = " ".join(f"{key}={value}" for key, value in inherited.items())
-    notify_once(f"As in the run that this one learns from, {keys}.")
-    return configure(TrainSetup, task, preset, file, merge([inherited, overrides]))
+    if inherited:
+        keys = " ".join(f"{key}={value}" for key, value in inherited.items())
+        notify_once(f"As in the run that this one learns from, {keys}.")
+    implied = inherited | budget_overrides(requested)
+    return configure(TrainSetup, task, preset, file, merge([implied, overrides]))
 
 
 def _inherited_algo_values(setup: TrainSetup[Any], requested: Mapping[str, Any]) -> dict[str, Any]:

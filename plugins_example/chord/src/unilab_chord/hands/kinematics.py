@@ -55,6 +55,13 @@ class HandKinematics:
         axes = self.data.xmat.reshape(-1, 3, 3)[bodies]
         return self.data.xpos[bodies] + (axes @ points_b[..., None])[..., 0]
 
+    def finger_jacobians(self, bodies: np.ndarray, points_w: np.ndarray) -> np.ndarray:
+        """Return how points on (H, n) `bodies` move with their hand's joints, (H, n, 3, J)."""
+        whole = np.zeros((*bodies.shape, 3, self.model.nv))
+        for index in np.ndindex(bodies.shape):
+            mujoco.mj_jac(self.model, self.data, whole[index], None, points_w[index], bodies[index])
+        return np.take_along_axis(whole, self.dofs[:, None, None, 6:], -1)
+
     def slot_bodies(self, motion: Motion, frame: int) -> np.ndarray:
         """Return the link of each contact slot, (H, S): the one it names, or else the nearest."""
         names = self.rig.spec.contact_links

@@ -36,6 +36,9 @@ from unilab_core.spatial import (
     rotate_inv,
 )
 
+_STABILITY_MARGIN = 0.85
+"""The usable fraction of the stiffening at which a free finger would oscillate."""
+
 
 class OffsetAction(Action):
     """Sets the servos to the reference's targets, anchored, corrected by feedback, and offset.
@@ -68,6 +71,15 @@ class OffsetAction(Action):
         self._blank_targets = torch.zeros(7 + parts.num_motors, device=device)
         self._blank_targets[3] = 1  # the identity quaternion
         self.targets = self._blank_targets.expand(*shape, -1)
+        # Feedback that acts once a step overshoots a servo that settles within one.
+        kp, kd = parts.rig.spec.finger_kp, parts.rig.spec.finger_kd
+        time_constants = runtime.step_dt * kp / kd if kd else math.inf
+        self._max_stiffening = _STABILITY_MARGIN / math.tanh(time_constants / 2)
+
+    @property
+    def correction(self) -> Tensor:
+        """The state of the plan's feedback, (num_envs, H, 7)."""
+        return self._controller.correction
 
     @abstractmethod
     def _update_offset(self, action: Tensor) -> None:
@@ -193,15 +205,9 @@ class SteeringAction(OffsetAction):
     """The largest fraction of the error that a step adds, and that of the offset that it keeps."""
     CLIPS = 0.08, 0.9
     """The limits on the offset, in metres and radians."""
-    STABILITY_MARGIN = 0.85
-    """The usable fraction of the stiffening at which a free finger would oscillate."""
 
     def __init__(self, runtime: TermContext, tracker: str | None = None) -> None:
         super().__init__(runtime, tracker, action_size=4, offset_size=6)
-        kp, kd = self._parts.rig.spec.finger_kp, self._parts.rig.spec.finger_kd
-        # Feedback that acts once a step overshoots a servo that settles within one.
-        time_constants = runtime.step_dt * kp / kd if kd else math.inf
-        self._stiffening = self.STABILITY_MARGIN / math.tanh(time_constants / 2)
         self._clip = torch.tensor(self.CLIPS, device=runtime.device).repeat_interleave(3)
 
     def _update_offset(self, action: Tensor) -> None:
@@ -212,7 +218,7 @@ class SteeringAction(OffsetAction):
 
     def _add_offset(self, targets: ServoTargets) -> ServoTargets:
         now, (shift, rotvec) = self._playback.now, self.offset.split(3, -1)
-        stiffness = self._stiffening * self.stretched[..., 2:3].relu() * now.touching[..., None]
+        stiffness = self._max_stiffening * self.stretched[..., 2:3].relu() * now.touching[..., None]
         errors = self._parts.motor_errors(now.finger_pos)
         motors = targets.motors + stiffness * errors + self.stretched[..., 3:] * now.squeeze
         return transform_about(targets._replace(motors=motors), now.held_centre, shift, rotvec)
@@ -223,7 +229,7 @@ class SteeringAction(OffsetAction):
             "steering": self.MAX_GAIN,
             "kept": self.RETENTION,
             "clip": self._clip.tolist(),
-            "stiffening": self._stiffening,
+            "stiffening": self._max_stiffening,
             "moments": self._parts.moments,
         }
 

@@ -9,18 +9,20 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
+from unilab_chord.mdp import relative
 from unilab_chord.mdp.actions import OffsetAction
 from unilab_chord.mdp.playback import ClipPlayback, SceneParts
 from unilab_chord.mdp.tracking import (
     ObjectTracker,
     in_hand_pose_error,
     object_pose_error,
+    root_velocity_error,
     wrist_pose_error,
 )
 from unilab_chord.settings import ChordSettings
 from unilab_core import TermContext
 from unilab_core.managers import ObservationGroup, ObservationTerm
-from unilab_core.spatial import quat_canonical, quat_inv, quat_mul, rotate, rotate_inv
+from unilab_core.spatial import quat_canonical, quat_inv, quat_mul, rotate_inv
 
 _AGE_SCALE = 20
 _LENGTH_SCALE, _ANGLE_SCALE, _CLIP = 0.02, 0.2, 5.0
@@ -28,19 +30,30 @@ _LENGTH_SCALE, _ANGLE_SCALE, _CLIP = 0.02, 0.2, 5.0
 _DRIFT_SECONDS = 0.1
 
 
-def observation_groups(cfg: ChordSettings) -> dict[str, ObservationGroup]:
+def observation_groups(cfg: ChordSettings, has_hinge: bool) -> dict[str, ObservationGroup]:
     """Return the actor's and the critic's groups and, with `task.tracker`, a student's."""
 
     def terms(*functions: Callable[..., Tensor]) -> dict[str, ObservationTerm]:
         return {function.__name__: ObservationTerm(function) for function in functions}
 
-    if cfg.interface == "joints":
+    critic = terms(progress, object_vel_w)
+    student = terms(tracked_error, wrist_error, finger_goal, last_action, offset, planned_grasp)
+    if cfg.interface == "relative":
+        actor = terms(relative.fingertip_error, relative.palm_error, relative.body_error)
+        actor |= terms(relative.body_drift, relative.wrist_load, relative.digit_give)
+        actor |= terms(relative.link_forces, relative.plan_correction, offset, planned_grasp)
+        if has_hinge:
+            actor |= terms(relative.hinge_error)
+        if cfg.references is None:  # Among many clips, a place in one means nothing.
+            actor |= terms(relative.phase)
+            student |= terms(relative.phase)
+        critic = terms(relative.dynamics)
+    elif cfg.interface == "joints":
         actor = terms(wrist_pos, wrist_quat, wrist_vel_b, finger_pos, finger_vel)
         actor |= terms(object_pos, object_quat, wrist_goal_b, finger_goal, object_goal_b)
         actor |= terms(last_action, last_targets, contacts_b)
         if cfg.arm:
             actor |= terms(arm_pos)
-        student = terms(tracked_error, wrist_error, finger_goal, last_action, offset, planned_grasp)
     else:
         grasp = terms(correction, last_action, planned_grasp)
         actor = terms(object_error, slip, object_drift, wrist_sag, wrist_leeway, finger_give)
@@ -48,7 +61,7 @@ def observation_groups(cfg: ChordSettings) -> dict[str, ObservationGroup]:
         student = terms(tracked_sizes, wrist_sag, finger_give) | grasp
     groups = {
         "actor": ObservationGroup(actor),
-        "critic": ObservationGroup(terms(progress, object_vel_w), extends="actor"),
+        "critic": ObservationGroup(critic, extends="actor"),
     }
     if cfg.tracker:
         groups["student"] = ObservationGroup(student)
@@ -174,11 +187,8 @@ def slip(runtime: TermContext, parts: SceneParts, playback: ClipPlayback) -> Ten
 
 def object_drift(runtime: TermContext, parts: SceneParts, playback: ClipPlayback) -> Tensor:
     """The magnitudes by which each object would leave the plan's motion in 0.1 s, (H, 3)."""
-    starts, rows, roots = playback.starts, playback.row, len(parts.roots)
-    spin_w = rotate(starts.object_quat[rows, :roots], starts.object_ang_vel_b[rows, :roots])
-    planned = torch.cat([starts.object_lin_vel_w[rows, :roots], spin_w], -1)
-    actual = torch.cat([parts.root_bodies.lin_vel_w, parts.root_bodies.ang_vel_w], -1)
-    return _magnitudes(_DRIFT_SECONDS * playback.now.held[..., :roots] @ (actual - planned))
+    held = playback.now.held[..., : len(parts.roots)]
+    return _magnitudes(_DRIFT_SECONDS * held @ root_velocity_error(parts, playback))
 
 
 def wrist_sag(runtime: TermContext, parts: SceneParts, playback: ClipPlayback) -> Tensor:
@@ -247,5 +257,5 @@ def wrist_error(runtime: TermContext, parts: SceneParts, playback: ClipPlayback)
 
 
 def offset(runtime: TermContext, residual: OffsetAction) -> Tensor:
-    """The offset that the policy's own actions have built up, (H, 6 + M)."""
+    """The offset that the policy's own actions have built up, (H, ·)."""
     return residual.offset

@@ -318,8 +318,8 @@ def follow_stages(
     if index != playback.stage_index or environment_steps == 0:
         playback.stage_index = index
         weights = dict(cfg.reward_weights) | cfg.stages[index].reward_weights
-        for name, weight in weights.items():
-            runtime.rewards.set_weight(name, weight)
+        for name in runtime.rewards.names:
+            runtime.rewards.set_weight(name, weights[name])
     return index
 
 

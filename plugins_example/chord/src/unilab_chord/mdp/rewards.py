@@ -6,15 +6,20 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
-from unilab_chord.control.criteria import position_errors
+from unilab_chord.control.criteria import failure_conditions, position_errors
 from unilab_chord.mdp.actions import OffsetAction
 from unilab_chord.mdp.playback import ClipPlayback, SceneParts
+from unilab_chord.mdp.relative import fingertip_slip
 from unilab_chord.mdp.tracking import axis_points, point_errors
 from unilab_chord.scene.wrenches import WrenchScores, WrenchSupport, compare_supports
+from unilab_chord.settings import ChordSettings
 from unilab_core import TermContext, mdp
-from unilab_core.managers import Command
+from unilab_core.managers import Command, RewardTerm
 
 _KEYPOINT_SCALE, _POSITION_SCALE = 0.1, 0.04
+_OBJECT_LIMITS = [
+    condition for name, condition in failure_conditions(0.3).items() if name != "wrist_strayed"
+]
 
 
 class ContactComparison(Command):
@@ -59,6 +64,13 @@ def object_keypoints(runtime: TermContext, parts: SceneParts, playback: ClipPlay
 def object_position(runtime: TermContext, parts: SceneParts, playback: ClipPlayback) -> Tensor:
     """Reward the objects' positions, which the keypoints would trade for a better angle."""
     return (position_errors(parts.tracked, playback.recorded) / -_POSITION_SCALE).exp().mean(1)
+
+
+def object_margin(runtime: TermContext, parts: SceneParts, playback: ClipPlayback) -> Tensor:
+    """Reward the margin to the nearest of the objects' failure limits: 1 on track, and 0 at it."""
+    pair = parts.tracked, playback.recorded
+    fractions = [limit.errors(*pair) / limit.limit for limit in _OBJECT_LIMITS]
+    return 1 - torch.cat(fractions, 1).amax(1).clamp_max(1)
 
 
 def hand_keypoints(runtime: TermContext, parts: SceneParts, playback: ClipPlayback) -> Tensor:
@@ -110,6 +122,23 @@ REWARD_TERMS: dict[str, Callable[..., Tensor]] = {
     "action_rate": action_rate,
     "action_size": action_size,
 }
+_OPTIONAL_TERMS: dict[str, Callable[..., Tensor]] = {
+    "object_margin": object_margin,
+    "fingertip_slip": fingertip_slip,
+}
+
+
+def reward_terms(cfg: ChordSettings) -> dict[str, RewardTerm]:
+    """Return the published terms, and the others that have a weight in some stage.
+
+    The `relative` interface leaves out the unweighted published ones too, which are slow.
+    """
+    weights = dict(cfg.reward_weights)
+    used = {name for name in weights if weights[name]}
+    used |= {name for stage in cfg.stages for name in stage.reward_weights}
+    used |= {"termination"} if cfg.interface == "relative" else REWARD_TERMS.keys()
+    terms = REWARD_TERMS | _OPTIONAL_TERMS
+    return {name: RewardTerm(terms[name], weight=weights[name]) for name in terms if name in used}
 
 
 def log_rewards(runtime: TermContext) -> dict[str, Tensor]:

@@ -127,6 +127,14 @@ def wrist_pose_error(parts: SceneParts, playback: ClipPlayback) -> Tensor:
     return torch.cat([now.wrist_pos - palms.pos_w, turn], -1)
 
 
+def root_velocity_error(parts: SceneParts, playback: ClipPlayback) -> Tensor:
+    """Return the free bodies' velocities minus the plan's, linear first, (num_envs, roots, 6)."""
+    starts, rows, roots = playback.starts, playback.row, len(parts.roots)
+    spin_w = rotate(starts.object_quat[rows, :roots], starts.object_ang_vel_b[rows, :roots])
+    planned = torch.cat([starts.object_lin_vel_w[rows, :roots], spin_w], -1)
+    return torch.cat([parts.root_bodies.lin_vel_w, parts.root_bodies.ang_vel_w], -1) - planned
+
+
 def _about_center(origin_shift: Tensor, turn: Tensor, now: ReferenceTables) -> Tensor:
     """Express the held body's pose error at its centre of mass, in place of its origin."""
     lever = now.held_centre - now.held @ now.object_pos

@@ -1,6 +1,7 @@
-# What `task.plan` changes in the default recipe. With the grasp found there is less to learn, the
-# default's exploration would shake a small object out of it, and any drift from the plan is a loss.
+# The recipe for `task.interface=joints` with a plan. The default's exploration would shake a small
+# object out of the planned grasp, and any drift from the plan is a loss.
 task:
+  interface: joints
   reward_weights:
     object_position: 40
 train:
