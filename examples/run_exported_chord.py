@@ -11,6 +11,7 @@ The objects start 1 cm from their recorded places, and are seen only by a noisy,
 import json
 import sys
 from collections import deque
+from functools import partial
 from pathlib import Path
 
 import mujoco
@@ -173,14 +174,15 @@ class Follower:
 class Controller:
     """The deployed controller, which adds the student's residual to the plan's targets."""
 
-    def __init__(self, folder, metadata, plan, moments):
+    def __init__(self, folder, metadata, plan, formula):
         self.network = onnxruntime.InferenceSession(str(folder / "policy.onnx"))
-        self.terms, self.formula = metadata["observations"], metadata["actions"][0]
-        self.plan, self.moments, self.hands = plan, moments, range(len(self.formula["sides"]))
-        self.steers, size = self.formula["kind"] == "chord_steering", metadata["state_size"]
+        self.terms, self.formula = metadata["observations"], formula
+        self.plan, self.hands = plan, range(len(formula["sides"]))
+        self.kind, size = formula["kind"], metadata["state_size"]
         self.state = {"state": np.zeros((1, size), np.float32)} if size else {}
         self.action = np.zeros((len(self.hands), self.formula["size"] // len(self.hands)))
-        self.offsets = np.zeros((len(self.hands), len(self.formula["clip"])))
+        self.offsets = np.zeros((len(self.hands), len(formula.get("clip", self.action[0]))))
+        self.last_targets = None
         self.follower = Follower(self.formula, plan)
 
     def targets(self, frame, wrist_pos, wrist_quat, fingers, poses):
@@ -197,9 +199,10 @@ class Controller:
             "last_action": self.action,
             "offset": self.offsets,
             "planned_grasp": np.c_[plan["touching"][frame], plan["carrying"][frame], squeeze],
+            "phase": np.exp(-np.square(15 * frame / (len(plan["held"]) - 1) - np.arange(16))),
         }
-        if self.steers:
-            give = np.einsum("hmj,hj->hm", self.moments, finger_errors)
+        if self.kind == "chord_steering":
+            give = np.einsum("hmj,hj->hm", self.formula["moments"], finger_errors)
             along = (give * plan["squeeze"][frame]).sum(1) / squeeze.clip(1e-3)
             readings |= {
                 "tracked_sizes": magnitudes(errors),
@@ -211,9 +214,13 @@ class Controller:
         action, *state = self.network.run(None, {"obs": np.float32([obs]), **self.state})
         self.state = dict(zip(self.state, state, strict=True))
         self._accumulate(frame, action.reshape(self.action.shape), errors)
-        return np.array(
-            [self._offset(frame, hand, planned[hand], finger_errors[hand]) for hand in hands]
+        offset = self._offset
+        if self.kind == "chord_relative":
+            offset = partial(self._relative, wrist_pos=wrist_pos)
+        self.last_targets = np.array(
+            [offset(frame, h, planned[h], finger_errors[h]) for h in hands]
         )
+        return self.last_targets
 
     def _object_error(self, frame, hand, poses):
         plan, then = self.plan, max(frame - 1 - ASSUMED_DELAY, 0)
@@ -224,8 +231,11 @@ class Controller:
         return np.concatenate([shift + lever - rotate(from_rotvec(-rotvec), lever), rotvec])
 
     def _accumulate(self, frame, action, errors):
-        formula, clip = self.formula, np.array(self.formula["clip"])
-        if self.steers:
+        formula, clip = self.formula, np.array(self.formula.get("clip", 1))
+        if self.kind == "chord_relative":
+            self.action = action
+            offsets = self.offsets + formula["filter_gain"] * (action - self.offsets)
+        elif self.kind == "chord_steering":
             gains = formula["steering"] * action[:, :2].clip(0).repeat(3, 1)
             gains *= self.plan["carrying"][frame, :, None]
             self.action, offsets = action, formula["kept"] * self.offsets + gains * errors
@@ -235,16 +245,32 @@ class Controller:
             offsets = (1 - gain) * self.offsets + gain * scale * self.action
         self.offsets = offsets.clip(-clip, clip)
 
+    def _relative(self, frame, hand, planned, finger_errors, wrist_pos):
+        plan, formula, now, (pos, quat, motors) = self.plan, self.formula, (frame, hand), planned
+        shift, turn, press, (squeeze, stiffen, bear) = np.split(self.offsets[hand], [3, 6, -3])
+        if frame:
+            planned_deflection = plan["drive_pos"][frame - 1, hand] - plan["wrist_pos"][now]
+            deflection = self.last_targets[hand, :3] - wrist_pos[hand]
+            pos = pos + formula["load_gain"] * bear * (deflection - planned_deflection)
+        rotvec = formula["turn"] * turn
+        shift = formula["shift"] * shift + np.cross(formula["grasp_centre"][now], rotvec)
+        stiffness = formula["stiffening"] * max(stiffen, formula["softening"] * stiffen)
+        curl = stiffness * plan["touching"][now] * formula["moments"][hand] @ finger_errors
+        curl += squeeze * plan["squeeze"][now]
+        curl += formula["press"] * press @ formula["press_directions"][now]
+        pos, quat = pos + rotate(quat, shift), quat_mul(quat, from_rotvec(rotvec))
+        return np.concatenate([pos, quat, motors + curl])
+
     def _offset(self, frame, hand, planned, finger_errors):
         plan, (pos, quat, motors) = self.plan, planned
         shift, angles, curl = np.split(self.offsets[hand], [3, 6])
-        if self.steers:
+        if self.kind == "chord_steering":
             pivot, (*_, stiffen, squeeze) = plan["held_centre"][frame, hand], self.action[hand]
             rotation = from_rotvec(angles)
             pos, quat = pivot + rotate(rotation, pos - pivot), quat_mul(rotation, quat)
             stiffer = self.formula["stiffening"] * max(stiffen, 0) * plan["touching"][frame, hand]
             curl = (
-                stiffer * self.moments[hand] @ finger_errors
+                stiffer * self.formula["moments"][hand] @ finger_errors
                 + squeeze * plan["squeeze"][frame, hand]
             )
         else:
@@ -259,8 +285,11 @@ def main(folder):
         sys.exit("This runs a policy of the preset `deployable`, on floating hands.")
     with np.load(folder / "tables.npz") as tables:
         plan = {name: tables[at["table"]].astype(float) for name, at in action["reference"].items()}
-        moments = tables[action["moments"]["table"]] if "moments" in action else None
-    robot, controller = Robot(folder, action, plan), Controller(folder, metadata, plan, moments)
+        formula = {
+            name: tables[value["table"]] if isinstance(value, dict) and "table" in value else value
+            for name, value in action.items()
+        }
+    robot, controller = Robot(folder, action, plan), Controller(folder, metadata, plan, formula)
     substeps = round(1 / (metadata["control_hz"] * metadata["physics_dt"]))
     errors = []
     for frame in range(len(plan["drive_pos"])):

@@ -46,7 +46,7 @@ def test_readings_are_one_or_two_steps_old(claw):
     assert set(ages.tolist()) == {1, 2}
 
 
-@pytest.mark.parametrize("interface", ["joints", "grasp"])
+@pytest.mark.parametrize("interface", ["relative", "joints", "grasp"])
 def test_neither_the_student_nor_the_plan_reads_the_true_pose(claw, interface):
     def after_a_step(shift):
         env, _, _ = tracked(claw, {}, num_envs=1, interface=interface)
@@ -63,12 +63,12 @@ def test_neither_the_student_nor_the_plan_reads_the_true_pose(claw, interface):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("interface", ["joints", "grasp"])
+@pytest.mark.parametrize("interface", ["relative", "joints", "grasp"])
 @pytest.mark.xdist_group("claw_run")
 def test_the_example_drives_an_exported_student_as_the_task_does(claw, interface, trained_claw):
     keys = claw | BRIEF | {"task.interface": interface}
     teacher = trained_claw.folder
-    if interface == "grasp":  # It takes the other teacher's plan, and so need not find its own.
+    if interface != "relative":  # It takes the other teacher's plan, and so need not find its own.
         plan = {"task.plan_file": str(teacher / "task_files/plan.npz")}
         train("chord_bimanual", keys | plan | {"eval.max_steps": 2}, run_dir=(teacher := "teacher"))
     exact = {"position_noise": 0, "angle_noise": 0, "delay": [1, 2]}

@@ -229,6 +229,20 @@ def test_only_success_elsewhere_pays_for_lost_accuracy(disturbed_success, nomina
     )
 
 
+@pytest.mark.parametrize(
+    ("nominal", "disturbed", "verdict"),
+    [(0.97, 0.8, True), (0.97, 0.55, False), (0.94, 1, False)],
+)
+def test_a_large_gain_pays_for_a_small_loss_of_success(nominal, disturbed, verdict):
+    def table(*rates):
+        alike = {"mppe_cm": 1, "still_mppe_cm": 9, "penetration_mm": 0}
+        return {
+            name: {"success_rate": rate, **alike} for name, rate in zip("ab", rates, strict=True)
+        }
+
+    assert SELECTION_RULE.no_worse(table(nominal, disturbed), table(1, 0.5)) is verdict
+
+
 def test_without_a_plan_a_hand_starts_where_it_was_on_an_object_that_is_moved():
     keys = {
         "task.plan": False,

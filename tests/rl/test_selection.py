@@ -9,6 +9,7 @@ from support import summary as summary_of
 from toy_tasks import Toy
 from unilab_rl import evaluate, evaluate_zero, resume, train
 from unilab_rl.evaluation.selection import BestPolicySelection
+from unilab_rl.training.warm_start import configure_training
 
 OFTEN = {"eval.every": 40, "train.total_steps": 220, "algo.learning_rate": 0.01}
 
@@ -75,3 +76,27 @@ def test_no_episode_that_is_reported_has_a_say_in_which_policy_is_kept(monkeypat
     assert train("toy", OFTEN | {"task.prefers": "less"}, run_dir="run")["kept_at"] > 0
     assert all(seeds.values())
     assert not seeds["selecting"] & seeds["reported"]
+
+
+def test_a_run_with_nothing_to_gain_says_so_and_stops_unless_it_has_a_budget(capsys):
+    keys = {"task.prefers": "more", "task.enough": -1e9, "train.early_stop": True}
+    stopped = train("toy", keys, run_dir="run")
+    assert (stopped["stopped_by"], stopped["environment_steps"]) == ("train.early_stop", 0)
+    assert "nothing to gain" in capsys.readouterr().out
+    assert evaluate("run")["mean_return"] == stopped["untrained"]["mean_return"]
+    resumed = resume("run", {"train.total_steps": 100, "eval.every": 40})
+    assert (resumed["stopped_by"], resumed["environment_steps"]) == ("train.total_steps", 100)
+
+
+@pytest.mark.parametrize(
+    ("keys", "stops_early"),
+    [
+        ([], True),
+        (["train.total_steps=9"], False),
+        (["train.max_minutes=9"], False),
+        (["train.total_steps=9", "train.early_stop=true"], True),
+    ],
+)
+def test_a_users_budget_turns_off_a_presets_early_stop(keys, stops_early):
+    setup = configure_training("chord_bimanual", "default", None, keys)
+    assert setup.train.early_stop is stops_early

@@ -28,6 +28,8 @@ class ToyCfg(TaskCfg):
     """Asks for a review that prefers `more` return or `less`, or that admits `nothing`."""
 
     tags: frozenset[str] = frozenset("abcdefgh")
+    enough: float = 1e9
+    """The return that leaves nothing to gain."""
     notes: str | None = None
     """A file to keep with the run."""
 
@@ -47,6 +49,7 @@ class ToyCfg(TaskCfg):
             shown=["mean_return"],
             merit=lambda scores: sign * scores["mean_return"],
             no_worse=lambda scores, other: self.prefers != "nothing",
+            good_enough=lambda scores: scores["mean_return"] >= self.enough,
         )
 
 

@@ -79,7 +79,7 @@ class TrackerCfg(Config):
 class ChordSettings(TaskCfg):
     """The task's values. `ChordCfg` adds what a run does with them."""
 
-    reference: str = Field(default="lift_and_turn", min_length=1)
+    reference: str = Field(default="heavy_handover", min_length=1)
     """The recording: a built-in's name, an `.npz`, or a ManoSharpaData Parquet file or folder."""
     references: tuple[str, ...] | str | None = Field(default=None, min_length=1)
     """Several recordings for one policy, as a list or a folder, in place of `reference`."""

@@ -5,6 +5,8 @@ task:
   plan: true
   reward_weights:
     object_position: 15
+    # The other terms are flat near the failure limits, where a policy would otherwise linger.
+    object_margin: 30
   stages:
     - first_frame_share: 0.5
 train:

@@ -9,6 +9,7 @@ task:
   reward_weights:
     object_keypoints: 10
     object_position: 10
+    object_margin: 0
     wrench_support: 0
     missed_contact: 0
     unintended_contact: 0

@@ -4,6 +4,7 @@ task:
   interface: joints
   reward_weights:
     object_position: 40
+    object_margin: 0
 train:
   total_steps: 60_000
 algo:

@@ -18,7 +18,7 @@ task:
   assist_inertia_cap: null
   hinge_limit: null
   eval_jitter: 0
-  reward_weights: {object_position: 0}
+  reward_weights: {object_position: 0, object_margin: 0}
   stages:
     - {start: 0, assist: 1, first_frame_share: 0}
     - {start: 19_660_800, assist: 0.75, first_frame_share: 0}

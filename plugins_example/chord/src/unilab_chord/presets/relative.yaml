@@ -19,11 +19,11 @@ task:
     termination: 0 # a failure already forfeits every later step's margin
     action_rate: 0
 train:
-  total_steps: 400_000
+  total_steps: 120_000
   early_stop: true
   warmup_steps: 6_000
-  updates_per_step: 8
-  checkpoint_every: 100_000
+  updates_per_step: 4 # on two cores, the learner then keeps pace with the physics
+  checkpoint_every: 60_000
 algo:
   gamma: 0.96
   final_lr_ratio: 0.2
@@ -35,4 +35,4 @@ algo:
       initial_std: 0.25
       residual_lr_multiplier: 1
 eval:
-  every: 50_000
+  every: 60_000

@@ -1,7 +1,8 @@
 """The built-in references, which are generated in code for the default hands."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -253,7 +254,7 @@ def _two_objects() -> Reference:
     return Reference(_with_tracking_error(motion, 0.005, 0.03), blocks, (_TABLE,))
 
 
-def _handover() -> Reference:
+def _handover(mass: float) -> Reference:
     """The right hand lifts a bar by one end, and the left takes it by the other and carries it."""
     half = np.array([0.024, 0.13, 0.04])
     start = np.array([0, 0, _TABLE_TOP + half[2]])
@@ -261,7 +262,7 @@ def _handover() -> Reference:
     hold = _ScriptedHold(_pinch(2 * half[0]), 0, [0, -0.08, 0.01], _PALM_DOWN)
     closed = np.hstack([_ramp(0.0, 0.4) - _ramp(1.8, 2.2), _ramp(1.2, 1.6)])
     motion = _script_motion((hold, hold), closed, [(pos, np.tile(_UPRIGHT, (len(_TIME), 1)))])
-    bar = body_of_boxes(0.15, (np.zeros(3), half))
+    bar = body_of_boxes(mass, (np.zeros(3), half))
     return Reference(_with_tracking_error(motion, 0.005, 0.03), (bar,), (_TABLE,))
 
 
@@ -280,11 +281,12 @@ def _fold_in_air() -> Reference:
     return Reference(_with_tracking_error(motion, 0.005, 0.03), halves, (_TABLE,), hinge)
 
 
-BUILT_INS = {
+BUILT_INS: dict[str, Callable[[], Reference]] = {
     "lift_and_turn": _lift_and_turn,
     "open_lid": _open_lid,
     "two_objects": _two_objects,
-    "handover": _handover,
+    "handover": partial(_handover, 0.15),
+    "heavy_handover": partial(_handover, 0.6),
     "fold_in_air": _fold_in_air,
 }
 """The function that generates each built-in reference, by its name for `task.reference`."""
