@@ -67,6 +67,7 @@ nav:
   - Explanation:
       - chord.md
       - planning.md
+      - residual-learning.md
       - architecture.md
       - comparison.md
   - Reference:

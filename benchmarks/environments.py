@@ -60,7 +60,9 @@ def _against_physics(label: str, task: str, keys: list[str], repeats: int) -> fl
 
 
 def environment(repeats: int) -> None:
-    _against_physics("CHORD", "chord_bimanual", ["task.plan=false"], repeats)
+    _against_physics(
+        "CHORD", "chord_bimanual", ["task.plan=false", "task.reference=lift_and_turn"], repeats
+    )
 
 
 def go1_environment(repeats: int) -> None:

@@ -80,7 +80,7 @@ def half_cheetah(repeats: int) -> None:
 
 chord = partial(learn, "chord_bimanual", "task.plan=false")
 BENCHMARKS = {
-    "unplanned": chord(),
+    "unplanned": chord("task.reference=lift_and_turn"),
     "box_lift": chord(_BOX, _VENDOR, "task.grip=0"),
     "assisted": chord("--preset", "assisted", _BOX, _VENDOR),
     "whisk": chord(*_STEADY, _VENDOR, most_cm=1.5),

@@ -81,6 +81,7 @@ def test_a_body_that_is_as_expected_changes_no_bit_of_the_targets():
 
 def started(preset="default", num_envs=1, **task):
     settings = {"num_envs": num_envs, "mode": "eval", "backend": "mujoco"}
+    task = {"reference": "lift_and_turn", **task}
     env = make("chord_bimanual", {"env": settings | {"threads": 1}, "task": task}, preset=preset)
     env.reset()
     return env

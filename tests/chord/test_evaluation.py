@@ -22,7 +22,8 @@ from unilab_rl import evaluate_zero
 
 def started(mode="eval", backend="mujoco", num_envs=64, **task):
     env = {"num_envs": num_envs, "mode": mode, "backend": backend}
-    env = make("chord_bimanual", {"env": env, "task": {"plan": False, "eval_jitter": 0, **task}})
+    task = {"reference": "lift_and_turn", "plan": False, "eval_jitter": 0, **task}
+    env = make("chord_bimanual", {"env": env, "task": task})
     env.reset()
     return env
 

@@ -1,5 +1,8 @@
 """The `relative` interface: its errors, its action, and that a policy learns with it."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import mujoco
 import numpy as np
 import pytest
@@ -7,9 +10,11 @@ import torch
 
 from support import close
 from unilab_chord.mdp.relative import PlanErrors
+from unilab_chord.recordings.storage import read_reference, save_reference
 from unilab_core import UserError, make
 from unilab_core.spatial import quat_from_euler, quat_mul, rotate_inv
 from unilab_core.tasks import configure
+from unilab_rl import evaluate, evaluate_zero, train
 from unilab_rl.config import TrainSetup
 
 SHIFT, TURN, PRESS, GAINS = slice(0, 3), slice(3, 6), 6, slice(-3, None)
@@ -122,3 +127,32 @@ def test_each_interface_gets_its_own_recipe(keys, interface, steps):
 def test_the_slip_reward_needs_this_interface():
     with pytest.raises(UserError, match=r"task\.interface=relative"):
         make("chord_bimanual", ["task.interface=joints", "task.reward_weights.fingertip_slip=-1"])
+
+
+@pytest.mark.slow
+def test_training_makes_a_brittle_plan_fail_less(claw):
+    """The claw's grip is barely enough for this cube, so heavier or smoother ones slip out."""
+    lift = read_reference(path := Path("lift.npz"))
+    (cube,) = lift.bodies
+    heavy = replace(cube, mass=0.6, inertia=cube.inertia * 0.6 / cube.mass)
+    save_reference(replace(lift, bodies=(heavy,)), path)
+    keys = claw | {
+        "env.num_envs": 32,
+        "eval.episodes": 32,
+        "task.speed": 1,
+        "task.plan_budget": 0.05,
+    }
+    unseen = {"task.disturbance": 1, "seed": 5, "eval.episodes": 128}
+    small = {
+        "train": {"total_steps": 12_800, "warmup_steps": 960, "collector": "inline"},
+        "algo": {"batch_size": 64, "learning_rate": 2e-3, "policy_tau": 0.02},
+        "algo.actor.width": 32,
+        "algo.critic.width": 32,
+        "train.precision": "fp32",
+        "replay.capacity": 20_000,
+    }
+    plan = 1 - evaluate_zero("chord_bimanual", keys | unseen)["success_rate"]
+    train("chord_bimanual", keys | small, run_dir="run")
+    trained = 1 - evaluate("run", unseen)["success_rate"]
+    assert plan > 0.3
+    assert trained < 0.7 * plan

@@ -44,7 +44,8 @@ SHORT = {
 
 def started(preset="default", num_envs=2, mode="train", backend="mujoco", **task):
     settings = {"num_envs": num_envs, "mode": mode, "backend": backend, "threads": 1}
-    env = make("chord_bimanual", {"env": settings, "task": {"plan": False, **task}}, preset=preset)
+    task = {"reference": "lift_and_turn", "plan": False, **task}
+    env = make("chord_bimanual", {"env": settings, "task": task}, preset=preset)
     env.reset()
     return env
 
