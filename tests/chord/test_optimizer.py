@@ -139,7 +139,7 @@ def test_the_task_repeats_the_planners_rollout_bit_for_bit():
     env.reset()
     planned = env.runtime.commands["playback"].clips[0].plan.motion
     for step in range(1, 110):
-        env.step(torch.zeros(3, 56))
+        env.step(torch.zeros(3, env.action_size))
         assert (env.scene["objects"].joints().pos.numpy() == planned.hinge_pos[step]).all()
     assert abs(planned.hinge_pos[-1, 0] - np.radians(50)) < 0.3  # the limit of a success
 

@@ -181,7 +181,8 @@ def test_where_no_plan_holds_the_recordings_frame_and_the_cause_are_named(capsys
 @pytest.mark.parametrize("plan", [True, False])
 def test_the_table_stops_a_hand_only_with_a_plan(plan):
     task = {"reference": "two_objects", "end_frame": 12, "plan": plan}
-    env = make("chord_bimanual", {"env": {"num_envs": 1, "mode": "eval"}, "task": task})
+    joints = {"interface": "joints"}
+    env = make("chord_bimanual", {"env": {"num_envs": 1, "mode": "eval"}, "task": task | joints})
     env.reset()
     down = torch.zeros(1, 2, 28)
     down[..., 0] = -1  # first away from the blocks
@@ -201,7 +202,7 @@ def test_training_episodes_start_where_the_plan_is(claw):
     going_on = state.frame < state.last_frame - 3
     assert len(state.frame.unique()) > 10
     for _ in range(3):
-        env.step(torch.zeros(32, 10))
+        env.step(torch.zeros(32, env.action_size))
     expected = state.clips[0].plan.motion.object_pos[state.frame[going_on].numpy()]
     close(env.scene["objects"].bodies().pos_w[going_on], expected, 2e-4)
 
@@ -214,7 +215,7 @@ def test_a_plan_approaches_an_object_where_it_lies_unless_it_is_blind(anchor):
     blocks, palms = env.scene["objects"].bodies(), env.scene["hands"].bodies("*_hand_C_MC")
     origins, frames = blocks.pos_w, as_rotation(blocks.quat_w.flatten(0, 1).numpy())
     for _ in range(10):
-        env.step(torch.zeros(8, 56))
+        env.step(torch.zeros(8, env.action_size))
     offsets = (palms.pos_w - origins).flatten(0, 1).numpy()
     spread = np.ptp(frames.inv().apply(offsets).reshape(8, 2, 3)[..., :2], axis=0).max()
     assert spread < 0.005 if anchor else spread > 0.02
@@ -262,7 +263,7 @@ def test_a_handover_ends_with_the_other_hand_alone_on_the_object():
     env.reset()
     forces = []
     for _ in range(118):
-        env.step(torch.zeros(1, 56))
+        env.step(torch.zeros(1, env.action_size))
         forces.append(env.scene.sensor("grasp").force_w[0].view(2, -1, 3).sum(1)[:, 2])
     weight = -0.15 * 9.81
     close(torch.stack(forces[28:44]).mean(0), [weight, 0], 0.3)

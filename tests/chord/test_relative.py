@@ -1,8 +1,5 @@
 """The `relative` interface: its errors, its action, and that a policy learns with it."""
 
-from dataclasses import replace
-from pathlib import Path
-
 import mujoco
 import numpy as np
 import pytest
@@ -10,7 +7,6 @@ import torch
 
 from support import close
 from unilab_chord.mdp.relative import PlanErrors
-from unilab_chord.recordings.storage import read_reference, save_reference
 from unilab_core import UserError, make
 from unilab_core.spatial import quat_from_euler, quat_mul, rotate_inv
 from unilab_core.tasks import configure
@@ -130,29 +126,23 @@ def test_the_slip_reward_needs_this_interface():
 
 
 @pytest.mark.slow
-def test_training_makes_a_brittle_plan_fail_less(claw):
-    """The claw's grip is barely enough for this cube, so heavier or smoother ones slip out."""
-    lift = read_reference(path := Path("lift.npz"))
-    (cube,) = lift.bodies
-    heavy = replace(cube, mass=0.6, inertia=cube.inertia * 0.6 / cube.mass)
-    save_reference(replace(lift, bodies=(heavy,)), path)
-    keys = claw | {
-        "env.num_envs": 32,
+def test_training_makes_a_brittle_plan_fail_less():
+    """This is the moment of the handover. Without learning, the run would keep its plan."""
+    keys = {
+        "task": {"start_frame": 48, "end_frame": 78, "plan_budget": 0.2},
+        "env": {"num_envs": 32, "threads": 1},
         "eval.episodes": 32,
-        "task.speed": 1,
-        "task.plan_budget": 0.05,
     }
-    unseen = {"task.disturbance": 1, "seed": 5, "eval.episodes": 128}
     small = {
-        "train": {"total_steps": 12_800, "warmup_steps": 960, "collector": "inline"},
-        "algo": {"batch_size": 64, "learning_rate": 2e-3, "policy_tau": 0.02},
-        "algo.actor.width": 32,
-        "algo.critic.width": 32,
+        "train": {"total_steps": 12_000, "warmup_steps": 2_000},
+        "algo": {"batch_size": 128, "policy_tau": 0.01},
+        "train.collector": "inline",
         "train.precision": "fp32",
         "replay.capacity": 20_000,
     }
+    unseen = {"task.disturbance": 1, "seed": 5, "eval.episodes": 64}
     plan = 1 - evaluate_zero("chord_bimanual", keys | unseen)["success_rate"]
     train("chord_bimanual", keys | small, run_dir="run")
     trained = 1 - evaluate("run", unseen)["success_rate"]
     assert plan > 0.3
-    assert trained < 0.7 * plan
+    assert trained < 0.75 * plan

@@ -28,6 +28,7 @@ from unilab_rl.algorithms.flash_sac.replay import ReplayShape
 from unilab_rl.cli import evaluate as eval_cli
 
 SHORT = {
+    "task.reference": "lift_and_turn",
     "env.num_envs": 2,
     "train.total_steps": 40,
     "train.warmup_steps": 20,

@@ -6,7 +6,7 @@ No other module knows a format's version, and the files themselves stay as they 
 import hashlib
 import io
 import json
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,13 @@ from unilab_core.files import Archive, DamagedError, open_archive
 
 REFERENCE_VERSION, PLAN_VERSION = 2, 3
 _MAX_MEGABYTES = 750
+
+
+def _reset_unused_reference(task: Mapping[str, Any]) -> dict[str, str]:
+    """Beside `references`, the key `reference` must have its default, which has changed."""
+    is_unused = task.get("references") and task.get("reference") == "lift_and_turn"
+    return {"reference": "heavy_handover"} if is_unused else {}
+
 
 SETTINGS_MIGRATIONS = (
     # Version 1 gained these keys one by one, and a run from before each behaved like this.
@@ -50,7 +57,8 @@ SETTINGS_MIGRATIONS = (
             "practice_disturbance": "train_disturbance",
             "practice_grip": "train_grip",
             "practice_slack": "train_slack",
-        }
+        },
+        convert=_reset_unused_reference,
     ),
 )
 
