@@ -20,6 +20,7 @@ from unilab_rl.training.state import TrainingState
 # These read a value, make a shape depend on one, or bring a new tensor from the host.
 WAITING = {"_local_scalar_dense", "equal", "nonzero", "masked_select", "_unique2", "lift_fresh"}
 TO_THE_HOST = {"cpu", "numpy", "tolist", "__array__"}
+FOLD = {"task.reference": "fold_in_air"}
 TASKS = [
     ("cartpole", {}),
     ("cartpole_direct", {}),
@@ -27,8 +28,8 @@ TASKS = [
     pytest.param("quadruped_velocity", {}, marks=pytest.mark.slow),
     pytest.param("legged_velocity", {}, marks=pytest.mark.slow),
     pytest.param("motion_tracking", {}, marks=pytest.mark.slow),
-    pytest.param("chord_bimanual", {}, marks=pytest.mark.slow),
-    pytest.param("chord_bimanual", {"task.interface": "grasp"}, marks=pytest.mark.slow),
+    pytest.param("chord_bimanual", FOLD, marks=pytest.mark.slow),
+    pytest.param("chord_bimanual", FOLD | {"task.interface": "grasp"}, marks=pytest.mark.slow),
 ]
 
 

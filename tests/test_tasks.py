@@ -16,12 +16,14 @@ from unilab_core.envs import GymnasiumEnv, GymnasiumVectorEnv
 from unilab_rl import train
 
 TASKS = sorted(entry_points(group="unilab.tasks").names - {"toy"})
+QUICK = {"chord_bimanual": {"task.reference": "fold_in_air"}}
+"""The overrides that spare a task its slow preparation."""
 
 
 def rollout(task, seed, steps=4):
     """Return the actor's observations, having checked that later steps did not overwrite them."""
     rng, seen = np.random.default_rng(0), []
-    with make(task, {"env.num_envs": 3, "seed": seed}) as env:
+    with make(task, {"env.num_envs": 3, "seed": seed, **QUICK.get(task, {})}) as env:
         assert env.action_space.is_bounded()
         for step in range(steps):
             result = env.step(rng.uniform(-1, 1, (3, env.action_size))) if step else env.reset()
@@ -54,7 +56,8 @@ def test_the_cartpole_is_the_same_written_either_way():
 @pytest.mark.filterwarnings("ignore:.*infinity")
 @pytest.mark.parametrize("task", sorted(set(TASKS) - {"cartpole_collect"}))
 def test_gymnasiums_checker_accepts_a_task(task):
-    check_env(GymnasiumEnv(make(task, {"env.num_envs": 1})), skip_render_check=True)
+    env = make(task, {"env.num_envs": 1, **QUICK.get(task, {})})
+    check_env(GymnasiumEnv(env), skip_render_check=True)
 
 
 def test_the_vector_env_reports_final_observations_to_gymnasiums_wrappers():

@@ -164,9 +164,10 @@ def first_plot(page):
 )
 def test_pause_on_done_holds_the_terminal_state(server, page, auto_reset, task, ending):
     settings = {"num_envs": 1, "mode": "play", "threads": 1}
+    task = {"reference": "lift_and_turn", **task}
     twin = make("chord_bimanual", {"env": {**settings, "auto_reset": False}, "task": task})
     twin.reset()
-    while not twin.step(torch.zeros(1, 56)).done:
+    while not twin.step(torch.zeros(1, twin.action_size)).done:
         pass
     env = make("chord_bimanual", {"env": {**settings, "auto_reset": auto_reset}, "task": task})
     with watching(server, env, pause_on_done=True) as player:
