@@ -79,7 +79,7 @@ def test_no_episode_that_is_reported_has_a_say_in_which_policy_is_kept(monkeypat
 
 
 def test_a_run_with_nothing_to_gain_says_so_and_stops_unless_it_has_a_budget(capsys):
-    keys = {"task.prefers": "more", "task.enough": -1e9, "train.early_stop": True}
+    keys = {"task.prefers": "anything", "train.early_stop": True}
     stopped = train("toy", keys, run_dir="run")
     assert (stopped["stopped_by"], stopped["environment_steps"]) == ("train.early_stop", 0)
     assert "nothing to gain" in capsys.readouterr().out

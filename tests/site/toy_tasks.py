@@ -25,11 +25,9 @@ class ToyCfg(TaskCfg):
     fault: str = ""
     """What happens at vector step 20 of training: `nan`, `raise` or `kill`."""
     prefers: str = ""
-    """Asks for a review that prefers `more` return or `less`, or that admits `nothing`."""
+    """Asks for a rule that prefers `more` return or `less`, or accepts `nothing` or `anything`."""
 
     tags: frozenset[str] = frozenset("abcdefgh")
-    enough: float = 1e9
-    """The return that leaves nothing to gain."""
     notes: str | None = None
     """A file to keep with the run."""
 
@@ -49,7 +47,7 @@ class ToyCfg(TaskCfg):
             shown=["mean_return"],
             merit=lambda scores: sign * scores["mean_return"],
             no_worse=lambda scores, other: self.prefers != "nothing",
-            good_enough=lambda scores: scores["mean_return"] >= self.enough,
+            good_enough=lambda scores: self.prefers == "anything",
         )
 
 

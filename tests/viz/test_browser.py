@@ -173,7 +173,7 @@ def test_pause_on_done_holds_the_terminal_state(server, page, auto_reset, task, 
     with watching(server, env, pause_on_done=True) as player:
         expect(page.get_by_text(ending)).to_be_visible()
         control(page, "Contact forces").check()
-        expect(page.get_by_text("wrench_support")).to_be_visible()
+        expect(page.get_by_text("object_margin")).to_be_visible()
         expect(page.get_by_role("button", name="Play", exact=True)).to_be_visible()
         assert torch.equal(env.scene.state.qpos, twin.scene.state.qpos)
         close(player.history.latest.physics["qpos"], twin.scene.state.qpos, 0)
