@@ -42,6 +42,8 @@ def configure_training(
     if inherited:
         keys = " ".join(f"{key}={value}" for key, value in inherited.items())
         notify_once(f"As in the run that this one learns from, {keys}.")
+    elif not setup.train.early_stop:  # Nothing could change, so the presets need no second reading.
+        return setup
     implied = inherited | budget_overrides(requested)
     return configure(TrainSetup, task, preset, file, merge([implied, overrides]))
 
