@@ -1,11 +1,12 @@
-"""Run an exported CHORD student on floating hands, with NumPy, MuJoCo and onnxruntime alone.
+"""Run an exported CHORD student with NumPy, MuJoCo and onnxruntime alone.
 
     unilab-train --task chord_bimanual --run-dir teacher
     unilab-train --task chord_bimanual --run-dir student --preset deployable algo.teacher=teacher
     unilab-export student
     python examples/run_exported_chord.py student/export
 
-The objects start 1 cm from their recorded places, and are seen only by a noisy, delayed tracker.
+The hands float, or are on arms if the teacher was trained with `task.arm`. The objects start 1 cm
+from their recorded places, and are seen only by a noisy, delayed tracker.
 """
 
 import json
@@ -56,24 +57,133 @@ def magnitudes(errors):
     return np.c_[lengths, shifts[:, 2], angles].clip(-5, 5)
 
 
+def ids(find, names, hands):
+    """Return the IDs of parts that the metadata lists hand by hand, (hands, parts of each)."""
+    return np.reshape([find(f"hands/{name}").id for name in names], (hands, -1))
+
+
+def damped_least_squares(jacobian, error, damping):
+    """Return the joint step that best removes `error`, and stays small near a singularity."""
+    gram = jacobian @ jacobian.T + damping**2 * np.eye(len(error))
+    return jacobian.T @ np.linalg.solve(gram, error)
+
+
+class FloatingWrists:
+    """Wrists that each float on three slides and a ball joint. Arrays are (hands, ...)."""
+
+    def __init__(self, model, data, action):
+        self.data, self.gains = data, action["gains"]
+        hands, names = len(action["sides"]), action["joints"]
+        balls = ids(model.joint, names["balls"], hands)
+        self.slides = model.jnt_qposadr[ids(model.joint, names["slides"], hands)]
+        self.balls = model.jnt_qposadr[balls] + np.arange(4)
+        self.ball_dofs = model.jnt_dofadr[balls] + np.arange(3)
+        self.servos = ids(model.actuator, names["slides"], hands)
+
+    def place(self, pos, quat):
+        """Put the palms at poses in the world frame, before an episode."""
+        self.data.qpos[self.slides], self.data.qpos[self.balls] = pos, quat
+
+    def poses(self):
+        """Return the palms' positions and quaternions in the world frame, from the encoders."""
+        return self.data.qpos[self.slides], self.data.qpos[self.balls]
+
+    def set_targets(self, pos, quat, lin_vel_w, ang_vel_b):
+        """Aim the palms at poses in the world frame, with velocities in m/s and rad/s."""
+        lag = self.gains["linear_kd"] / self.gains["linear_kp"]
+        self.data.ctrl[self.servos] = pos + lag * lin_vel_w
+        self.target_quat, self.target_ang_vel_b = quat, ang_vel_b
+
+    def before_substep(self):
+        """Turn the balls by a PD torque, since the scene has no servos on them."""
+        gains, data, limit = self.gains, self.data, self.gains["wrist_effort"]
+        for hand, target in enumerate(self.target_quat):
+            mujoco.mju_subQuat(error := np.zeros(3), target, data.qpos[self.balls[hand]])
+            torque = gains["angular_kp"] * error + gains["angular_kd"] * self.target_ang_vel_b[hand]
+            data.qfrc_applied[self.ball_dofs[hand]] = torque.clip(-limit, limit)
+
+
+class Arms:
+    """Wrists that are each on an arm with position servos. Arrays are (hands, ...)."""
+
+    def __init__(self, model, data, action, start_angles):
+        self.model, self.data, self.settings = model, data, action["joints"]["arms"]
+        hands, names = len(action["sides"]), self.settings["joints"]
+        joints = ids(model.joint, names, hands)
+        self.encoders, self.dofs = model.jnt_qposadr[joints], model.jnt_dofadr[joints]
+        self.servos = ids(model.actuator, names, hands)
+        self.palms = ids(model.body, self.settings["palms"], hands)[:, 0]
+        limited = model.jnt_limited[joints][..., None]
+        self.limits = np.where(limited, model.jnt_range[joints], [-np.inf, np.inf])
+        self.scratch = mujoco.MjData(model)  # Kinematics needs the model, but not the simulation.
+        self.joint_targets = start_angles.copy()
+
+    def place(self, pos, quat):
+        """Put the palms at poses in the world frame, near the plan's start, before an episode."""
+        for hand, angles in enumerate(self.joint_targets):
+            self.joint_targets[hand] = self.inverse_kinematics(hand, angles, pos[hand], quat[hand])
+        self.data.qpos[self.encoders] = self.data.ctrl[self.servos] = self.joint_targets
+
+    def poses(self):
+        """Return the palms' positions and quaternions in the world frame, from the encoders."""
+        each_arm = enumerate(self.data.qpos[self.encoders])
+        pos, quat, _ = zip(*(self.forward_kinematics(*arm) for arm in each_arm), strict=True)
+        return np.array(pos), np.array(quat)
+
+    def set_targets(self, pos, quat, lin_vel_w, ang_vel_b):
+        """Aim the palms at poses in the world frame, with velocities in m/s and rad/s."""
+        lag = self.settings["lag_seconds"]  # The servos trail by this long, so they aim ahead.
+        # Solving from the encoders instead would let a load drag the targets along.
+        for hand, angles in enumerate(self.joint_targets):
+            turn = from_rotvec(lag * ang_vel_b[hand])
+            ahead = pos[hand] + lag * lin_vel_w[hand], quat_mul(quat[hand], turn)
+            self.joint_targets[hand] = self.inverse_kinematics(hand, angles, *ahead)
+        self.data.ctrl[self.servos] = self.joint_targets
+
+    def before_substep(self):
+        """Do nothing, since the scene's servos hold the targets and bear the arms' weight."""
+
+    def forward_kinematics(self, hand, angles):
+        """Return a palm's position, quaternion and (6, joints) Jacobian, in the world frame."""
+        model, scratch, palm = self.model, self.scratch, self.palms[hand]
+        scratch.qpos[self.encoders[hand]] = angles
+        mujoco.mj_kinematics(model, scratch)
+        mujoco.mj_comPos(model, scratch)
+        jacobian = np.zeros((6, model.nv))
+        mujoco.mj_jacBody(model, scratch, jacobian[:3], jacobian[3:], palm)
+        return scratch.xpos[palm].copy(), scratch.xquat[palm].copy(), jacobian[:, self.dofs[hand]]
+
+    def inverse_kinematics(self, hand, angles, target_pos, target_quat):
+        """Return an arm's `angles`, in radians, moved towards a palm pose in the world frame."""
+        damping, most_turn = self.settings["damping"], self.settings["most_turn"]
+        weights = np.repeat([1, self.settings["lever"]], 3)
+        for _ in range(self.settings["iterations"]):
+            pos, quat, jacobian = self.forward_kinematics(hand, angles)
+            error = weights * np.r_[target_pos - pos, rotvec_between(quat, target_quat)]
+            jacobian, room = weights[:, None] * jacobian, self.limits[hand].T - angles
+            wanted = damped_least_squares(jacobian, error, damping)
+            # Joints that would pass a limit stop at it, and the others make up for them.
+            is_free = wanted.clip(*room) == wanted
+            stopped = np.where(is_free, 0, wanted.clip(*room))
+            rest = damped_least_squares(jacobian * is_free, error - jacobian @ stopped, damping)
+            step = (stopped + rest).clip(*room)
+            angles = angles + step * most_turn / max(abs(step).max(), most_turn)
+        return angles
+
+
 class Robot:
     """The simulated hardware: encoders, servos and a camera."""
 
     def __init__(self, folder, action, plan):
         self.model = model = mujoco.MjModel.from_binary_path(str(folder / "scene.mjb"))
-        self.data, self.gains = mujoco.MjData(model), action["gains"]
+        self.data, self.feed_velocity = mujoco.MjData(model), action["gains"]["feed_velocity"]
         hands, names = len(action["sides"]), action["joints"]
-
-        def each_hand(kind, group):
-            parts = [getattr(model, kind)(f"hands/{name}").id for name in names[group]]
-            return np.reshape(parts, (hands, -1))
-
-        balls = each_hand("joint", "balls")
-        self.slides = model.jnt_qposadr[each_hand("joint", "slides")]
-        self.balls = model.jnt_qposadr[balls] + np.arange(4)
-        self.ball_dofs = model.jnt_dofadr[balls] + np.arange(3)
-        self.fingers = model.jnt_qposadr[each_hand("joint", "fingers")]
-        self.servos = np.hstack([each_hand("actuator", "slides"), each_hand("actuator", "motors")])
+        if names["arms"]:
+            self.wrists = Arms(model, self.data, action, plan["start_arm_pos"][0])
+        else:
+            self.wrists = FloatingWrists(model, self.data, action)
+        self.fingers = model.jnt_qposadr[ids(model.joint, names["fingers"], hands)]
+        self.motors = ids(model.actuator, names["motors"], hands)
         count = plan["object_pos"].shape[1]
         self.bodies = [model.body(f"objects/body_{index}").id for index in range(count)]
         self.rng, self.readings = np.random.default_rng(0), deque(maxlen=TRACKER_DELAY + 1)
@@ -81,8 +191,8 @@ class Robot:
         qpos, roots = self.data.qpos, plan["anchor"].shape[2]
         shifts = np.outer(plan["anchor"].any((0, 1)), SHIFT)
         # A hand that starts near an object is moved with it, or it could start inside it.
-        qpos[self.slides] = plan["start_wrist_pos"][0] + plan["start_anchor"] @ shifts
-        qpos[self.balls] = plan["start_wrist_quat"][0]
+        wrist_pos = plan["start_wrist_pos"][0] + plan["start_anchor"] @ shifts
+        self.wrists.place(wrist_pos, plan["start_wrist_quat"][0])
         qpos[self.fingers] = plan["start_finger_pos"][0]
         poses = plan["start_object_pos"][0, :roots] + shifts, plan["start_object_quat"][0, :roots]
         objects = np.concatenate([np.hstack(poses).ravel(), plan["start_hinge_pos"][0]])
@@ -102,17 +212,13 @@ class Robot:
 
     def drive(self, targets, lin_vel, ang_vel, substeps):
         """Simulate one control step. `targets` has each hand's position, quaternion and motors."""
-        gains, data = self.gains, self.data
-        lin_vel, ang_vel = gains["feed_velocity"] * lin_vel, gains["feed_velocity"] * ang_vel
-        ahead = targets[:, :3] + lin_vel * gains["linear_kd"] / gains["linear_kp"]
-        data.ctrl[self.servos] = np.hstack([ahead, targets[:, 7:]])
+        pos, quat, motors = np.split(targets, [3, 7], axis=1)
+        velocities = self.feed_velocity * lin_vel, self.feed_velocity * ang_vel
+        self.wrists.set_targets(pos, quat, *velocities)
+        self.data.ctrl[self.motors] = motors
         for _ in range(substeps):
-            for hand, target in enumerate(targets):
-                mujoco.mju_subQuat(error := np.zeros(3), target[3:7], data.qpos[self.balls[hand]])
-                torque = gains["angular_kp"] * error + gains["angular_kd"] * ang_vel[hand]
-                limit = gains["wrist_effort"]
-                data.qfrc_applied[self.ball_dofs[hand]] = torque.clip(-limit, limit)
-            mujoco.mj_step(self.model, data)
+            self.wrists.before_substep()
+            mujoco.mj_step(self.model, self.data)
 
 
 class Follower:
@@ -281,8 +387,8 @@ class Controller:
 def main(folder):
     metadata = json.loads((folder / "metadata.json").read_bytes())
     action = metadata["actions"][0]
-    if metadata.get("observation_group") != "student" or action["joints"]["arms"]:
-        sys.exit("This runs a policy of the preset `deployable`, on floating hands.")
+    if metadata.get("observation_group") != "student":
+        sys.exit("This runs a policy of the preset `deployable`.")
     with np.load(folder / "tables.npz") as tables:
         plan = {name: tables[at["table"]].astype(float) for name, at in action["reference"].items()}
         formula = {
@@ -293,12 +399,12 @@ def main(folder):
     substeps = round(1 / (metadata["control_hz"] * metadata["physics_dt"]))
     errors = []
     for frame in range(len(plan["drive_pos"])):
-        joints = (robot.data.qpos[at] for at in (robot.slides, robot.balls, robot.fingers))
-        targets = controller.targets(frame, *joints, robot.tracked_poses())
+        fingers = robot.data.qpos[robot.fingers]
+        targets = controller.targets(frame, *robot.wrists.poses(), fingers, robot.tracked_poses())
         robot.drive(
             targets, plan["wrist_lin_vel_w"][frame], plan["wrist_ang_vel_b"][frame], substeps
         )
-        poses, wrists = robot.true_poses(), robot.data.qpos[robot.slides]
+        poses, (wrists, _) = robot.true_poses(), robot.wrists.poses()
         each_body = zip(poses[:, 3:], plan["object_quat"][frame], strict=True)
         differences = (
             wrists - plan["recorded_wrist_pos"][frame],

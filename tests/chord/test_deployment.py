@@ -3,7 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 from runpy import run_path
+from types import SimpleNamespace
 
+import mujoco
 import numpy as np
 import pytest
 import torch
@@ -11,15 +13,31 @@ import torch
 from chord.conftest import BRIEF
 from chord.robots import write_arm
 from support import ROOT, close
+from unilab_chord.mdp.playback import SceneParts
 from unilab_chord.mdp.tracking import ObjectTracker
 from unilab_chord.recordings.storage import read_reference, save_reference
 from unilab_core import make
+from unilab_core.envs import export_metadata
 from unilab_core.runs import Run
 from unilab_core.spatial import quat_angle
 from unilab_core.tasks import build, configure
 from unilab_rl import export, train
 from unilab_rl.config import TrainSetup
 from unilab_rl.evaluation.scoring import score
+
+ONE_ARM = {
+    "hand_model": "hand.yaml",
+    "reference": "lift.npz",
+    "arm": "arm.xml",
+    "arm_base": [-0.45, 0, 0.01, 0],  # The first link would rub on the ground.
+}
+TWO_ARMS = {
+    "reference": "lift_and_turn",
+    "end_frame": 20,
+    "speed": 1,
+    "arm": "arm.xml",
+    "arm_base": [-0.6, -0.35, 0.75, 0.3, -0.6, 0.35, 0.75, -0.3],
+}
 
 
 def tracked(claw, tracker, num_envs=128, **task):
@@ -60,6 +78,82 @@ def test_neither_the_student_nor_the_plan_reads_the_true_pose(claw, interface):
     assert torch.equal(ctrl, other_ctrl)
     assert torch.equal(obs["student"], other_obs["student"])
     assert not torch.equal(obs["actor"], other_obs["actor"])
+
+
+def play_beside_the_example(task, steps, choose_action):
+    """Check that the task and the example, each in its own simulation, observe and move alike.
+
+    They share only the start of the objects, the tracker's readings and the actions. It returns
+    the arms' joint targets, (steps + 1, hands, joints), and the export's tables.
+    """
+    keys = {"env": {"num_envs": 1, "mode": "eval", "threads": 1}, "task": {"tracker": {}, **task}}
+    env = make("chord_bimanual", keys)
+    env.auto_reset = False
+    env.reset()
+    parts, tracker = (env.runtime.command(None, kind) for kind in (SceneParts, ObjectTracker))
+    metadata = export_metadata(env, "student") | {"state_size": 0}
+    entry = metadata["actions"][0]
+    plan = {name: table.double().numpy() for name, table in entry["reference"].items()}
+    formula = {name: v.numpy() if torch.is_tensor(v) else v for name, v in entry.items()}
+    mujoco.mj_saveModel(env.scene.model, "scene.mjb")
+
+    def network(_, inputs):
+        close(inputs["obs"], env.state.obs["student"], 2e-3)
+        env.step(action := choose_action(env.action_size))
+        return [action.numpy()]
+
+    example = run_path(ROOT / "examples/run_exported_chord.py")["main"].__globals__
+    example["SHIFT"] = parts.root_poses[0, 0, :3].numpy() - plan["start_object_pos"][0, 0]
+    example["onnxruntime"] = SimpleNamespace(
+        InferenceSession=lambda _: SimpleNamespace(run=network)
+    )
+    robot = example["Robot"](Path(), entry, plan)
+    controller = example["Controller"](Path(), metadata, plan, formula)
+    close(robot.data.qpos, env.scene.state.qpos[0])
+    substeps = round(1 / (metadata["control_hz"] * metadata["physics_dt"]))
+    history = [robot.wrists.joint_targets.copy()]
+    for frame in range(steps):
+        fingers, seen = robot.data.qpos[robot.fingers], tracker.poses[0].double().numpy()
+        targets = controller.targets(frame, *robot.wrists.poses(), fingers, seen)
+        velocities = plan["wrist_lin_vel_w"][frame], plan["wrist_ang_vel_b"][frame]
+        robot.drive(targets, *velocities, substeps)
+        close(robot.data.ctrl, env.scene.backend.control.ctrl[0], 2e-4)
+        close(robot.data.qpos, env.scene.state.qpos[0], 2e-4)
+        history.append(robot.wrists.joint_targets.copy())
+    return np.array(history), plan
+
+
+@pytest.mark.parametrize("interface", ["relative", "joints", "grasp"])
+@pytest.mark.parametrize(("arms", "task"), [(1, ONE_ARM), (2, TWO_ARMS)], ids=["one", "two"])
+def test_the_example_moves_arms_as_the_task_does(claw, arms, task, interface):
+    write_arm()
+    rng = torch.Generator().manual_seed(0)
+    task = task | {"interface": interface, "plan_budget": 0.01, "eval_jitter": 0.01}
+    targets, tables = play_beside_the_example(
+        task, 12, lambda size: 0.4 * torch.rand(1, size, generator=rng) - 0.1
+    )
+    assert targets.shape[1:] == (arms, 6)
+    assert abs(targets[0] - tables["start_arm_pos"][0]).max(1).min() > 0.005  # the start moved
+    assert np.ptp(targets, axis=0).max(1).min() > 0.03
+
+
+@pytest.mark.parametrize("wrist", ["tracking", "published"])
+def test_the_example_aims_ahead_of_turning_wrists_when_the_task_does(wrist):
+    write_arm()
+    turning = {"start_frame": 40, "end_frame": 50, "start_in_grasp": False, "wrist": wrist}
+    task = TWO_ARMS | turning | {"plan": False, "eval_jitter": 0}
+    _, tables = play_beside_the_example(task, 3, lambda size: torch.zeros(1, size))
+    assert np.linalg.norm(tables["wrist_ang_vel_b"][:3], axis=2).min() > 0.3
+
+
+def test_the_example_keeps_an_arm_within_its_range_and_its_largest_step(claw):
+    arm = Path(write_arm())
+    arm.write_text(arm.read_text().replace("-170 170", "-5 5", 1))
+    back_and_sideways = torch.tensor([[-1.0, 1, 1] + [0] * 7])
+    task = ONE_ARM | {"plan": False, "eval_jitter": 0}
+    targets, _ = play_beside_the_example(task, 8, lambda _: back_and_sideways)
+    close(targets[:, 0, 0].max(), np.radians(5))
+    close(abs(np.diff(targets, axis=0)).max(), 0.2)
 
 
 @pytest.mark.slow
