@@ -23,9 +23,16 @@ from unilab_core.files import atomic_write, user_path
 
 _CONVENTIONS = {
     "units": (("m", "cm", "mm"), "the units of the arrays and meshes; a URDF is in metres"),
+    "object_units": (("m", "cm", "mm"), "the units of the objects' positions"),
+    "mesh_units": (("m", "cm", "mm"), "the units of the meshes"),
     "up": (("z", "y"), "the world's axis that points up"),
     "quat": (("wxyz", "xyzw"), "the order of the quaternions"),
     "keypoint_order": (("openpose", "mano"), "the order of a hand's 21 keypoints"),
+}
+_INDIRECT_DEFAULTS = {
+    "object_units": "--units",
+    "mesh_units": "--units",
+    "quat": "wxyz, where the recording shows it",
 }
 _DEFAULT_FPS = 30.0
 _ARRAY_FLAGS = ("fps", "object", "mass", "friction", "start", "end", "table_height", "no_table")
@@ -60,7 +67,10 @@ def main(argv: list[str] | None = None) -> None:
         help="written by numpy.savez, or a folder of them with a clips.csv",
     )
     importer.add_argument(
-        "output", metavar="REFERENCE.npz", type=user_path, help="the file to write, or the folder"
+        "output",
+        metavar="REFERENCE.npz",
+        type=user_path,
+        help="the file to write or, for a folder or --split, the folder",
     )
     _add_array_arguments(importer)
     importer.add_argument(
@@ -118,6 +128,11 @@ def _add_array_arguments(command: argparse.ArgumentParser) -> None:
     group.add_argument("--start", metavar="FRAME", type=int, help="the first frame to keep, from 0")
     group.add_argument("--end", metavar="FRAME", type=int, help="the last frame to keep")
     group.add_argument(
+        "--split",
+        action="store_true",
+        help="cut a long take where its objects rest, into a reference for each manipulation",
+    )
+    group.add_argument(
         "--table-height", metavar="METRES", type=float, help="the height of the table's top"
     )
     group.add_argument(
@@ -125,7 +140,7 @@ def _add_array_arguments(command: argparse.ArgumentParser) -> None:
     )
     for name, (choices, help_text) in _CONVENTIONS.items():
         flag = f"--{name.replace('_', '-')}"
-        default = "wxyz, where the recording shows it" if name == "quat" else choices[0]
+        default = _INDIRECT_DEFAULTS.get(name, choices[0])
         group.add_argument(flag, choices=choices, help=f"{help_text} (default: {default})")
 
 
@@ -142,7 +157,7 @@ def _inspect(args: argparse.Namespace) -> None:
     if _holds_plain_arrays(user_path(args.reference)):
         _inspect_arrays(args)
         return
-    for name in (*_ARRAY_FLAGS, *_CONVENTIONS):
+    for name in (*_ARRAY_FLAGS, "split", *_CONVENTIONS):
         if (value := getattr(args, name)) is not None and value is not False:
             flag = f"--{name.replace('_', '-')}"
             raise UserError(f"{flag} is for plain arrays, which {args.reference} does not hold.")
@@ -177,6 +192,8 @@ def _inspect_arrays(args: argparse.Namespace) -> None:
         raise UserError("--arm and KEY=VALUE are for a reference. Import these arrays first.")
     if args.object_urdf:
         raise UserError("--object-urdf is for Parquet recordings; plain arrays take --object.")
+    if args.split and not args.object:
+        raise UserError("--split needs --object, to see where the objects rest.")
     files = [user_path(file) for file in args.object or []]
     mass, friction = (_values_by_object(args, name) for name in ("mass", "friction"))
     objects = object_options(files, mass, friction) if files else []
@@ -194,7 +211,7 @@ def _inspect_arrays(args: argparse.Namespace) -> None:
         )
     assumed = f" With no --fps, {_DEFAULT_FPS:g} is assumed." if args.fps is None else ""
     _show(f"{args.reference} holds plain arrays, for `unilab-chord import`.{assumed}")
-    _show(*describe_arrays(checked))
+    _show(*describe_arrays(checked, args.split))
     if without_mass := [str(each.file) for each in objects if each.lacks_mass]:
         _show(f"Importing will need a --mass for {', '.join(without_mass)}.")
 
@@ -211,6 +228,7 @@ def _import(args: argparse.Namespace) -> None:
         "friction": _values_by_object(args, "friction"),
         "start": args.start,
         "end": args.end,
+        "split": args.split,
         "table": args.table,
         "table_height": args.table_height,
         "hand_model": args.hand_model,
@@ -230,6 +248,12 @@ def _import(args: argparse.Namespace) -> None:
         return
     if missing := [f"--{name}" for name in ("fps", "object") if getattr(args, name) is None]:
         raise UserError(f"the following arguments are required: {', '.join(missing)}")
+    if args.split:
+        from unilab_chord.cli.folders import import_take
+
+        import_take(args.arrays, args.output, options).require_no_failure()
+        _show(f"Wrote the cuts to {args.output}. {next_step}")
+        return
     _require_new(args.output)
     with located(str(args.arrays)):
         path = write_reference(args.output, load_arrays(args.arrays), **options)

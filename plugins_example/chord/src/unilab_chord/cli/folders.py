@@ -1,14 +1,12 @@
 """`unilab-chord import` and `plan` for a folder of clips, which resume from a table of results."""
 
-import csv
-import io
 import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain, count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from unilab_chord.cli.plan_report import configure_task, plan_and_score
@@ -16,121 +14,22 @@ from unilab_chord.hands.models import HandModel
 from unilab_chord.migrations import legacy_written_digest
 from unilab_chord.planning.cache import cache_key
 from unilab_chord.recordings.arrays import load_arrays
+from unilab_chord.recordings.clip_list import ListedClip, read_clip_list
 from unilab_chord.recordings.clips import ReferenceClip, find_npz_files, list_references
-from unilab_chord.recordings.storage import is_reference
+from unilab_chord.recordings.storage import is_reference, read_reference
 from unilab_chord.retargeting.importing import write_reference
 from unilab_chord.scene.assets import urdf_meshes
 from unilab_core import UserError
-from unilab_core.errors import located, notify, printable, unknown
+from unilab_core.errors import located, notify, printable
 from unilab_core.files import atomic_write, csv_bytes, digest_of, read_csv_rows, user_path
 
-_CLIP_LIST = "clips.csv"
-_NUMBERS = ("fps", "table_height")
-_PER_OBJECT = ("mass", "friction")
-_COLUMNS = ("clip", "object", "fps", *_PER_OBJECT, "table_height", "quat")
-_OBJECT_SUFFIXES = (".urdf", ".obj", ".stl", ".ply", ".off", ".glb")
 Row = Mapping[str, str | None]
 FAILED = "failed"
 IMPORTED, SOLVED, UNSOLVED = "imported", "solved", "unsolved"
 _STARTED = "started"
 _IMPORTS, _SET_ASIDE = "imports.csv", "set_aside"
 _SCORES = ("success_rate", "mppe_cm", "still_mppe_cm", "hand_error_cm")
-_DEFAULT_OPTIONS = {"no_table": False, "fit": True}
-
-
-@dataclass(frozen=True)
-class ListedClip:
-    """A row of `clips.csv`. Its mistakes show only when it is used, so that they stop no other."""
-
-    name: str
-    folder: Path
-    cells: Mapping[str, str]
-
-    @property
-    def arrays(self) -> Path:
-        return self.folder / f"{self.name}.npz"
-
-    def options(self) -> dict[str, Any]:
-        """Return the arguments of `write_reference` that the row's cells give."""
-        if Path(self.name).name != self.name or self.name.startswith(".") or "\\" in self.name:
-            raise UserError("a clip is named by its file beside the list, with no folder.")
-        if None in self.cells:
-            raise UserError("its row has more cells than there are columns.")
-        cells = {name: cell for name, cell in self.cells.items() if cell}
-        options: dict[str, Any] = {n: _number(n, cells[n]) for n in _NUMBERS if n in cells}
-        options |= {n: _per_object(n, cells[n]) for n in _PER_OBJECT if n in cells}
-        if "quat" in cells:
-            options["quat"] = cells["quat"].lower()
-        if "object" in cells:
-            options["objects"] = [self._object(name) for name in cells["object"].split("|")]
-        return options
-
-    def _object(self, name: str) -> Path:
-        name = name.strip()
-        files = [name, *(name + suffix for suffix in _OBJECT_SUFFIXES)]
-        places = (home / file for home in (self.folder / "meshes", self.folder) for file in files)
-        found = next((place for place in places if place.is_file() and place != self.arrays), None)
-        if found is None:
-            raise UserError(f"there is no mesh or URDF named {name} in {self.folder / 'meshes'}.")
-        return found
-
-
-def read_clip_list(folder: Path) -> list[ListedClip]:
-    """Read a folder's `clips.csv`, which says of each array file what `import`'s flags would."""
-    path = folder / _CLIP_LIST
-    if not path.is_file():
-        raise UserError(f"{folder} has no {_CLIP_LIST}, with the columns {', '.join(_COLUMNS)}.")
-    with located(str(path)):
-        try:
-            rows = _parse_rows(path.read_text(encoding="utf-8-sig").lstrip())
-        except (UnicodeDecodeError, csv.Error) as error:
-            raise UserError(f"save it as CSV in UTF-8 ({error}).") from error
-        clips: dict[str, ListedClip] = {}
-        for row in rows:
-            if not (name := row["clip"].removesuffix(".npz")):
-                raise UserError(f"a row has no clip: {', '.join(map(str, row.values()))}.")
-            if name in clips:
-                raise UserError(f"the clip {name} is listed twice.")
-            clips[name] = ListedClip(name, folder, row)
-        if not clips:
-            raise UserError("it lists no clip.")
-    return list(clips.values())
-
-
-def _parse_rows(text: str) -> list[dict[Any, str]]:
-    """Return each row's cells by column. Any beyond the last column are under None."""
-    if text.lower().startswith("sep="):  # Excel may put this line first.
-        text = text.partition("\n")[2]
-    separator = max(",;\t", key=text.partition("\n")[0].count)
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    header = [name.strip().lower().replace(" ", "_") for name in next(reader, [])]
-    if "clip" not in header:
-        raise UserError(f"its first line must name the columns, such as {','.join(_COLUMNS)}.")
-    for name in filter(None, dict.fromkeys(header)):
-        if header.count(name) > 1:
-            raise UserError(f"it has two columns named {name}.")
-        if name not in _COLUMNS:
-            notify(f"{_CLIP_LIST}: {unknown('column', name, _COLUMNS)} It is not used.")
-    rows: list[dict[Any, str]] = []
-    for cells in ([cell.strip() for cell in line] for line in reader):
-        if any(cells):
-            beyond = {None: extra} if (extra := "".join(cells[len(header) :])) else {}
-            rows.append(dict.fromkeys(header, "") | dict(zip(header, cells, strict=False)) | beyond)
-    return rows
-
-
-def _per_object(column: str, cell: str) -> float | list[float | None]:
-    """Read one number for all objects, or `a|b` with a place, which may be empty, for each."""
-    if "|" not in cell:
-        return _number(column, cell)
-    return [_number(column, part) if part.strip() else None for part in cell.split("|")]
-
-
-def _number(column: str, cell: str) -> float:
-    try:
-        return float(cell.replace(",", "."))  # A spreadsheet may have a decimal comma.
-    except ValueError:
-        raise UserError(f"its {column} must be a number, not {cell!r}.") from None
+_DEFAULT_OPTIONS = {"no_table": False, "fit": True, "split": False}
 
 
 class ResultTable:
@@ -191,41 +90,63 @@ def import_folder(source: Path, destination: Path, options: Mapping[str, Any]) -
 
     What an earlier import of `source` wrote, and this one does not, is set aside.
     """
-    clips = read_clip_list(source)
-    if destination.resolve() == source.resolve() or destination.suffix.lower() == ".npz":
-        raise UserError(
-            f"The references of {source} need a folder of their own, not {destination}."
-        )
+    results = _import_clips(read_clip_list(source), source, destination, options)
+    for name, row in sorted(results.earlier.items()):
+        if name not in results.rows and row.get("source") == str(source.resolve()):
+            _set_aside(*_intact_files(row, destination))
+    _mention_other_files(results)
+    return results
+
+
+def import_take(arrays: Path, destination: Path, options: Mapping[str, Any]) -> ResultTable:
+    """Import one file's cuts into a folder that other takes may share."""
+    if not arrays.is_file():
+        raise UserError(f"There is no file at {arrays}.")
+    clip = ListedClip(arrays.stem, arrays.parent, {}, arrays.suffix)
+    results = _import_clips([clip], arrays.parent, destination, options)
+    _mention_other_files(results)
+    return results
+
+
+def _import_clips(
+    clips: Sequence[ListedClip], source: Path, destination: Path, options: Mapping[str, Any]
+) -> ResultTable:
+    is_a_file = destination.suffix.lower() == ".npz" or destination.is_file()
+    if is_a_file or destination.resolve() == source.resolve():
+        what = clips[0].arrays if len(clips) == 1 else source
+        raise UserError(f"The references of {what} need a folder of their own, not {destination}.")
     options = _portable(options)
     hand, results = HandModel.find(options.get("hand_model")), _imports_in(destination)
     origin = {"source": str(source.resolve()), "options": json.dumps(options)}
-    files = {file.stem: file for file in find_npz_files(destination)}
-    ours = {
-        name
-        for name, file in files.items()
-        if _was_written_by_import(results.earlier.get(name, {}), file)
-    }
-    for name in sorted(ours & {clip.name for clip in clips}):
-        other = results.earlier[name].get("source")
-        if other and other != origin["source"] and Path(other, f"{name}.npz").exists():
+    earlier = {clip.name: results.earlier.get(clip.name, {}) for clip in clips}
+    ours = {name: _intact_files(row, destination) for name, row in earlier.items()}
+    for name, files in sorted(ours.items()):
+        other = earlier[name].get("source")
+        if files and other and other != origin["source"] and Path(other, f"{name}.npz").exists():
             raise UserError(
-                f"{files[name]} was imported from {other}, which has a clip of the same name. "
+                f"{files[0]} was imported from {other}, which has a clip of the same name. "
                 "Rename one, or import into another folder."
             )
+    write = _import_cuts if options.get("split") else _import_whole
     for clip in clips:
-        if clip.name not in ours:
+        if ours[clip.name] != _listed_files(earlier[clip.name], destination):
             results.earlier.pop(clip.name, None)
         digest = partial(_import_digest, clip, options, hand)
-        work = partial(_import, clip, options, results, origin, clip.name in ours)
+        work = partial(write, clip, options, results, origin, ours[clip.name])
         results.process(clip.name, digest, work, **origin)
-        if clip.name in ours and results.rows[clip.name]["status"] == FAILED:
-            _set_aside(files[clip.name])
-    for name in sorted(ours - set(results.rows)):
-        if results.earlier[name].get("source") == origin["source"]:
-            _set_aside(files[name])
-    if others := [f.name for f in find_npz_files(destination) if f.stem not in results.rows]:
-        notify(f"{destination} also holds {', '.join(others)}, which training on it would use.")
+        if results.rows[clip.name]["status"] == FAILED:
+            _set_aside(*filter(Path.exists, ours[clip.name]))
     return results
+
+
+def _mention_other_files(results: ResultTable) -> None:
+    """Name the files that no clip of this command, and no other take's cut, accounts for."""
+    folder = results.path.parent
+    rows = [*results.rows.values()]
+    rows += [row for row in (results.earlier | results.rows).values() if row.get("cuts")]
+    known = {file for row in rows for file in _listed_files(row, folder)}
+    if others := [file.name for file in find_npz_files(folder) if file not in known]:
+        notify(f"{folder} also holds {', '.join(others)}, which training on it would use.")
 
 
 def import_for_planning(source: Path, hand_model: str | None) -> ResultTable:
@@ -245,7 +166,7 @@ def import_for_planning(source: Path, hand_model: str | None) -> ResultTable:
 
 
 def _imports_in(folder: Path) -> ResultTable:
-    return ResultTable(folder / _IMPORTS, ["written", "source", "options"])
+    return ResultTable(folder / _IMPORTS, ["written", "cuts", "source", "options"])
 
 
 def _portable(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -265,19 +186,46 @@ def _stored_options(row: Row) -> dict[str, Any]:
         raise UserError(f"the options of {row['clip']} are damaged. Empty that cell.") from error
 
 
+def _listed_files(row: Row, folder: Path) -> list[Path]:
+    """Return the references that a row stands for: its clip's cuts, or else the whole clip."""
+    if not row:
+        return []
+    frames = dict.fromkeys(entry.partition(":")[0] for entry in _cut_entries(row))
+    suffixes = [f"_{frame}" for frame in frames] or [""]
+    return [folder / f"{row.get('clip')}{suffix}.npz" for suffix in suffixes]
+
+
+def _intact_files(row: Row, folder: Path) -> list[Path]:
+    """Return those of a row's references that are in the folder as import wrote them."""
+    listed = (file for file in _listed_files(row, folder) if file.parent == folder)
+    return [file for file in listed if file.is_file() and _was_written_by_import(row, file)]
+
+
+def _cut_entries(row: Row) -> list[str]:
+    return (row.get("cuts") or "").split()
+
+
+def _cut_entry(file: Path) -> str:
+    """Return a cut as its row lists it: its first frame, a colon and its file's digest."""
+    return f"{file.stem.rpartition('_')[2]}:{digest_of(file)[:16]}"
+
+
 def _was_written_by_import(row: Row, file: Path) -> bool:
+    if entries := _cut_entries(row):
+        return _cut_entry(file) in entries
     if row.get("status") == _STARTED:  # It was interrupted, perhaps with the file in place.
         return is_reference(file)
     written = row.get("written")
     return written == digest_of(file)[:16] or written == legacy_written_digest(file)
 
 
-def _set_aside(file: Path) -> None:
-    """Move a reference out of the training set, under a name that replaces no other."""
-    kept = file.parent / _SET_ASIDE / f"{file.stem}.{digest_of(file)[:8]}.npz"
-    kept.parent.mkdir(exist_ok=True)
-    file.replace(kept)
-    notify(f"{file} is out of date, and was moved to {kept}.")
+def _set_aside(*files: Path) -> None:
+    """Move references out of the training set, under names that replace no other."""
+    for file in files:
+        kept = file.parent / _SET_ASIDE / f"{file.stem}.{digest_of(file)[:8]}.npz"
+        kept.parent.mkdir(exist_ok=True)
+        file.replace(kept)
+        notify(f"{file} is out of date, and was moved to {kept}.")
 
 
 def _arguments(clip: ListedClip, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -296,15 +244,52 @@ def _import_digest(clip: ListedClip, options: Mapping[str, Any], hand: HandModel
     return digest_of([json.dumps(arguments, sort_keys=True), files])
 
 
-def _import(
-    clip: ListedClip, options: Mapping[str, Any], results: ResultTable, origin: Row, is_ours: bool
+def _import_whole(
+    clip: ListedClip,
+    options: Mapping[str, Any],
+    results: ResultTable,
+    origin: Row,
+    ours: Sequence[Path],
 ) -> Row:
     file = results.path.with_name(f"{clip.name}.npz")
-    if file.exists() and not is_ours:
-        raise UserError(f"{file} exists already, and this command did not write it. Remove it.")
+    _make_room([file], ours)
     results.write(clip.name, {"status": _STARTED, **origin})
     write_reference(file, load_arrays(clip.arrays), **_arguments(clip, options))
     return {"status": IMPORTED, "written": digest_of(file)[:16]}
+
+
+def _import_cuts(
+    clip: ListedClip,
+    options: Mapping[str, Any],
+    results: ResultTable,
+    origin: Row,
+    ours: Sequence[Path],
+) -> Row:
+    """Write the cuts aside and then move them in, since their names are not known beforehand."""
+    folder = results.path.parent
+    folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".cutting", dir=folder) as staging:
+        arguments = _arguments(clip, options)
+        write_reference(staging, load_arrays(clip.arrays), name=clip.name, **arguments)
+        cuts = {int(cut.stem.rpartition("_")[2]): cut for cut in find_npz_files(Path(staging))}
+        spans = [f"{at}–{at + len(read_reference(cuts[at]).motion) - 1}" for at in sorted(cuts)]
+        _make_room([folder / cut.name for cut in cuts.values()], ours)
+        entries = [_cut_entry(cut) for cut in cuts.values()]
+        # If the moves are interrupted, the old cuts and the new are both known as ours.
+        either = [*entries, *map(_cut_entry, filter(Path.exists, ours))]
+        results.write(clip.name, {"status": _STARTED, "cuts": " ".join(either), **origin})
+        for cut in cuts.values():
+            cut.replace(folder / cut.name)
+    message = f"Its cuts are frames {', '.join(spans)}."
+    return {"status": IMPORTED, "cuts": " ".join(entries), "message": message}
+
+
+def _make_room(files: Sequence[Path], ours: Sequence[Path]) -> None:
+    """Refuse to replace a file that is not `ours`, and set aside ours that none will replace."""
+    for file in files:
+        if file.exists() and file not in ours:
+            raise UserError(f"{file} exists already, and this command did not write it. Remove it.")
+    _set_aside(*(file for file in ours if file not in files))
 
 
 def plan_folder(folder: Path, overrides: Sequence[str]) -> ResultTable:

@@ -18,6 +18,7 @@ from unilab_chord.recordings.builtin import BUILT_INS
 from unilab_chord.recordings.checks import NO_TOUCH, CheckedCapture, check_capture
 from unilab_chord.recordings.clips import ReferenceClip, find_reference
 from unilab_chord.recordings.contacts import link_surfaces
+from unilab_chord.recordings.cutting import describe_cuts, find_cuts
 from unilab_chord.recordings.parquet import find_assets
 from unilab_chord.recordings.resting import CheckContext, NamedMesh
 from unilab_chord.retargeting.arm_placement import REACH_TOLERANCE, place_arms
@@ -58,7 +59,7 @@ def describe_reference(name: str, reference: Reference, object_urdf: Path | None
         )
 
 
-def describe_arrays(checked: CheckedCapture) -> Iterator[str]:
+def describe_arrays(checked: CheckedCapture, split: bool) -> Iterator[str]:
     """Yield what importing plain arrays would say."""
     capture = checked.capture
     yield f"Frames: {len(capture.object_pos)} at {capture.fps:g} Hz"
@@ -73,6 +74,8 @@ def describe_arrays(checked: CheckedCapture) -> Iterator[str]:
         yield "No likely mistake was found."
     if not checked.links:
         yield "Add --object to check the mesh's size, the up axis and the need for --table-height."
+    elif split and not any(finding.fatal for finding in checked.findings):
+        yield from describe_cuts(find_cuts(checked), checked)
 
 
 def find_problems(reference: Reference, model: HandModel, self_collision: bool) -> Iterator[str]:

@@ -9,6 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation, Slerp
 
+from unilab_chord.recordings.poses import (
+    POSE_ARRAYS,
+    poses_from_matrices,
+    quats_from_rotvecs,
+    rotation_array,
+)
 from unilab_chord.scene.geometry import as_quat, as_rotation
 from unilab_chord.scene.reference import (
     MAX_FRAMES,
@@ -37,8 +43,7 @@ _MAX_MEGABYTES = 250
 _MAX_GAP_SECONDS = 0.35
 _HAND_ARRAYS = ("wrist_pos", "wrist_quat", "finger_pos", "keypoints")
 ARRAY_NAMES = (
-    "object_pos",
-    "object_quat",
+    *POSE_ARRAYS,
     "hinge_pos",
     *(f"{side}_{name}" for side in SIDES for name in _HAND_ARRAYS),
 )
@@ -62,6 +67,10 @@ class Conventions:
     quat: str | None = "wxyz"
     """The quaternions' order. With None they are read as wxyz, if the recording confirms it."""
     keypoint_order: str = "openpose"
+    object_units: str | None = None
+    """The units of the objects' positions, where they are not `units`."""
+    mesh_units: str | None = None
+    """The units of the meshes, where they are not `units`."""
 
     def __post_init__(self) -> None:
         allowed: tuple[Collection[str], ...] = (
@@ -69,10 +78,21 @@ class Conventions:
             TO_Z_UP,
             QUAT_ORDERS,
             KEYPOINT_ORDERS,
+            METERS_PER_UNIT,
+            METERS_PER_UNIT,
         )
+        optional = ("quat", "object_units", "mesh_units")
         for (name, value), choices in zip(vars(self).items(), allowed, strict=True):
-            if value not in choices and (name, value) != ("quat", None):
+            if value not in choices and not (value is None and name in optional):
                 raise UserError(unknown(name, str(value), choices))
+
+    @property
+    def of_objects(self) -> str:
+        return self.object_units or self.units
+
+    @property
+    def of_meshes(self) -> str:
+        return self.mesh_units or self.units
 
     def with_other_quat_order(self) -> Self:
         return replace(self, quat="wxyz" if self.quat == "xyzw" else "xyzw")
@@ -120,13 +140,16 @@ class ArrayReader:
         self._arrays = arrays
         self._max_gap = max(1, int(_MAX_GAP_SECONDS * fps))
         self.notices: list[Finding] = []
-        self._total_frames = len(np.atleast_1d(self._numbers("object_pos")))
+        self.rotation_array = rotation_array(arrays)
+        self._position_array = "object_pose" if "object_pose" in arrays else "object_pos"
+        self._total_frames = len(np.atleast_1d(self._numbers(self._position_array)))
         self.start, self.frames = 0, self._total_frames
         if start is not None or end is not None:
             self._cut(start or 0, self._total_frames - 1 if end is None else end)
         if not 2 <= self.frames <= MAX_FRAMES:
             raise UserError(
-                f"object_pos has {self.frames:,} frames; 2 to {MAX_FRAMES:,} are supported."
+                f"{self._position_array} has {self.frames:,} frames; 2 to {MAX_FRAMES:,} are "
+                "supported."
             )
 
     def _cut(self, start: int, end: int) -> None:
@@ -142,9 +165,26 @@ class ArrayReader:
         return name in self._arrays
 
     def count_objects(self) -> int:
-        """Return how many free objects `object_pos` seems to hold."""
-        positions = self._numbers("object_pos")
-        return max(1, positions.shape[1]) if positions.ndim == 3 else 1
+        """Return how many free objects the arrays seem to hold."""
+        values = self._numbers(self._position_array)
+        axes_with_objects = 4 if "object_pose" in self else 3
+        return max(1, values.shape[1]) if values.ndim == axes_with_objects else 1
+
+    def object_poses(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return finite positions and unit quaternions, (frames, count, 3) and (frames, count, 4).
+
+        Quaternions that were given keep their order. Those made from another form are wxyz.
+        """
+        name = self.rotation_array
+        if name == "object_pose":
+            pos, quats = poses_from_matrices(self._shaped(name, count, 4, 4), self.start)
+            quats = self._fill_rotations(name, quats)
+            return _interpolated(pos), quats
+        pos = self.series("object_pos", count, 3)
+        if name == "object_quat":
+            return pos, self.unit_quats(name, count)
+        quats = quats_from_rotvecs(self._shaped(name, count, 3), self.start)
+        return pos, self._fill_rotations(name, quats)
 
     def series(self, name: str, *shape: int) -> np.ndarray:
         """Return a finite array, (frames, *shape). The user may leave out an axis of length one."""
@@ -165,6 +205,10 @@ class ArrayReader:
         if (wrong := known & (abs(length - 1) >= UNIT_TOLERANCE)).any():
             frame = self.start + np.argwhere(wrong)[0, 0]
             raise UserError(f"{name} is not of unit length at frame {frame}.")
+        return self._fill_rotations(name, values)
+
+    def _fill_rotations(self, name: str, values: np.ndarray) -> np.ndarray:
+        known = np.isfinite(np.linalg.norm(values, axis=-1))
         self._report_gaps(name, ~known)
         for one, seen in zip(values.swapaxes(0, 1), known.T, strict=True):
             at, lost = np.flatnonzero(seen), np.flatnonzero(~seen)
@@ -174,12 +218,8 @@ class ArrayReader:
         return values / np.linalg.norm(values, axis=-1, keepdims=True)
 
     def _fill_gaps(self, name: str, values: np.ndarray) -> np.ndarray:
-        columns = values.reshape(self.frames, -1)
-        known = np.isfinite(columns)
-        self._report_gaps(name, ~known)
-        for column, seen in zip(columns.T, known.T, strict=True):
-            column[~seen] = np.interp(np.flatnonzero(~seen), np.flatnonzero(seen), column[seen])
-        return columns.reshape(values.shape)
+        self._report_gaps(name, ~np.isfinite(values.reshape(self.frames, -1)))
+        return _interpolated(values)
 
     def _report_gaps(self, name: str, lost: np.ndarray) -> None:
         """Refuse long runs of `lost` values, (frames, columns), and note the short ones."""
@@ -214,6 +254,14 @@ class ArrayReader:
             return np.asarray(self._arrays[name], dtype=float)
         except (ValueError, TypeError) as error:
             raise UserError(f"{name} is not an array of numbers ({error}).") from error
+
+
+def _interpolated(values: np.ndarray) -> np.ndarray:
+    """Return (frames, ...) values with any that are not finite filled in from frames around."""
+    columns = values.reshape(len(values), -1)
+    for column, seen in zip(columns.T, np.isfinite(columns).T, strict=True):
+        column[~seen] = np.interp(np.flatnonzero(~seen), np.flatnonzero(seen), column[seen])
+    return columns.reshape(values.shape)
 
 
 @dataclass(frozen=True)
@@ -261,6 +309,8 @@ class Capture:
     """The hinge's angle, (T, 1) for an articulated object and otherwise (T, 0)."""
     start: int = 0
     """The index of its first frame in the recording that it was cut from."""
+    rotation_array: str = "object_quat"
+    """The array that `object_quat` was read from. From any other, it is wxyz already."""
 
     @classmethod
     def from_reference(cls, reference: Reference) -> Self:
@@ -276,12 +326,19 @@ class Capture:
 
     def converted(self, given: Conventions) -> Self:
         """Convert a capture that was written in the `given` conventions to a reference's."""
+        order = given.quat if self.rotation_array == "object_quat" else "wxyz"
+        of_objects = replace(given, units=given.of_objects, quat=order)
         return replace(
             self,
             hands={side: hand.converted(given) for side, hand in self.hands.items()},
-            object_pos=given.positions(self.object_pos),
-            object_quat=given.orientations(self.object_quat),
+            object_pos=of_objects.positions(self.object_pos),
+            object_quat=of_objects.orientations(self.object_quat),
         )
+
+    def was_given_quats(self) -> bool:
+        """Return whether the user wrote any quaternion, whose order then matters."""
+        posed = (isinstance(hand, RobotHand) or hand.wrist for hand in self.hands.values())
+        return self.rotation_array == "object_quat" or any(posed)
 
     def keypoints(self) -> dict[str, np.ndarray]:
         """Return the keypoints by side, for the hands that have them."""
@@ -308,12 +365,11 @@ def read_capture(given: ArrayReader, fps: float, joints: int, roots: int, hinged
     if "hinge_pos" in given and not hinged:
         raise UserError("hinge_pos needs an articulated object, given as a URDF.")
     objects = (
-        given.series("object_pos", roots, 3),
-        given.unit_quats("object_quat", roots),
+        *given.object_poses(roots),
         given.series("hinge_pos", 1) if hinged else np.zeros((given.frames, 0)),
     )
     hands = {side: _read_hand(given, side, joints) for side in sides}
-    return Capture(float(fps), hands, *objects, given.start)
+    return Capture(float(fps), hands, *objects, given.start, given.rotation_array)
 
 
 def _read_hand(given: ArrayReader, side: str, joints: int) -> HumanHand | RobotHand:

@@ -22,12 +22,10 @@ from unilab_chord.recordings.arrays import (
     Conventions,
     Finding,
     HumanHand,
-    RobotHand,
     check_names,
     read_capture,
 )
 from unilab_chord.recordings.objects import (
-    MAX_OBJECT_SIZE,
     ObjectLink,
     ObjectOptions,
     check_masses,
@@ -38,7 +36,10 @@ from unilab_chord.recordings.resting import (
     NamedMesh,
     check_resting,
     fits_only_this_order,
+    start_gap,
 )
+from unilab_chord.recordings.scale import check_scale
+from unilab_chord.scene.assets import is_urdf
 from unilab_chord.scene.geometry import as_rotation, normalize
 from unilab_chord.scene.reference import Hinge
 from unilab_core import UserError
@@ -57,10 +58,8 @@ _BONE_LENGTH_RATIO = 0.8
 """The right keypoint order gives at most this fraction of another's squared bone lengths."""
 _MAX_STRETCH = 0.05
 """Noise changes a bone's length by at most this fraction of the hand's length."""
-_MAX_DISTANCE, _TYPICAL_DISTANCE = 2.0, (0.03, 0.3)
-"""These bound the metres between a wrist and an object, where they come closest."""
-_MIN_SIZE, _MAX_SIZE, _TYPICAL_SIZE = 0.006, 1.5, (0.015, 0.5)
-_MAX_RADIANS = 7.0
+_ON_SUPPORT, _OFF_SUPPORT = 0.004, 0.015
+"""An object within the first of these metres lies on its support, and past the second does not."""
 _SPAN_SECONDS, _MIN_TURN, _MIN_SPANS = 0.5, 0.1, 5
 """Rotations are compared over spans this long, in which the object turns by these radians."""
 _FATAL_SLIP_RATIO, _LIKELY_SLIP_RATIO = 0.55, 0.75
@@ -76,6 +75,7 @@ class CheckedCapture:
     links: list[ObjectLink]
     hinge: Hinge | None
     findings: list[Finding]
+    context: CheckContext
 
 
 def read_arrays(
@@ -99,16 +99,24 @@ def read_arrays(
         raise UserError(f"The table's height must be a number, not {table_height}.")
     check_names(arrays)
     source = ArrayReader(arrays, fps, start, end)
-    links, hinge = read_objects(objects, METERS_PER_UNIT[given.units])
+    links, hinge = read_objects(objects, METERS_PER_UNIT[given.of_meshes])
     roots = 1 if hinge else len(links) or source.count_objects()
     hinged = hinge is not None if links else "hinge_pos" in source
     written = read_capture(source, fps, len(model.spec.joints), roots, hinged)
-    shapes = [NamedMesh(link.name, link.visual.vertices, link.visual.faces) for link in links]
+    in_urdf = [True] * len(links) if hinge else [is_urdf(each.file) for each in objects]
+    shapes = [
+        NamedMesh(link.name, link.visual.vertices, link.visual.faces, flag)
+        for link, flag in zip(links, in_urdf, strict=True)
+    ]
+    notices = source.notices
+    if given.mesh_units and links and all(in_urdf):
+        notices.append(Finding("--mesh-units is not used, since a URDF is always in metres."))
     tables = () if table_height is None else (table_height,)
-    mistakes = check_capture(written, given, CheckContext(model, shapes, hinge, tables, no_table))
+    context = CheckContext(model, shapes, hinge, tables, no_table)
+    mistakes = check_capture(written, given, context)
     if not any(mistake.fatal for mistake in mistakes):  # Wrong units would make any mass absurd.
         mistakes += check_masses(objects, links)
-    return CheckedCapture(written.converted(given), links, hinge, source.notices + mistakes)
+    return CheckedCapture(written.converted(given), links, hinge, notices + mistakes, context)
 
 
 def check_capture(written: Capture, given: Conventions, context: CheckContext) -> list[Finding]:
@@ -116,8 +124,9 @@ def check_capture(written: Capture, given: Conventions, context: CheckContext) -
     free_shapes = context.shapes[: written.object_pos.shape[1]]
     stages: list[Iterator[Finding]] = [
         _check_hands(written, given, context),
-        _check_scale(written.converted(given), free_shapes, given),
+        check_scale(written, free_shapes, given),
         _check_quat_order(written, given),
+        _check_not_inverted(written, given, context),
     ]
     if context.shapes:
         order_findings = _check_order_is_evident(written, given, context)
@@ -134,14 +143,15 @@ def _check_order_is_evident(
     written: Capture, given: Conventions, context: CheckContext
 ) -> Iterator[Finding]:
     """Ask for the quaternions' order if the user gave none and the recording shows none."""
-    if given.quat is not None:
+    if given.quat is not None or not written.was_given_quats():
         return
     # Tracking never gives exact zeros. These were written as an upright object that may yaw.
     w, x, y, z = np.abs(written.object_quat[0]).T
     is_upright = not (x.any() or y.any()) and (w > z + 1e-6).all()
+    orders = given, given.with_other_quat_order()
     if not (
-        is_upright
-        or any(_slips_favoring(written, given))
+        (is_upright and written.rotation_array == "object_quat")
+        or any(_slips_favoring(*(written.converted(order) for order in orders)))
         or fits_only_this_order(written, given, context)
     ):
         yield Finding(_WHICH_ORDER, fatal=True)
@@ -227,66 +237,10 @@ def _bone_lengths(points: np.ndarray) -> np.ndarray:
     return np.linalg.norm(_bones(points), axis=-1)
 
 
-def _check_scale(
-    capture: Capture, shapes: Sequence[NamedMesh], given: Conventions
-) -> Iterator[Finding]:
-    """Check a converted capture's units. `shapes` are its free objects', if they are known."""
-    for side, hand in capture.hands.items():
-        if isinstance(hand, RobotHand) and (largest := abs(hand.finger_pos).max()) > _MAX_RADIANS:
-            yield Finding(
-                f"{side}_finger_pos reaches {largest:.0f}; give it in radians.", fatal=True
-            )
-    wrists = np.stack([hand.wrist_pos for hand in capture.hands.values()], 1)
-    poses = zip(capture.object_pos.swapaxes(0, 1), capture.object_quat.swapaxes(0, 1), strict=True)
-    local = [(wrists - pos[:, None]) @ as_rotation(quat).as_matrix() for pos, quat in poses]
-    # A mesh may lie far from its origin, or be in other units, so either may be the object's place.
-    offsets = local + [at - s.vertices.mean(0) for at, s in zip(local, shapes, strict=False)]
-    distance = float(np.linalg.norm(offsets, axis=-1).min())
-    units = given.units_that_fit(distance, *_TYPICAL_DISTANCE)
-    has_keypoints = bool(capture.keypoints())
-    if distance > _MAX_DISTANCE or (
-        distance < _MIN_SIZE and given.units != "m" and not has_keypoints
-    ):
-        advice = "Give hands and objects in one world frame, and in the same --units."
-        if units and not has_keypoints:
-            advice = f"Pass --units {units}."
-        yield Finding(
-            f"The wrist comes no nearer to an object than {distance:.3g} m. {advice}", fatal=True
-        )
-        return
-    for shape, at in zip(shapes, local, strict=False):
-        yield from _check_size(shape, at, given)
-
-
-def _check_size(shape: NamedMesh, wrists_b: np.ndarray, given: Conventions) -> Iterator[Finding]:
-    low, high = shape.vertices.min(0), shape.vertices.max(0)
-    size = float((high - low).max())
-    if _MIN_SIZE <= size <= _MAX_SIZE:
-        return
-    margin = 0.1 * size
-    engulfs = ((low - margin < wrists_b) & (wrists_b < high + margin)).all()
-    units = given.units_that_fit(size, *_TYPICAL_SIZE)
-    how = (
-        f"scale the mesh by {METERS_PER_UNIT[units] / METERS_PER_UNIT[given.units]:g}"
-        if units
-        else "rescale it"
-    )
-    yield Finding(
-        f"{shape.name} is {size:.3g} m long, with the arrays in {given.units}. "
-        f"--units applies to both, so if the mesh is in {units or 'other units'}, {how}.",
-        # A broom is long but slender, and a bead in metres may be meant.
-        fatal=bool(
-            size > MAX_OBJECT_SIZE
-            or (size < _MIN_SIZE and given.units != "m")
-            or (engulfs and np.median(high - low) > _MAX_SIZE)
-        ),
-    )
-
-
 def _check_quat_order(written: Capture, given: Conventions) -> Iterator[Finding]:
     """Check the quaternions' order: only in the right one does an object turn with the hand."""
     other = given.with_other_quat_order()
-    for slip, other_slip in _slips_favoring(written, other):
+    for slip, other_slip in _slips_favoring(written.converted(other), written.converted(given)):
         yield Finding(
             f"The object turns with the hand only if quaternions are {other.quat}: it slips "
             f"by {np.degrees(slip):.0f}°, not {np.degrees(other_slip):.0f}°. "
@@ -296,18 +250,44 @@ def _check_quat_order(written: Capture, given: Conventions) -> Iterator[Finding]
         return
 
 
-def _slips_favoring(written: Capture, given: Conventions) -> Iterator[tuple[float, float]]:
-    """Yield the slips in this order and in the other, for each object that favours this one."""
-    ours, theirs = written.converted(given), written.converted(given.with_other_quat_order())
-    lag = max(1, min(round(_SPAN_SECONDS * written.fps), len(written.object_pos) // 3))
-    for index in range(written.object_pos.shape[1]):
-        # How far the object turns is the same in either order; only the axis differs.
+def _check_not_inverted(
+    written: Capture, given: Conventions, context: CheckContext
+) -> Iterator[Finding]:
+    """Check that matrices or rotation vectors turn the object into the world, and not back."""
+    if (name := written.rotation_array) == "object_quat":
+        return
+    inverse = replace(written, object_quat=written.object_quat * [1, -1, -1, -1])
+    seems = (
+        f"The rotations in {name} seem to be {'transposed' if name == 'object_pose' else 'negated'}"
+    )
+    rule = "A pose must take points from the object's frame to the world's."
+    if context.shapes:
+        gap, inverse_gap = (start_gap(each, given, context) for each in (written, inverse))
+        if gap < _ON_SUPPORT and inverse_gap > _OFF_SUPPORT:
+            return
+        if inverse_gap < _ON_SUPPORT and gap > _OFF_SUPPORT:
+            # That may be chance, and the check of resting objects refuses a gap that matters.
+            yield Finding(f"{seems}: only inverted do they lay the object on its support. {rule}")
+    for slip, other_slip in _slips_favoring(inverse.converted(given), written.converted(given)):
+        yield Finding(
+            f"{seems}: inverted, the object slips in the hand by {np.degrees(slip):.0f}°, not "
+            f"{np.degrees(other_slip):.0f}°. {rule}",
+            fatal=slip < _FATAL_SLIP_RATIO * other_slip,
+        )
+        return
+
+
+def _slips_favoring(ours: Capture, theirs: Capture) -> Iterator[tuple[float, float]]:
+    """Yield the slips in two readings of a recording, for each object that favours the first."""
+    lag = max(1, min(round(_SPAN_SECONDS * ours.fps), len(ours.object_pos) // 3))
+    for index in range(ours.object_pos.shape[1]):
+        # How far the object turns is the same in either reading; only the axis differs.
         turns = _rotation_angles(as_rotation(ours.object_quat[:, index]), lag)
         turning = turns > _MIN_TURN
         if turning.sum() < _MIN_SPANS:
             continue
         slip, other_slip = (_slip(reading, index, lag, turning) for reading in (ours, theirs))
-        # A hand that is not steady in either order may not be holding the object at all.
+        # A hand that is not steady in either reading may not be holding the object at all.
         if slip < _LIKELY_SLIP_RATIO * other_slip and slip < turns[turning].mean():
             yield slip, other_slip
 

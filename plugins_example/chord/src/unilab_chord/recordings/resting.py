@@ -1,5 +1,6 @@
 """Checks what resting objects reveal: the table's height, the up axis and the quaternion order."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -29,6 +30,7 @@ class NamedMesh(NamedTuple):
     name: str
     vertices: np.ndarray
     faces: np.ndarray
+    in_urdf: bool = False
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ class _PlacedObject:
         """Return its distance from the nearest hand, or infinity if that cannot be holding it."""
         shapes = [self._context.shapes[body] for body in self._bodies]
         surface = self._to_world([sample_surface(s.vertices, s.faces)[0] for s in shapes], frame)
-        hands = _hand_points(self.capture, self._context.model, frame)
+        hands = np.hstack(hand_points(self.capture, self._context.model, [frame]))[0]
         return float(KDTree(surface).query(hands, distance_upper_bound=_HOLDING_DISTANCE)[0].min())
 
     def held(self, frame: int) -> bool:
@@ -147,6 +149,12 @@ def fits_only_this_order(written: Capture, given: Conventions, context: CheckCon
     return False
 
 
+def start_gap(written: Capture, given: Conventions, context: CheckContext) -> float:
+    """Return the metres, up or down, from its support to the object that starts nearest to one."""
+    indices = range(written.object_pos.shape[1])
+    return min(abs(_PlacedObject(written, given, context, i).above_support()) for i in indices)
+
+
 def _check_object(
     placed: _PlacedObject, alternatives: list[_PlacedObject], context: CheckContext
 ) -> Iterator[Finding]:
@@ -212,15 +220,25 @@ def _up_axis_hint(placed: _PlacedObject, alternative: _PlacedObject) -> str:
     )
 
 
-def _hand_points(capture: Capture, model: HandModel, frame: int) -> np.ndarray:
+def hand_points(
+    capture: Capture, model: HandModel, frames: Sequence[int], limit: int | None = None
+) -> list[np.ndarray]:
+    """Return each hand's points in the world, (frames, N, 3).
+
+    They are its keypoints or else points on the robot's links, of which there are at most `limit`.
+    """
     points = []
     for side, hand in capture.hands.items():
         if isinstance(hand, HumanHand):
-            points.append(hand.keypoints[frame])
-        else:
-            posed = HandKinematics(Rig(model, (side,)))
+            points.append(hand.keypoints[list(frames)])
+            continue
+        posed = HandKinematics(Rig(model, (side,)))
+        links = posed.body_ids(*model.spec.contact_links).ravel()
+        on_links, each = link_surfaces(posed, links), []
+        if limit:
+            on_links = on_links[:, :: math.ceil(on_links.shape[1] / max(1, limit // len(links)))]
+        for frame in frames:
             posed.set_pose(hand.wrist_pos[frame], hand.wrist_quat[frame], hand.finger_pos[frame])
-            links = posed.body_ids(*model.spec.contact_links).ravel()
-            on_links = posed.points_w(links[:, None], link_surfaces(posed, links))
-            points.append(on_links.reshape(-1, 3))
-    return np.concatenate(points)
+            each.append(posed.points_w(links[:, None], on_links).reshape(-1, 3))
+        points.append(np.stack(each))
+    return points

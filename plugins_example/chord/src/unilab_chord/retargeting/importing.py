@@ -12,8 +12,10 @@ from unilab_chord.hands.kinematics import HandKinematics, retarget
 from unilab_chord.hands.models import HandModel
 from unilab_chord.hands.rig import Rig
 from unilab_chord.recordings.arrays import Capture, Conventions, HumanHand
-from unilab_chord.recordings.checks import NO_TOUCH, read_arrays
+from unilab_chord.recordings.checks import NO_TOUCH, CheckedCapture, read_arrays
+from unilab_chord.recordings.clips import find_npz_files
 from unilab_chord.recordings.contacts import label_contacts
+from unilab_chord.recordings.cutting import describe_cuts, find_cuts
 from unilab_chord.recordings.objects import ObjectLink, ObjectOptions, PerObject, object_options
 from unilab_chord.recordings.storage import is_reference, save_reference
 from unilab_chord.retargeting.solver import refine_motion
@@ -56,20 +58,30 @@ def write_reference(
     table: Sequence[float] | None = None,
     start: int | None = None,
     end: int | None = None,
+    object_units: str | None = None,
+    mesh_units: str | None = None,
+    split: bool = False,
+    name: str | None = None,
 ) -> Path:
     """Write an `.npz` file for `task.reference`, with contacts labelled from the geometry.
 
-    It replaces an earlier reference at `path`, and no other file.
+    It returns `path`, and replaces an earlier reference there but no other file.
+
+    With `split`, `path` is a folder for `task.references`. The take is cut where its objects rest,
+    and each manipulation is written as `NAME_0123.npz`, by its first frame. `name` is by default
+    the folder's. The cuts share one table.
 
     `arrays` are in one world frame, with angles in radians and NaN where a frame was lost:
 
-    - `object_pos`, (T, B, 3), and `object_quat`, (T, B, 4), for B `objects`;
+    - `object_pos`, (T, B, 3), and `object_quat`, (T, B, 4), for B `objects`. `object_rotvec`,
+      (T, B, 3), can replace the second, and object-to-world `object_pose`, (T, B, 4, 4), both;
     - `hinge_pos`, (T,), if the object is articulated; its pose is then its parent link's;
     - for each hand used, `right_` or `left_` before `wrist_pos`, (T, 3), `wrist_quat`, (T, 4),
       and `finger_pos`, (T, joints). `keypoints`, (T, 21, 3), can replace the last or all three.
 
     Only the frames from `start` to `end`, inclusive, are checked and kept. `units` (m, cm or mm)
-    are those of the arrays and meshes; URDF files are in metres. `up` is z or y, and
+    are those of the arrays and meshes, unless `object_units` gives those of the objects' positions
+    or `mesh_units` those of the meshes; URDF files are in metres. `up` is z or y, and
     `keypoint_order` openpose or mano. `quat` is wxyz or xyzw, and may be left out where the
     recording itself shows that it is wxyz.
 
@@ -86,10 +98,12 @@ def write_reference(
     standard error.
     """
     path = user_path(path)
-    if path.suffix != ".npz":
-        raise UserError(f"A reference's name must end in .npz, and {path} does not.")
-    if path.exists() and not is_reference(path):
-        raise UserError(f"{path} exists already, and is no reference. Choose another name.")
+    if split:
+        name = _name_of_cuts(path, name)
+    elif name is not None:
+        raise UserError("`name` is for the cuts of `split=True`.")
+    else:
+        _require_replaceable(path)
     model = HandModel.find(hand_model)
     files = [objects] if isinstance(objects, Path | str) else objects
     given = object_options([user_path(file) for file in files], mass, friction)
@@ -98,7 +112,7 @@ def write_reference(
     slab = None if table is None or table_height is None else make_table(table, table_height)
     checked = read_arrays(
         arrays,
-        Conventions(units, up, quat, keypoint_order),
+        Conventions(units, up, quat, keypoint_order, object_units, mesh_units),
         model,
         fps=fps,
         objects=given,
@@ -114,8 +128,10 @@ def write_reference(
     mistakes += [_NO_MASS.format(each.file) for each in given if each.lacks_mass]
     if mistakes:
         raise UserError("\n".join(mistakes))
-    if first := checked.capture.start:
+    first = checked.capture.start
+    if first and not split:
         notify(f"Frame {first} of the recording is frame 0 of the reference.")
+    spans = _spans_of_cuts(checked, path, name) if name else {path: (0, None)}
 
     with ThreadPoolExecutor(1) as executor:  # Qhull releases the GIL.
         decomposed = executor.map(ObjectLink.to_rigid_body, checked.links)
@@ -131,21 +147,68 @@ def write_reference(
         notify(line)
     if slab and not supports_resting_objects(slab, reference):
         notify("An object rests with its centre of mass beyond the edge of --table, and may fall.")
-    if fit and table_height is not None:
+    for file, span in spans.items():
+        clip = replace(reference, motion=motion.between(*span))
+        where = f"{file.name}: " if split else ""
+        if fit:
+            frames = slice(span[0], span[0] + len(clip.motion))
+            keypoints = {side: at[frames] for side, at in checked.capture.keypoints().items()}
+            clip = _fitted(clip, model, keypoints, table_height, where)
+        clip = replace(clip, motion=label_contacts(clip.motion, hands, clip.bodies))
+        if not clip.motion.touching.any():
+            notify(where + NO_TOUCH)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        save_reference(clip, file)
+    if split and (others := [file.name for file in find_npz_files(path) if file not in spans]):
+        notify(f"{path} also holds {', '.join(others)}, which training on it would use.")
+    return path
+
+
+def _require_replaceable(path: Path) -> None:
+    if path.suffix != ".npz":
+        raise UserError(f"A reference's name must end in .npz, and {path} does not.")
+    if path.exists() and not is_reference(path):
+        raise UserError(f"{path} exists already, and is no reference. Choose another name.")
+
+
+def _name_of_cuts(folder: Path, name: str | None) -> str:
+    if folder.suffix.lower() == ".npz" or folder.is_file():
+        raise UserError(f"--split writes several references, so give it a folder, not {folder}.")
+    name = folder.resolve().name if name is None else name
+    if not name or name.startswith(".") or Path(name).name != name:
+        raise UserError(f"The cuts' `name` must suit a visible file, and {name!r} does not.")
+    return name
+
+
+def _spans_of_cuts(
+    checked: CheckedCapture, folder: Path, name: str
+) -> dict[Path, tuple[int, int | None]]:
+    """Announce the cuts, and return the capture's first and last frame for each one's file."""
+    cuts, start = find_cuts(checked), checked.capture.start
+    for line in describe_cuts(cuts, checked):
+        notify(line)
+    files = [folder / f"{name}_{cut.first:04d}.npz" for cut in cuts]
+    for file in files:
+        _require_replaceable(file)
+    return {f: (cut.first - start, cut.last - start) for f, cut in zip(files, cuts, strict=True)}
+
+
+def _fitted(
+    reference: Reference,
+    model: HandModel,
+    keypoints: dict[str, np.ndarray],
+    table_height: float | None,
+    where: str,
+) -> Reference:
+    """Steady the objects on the table, and refine the hands. Notices begin with `where`."""
+    if table_height is not None:
         reference, feet = add_flat_feet(reference, table_height)
         for body, height in feet.items():
             notify(
-                f"Object {body} lies still in the recording, but its mesh would roll. Its "
+                f"{where}Object {body} lies still in the recording, but its mesh would roll. Its "
                 f"collision shape gets a flat foot, {1000 * height:g} mm high; --no-fit omits it."
             )
-    if fit:
-        motion = refine_motion(reference, model, checked.capture.keypoints())
-    motion = label_contacts(motion, hands, reference.bodies)
-    if not motion.touching.any():
-        notify(NO_TOUCH)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    save_reference(replace(reference, motion=motion), path)
-    return path
+    return replace(reference, motion=refine_motion(reference, model, keypoints))
 
 
 def _retarget_capture(capture: Capture, hinge: Hinge | None, model: HandModel) -> Motion:
