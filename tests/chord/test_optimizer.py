@@ -25,7 +25,7 @@ CLAW = {"reference": "lift.npz", "hand_model": "hand.yaml"}
 
 
 def problem_of(**keys):
-    return Problem(ReferenceClip.load(ChordCfg(plan=True, **keys)))
+    return Problem(ReferenceClip.load(ChordCfg(plan=True, **keys)), None)
 
 
 @pytest.fixture(scope="module")

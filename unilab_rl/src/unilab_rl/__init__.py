@@ -18,6 +18,7 @@ from unilab_rl.contracts import (
 if TYPE_CHECKING:
     from unilab_rl.algorithms.flash_sac.layers import Trunk, UnitLinear
     from unilab_rl.config import AlgoCfg
+    from unilab_rl.datasets import DatasetWriter, Episode, VideoFrames
     from unilab_rl.evaluation.scoring import evaluate, evaluate_zero
     from unilab_rl.exporting import export
     from unilab_rl.policies import PolicyNetwork
@@ -28,6 +29,8 @@ __all__ = [
     "Algorithm",
     "AlgorithmSpec",
     "Clocks",
+    "DatasetWriter",
+    "Episode",
     "Experience",
     "Explorer",
     "Logger",
@@ -37,6 +40,7 @@ __all__ = [
     "TaskShape",
     "Trunk",
     "UnitLinear",
+    "VideoFrames",
     "evaluate",
     "evaluate_zero",
     "export",
@@ -46,9 +50,12 @@ __all__ = [
 
 _LAZY_MODULES = {
     "AlgoCfg": "config",
+    "DatasetWriter": "datasets",
+    "Episode": "datasets",
     "PolicyNetwork": "policies",
     "Trunk": "algorithms.flash_sac.layers",
     "UnitLinear": "algorithms.flash_sac.layers",
+    "VideoFrames": "datasets",
     "evaluate": "evaluation.scoring",
     "evaluate_zero": "evaluation.scoring",
     "export": "exporting",

@@ -15,7 +15,7 @@ from unilab_chord.recordings.clips import (
     load_clips,
 )
 from unilab_chord.recordings.storage import save_reference
-from unilab_chord.settings import ChordSettings
+from unilab_chord.settings import ARM_KEYS, ChordSettings
 from unilab_core import SelectionRule
 from unilab_core.errors import notify
 from unilab_core.files import digest_of, user_path
@@ -125,7 +125,7 @@ class ChordCfg(ChordSettings):
         if {"reference", "references"} & set(given):
             excluded |= _RECORDING_KEYS
         if "arm" in given:
-            excluded |= {"arm_base", "arm_flange", "arm_mount"}
+            excluded |= set(ARM_KEYS)
         return [key for key in super().inherited_keys(given) if key not in excluded]
 
     def implied_preset(self) -> str | None:

@@ -3,7 +3,7 @@
 from itertools import pairwise
 from typing import Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from unilab_core import Config, TaskCfg
 from unilab_core.errors import unknown
@@ -76,6 +76,27 @@ class TrackerCfg(Config):
         return delay
 
 
+class CamerasCfg(Config):
+    """The colour cameras: `front`, which is fixed, and one on each wrist."""
+
+    width: int = Field(default=320, ge=16, le=4096, multiple_of=2)
+    """The images' width in pixels."""
+    height: int = Field(default=240, ge=16, le=4096, multiple_of=2)
+    """The images' height in pixels."""
+    front_pos: tuple[float, float, float] | None = None
+    """The fixed camera's position in the world, in metres. None faces the robot from above."""
+    right_wrist_pos: tuple[float, float, float] | None = None
+    """The right hand's camera in its palm's frame, in metres. None is beside the thumb."""
+    left_wrist_pos: tuple[float, float, float] | None = None
+    """The left hand's camera, in the same way."""
+    randomize: bool = True
+    """Whether each episode has its own lighting, and colours for the objects and the table."""
+
+
+ARM_KEYS = ("arm_base", "arm_flange", "arm_mount", "arm_speed_limits", "arm_acceleration_limits")
+"""The keys that describe `task.arm`, and mean nothing without it."""
+
+
 class ChordSettings(TaskCfg):
     """The task's values. `ChordCfg` adds what a run does with them."""
 
@@ -95,6 +116,10 @@ class ChordSettings(TaskCfg):
     """The arm's site or body on which the hand is mounted, along its z axis. None detects it."""
     arm_mount: tuple[float, float, float, float, float, float, float] | None = None
     """The palm's position and wxyz quaternion on the flange. None points the fingers outwards."""
+    arm_speed_limits: tuple[PositiveFloat, ...] | PositiveFloat | None = None
+    """The arm's speed limits in rad/s: one, or one for each joint. None takes the model's."""
+    arm_acceleration_limits: tuple[PositiveFloat, ...] | PositiveFloat | None = None
+    """The arm's acceleration limits in rad/s²: one, or one for each joint. None is no limit."""
     keep_idle_hand: bool = False
     """Whether to simulate, observe and control a hand that touches nothing in the frames used."""
     self_collision: bool = True
@@ -137,6 +162,8 @@ class ChordSettings(TaskCfg):
     """
     tracker: TrackerCfg | None = None
     """A noisy, delayed object tracker, which the plan's feedback and a `student` group then use."""
+    cameras: CamerasCfg | None = None
+    """A fixed colour camera and one on each wrist, for datasets. No policy here observes them."""
     wrist: Literal["tracking", "published"] = "tracking"
     """The wrist's controller: stiff with velocity feed-forward, or soft as published."""
     start_in_grasp: bool = True
@@ -164,7 +191,7 @@ class ChordSettings(TaskCfg):
 
     @model_validator(mode="after")
     def _check_arm_keys(self) -> Self:
-        for key in ("arm_base", "arm_flange", "arm_mount"):
+        for key in ARM_KEYS:
             if getattr(self, key) and not self.arm:
                 raise ValueError(f"{key} needs task.arm, the arm's model.")
         stages = (stage.reward_weights for stage in self.stages)

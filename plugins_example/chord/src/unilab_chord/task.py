@@ -4,11 +4,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from unilab_chord.config import ChordCfg
+from unilab_chord.control.cameras import camera_sensors
 from unilab_chord.control.criteria import failure_conditions
+from unilab_chord.control.limits import JointLimits
 from unilab_chord.control.scene import PENETRATION, build_scene
+from unilab_chord.control.signals import column_names
+from unilab_chord.mdp.hardware import JointLoads, hardware_metrics
 from unilab_chord.mdp.metrics import log_tracking, metric_terms
 from unilab_chord.mdp.observations import observation_groups
-from unilab_chord.mdp.outputs import overlay_terms, record_terms
+from unilab_chord.mdp.outputs import Signals, overlay_terms, record_terms
 from unilab_chord.mdp.playback import ClipPlayback, SceneParts, clip_ended, failed, follow_stages
 from unilab_chord.mdp.relative import PlanErrors
 from unilab_chord.mdp.rewards import ContactComparison, log_rewards, reward_terms
@@ -17,10 +21,15 @@ from unilab_chord.mdp.tracking import ObjectTracker
 from unilab_chord.recordings.clips import load_clips
 from unilab_chord.retargeting.arm_placement import build_arm_rig
 from unilab_chord.scene.building import SIM, SUBSTEPS
-from unilab_core import ManagerEnvCfg, ManagerRLEnv, Setup, task
-from unilab_core.managers import ActionTerm, Term, TerminationTerm
+from unilab_core import ManagerEnvCfg, ManagerRLEnv, Setup, mdp, task
+from unilab_core.managers import ActionTerm, EventTerm, Term, TerminationTerm
 
 _ACTIONS = {"relative": "chord_relative", "joints": "chord_residual", "grasp": "chord_steering"}
+_APPEARANCE = {
+    "lighting": EventTerm(mdp.randomize_lighting),
+    "object_colors": EventTerm(mdp.randomize_colors, {"entity": "objects"}),
+    "stage_colors": EventTerm(mdp.randomize_colors, {"entity": "stage"}),
+}
 
 
 @task(ChordCfg, presets=Path(__file__).with_name("presets"))
@@ -40,11 +49,18 @@ def chord_bimanual(setup: Setup[ChordCfg]) -> ManagerRLEnv:
     if native and not training:
         scene = replace(scene, sensors={**scene.sensors, "penetration": PENETRATION})
 
+    events = {}
+    if cfg.cameras and not training:
+        cameras = camera_sensors(cfg.cameras, first.rig, first.reference)
+        scene = replace(scene, sensors={**scene.sensors, **cameras})
+        events = _APPEARANCE if cfg.cameras.randomize else {}
+
     springs = native and cfg.wrist != "published"
     commands = {
         "parts": Term(SceneParts, {"rig": rig, "reference": first.reference, "springs": springs}),
         "playback": Term(ClipPlayback, {"clips": clips, "cfg": cfg, "training": training}),
         "grasp": Term(ContactComparison),
+        "signals": Term(Signals),
     }
     if cfg.tracker:
         commands["tracker"] = Term(ObjectTracker, {"cfg": cfg.tracker})
@@ -65,6 +81,12 @@ def chord_bimanual(setup: Setup[ChordCfg]) -> ManagerRLEnv:
         for name, condition in failures.items():
             terminations[name] = TerminationTerm(failed, {"way": condition})
 
+    metrics = metric_terms([each.motion for each in references], failures, training, native)
+    if mode == "eval":
+        limits = JointLimits.of(rig, cfg)
+        commands["loads"] = Term(JointLoads, {"limits": limits})
+        metrics |= hardware_metrics(limits, native)
+
     env = ManagerEnvCfg(
         scene=scene,
         sim=SIM,
@@ -75,11 +97,13 @@ def chord_bimanual(setup: Setup[ChordCfg]) -> ManagerRLEnv:
         observations=observation_groups(cfg, has_hinge=bool(first.reference.hinge)),
         rewards=reward_terms(cfg),
         terminations=terminations,
-        metrics=metric_terms([each.motion for each in references], failures, training, native),
+        metrics=metrics,
+        events=events,
         curricula={"stages": Term(follow_stages, {"cfg": cfg})} if training else {},
         curriculum_publishers=["chord_stage"],
         overlays=overlay_terms(clips),
-        records=record_terms(floating=not arms),
+        records=record_terms(rig, first.reference),
+        record_names=column_names(rig, first.reference),
         logs=[log_rewards if training else Term(log_tracking, {"failures": failures})],
     )
     return ManagerRLEnv(env, setup.env, setup.seed)

@@ -1,7 +1,7 @@
 """The base environments, which handle time limits, final observations, resets and divergence."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any, Self
@@ -159,6 +159,8 @@ class ArrayRLEnv(BatchedEnv, ABC):
     """The names of the reward terms, where the reward is dt × Σ weight × term."""
     cases: tuple[str, ...] = ()
     """The names of the scenarios that an evaluation scores separately, such as clips."""
+    record_names: Mapping[str, Sequence[str]] = {}
+    """The name of each value in those of the `records` that have names."""
     auto_reset: bool
     """Whether `step` resets the envs whose episodes have ended."""
     rng: torch.Generator
@@ -220,11 +222,10 @@ class ArrayRLEnv(BatchedEnv, ABC):
         raise UserError(f"{type(self).__name__} has `cases`, so it must define `assign_cases`.")
 
     def records(self) -> Mapping[str, Tensor]:
-        """Return extra columns for a dataset, each (num_envs, ...).
+        """Return columns for a dataset, each (num_envs, ...). Only a dataset's writer calls it.
 
-        Only a dataset's writer calls it.
-
-        Those named `observation.*` are read before a step, and the others after it.
+        Those named `observation.*` are read before a step, and the others after it. One that has
+        the name of a stock column, such as `action`, takes its place.
         """
         return {}
 

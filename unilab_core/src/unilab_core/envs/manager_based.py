@@ -41,7 +41,7 @@ class ManagerRLEnv(ArrayRLEnv):
             episode_seconds=cfg.episode_seconds,
         )
         self.weighted_terms = runtime.rewards.names
-        self.cases = tuple(cfg.cases)
+        self.cases, self.record_names = tuple(cfg.cases), cfg.record_names
         self.update_curriculum(0)
 
     def update_curriculum(self, environment_steps: int) -> tuple[int, ...]:

@@ -150,6 +150,8 @@ class ManagerEnvCfg:
     """The names of what an evaluation scores separately, such as recordings."""
     records: Mapping[str, Callable[..., Tensor] | Term] = field(default_factory=dict)
     """Functions of the runtime that give a dataset's extra columns, by the columns' names."""
+    record_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The name of each value in a record, such as its joint, for the records that have names."""
 
 
 _TERM_TYPES = {

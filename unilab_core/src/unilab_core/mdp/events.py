@@ -186,6 +186,16 @@ def randomize_friction_loss(
     _scale_and_add(runtime, mask, entity.field("dof_frictionloss", joints.names), scale, add)
 
 
+def randomize_lighting(runtime: TermContext, mask: Tensor) -> None:
+    """Sample the light and the background that the colour cameras see."""
+    runtime.scene.appearance.randomize_lighting(runtime.rng, mask)
+
+
+def randomize_colors(runtime: TermContext, mask: Tensor, entity: Entity, geoms: Geoms) -> None:
+    """Sample the colours in which the colour cameras see the geoms."""
+    runtime.scene.appearance.randomize_colors(geoms, runtime.rng, mask)
+
+
 def randomize_field(
     runtime: TermContext,
     mask: Tensor,

@@ -12,12 +12,14 @@ if TYPE_CHECKING:
         SimState,
     )
     from unilab_core.sim.bodies import Bodies, FreeRoot, Geoms, Sites
+    from unilab_core.sim.cameras import Appearance, ColorCamera
     from unilab_core.sim.cores import usable_cores
     from unilab_core.sim.entity import Entity, Keyframe
     from unilab_core.sim.jacobians import Jacobian
     from unilab_core.sim.joints import Actuators, BallJoints, Joints
     from unilab_core.sim.model.actuators import Drive, SpeedLimit, actuators_on, drive_of
     from unilab_core.sim.model.cfg import (
+        ColorCameraCfg,
         ContactSensorCfg,
         DepthCameraCfg,
         EntityCfg,
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
     from unilab_core.sim.model.parts import Names, geom_mesh
     from unilab_core.sim.physics import ModelField, Variants
     from unilab_core.sim.rays import DepthCamera, HeightScanner
+    from unilab_core.sim.rendering import OffscreenRenderer
     from unilab_core.sim.scene import Scene
     from unilab_core.sim.sensors import ContactSensor, PenetrationSensor, Sensors
     from unilab_core.sim.terrain import Terrain
@@ -42,10 +45,13 @@ else:
 
 __all__ = [
     "Actuators",
+    "Appearance",
     "Backend",
     "BackendSpec",
     "BallJoints",
     "Bodies",
+    "ColorCamera",
+    "ColorCameraCfg",
     "ContactSensor",
     "ContactSensorCfg",
     "DepthCamera",
@@ -63,6 +69,7 @@ __all__ = [
     "ModelField",
     "ModelWarning",
     "Names",
+    "OffscreenRenderer",
     "PenetrationSensor",
     "PenetrationSensorCfg",
     "RenderCfg",

@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Callable
-from numbers import Integral
 
 import mujoco
 import numpy as np
@@ -13,6 +12,7 @@ from torch import Tensor
 from unilab_core.errors import UserError, look_up
 from unilab_core.sim.model.cfg import DepthCameraCfg, HeightScannerCfg
 from unilab_core.sim.model.parts import field_values, parts_of
+from unilab_core.sim.mounts import Mount, pinhole_of
 from unilab_core.sim.physics import Physics
 from unilab_core.sim.terrain import TERRAIN_ENTITY, Terrain
 from unilab_core.spatial import rotate
@@ -31,8 +31,6 @@ _FLOOR_CLEARANCE, _CEILING_CLEARANCE = 0.05, 0.01
 _EPSILON = 1e-6
 """A slight upward tilt, so that the ray to the point under the body has a direction."""
 
-_FACING_FORWARD = (0.5, 0.5, -0.5, -0.5)
-_DEFAULT_FOVY = 45.0
 _LENS_CLEARANCE = 0.005
 _MAX_HOUSING_RADIUS = 0.5
 """A larger geom around a camera is taken for a room, which it sees, and not for its housing."""
@@ -51,7 +49,7 @@ class HeightScanner:
 
     def __init__(self, cfg: HeightScannerCfg, physics: Physics, terrain: Terrain | None) -> None:
         bodies = parts_of(physics.model, cfg.entity, "body")
-        self._mount = _Mount(physics, look_up("body", cfg.body, bodies))
+        self._mount = Mount(physics, look_up("body", cfg.body, bodies))
         if len(cfg.size) != 2 or len(cfg.offset) != 2:
             raise UserError("size and offset are two numbers each: forward and sideways.")
         forward, sideways = (_grid_axis(length, cfg.spacing) for length in cfg.size)
@@ -126,22 +124,18 @@ class DepthCamera:
     """The range in metres, which is also the depth of a pixel that sees nothing."""
 
     def __init__(self, cfg: DepthCameraCfg, physics: Physics) -> None:
-        _check_camera(cfg)
+        if not 0 < cfg.max_distance < math.inf:
+            raise UserError(f"max_distance must be positive and finite, not {cfg.max_distance}.")
+        if not set(cfg.groups or ()) <= set(range(mujoco.mjNGROUP)):
+            raise UserError(f"groups must be from 0 to {mujoco.mjNGROUP - 1}, not {cfg.groups}.")
         model, self.max_distance = physics.model, float(cfg.max_distance)
-        if cfg.camera is None:
-            bodies = parts_of(model, cfg.entity, "body")
-            self._mount = _Mount(physics, look_up("body", str(cfg.body), bodies))
-            pos = (0, 0, 0) if cfg.pos is None else cfg.pos
-            quat, fovy = _FACING_FORWARD if cfg.quat is None else cfg.quat, _DEFAULT_FOVY
-        else:
-            camera = _pinhole_camera(model, cfg.entity, cfg.camera)
-            self._mount = _Mount(physics, int(model.cam_bodyid[camera]))
-            pos, quat, fovy = model.cam_pos[camera], model.cam_quat[camera], model.cam_fovy[camera]
+        body, pos, quat, fovy = pinhole_of(cfg, model)
+        self._mount = Mount(physics, body)
         self._shape = cfg.height, cfg.width
-        self._pos_b = physics.floats(np.array(pos))
-        pixels = physics.floats(_pixel_directions(cfg.width, cfg.height, cfg.fovy or fovy))
-        self._directions_b = rotate(physics.floats(np.divide(quat, math.hypot(*quat))), pixels)
-        outside = physics.floats(~_housing_geoms(model, self._mount.body, np.array(pos))).bool()
+        self._pos_b = physics.floats(pos)
+        pixels = physics.floats(_pixel_directions(cfg.width, cfg.height, fovy))
+        self._directions_b = rotate(physics.floats(quat), pixels)
+        outside = physics.floats(~_housing_geoms(model, self._mount.body, pos)).bool()
         groups = physics.floats(range(mujoco.mjNGROUP) if cfg.groups is None else cfg.groups)
 
         def visible(field: _FieldReader) -> Tensor:
@@ -164,28 +158,6 @@ class DepthCamera:
     def _rays_w(self) -> tuple[Tensor, Tensor]:
         pos, quat = self._mount.pos_w.unsqueeze(1), self._mount.quat_w.unsqueeze(1)
         return pos + rotate(quat, self._pos_b), rotate(quat, self._directions_b)
-
-
-class _Mount:
-    """The pose of the body that carries a sensor, which may be the world body."""
-
-    def __init__(self, physics: Physics, body: int) -> None:
-        self.body = body
-        self._physics, self._row = physics, physics.backend.body_rows.get(body)
-        # The world body has no row.
-        self._world = physics.floats([[0, 0, 0, 1, 0, 0, 0]]).repeat(physics.backend.num_envs, 1)
-
-    @property
-    def pos_w(self) -> Tensor:
-        if self._row is None:
-            return self._world[:, :3]
-        return self._physics.state.body_pos_w[:, self._row].clone()
-
-    @property
-    def quat_w(self) -> Tensor:
-        if self._row is None:
-            return self._world[:, 3:]
-        return self._physics.state.body_quat_w[:, self._row].clone()
 
 
 class _RayCaster:
@@ -274,32 +246,3 @@ def _pixel_directions(width: int, height: int, fovy: float) -> Tensor:
     up = pitch * ((height - 1) / 2 - torch.arange(height))
     y, x = torch.cartesian_prod(up, right).T
     return torch.stack([x, y, -torch.ones_like(x)], -1)
-
-
-def _pinhole_camera(model: mujoco.MjModel, entity: str, name: str) -> int:
-    camera = look_up("camera", name, parts_of(model, entity, "camera"))
-    if model.cam_mode[camera] != mujoco.mjtCamLight.mjCAMLIGHT_FIXED:
-        raise UserError(f"The camera {name!r} tracks or targets a body. Its mode must be fixed.")
-    is_perspective = model.cam_projection[camera] == mujoco.mjtProjection.mjPROJ_PERSPECTIVE
-    if not is_perspective or model.cam_sensorsize[camera].any():
-        raise UserError(f"The camera {name!r} must be a perspective one with no sensorsize.")
-    return camera
-
-
-def _check_camera(cfg: DepthCameraCfg) -> None:
-    if (cfg.camera is None) == (cfg.body is None):
-        raise UserError("give either `camera` or `body`.")
-    if cfg.camera is not None and (cfg.pos is not None or cfg.quat is not None):
-        raise UserError("pos and quat go with `body`. A `camera` has its own.")
-    if cfg.pos is not None and not (len(cfg.pos) == 3 and np.isfinite(cfg.pos).all()):
-        raise UserError(f"pos must be three numbers, not {cfg.pos}.")
-    if cfg.quat is not None and not (len(cfg.quat) == 4 and 0 < math.hypot(*cfg.quat) < math.inf):
-        raise UserError(f"quat must be four numbers that are not all 0, not {cfg.quat}.")
-    if not all(isinstance(pixels, Integral) and pixels > 0 for pixels in (cfg.width, cfg.height)):
-        raise UserError(f"width and height count pixels, and are {cfg.width} and {cfg.height}.")
-    if cfg.fovy is not None and not 0 < cfg.fovy < 180:
-        raise UserError(f"fovy must be between 0 and 180 degrees, not {cfg.fovy}.")
-    if not 0 < cfg.max_distance < math.inf:
-        raise UserError(f"max_distance must be positive and finite, not {cfg.max_distance}.")
-    if not set(cfg.groups or ()) <= set(range(mujoco.mjNGROUP)):
-        raise UserError(f"groups must be from 0 to {mujoco.mjNGROUP - 1}, not {cfg.groups}.")

@@ -4,6 +4,7 @@ import copy
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
+from functools import cached_property
 from typing import Any, TypeVar, overload
 
 import mujoco
@@ -14,9 +15,17 @@ from unilab_core.errors import UserError, located, look_up, unknown
 from unilab_core.masks import EnvIds
 from unilab_core.overlays import Ghost
 from unilab_core.sim.backends.base import Backend, BackendSpec, SimState
+from unilab_core.sim.cameras import Appearance, ColorCamera
 from unilab_core.sim.entity import Entity, set_default_state
 from unilab_core.sim.model.actuators import speed_limits
-from unilab_core.sim.model.cfg import EntityCfg, HeightScannerCfg, RaySensorCfg, SceneCfg, SimCfg
+from unilab_core.sim.model.cfg import (
+    ColorCameraCfg,
+    EntityCfg,
+    HeightScannerCfg,
+    RaySensorCfg,
+    SceneCfg,
+    SimCfg,
+)
 from unilab_core.sim.model.compose import compose_with_variants
 from unilab_core.sim.physics import Physics, Variants
 from unilab_core.sim.rays import DepthCamera, HeightScanner
@@ -43,6 +52,8 @@ class Scene:
     """The device of every tensor."""
     entities: dict[str, Entity]
     """The entities by name, in the order of the config."""
+    cameras: dict[str, ColorCamera]
+    """The colour cameras among the sensors, by name."""
 
     def __init__(
         self,
@@ -89,9 +100,11 @@ class Scene:
         self._terrain = None if generator is None else Terrain(generator, self.device)
         self._sensors = layout.build(self._physics)
         self._ray_cfgs = {n: s for n, s in cfg.sensors.items() if isinstance(s, RaySensorCfg)}
-        for name, ray_cfg in self._ray_cfgs.items():
-            with located(f"sensor {name!r}"):
-                self._sensors[name] = self._ray_sensor(ray_cfg)
+        for name, sensor in cfg.sensors.items():
+            if isinstance(sensor, RaySensorCfg | ColorCameraCfg):
+                with located(f"sensor {name!r}"):
+                    self._sensors[name] = self._mounted_sensor(sensor)
+        self.cameras = {n: s for n, s in self._sensors.items() if isinstance(s, ColorCamera)}
         self._accumulating = [
             s for s in self._sensors.values() if isinstance(s, AccumulatingSensor)
         ]
@@ -129,6 +142,11 @@ class Scene:
         if self._terrain is None:
             raise UserError("The scene has no terrain. Give it SceneCfg(terrain=TerrainCfg()).")
         return self._terrain
+
+    @cached_property
+    def appearance(self) -> Appearance:
+        """The lighting and the colours that the colour cameras see in each env."""
+        return Appearance(self._physics)
 
     @property
     def state(self) -> SimState:
@@ -255,10 +273,17 @@ class Scene:
     def close(self) -> None:
         """Release the backend. Calling it again does nothing."""
         self.warn_of_overflow()
+        for camera in self.cameras.values():
+            camera.close()
         self.backend.close()
 
-    def _ray_sensor(self, cfg: RaySensorCfg) -> HeightScanner | DepthCamera:
-        look_up("entity", cfg.entity, self.entities)
+    def _mounted_sensor(
+        self, cfg: RaySensorCfg | ColorCameraCfg
+    ) -> HeightScanner | DepthCamera | ColorCamera:
+        if cfg.entity is not None:
+            look_up("entity", cfg.entity, self.entities)
         if isinstance(cfg, HeightScannerCfg):
             return HeightScanner(cfg, self._physics, self._terrain)
+        if isinstance(cfg, ColorCameraCfg):
+            return ColorCamera(cfg, self._physics, self.appearance)
         return DepthCamera(cfg, self._physics)

@@ -22,6 +22,9 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument(
         "--dataset", metavar="FOLDER", type=user_path, help="write the episodes for LeRobot"
     )
+    parser.add_argument(
+        "--instruction", metavar="TEXT", help="what the robot does, as the dataset's task"
+    )
     args = parse_arguments(parser, argv)
     with reporting_errors(), redirect_stdout(sys.stderr):
         from unilab_rl.config import TrainSetup
@@ -31,7 +34,7 @@ def main(argv: list[str] | None = None) -> None:
         from unilab_rl.evaluation.scoring import score
         from unilab_rl.tables import case_table, plain_console, score_table
 
-        scores = score(setup, run, args.plot, args.video, args.dataset)
+        scores = score(setup, run, args.plot, args.video, args.dataset, args.instruction)
     if args.json:
         print(json.dumps(scores))
         return

@@ -23,6 +23,7 @@ def score(
     plot: Path | None = None,
     video: Path | None = None,
     dataset: Path | None = None,
+    instruction: str | None = None,
 ) -> dict[str, Any]:
     """Score the run's policy where its training left the curricula, or else the zero action."""
     # Matplotlib is slow to import, and pyarrow is optional.
@@ -32,6 +33,8 @@ def score(
         plots.check_plot_path(plot)
     if video:
         check_video_path(video)
+    if instruction and not dataset:
+        raise UserError("--instruction is the text of a dataset's episodes, so it needs --dataset.")
     if dataset:
         if not find_spec("pyarrow"):
             raise UserError("--dataset needs pyarrow. Install the extra `unilab-rl[dataset]`.")
@@ -50,7 +53,10 @@ def score(
                 visuals.append(plots.PlotRecorder(plot, env.describe()["control_hz"]))
             if video:
                 visuals.append(VideoRecorder(video, env))
-            data = [datasets.DatasetRecorder(draft, env, setup.task.name, group)] if draft else []
+            data = []
+            if draft:
+                name = setup.task.name
+                data.append(datasets.DatasetRecorder(draft, env, name, group, instruction))
             result = evaluator.evaluate(policy, steps, [*data, *visuals])
             for writer in data:
                 writer.save()
@@ -65,15 +71,17 @@ def evaluate(
     *,
     video: Path | str | None = None,
     dataset: Path | str | None = None,
+    instruction: str | None = None,
 ) -> dict[str, Any]:
     """Score a run's last checkpoint, or one checkpoint, as `unilab-eval` does.
 
     It returns the mean scores by name. For a task that has cases, `cases` holds each one's scores.
-    `video` is a `.gif` or `.mp4` file to write, and `dataset` a folder for a LeRobot dataset.
+    `video` is a `.gif` or `.mp4` file to write, and `dataset` a folder for a LeRobot dataset,
+    whose episodes have `instruction` as their task.
     """
     opened = Run.open(run)
     video_file, folder = (user_path(path) if path else None for path in (video, dataset))
-    return score(opened.setup(TrainSetup, overrides), opened, video=video_file, dataset=folder)
+    return score(opened.setup(TrainSetup, overrides), opened, None, video_file, folder, instruction)
 
 
 def evaluate_zero(

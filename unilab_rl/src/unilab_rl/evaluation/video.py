@@ -1,17 +1,10 @@
 """Rendering the first env's episode as a video, offscreen, with MuJoCo's own renderer."""
 
 import math
-import os
-import subprocess
-import sys
-from collections.abc import Generator, Iterable, Sequence
-from contextlib import ExitStack, closing, suppress
-from ctypes.util import find_library
-from importlib import import_module
-from importlib.util import find_spec
-from itertools import chain
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
@@ -22,18 +15,19 @@ from unilab_core import ArrayEnvState, ArrayRLEnv, UserError
 from unilab_core.errors import notify, unknown
 from unilab_core.files import output_file, require_replaceable
 from unilab_core.overlays import Ghost
+from unilab_core.sim import OffscreenRenderer
 from unilab_rl.environments import scene_of, variants_of
 from unilab_rl.evaluation.evaluator import EpisodeRecorder
+from unilab_rl.mp4 import require_ffmpeg, write_mp4
 
 _MAX_FPS, _MAX_SECONDS = 30, 60
 _FORMATS = (".gif", ".mp4")
 
 WIDTH, HEIGHT = 640, 480
 _GHOST_OPACITY, _ALONE_OPACITY = 0.25, 1.0
-_MAX_GEOMS = 20_000
 _SMOOTHING_FRAMES = 15
 _AZIMUTH, _ELEVATION, _MARGIN = 115, -22, 1.08
-_BACKGROUND = np.array([228, 233, 240], np.uint8)
+_BACKGROUND = 228, 233, 240
 
 
 def check_video_path(path: Path) -> None:
@@ -43,12 +37,9 @@ def check_video_path(path: Path) -> None:
     if path.is_dir():
         raise UserError(f"--video: {path} is a folder.")
     require_replaceable(path)
-    if path.suffix.lower() == ".mp4" and not find_spec("imageio_ffmpeg"):
-        raise UserError(
-            "An .mp4 needs `pip install imageio-ffmpeg`, which is the extra `unilab-rl[video]`. "
-            "A .gif needs nothing."
-        )
-    _open_gl_context().free()
+    if path.suffix.lower() == ".mp4":
+        require_ffmpeg()
+    OffscreenRenderer(mujoco.MjSpec().compile(), WIDTH, HEIGHT).close()
 
 
 class VideoRecorder(EpisodeRecorder):
@@ -79,10 +70,10 @@ class VideoRecorder(EpisodeRecorder):
     def save(self) -> None:
         if self._steps * self._env.step_dt > _MAX_SECONDS:
             notify(f"The video has the episode's first {_MAX_SECONDS} s.")
-        write = _write_gif if self._path.suffix.lower() == ".gif" else _write_mp4
+        write = _write_gif if self._path.suffix.lower() == ".gif" else write_mp4
         frames = render_frames(self._model, self._qpos, [*self._ghosts.values()])
         with closing(frames), output_file(self._path) as draft:
-            write(draft, next(frames), frames, self._steps_per_frame * self._env.step_dt)
+            write(draft, frames, 1 / (self._steps_per_frame * self._env.step_dt))
 
     def _capture(self) -> None:
         scene = self._env.scene
@@ -96,29 +87,9 @@ class VideoRecorder(EpisodeRecorder):
             poses.append(scene.ghost_qpos(ghost)[0].numpy(force=True))
 
 
-def _write_gif(path: Path, first: np.ndarray, rest: Iterable[np.ndarray], seconds: float) -> None:
-    others = map(Image.fromarray, rest)
-    Image.fromarray(first).save(
-        path, "GIF", save_all=True, append_images=others, duration=1000 * seconds, loop=0
-    )
-
-
-def _write_mp4(path: Path, first: np.ndarray, rest: Iterable[np.ndarray], seconds: float) -> None:
-    """Pipe the frames to ffmpeg. imageio's own writer ignores its exit status, and a full disk."""
-    from imageio_ffmpeg import get_ffmpeg_exe
-
-    height, width, _ = first.shape
-    source = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {1 / seconds} -i -"
-    options = f"-v error -y {source} -c:v libx264 -pix_fmt yuv420p -f mp4".split()
-    command = [get_ffmpeg_exe(), *options, str(path.absolute())]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as ffmpeg:
-        assert ffmpeg.stdin
-        with suppress(BrokenPipeError):  # ffmpeg has stopped, and its error is raised below
-            for frame in chain([first], rest):
-                ffmpeg.stdin.write(frame.tobytes())
-        _, errors = ffmpeg.communicate()
-    if ffmpeg.returncode or errors:
-        raise UserError(f"--video: ffmpeg failed. {errors.decode(errors='replace').strip()}")
+def _write_gif(path: Path, frames: Iterator[np.ndarray], fps: float) -> None:
+    images = map(Image.fromarray, frames)
+    next(images).save(path, "GIF", save_all=True, append_images=images, duration=1000 / fps, loop=0)
 
 
 class GhostTrack(NamedTuple):
@@ -129,33 +100,11 @@ class GhostTrack(NamedTuple):
     qpos: list[np.ndarray]
 
 
-def _open_gl_context() -> Any:
-    """Return an OpenGL context of the kind that `MUJOCO_GL` names, or else a headless one."""
-    kind = os.environ.get("MUJOCO_GL", "")
-    if not kind and sys.platform == "linux":
-        kind = "osmesa" if find_library("OSMesa") else "egl"
-    try:
-        module = import_module(f"mujoco.{kind}") if kind in ("osmesa", "egl") else mujoco
-        context = module.GLContext(WIDTH, HEIGHT)
-        context.make_current()
-        # Some kinds of context fail only when they are first used.
-        mujoco.MjrContext(mujoco.MjSpec().compile(), mujoco.mjtFontScale.mjFONTSCALE_100).free()
-    except Exception as error:
-        raise UserError(
-            f"--video needs OpenGL, which did not start ({type(error).__name__}: {error}). With no "
-            "display, install OSMesa: `apt install libosmesa6` or `dnf install mesa-libOSMesa`."
-        ) from error
-    return context
-
-
 def render_frames(
     model: mujoco.MjModel, qpos: Sequence[np.ndarray], ghosts: Sequence[GhostTrack]
 ) -> Generator[np.ndarray, None, None]:
     """Yield an RGB image for each pose, (height, width, 3). With ghosts it is twice as wide."""
-    with ExitStack() as resources:
-        resources.callback(_open_gl_context().free)
-        renderer = _OffscreenRenderer(model)
-        resources.callback(renderer.context.free)
+    with closing(_GhostRenderer(model)) as renderer:
         centers, distances = _camera_path(model, qpos, ghosts)
         for index, pose in enumerate(qpos):
             renderer.camera.lookat, renderer.camera.distance = centers[index], distances[index]
@@ -166,48 +115,33 @@ def render_frames(
             yield np.hstack(panels)
 
 
-class _OffscreenRenderer:
+class _GhostRenderer(OffscreenRenderer):
     def __init__(self, model: mujoco.MjModel) -> None:
-        model.vis.global_.offwidth, model.vis.global_.offheight = WIDTH, HEIGHT
         model.vis.headlight.ambient, model.vis.headlight.diffuse = [0.55] * 3, [0.5] * 3
-        model.vis.quality.offsamples = 0
-        self._model, self._data = model, mujoco.MjData(model)
-        self._scene, self._options = mujoco.MjvScene(model, _MAX_GEOMS), mujoco.MjvOption()
-        self._options.sitegroup = [0] * len(self._options.sitegroup)
-        for effect in (mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION):
-            self._scene.flags[effect] = False  # each multiplies a CPU's rendering time
-        self.camera = mujoco.MjvCamera()
+        super().__init__(model, WIDTH, HEIGHT)
+        self._model, self.camera = model, mujoco.MjvCamera()
         self.camera.azimuth, self.camera.elevation = _AZIMUTH, _ELEVATION
-        self.context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_100)
-        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self.context)
 
     def render(
         self, qpos: np.ndarray, ghosts: Sequence[tuple[GhostTrack, np.ndarray]], alone: bool
     ) -> np.ndarray:
         """Return one image. With `alone`, the ghosts replace the bodies that they stand for."""
-        model, scene, everything = self._model, self._scene, mujoco.mjtCatBit.mjCAT_ALL
-        _pose(model, self._data, qpos)
-        mujoco.mjv_updateScene(
-            model, self._data, self._options, None, self.camera, everything, scene
-        )
+        model, scene, everything = self._model, self.scene, mujoco.mjtCatBit.mjCAT_ALL
+        self.pose(qpos)
+        mujoco.mjv_updateScene(model, self.data, self.options, None, self.camera, everything, scene)
         replaced = {body for track, _ in ghosts for body in track.bodies} if alone else set()
         for geom in scene.geoms[: scene.ngeom]:
             if self._body_of(geom) in replaced:
                 geom.type = mujoco.mjtGeom.mjGEOM_NONE
         for track, pose in ghosts:
             self._add_ghost(track, pose, _ALONE_OPACITY if alone else _GHOST_OPACITY)
-        frame, depth = np.empty((HEIGHT, WIDTH, 3), np.uint8), np.empty((HEIGHT, WIDTH), "f4")
-        viewport = mujoco.MjrRect(0, 0, WIDTH, HEIGHT)
-        mujoco.mjr_render(viewport, scene, self.context)
-        mujoco.mjr_readPixels(frame, depth, viewport, self.context)
-        frame[(depth == 1) & ~frame.any(2)] = _BACKGROUND
-        return frame[::-1]
+        return self.draw(_BACKGROUND)
 
     def _add_ghost(self, track: GhostTrack, qpos: np.ndarray, opacity: float) -> None:
-        model, scene, first = self._model, self._scene, self._scene.ngeom
-        _pose(model, self._data, qpos)
+        model, scene, first = self._model, self.scene, self.scene.ngeom
+        self.pose(qpos)
         moving = mujoco.mjtCatBit.mjCAT_DYNAMIC | mujoco.mjtCatBit.mjCAT_STATIC
-        mujoco.mjv_addGeoms(model, self._data, self._options, mujoco.MjvPerturb(), moving, scene)
+        mujoco.mjv_addGeoms(model, self.data, self.options, mujoco.MjvPerturb(), moving, scene)
         for geom in scene.geoms[first : scene.ngeom]:
             geom.rgba, geom.matid = [*np.divide(track.color, 255), opacity], -1
             geom.transparent = opacity < 1
@@ -217,11 +151,6 @@ class _OffscreenRenderer:
     def _body_of(self, geom: mujoco.MjvGeom) -> int:
         is_geom = geom.objtype == mujoco.mjtObj.mjOBJ_GEOM
         return int(self._model.geom_bodyid[geom.objid]) if is_geom else -1
-
-
-def _pose(model: mujoco.MjModel, data: mujoco.MjData, qpos: np.ndarray) -> None:
-    data.qpos = qpos
-    mujoco.mj_fwdKinematics(model, data)
 
 
 def _camera_path(
@@ -265,7 +194,8 @@ def _bounding_spheres(
     subjects += [(moving & np.isin(model.geom_bodyid, each.bodies), each.qpos) for each in ghosts]
 
     def centers(geoms: np.ndarray, pose: np.ndarray) -> np.ndarray:
-        _pose(model, data, pose)
+        data.qpos = pose
+        mujoco.mj_fwdKinematics(model, data)
         return np.asarray(data.geom_xpos[geoms])
 
     paths = [np.array([centers(geoms, pose) for pose in poses]) for geoms, poses in subjects]

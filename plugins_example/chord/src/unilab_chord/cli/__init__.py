@@ -96,6 +96,20 @@ def main(argv: list[str] | None = None) -> None:
     plan.add_argument("--json", action="store_true", help="print one JSON object only")
     plan.set_defaults(run=_plan)
 
+    demos = commands.add_parser("demos", help="make a dataset of varied demonstrations")
+    demos.add_argument("reference", metavar="REFERENCE", help="as for task.reference")
+    demos.add_argument("folder", metavar="FOLDER", type=user_path, help="the dataset to fill")
+    demos.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as demos.yaw=20")
+    demos.add_argument(
+        "--episodes", metavar="N", type=int, required=True, help="how many it should hold"
+    )
+    demos.add_argument(
+        "--instruction", metavar="TEXT", help="what the robot does (default: the reference's name)"
+    )
+    demos.add_argument("--no-images", action="store_true", help="leave out the cameras")
+    demos.add_argument("--json", action="store_true", help="print one JSON object only")
+    demos.set_defaults(run=_demos)
+
     hand = commands.add_parser("hand", help="draft a hand's spec from its MJCF or URDF")
     hand.add_argument("model", metavar="MODEL", type=user_path, help="one hand, of 3 to 5 digits")
     hand.add_argument(
@@ -111,7 +125,7 @@ def main(argv: list[str] | None = None) -> None:
         command.add_argument("--hand-model", metavar="PATH", help="as for task.hand_model")
     args, rest = parser.parse_known_args(argv)
     # Beside subcommands, argparse leaves over any KEY=VALUE that follows a flag.
-    if rest and args.run not in (_plan, _inspect):
+    if rest and args.run not in (_plan, _inspect, _demos):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if any(word.startswith("-") for word in rest):
         parser.error(explain_unrecognized(rest, argv))
@@ -305,6 +319,25 @@ def _plan_folder(args: argparse.Namespace, start: float) -> None:
 def _training_hint(recordings: str, args: argparse.Namespace) -> str:
     command = ["unilab-train", "--task", "chord_bimanual", recordings, *args.overrides]
     return f"Next: {shlex.join(command)}"
+
+
+def _demos(args: argparse.Namespace) -> None:
+    with redirect_stdout(sys.stderr):
+        with _without_garbage_collection():
+            from unilab_chord.cli.demonstrations import make_demos, report_lines
+
+        report = make_demos(
+            args.reference,
+            args.folder,
+            args.episodes,
+            args.instruction,
+            not args.no_images,
+            args.overrides,
+        )
+    if args.json:
+        print(json.dumps(report))
+    else:
+        _show(*report_lines(report, args.folder))
 
 
 def _hand(args: argparse.Namespace) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from unilab_chord.config import SELECTION_RULE, ChordCfg
 from unilab_chord.control.criteria import SOLVED_PENETRATION, SOLVED_SUCCESS, solved_mppe_cm
+from unilab_chord.control.limits import describe_hardware
 from unilab_chord.control.plan import Plan
 from unilab_chord.planning.cache import find_plan
 from unilab_chord.recordings.clips import ReferenceClip
@@ -22,10 +23,11 @@ _TASK = "chord_bimanual"
 
 def configure_task(reference: str, overrides: Sequence[str]) -> ChordCfg:
     """Return the task's settings for a reference and the command's `KEY=VALUE` arguments."""
-    return _configure(merge([{"task.reference": reference}, overrides])).task
+    return configure_setup(merge([{"task.reference": reference}, overrides])).task
 
 
-def _configure(chosen: Mapping[str, Any]) -> Setup[Any]:
+def configure_setup(chosen: Mapping[str, Any]) -> Setup[Any]:
+    """Return the task's setup from merged arguments, leaving out the trainer's sections."""
     own = {name: values for name, values in chosen.items() if name in Setup.model_fields}
     setup = configure(Setup, _TASK, overrides=own)
     if setup.task.references is not None:
@@ -36,7 +38,7 @@ def _configure(chosen: Mapping[str, Any]) -> Setup[Any]:
 def plan_and_score(reference: str, overrides: Sequence[str]) -> dict[str, Any]:
     """Return the command's report. The task itself scores the plan, in envs of its own."""
     chosen = merge([{"task.reference": reference}, overrides])
-    if not (setup := _configure(chosen)).task.plan:
+    if not (setup := configure_setup(chosen)).task.plan:
         raise UserError("task.plan=false leaves nothing to plan.")
     run_planner = partial(_timed_plan, ReferenceClip.load(setup.task), setup.env.threads)
     score_open_loop = partial(evaluate_zero, _TASK, merge([chosen, {"task.plan": False}]))
@@ -80,6 +82,8 @@ def report_lines(report: Mapping[str, Any]) -> Iterator[str]:
     for name in SELECTION_RULE.shown:
         cells = (_cell(report[column][name]) for column in ("replay", "plan"))
         yield f"{name:<16}" + "".join(f"{cell:>8}" for cell in cells)
+    yield ""
+    yield from describe_hardware(report["plan"])
     if report["shortfall"]:
         yield f"No plan holds, so training would start from the best. {report['shortfall']}"
 
@@ -89,6 +93,8 @@ def _cell(value: float) -> str:
 
 
 def _explain_unsolved(scores: Mapping[str, float]) -> str:
+    if (within := scores.get("within_limits_rate", 1)) < SOLVED_SUCCESS:
+        return f"It keeps within the robot's limits in only {within:.0%} of these envs."
     return (
         f"It held in the planner's envs, but solving needs a success of {SOLVED_SUCCESS}, an MPPE "
         f"of {solved_mppe_cm(scores['still_mppe_cm']):.2f} cm and a penetration of "

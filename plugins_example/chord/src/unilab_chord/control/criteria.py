@@ -102,4 +102,5 @@ def is_solved(scores: Mapping[str, float]) -> bool:
         scores["success_rate"] >= SOLVED_SUCCESS
         and scores["mppe_cm"] <= solved_mppe_cm(scores["still_mppe_cm"])
         and scores["penetration_mm"] <= 1000 * SOLVED_PENETRATION
+        and scores.get("within_limits_rate", 1) >= SOLVED_SUCCESS
     )

@@ -8,7 +8,7 @@ import numpy as np
 from unilab_chord.migrations import PLAN_VERSION, open_plan
 from unilab_chord.recordings.storage import expect_motion, read_motion, require_unit
 from unilab_chord.scene.reference import Motion
-from unilab_core.files import Archive, atomic_write
+from unilab_core.files import Archive, atomic_write, require
 
 _MAX_ARM_JOINTS = 64
 _TEXT_FIELDS = {"purpose": "input_digest", "shortfall": "failure_reason"}
@@ -64,6 +64,8 @@ class Plan:
     """The free bodies' velocities, as in `drive_vel`, (T, roots, 6)."""
     hinge_vel: np.ndarray
     arms: PlannedArms | None = None
+    slowed_steps: np.ndarray | None = None
+    """If the robot's limits slowed the clip, its fractional step at each of the plan's, (T,)."""
 
 
 def save_plan(plan: Plan, path: Path) -> None:
@@ -73,6 +75,8 @@ def save_plan(plan: Plan, path: Path) -> None:
     for part in ("motion", "feedback", "arms"):
         if (inner := fields.pop(part)) is not None:
             fields |= {f"{part}/{name}": value for name, value in vars(inner).items()}
+    if plan.slowed_steps is None:
+        del fields["slowed_steps"]
     with atomic_write(path) as stream:
         np.savez_compressed(stream, plan_version=PLAN_VERSION, **fields)
 
@@ -111,4 +115,8 @@ def _read_plan(archive: Archive) -> Plan:
         for name in ("arms/pos", "arms/vel"):
             archive.expect(name, sizes.frames, sizes.hands, joints)
         fields["arms"] = PlannedArms(**archive.values("arms"))
+    if archive.names("slowed_steps"):
+        archive.expect("slowed_steps", sizes.frames)
+        fields["slowed_steps"] = steps = archive.value("slowed_steps")
+        require("slowed_steps", np.diff(steps, prepend=0) >= 0, "must rise from 0")
     return Plan(**fields, motion=read_motion(archive))

@@ -290,6 +290,18 @@ class SceneViews:
         for geoms in self._other_geoms:
             geoms.set_friction(friction * DEFAULT_FRICTION, mask)
 
+    def describe(self) -> dict[str, Any]:
+        """Return the names of the robot's joints and motors, and its servos' gains."""
+        rig = self.rig
+        servo = rig.spec.model_dump(include={"finger_kp", "finger_kd", "finger_effort"})
+        joints = {"slides": rig.slides, "balls": rig.balls, "fingers": rig.fingers}
+        return {
+            "entity": "hands",
+            "sides": rig.sides,
+            "joints": joints | {"motors": rig.servos, "arms": self.wrists.describe()},
+            "gains": {**vars(rig.gains), "wrist_effort": WRIST_EFFORT, **servo},
+        }
+
     def place_objects(self, root_poses: Tensor, hinge_pos: Tensor, mask: Tensor) -> None:
         for root, pose in zip(self.roots, root_poses.unbind(1), strict=True):
             root.write_pose_w(pose[:, :3], pose[:, 3:], mask)

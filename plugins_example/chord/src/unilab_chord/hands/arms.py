@@ -5,6 +5,7 @@ An arm has A hinge joints.
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -14,13 +15,20 @@ import torch
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
+from unilab_chord.hands.clearance import moving_arm_geoms
 from unilab_chord.hands.models import (
     compile_copy,
     open_robot,
     remove_scene_settings,
     repair_inertias,
 )
-from unilab_chord.hands.morphology import StraightHand, common_ancestor, jointed_leaves, lineage
+from unilab_chord.hands.morphology import (
+    StraightHand,
+    collision_points,
+    common_ancestor,
+    jointed_leaves,
+    lineage,
+)
 from unilab_chord.hands.motors import Motor, add_servo, joint_effort_range
 from unilab_chord.hands.rig import Rig
 from unilab_chord.scene.building import CollisionGroup
@@ -45,6 +53,9 @@ _DEFAULT_EFFORT = 100.0
 _AXIS_TOLERANCE = 0.005
 _IDENTITY_POSE = np.array([0, 0, 0, 1.0, 0, 0, 0])
 _NUM_POSTURES = 16
+_FOREARM_CLEARANCE = 0.02
+"""A forearm is this many metres wider than the last link's narrowest side."""
+_COMPASS = Rotation.from_euler("z", np.arange(16)[:, None] * np.pi / 8).apply([1, 0, 0])
 
 
 class Flange(NamedTuple):
@@ -57,7 +68,7 @@ class Flange(NamedTuple):
     """The flange's pose in that body's frame, with z pointing outwards, (7,)."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ArmModel:
     """An arm as read from its MJCF or URDF."""
 
@@ -256,6 +267,14 @@ class ArmKinematics(NamedTuple):
         return angles
 
 
+class Forearm(NamedTuple):
+    """A cylinder about an arm's last links, which move with the palm whatever the posture."""
+
+    ends: np.ndarray
+    """Its two ends in the palm's frame, in metres, (2, 3)."""
+    radius: float
+
+
 class ArmRig(Rig):
     """A rig in which an arm carries each hand. It has no slides and no ball joints."""
 
@@ -271,6 +290,32 @@ class ArmRig(Rig):
         """`bases` are x, y, z and yaw, (H, 4). `mount` is the palm's pose in the flange's frame."""
         self.arm, self.bases, self._palm_pose = arm, bases, mount
         super().__init__(floating.model, floating.sides, floating.gains, floating.collisions)
+
+    @cached_property
+    def links(self) -> tuple[str, ...]:
+        """The arms' bodies that should touch nothing: all with a shape, past the first link."""
+        model = self.mjspec.copy().compile()
+        bodies = np.unique(model.geom_bodyid[moving_arm_geoms(model)])
+        return tuple(model.body(body).name for body in bodies)
+
+    @cached_property
+    def forearms(self) -> dict[str, Forearm]:
+        """Each side's forearm, with some clearance, if its last links have any shape."""
+        model, forearms = self.mjspec.copy().compile(), {}
+        mujoco.mj_kinematics(model, data := mujoco.MjData(model))
+        by_side = np.reshape(self.arm_joints, (len(self.sides), -1))
+        for side, palm, joints in zip(self.sides, self.palms, by_side, strict=True):
+            *before, last = (_link_points(model, data, joint) for joint in joints[-2:])
+            if not len(last):
+                continue
+            anchor, axis = data.joint(joints[-1]).xanchor, data.joint(joints[-1]).xaxis
+            along = (np.vstack([*before, last]) - anchor) @ axis
+            across = Rotation.align_vectors([axis], [[0, 0, 1]])[0].apply(_COMPASS)
+            radius = ((last - anchor) @ across.T).max(0).min() + _FOREARM_CLEARANCE
+            ends_w = anchor + np.outer([along.min(), along.max()], axis)
+            ends_b = (ends_w - data.body(palm).xpos) @ data.body(palm).xmat.reshape(3, 3)
+            forearms[side] = Forearm(ends_b, float(radius))
+        return forearms
 
     def _name_wrist_joints(self) -> None:
         self.arm_joints = self.named(*(f"arm_{name}" for name in self.arm.joints))
@@ -321,6 +366,17 @@ class ArmRig(Rig):
         if self.collisions.self_collision:
             for first, second in _always_overlapping(model, joints):
                 self.mjspec.add_exclude(bodyname1=first, bodyname2=second)
+
+
+def _link_points(model: mujoco.MjModel, data: mujoco.MjData, joint: str) -> np.ndarray:
+    """Return the vertices of the arm's link that a joint moves, in the world frame, (n, 3)."""
+    on_link = model.body_weldid[model.geom_bodyid] == model.joint(joint).bodyid[0]
+    bodies = np.unique(model.geom_bodyid[on_link & (model.geom_contype & CollisionGroup.ARMS != 0)])
+    points = [
+        data.xpos[body] + collision_points(model, body) @ data.xmat[body].reshape(3, 3).T
+        for body in bodies
+    ]
+    return np.vstack([np.zeros((0, 3)), *points])
 
 
 def _joint_limits(model: mujoco.MjModel, joints: np.ndarray, default: float) -> np.ndarray:

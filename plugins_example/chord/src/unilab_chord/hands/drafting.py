@@ -22,13 +22,15 @@ from unilab_chord.hands.morphology import (
     lineage,
 )
 from unilab_chord.hands.rig import Rig
-from unilab_chord.hands.spec import HandSpec
+from unilab_chord.hands.spec import SPEED_LIMIT, HandSpec
 from unilab_chord.scene.reference import SIDES
 from unilab_core import UserError
 from unilab_core.errors import located
 
 _MIN_PALM_LENGTH, _MAX_PALM_LENGTH = 0.6, 1.4
 """The range of distances from the knuckles to the wrist, in finger lengths."""
+_EFFORT = 0.7
+"""A motor that the model does not limit gets these N·m, which a weak hand such as Allegro has."""
 _MAX_TIP_DISTANCE = 0.02
 """A fingertip may lie this many metres outside the box around its link's shapes."""
 
@@ -59,7 +61,9 @@ def draft_spec(file: Path, folder: Path, side: str | None = None) -> Draft:
         layout = digit_layout(digits, side)
         tips, digits = [tips[i] for i in layout.order], [digits[i] for i in layout.order]
         values = _spec_values(hand, tips, digits, side)
-    spec = HandSpec.parse({"version": 2, side: _relative_path(file, folder), **values})
+    spec = HandSpec.parse(
+        {"version": 2, side: _relative_path(file, folder), **values, "finger_effort": _EFFORT}
+    )
     rig = Rig(HandModel(spec, folder.absolute()), (side,))
     report = [f"Side: {side}, {reason}", *_describe(rig, digits)]
     if not layout.has_clear_thumb:
@@ -189,9 +193,11 @@ def _describe(rig: Rig, digits: list[Digit]) -> Iterator[str]:
         yield f"  No motor moves {', '.join(passive)}"
     efforts = [max(map(abs, motor.effort)) for motor in transmission.motors]
     yield (
-        f"Efforts: {min(efforts):g} to {max(efforts):g} N·m. They are the model's, or "
-        f"finger_effort ({spec.finger_effort:g}) where it has none"
+        f"Efforts: {min(efforts):g} to {max(efforts):g} N·m. They are the model's or, where it has "
+        f"none, finger_effort ({spec.finger_effort:g}): check that against the datasheet"
     )
+    if not any(numeric.name.endswith(SPEED_LIMIT) for numeric in rig.mjspec.numerics):
+        yield "Speeds: the model limits none. Give finger_speed, and planning will keep to it"
     yield f"Servos: the task's, of finger_kp {spec.finger_kp:g} and finger_kd {spec.finger_kd:g}"
     yield f"Contact links: {len(spec.contact_links)}"
 

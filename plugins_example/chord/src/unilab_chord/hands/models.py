@@ -1,8 +1,10 @@
 """Loads a hand's MJCF or URDF and adapts it to the task, with a notice for each change."""
 
+import math
 import shlex
 from dataclasses import dataclass
 from functools import cached_property
+from html.parser import HTMLParser
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
@@ -12,7 +14,13 @@ import numpy as np
 
 from unilab_chord.hands.morphology import match_names, mirror_spec_points, other_side
 from unilab_chord.hands.sharpa import SHARPA, generate_hand
-from unilab_chord.hands.spec import HandSpec, remove_side_prefix, rename_parts, tendon_joints
+from unilab_chord.hands.spec import (
+    SPEED_LIMIT,
+    HandSpec,
+    remove_side_prefix,
+    rename_parts,
+    tendon_joints,
+)
 from unilab_chord.scene.assets import resolve_meshes
 from unilab_chord.scene.reference import SIDES
 from unilab_core import UserError
@@ -149,7 +157,38 @@ def open_robot(path: Path, named_in: Path) -> mujoco.MjSpec:
     robot = load_model(path, named_in=named_in)
     robot.compiler.fusestatic = False
     resolve_meshes(robot, path, named_in)
+    _keep_speed_limits(robot, path)
     return robot
+
+
+def _keep_speed_limits(robot: mujoco.MjSpec, path: Path) -> None:
+    """Put a URDF's `velocity` limits into the model, since MuJoCo does not read them."""
+    reader = _VelocityLimits()
+    reader.feed(path.read_text(encoding="utf-8", errors="replace"))
+    for joint, speed in reader.speeds.items():
+        if 0 < speed < math.inf:  # Exporters write 0 where they know of no limit.
+            robot.add_numeric(name=joint + SPEED_LIMIT, data=[speed], size=1)
+
+
+class _VelocityLimits(HTMLParser):
+    """Collects each joint's `<limit velocity>`. A strict parser refuses URDFs that MuJoCo reads."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.speeds: dict[str, float] = {}
+        self._joint = ""
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        values = dict(attrs)
+        if tag == "joint":
+            self._joint = values.get("name") or ""
+        elif tag == "limit" and (velocity := values.get("velocity")):
+            try:
+                self.speeds[self._joint] = float(velocity)
+            except ValueError:
+                raise UserError(
+                    f"the velocity limit of {self._joint} is {velocity!r}, which is no number."
+                ) from None
 
 
 def compile_copy(robot: mujoco.MjSpec) -> mujoco.MjModel:

@@ -9,6 +9,7 @@ from unilab_chord.hands.models import HandModel
 from unilab_chord.hands.motors import Motor, Transmission, add_servo, find_transmission
 from unilab_chord.hands.sharpa import set_point_mass
 from unilab_chord.scene.building import CollisionGroup, Collisions
+from unilab_chord.scene.reference import Motion
 from unilab_core import UserError
 
 
@@ -79,6 +80,11 @@ class Rig:
             for pair in spec.never_colliding:
                 for first, second in zip(*map(self.named, pair), strict=True):
                     self.mjspec.add_exclude(bodyname1=first, bodyname2=second)
+
+    @property
+    def joints(self) -> tuple[str, ...]:
+        """Every joint, in the order of `joint_values`."""
+        return self.slides + self.balls + self.arm_joints + self.fingers
 
     @property
     def points(self) -> np.ndarray:
@@ -164,3 +170,9 @@ class Rig:
                 self.collisions.configure(geom, group)
         for body in robot.bodies[1:]:
             body.gravcomp = 1
+
+
+def joint_values(motion: Motion, frame: int, arms: np.ndarray | None) -> list[np.ndarray]:
+    """Return the value of each of `Rig.joints` in a frame. `arms` has any arms' angles, (H, A)."""
+    floating = [*motion.wrist_pos[frame].ravel(), *motion.wrist_quat[frame]]
+    return [*(floating if arms is None else arms.ravel()), *motion.finger_pos[frame].ravel()]

@@ -10,6 +10,9 @@ from pydantic import Field, model_validator
 from unilab_chord.scene.reference import SIDES
 from unilab_core import Config
 
+SPEED_LIMIT = "/speed_limit"
+"""MJCF has no attribute for one, so a `<numeric>` with this after a joint's name gives it."""
+
 _TENDON_FIELDS = (
     *("actfrclimited", "actfrcrange", "armature", "damping", "frictionloss", "group", "limited"),
     *("margin", "range", "solimp_friction", "solimp_limit", "solref_friction", "solref_limit"),
@@ -47,6 +50,10 @@ class HandSpec(Config):
     """The damping of each finger joint's servo, in N·m·s/rad."""
     finger_effort: float = Field(default=10.0, gt=0)
     """The torque limit of a motor for which the model sets none, in N·m."""
+    finger_speed: float | None = Field(default=None, gt=0)
+    """Each joint's speed limit, in rad/s. None takes the model's, if it has any."""
+    finger_acceleration: float | None = Field(default=None, gt=0)
+    """Each joint's acceleration limit, in rad/s². None is no limit."""
 
     @property
     def keeps_couplings(self) -> bool:
@@ -112,6 +119,9 @@ def _rename(hand: mujoco.MjSpec, renamed: Callable[[str], str]) -> None:
             equality.name1, equality.name2 = renamed(equality.name1), renamed(equality.name2)
     for exclude in hand.excludes:
         exclude.bodyname1, exclude.bodyname2 = map(renamed, (exclude.bodyname1, exclude.bodyname2))
+    for numeric in hand.numerics:
+        if numeric.name.endswith(SPEED_LIMIT):
+            numeric.name = renamed(numeric.name.removesuffix(SPEED_LIMIT)) + SPEED_LIMIT
     for skin in hand.skins:
         skin.bodyname = list(map(renamed, skin.bodyname))
     for observer in (*hand.cameras, *hand.lights):

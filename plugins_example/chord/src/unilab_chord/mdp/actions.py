@@ -19,7 +19,6 @@ from unilab_chord.control.controller import (
     transform_about,
 )
 from unilab_chord.control.scene import FloatingWristDriver
-from unilab_chord.hands.rig import WRIST_EFFORT
 from unilab_chord.mdp.playback import ClipPlayback, SceneParts
 from unilab_chord.mdp.tracking import ObjectTracker, object_pose_error
 from unilab_chord.scene.reference import Reference
@@ -132,22 +131,17 @@ class OffsetAction(Action):
 
     def describe(self) -> dict[str, Any]:
         """Describe the controller with the first clip's tables. The manual has the formulas."""
-        rig, clip = self._parts.rig, self._playback.clips[0]
+        robot, clip = self._parts.describe(), self._playback.clips[0]
         posed = "wrist_pos", "wrist_quat", "finger_pos", "object_pos", "object_quat", "hinge_pos"
         tables = clip.tables._asdict()
         del tables["support"], tables["unit_grip"]
         tables |= {f"start_{name}": getattr(clip.starts, name) for name in (*posed, "arm_pos")}
         tables["start_anchor"] = torch.tensor(clip.start_anchor, dtype=torch.float32)
-        servo = rig.spec.model_dump(include={"finger_kp", "finger_kd", "finger_effort"})
-        joints = {"slides": rig.slides, "balls": rig.balls, "fingers": rig.fingers}
-        limits = {"wrist_effort": WRIST_EFFORT, "most_correction": list(MAX_CORRECTION)}
+        robot["gains"]["most_correction"] = list(MAX_CORRECTION)
         plan = clip.plan
         return {
             **self._describe_formula(),
-            "entity": "hands",
-            "sides": rig.sides,
-            "joints": joints | {"motors": rig.servos, "arms": self._parts.wrists.describe()},
-            "gains": {**vars(rig.gains), **limits, **servo},
+            **robot,
             "reference": tables,
             "plan": plan and {"id": plan.input_digest, "shortfall": plan.failure_reason or None},
         }

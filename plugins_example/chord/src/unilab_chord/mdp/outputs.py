@@ -6,13 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unilab_chord.control.scene import FloatingWristDriver
-from unilab_chord.hands.rig import Rig
+from unilab_chord.control.signals import RobotSignals, column_names
+from unilab_chord.hands.rig import Rig, joint_values
 from unilab_chord.mdp.playback import ClipPlayback, SceneParts
 from unilab_chord.mdp.tables import PreparedClip
 from unilab_chord.scene.building import HINGE, body_name
-from unilab_chord.scene.reference import Motion
+from unilab_chord.scene.reference import Reference
 from unilab_core import TermContext
+from unilab_core.managers import Command, Term
 from unilab_core.overlays import Ghost, Overlay, Points
 
 
@@ -21,7 +22,7 @@ def reference_hands(runtime: TermContext, parts: SceneParts, playback: ClipPlayb
 
     def pose(clip: PreparedClip, frame: int) -> list[np.ndarray]:
         arms = clip.placement.postures[frame] if clip.placement else None
-        return _coordinates(clip.reference.motion, frame, arms)
+        return joint_values(clip.reference.motion, frame, arms)
 
     return Ghost("hands", _by_joint(parts.rig, _per_env(playback, playback.played, pose)))
 
@@ -31,20 +32,14 @@ def planned_hands(runtime: TermContext, parts: SceneParts, playback: ClipPlaybac
 
     def pose(clip: PreparedClip, frame: int) -> list[np.ndarray]:
         arms = clip.plan.arms.pos[frame] if clip.plan and clip.plan.arms else None
-        return _coordinates(clip.goal_motion, frame, arms)
+        return joint_values(clip.goal_motion, frame, arms)
 
     joints = _by_joint(parts.rig, _per_env(playback, playback.frame, pose))
     return Ghost("hands", joints, colour=(240, 170, 60))
 
 
-def _coordinates(motion: Motion, frame: int, arms: np.ndarray | None) -> list[np.ndarray]:
-    """Return the value of each slide, ball, arm joint and finger joint that there is."""
-    floating = [*motion.wrist_pos[frame].ravel(), *motion.wrist_quat[frame]]
-    return [*(floating if arms is None else arms.ravel()), *motion.finger_pos[frame].ravel()]
-
-
 def _by_joint(rig: Rig, values: list[Tensor]) -> dict[str, Tensor]:
-    return dict(zip(rig.slides + rig.balls + rig.arm_joints + rig.fingers, values, strict=True))
+    return dict(zip(rig.joints, values, strict=True))
 
 
 def _per_env(
@@ -113,28 +108,16 @@ def overlay_terms(clips: Sequence[PreparedClip]) -> dict[str, Callable[..., Over
     return overlays
 
 
-def joint_pos(runtime: TermContext, parts: SceneParts) -> Tensor:
-    """Each hand's wrist pose or arm angles, followed by its joints' angles."""
-    return torch.cat(
-        [parts.wrists.joint_pos, parts.fingers.pos.unflatten(1, (parts.num_hands, -1))], 2
-    )
+class Signals(Command):
+    """Holds the reader of the robot's columns."""
+
+    def __init__(self, runtime: TermContext, parts: SceneParts) -> None:
+        self.reader = RobotSignals(runtime.scene, parts)
 
 
-def joint_targets(runtime: TermContext, parts: SceneParts) -> Tensor:
-    """The servo targets, laid out as `joint_pos` with the motors in place of the joints."""
-    motors = parts.servos.ctrl.unflatten(1, (parts.num_hands, -1))
-    return torch.cat([parts.wrists.joint_targets, motors], 2)
-
-
-def wrist_torque(runtime: TermContext, parts: SceneParts) -> Tensor:
-    """The torque that each floating wrist adds to its spring's, in N·m in the palm's frame."""
-    assert isinstance(parts.wrists, FloatingWristDriver)
-    return parts.wrists.feedforward_torque
-
-
-def object_poses(runtime: TermContext, parts: SceneParts) -> Tensor:
-    """Each body's position and quaternion in the world frame."""
-    return torch.cat([parts.objects.pos_w, parts.objects.quat_w], -1)
+def signal(runtime: TermContext, signals: Signals, column: str) -> Tensor:
+    reader = signals.reader
+    return (reader.observed() if column.startswith("observation.") else reader.applied())[column]
 
 
 def contact_forces(runtime: TermContext, parts: SceneParts) -> Tensor:
@@ -147,12 +130,13 @@ def mass_and_friction(runtime: TermContext, playback: ClipPlayback) -> Tensor:
     return playback.mass_and_friction
 
 
-def record_terms(floating: bool) -> dict[str, Callable[..., Tensor]]:
+def record_terms(rig: Rig, reference: Reference) -> dict[str, Callable[..., Tensor] | Term]:
+    columns = {name: name for name in column_names(rig, reference)}
+    columns |= {"observation.joint_pos": "observation.state", "control.joint_targets": "action"}
+    if rig.balls:
+        columns["control.wrist_torque"] = "control.wrist_torque"
     return {
-        "observation.joint_pos": joint_pos,
-        "observation.object_poses": object_poses,
+        **{name: Term(signal, {"column": column}) for name, column in columns.items()},
         "observation.contact_forces": contact_forces,
         "control.mass_and_friction": mass_and_friction,
-        "control.joint_targets": joint_targets,
-        **({"control.wrist_torque": wrist_torque} if floating else {}),
     }

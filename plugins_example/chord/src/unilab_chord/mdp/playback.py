@@ -105,7 +105,7 @@ class ClipPlayback(mdp.Playhead):
         super().__init__(runtime, lengths, training, cfg.hard_start_share)
         self._runtime, self._parts, self._cfg, self._training = runtime, parts, cfg, training
         num_envs, device = runtime.num_envs, runtime.device
-        self.clips, self.planned = clips, cfg.plan
+        self.clips, self.planned, self.hinge_limit = clips, cfg.plan, cfg.hinge_limit
         self.tables = concatenate_tables([clip.tables for clip in clips], device)
         self.starts = concatenate_tables([clip.starts for clip in clips], device)
         self.settle_steps = cfg.settle_steps if training else 0

@@ -17,9 +17,6 @@ from unilab_core import TermContext, mdp
 from unilab_core.managers import Command, RewardTerm
 
 _KEYPOINT_SCALE, _POSITION_SCALE = 0.1, 0.04
-_OBJECT_LIMITS = [
-    condition for name, condition in failure_conditions(0.3).items() if name != "wrist_strayed"
-]
 
 
 class ContactComparison(Command):
@@ -69,7 +66,9 @@ def object_position(runtime: TermContext, parts: SceneParts, playback: ClipPlayb
 def object_margin(runtime: TermContext, parts: SceneParts, playback: ClipPlayback) -> Tensor:
     """Reward the margin to the nearest of the objects' failure limits: 1 on track, and 0 at it."""
     pair = parts.tracked, playback.recorded
-    fractions = [limit.errors(*pair) / limit.limit for limit in _OBJECT_LIMITS]
+    conditions = failure_conditions(playback.hinge_limit)
+    del conditions["wrist_strayed"]
+    fractions = [each.errors(*pair) / each.limit for each in conditions.values()]
     return 1 - torch.cat(fractions, 1).amax(1).clamp_max(1)
 
 
@@ -110,7 +109,7 @@ def action_size(runtime: TermContext, residual: OffsetAction) -> Tensor:
     return residual.stretched.square().sum((1, 2))
 
 
-REWARD_TERMS: dict[str, Callable[..., Tensor]] = {
+PUBLISHED_TERMS: dict[str, Callable[..., Tensor]] = {
     "object_keypoints": object_keypoints,
     "object_position": object_position,
     "hand_keypoints": hand_keypoints,
@@ -136,8 +135,8 @@ def reward_terms(cfg: ChordSettings) -> dict[str, RewardTerm]:
     weights = dict(cfg.reward_weights)
     used = {name for name in weights if weights[name]}
     used |= {name for stage in cfg.stages for name in stage.reward_weights}
-    used |= {"termination"} if cfg.interface == "relative" else REWARD_TERMS.keys()
-    terms = REWARD_TERMS | _OPTIONAL_TERMS
+    used |= {"termination"} if cfg.interface == "relative" else PUBLISHED_TERMS.keys()
+    terms = PUBLISHED_TERMS | _OPTIONAL_TERMS
     return {name: RewardTerm(terms[name], weight=weights[name]) for name in terms if name in used}
 
 

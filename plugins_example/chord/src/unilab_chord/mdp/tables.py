@@ -127,8 +127,9 @@ class PreparedClip:
     @classmethod
     def prepare(cls, clip: ReferenceClip, threads: int) -> Self:
         """Compute the tables, after planning on `threads` threads if the clip needs a new plan."""
-        reference = clip.reference
         plan = find_plan(clip, threads) if clip.cfg.plan else None
+        clip = clip.slowed(plan.slowed_steps) if plan else clip
+        reference = clip.reference
         planned_arms = (plan.arms.bases, plan.arms.pos[0]) if plan and plan.arms else ()
         placement = place_arms(clip, *planned_arms) if clip.arm else None
         if plan:

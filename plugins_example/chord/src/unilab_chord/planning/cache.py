@@ -39,6 +39,8 @@ _PLAN_KEYS = (
     "arm_mount",
 )
 """The keys whose values a plan depends on."""
+_LIMIT_KEYS = ("arm_speed_limits", "arm_acceleration_limits")
+"""It depends on these too, where they are given."""
 _SOURCE_KEYS = ("reference", "object_urdf", "hand_model", "arm", "arm_flange")
 """The keys that say where the rest is read from."""
 _BOOKKEEPING = ("name", "path", "bvh", "_sizes")
@@ -108,7 +110,10 @@ def _settings_of(run: Run, written_at: int) -> ChordSettings:
 
 
 def _require_same_shape(plan: Plan, clip: ReferenceClip, file: str) -> None:
-    planned, recorded = plan.motion, clip.reference.motion
+    last = len(clip.reference.motion) - 1
+    if plan.slowed_steps is not None and not np.isclose(plan.slowed_steps[-1], last):
+        raise UserError(f"{file}: slowed_steps must end at {last}.")
+    planned, recorded = plan.motion, clip.slowed(plan.slowed_steps).reference.motion
     for name in ("finger_pos", "object_pos", "hinge_pos"):
         if (found := getattr(planned, name).shape) != (wanted := getattr(recorded, name).shape):
             raise UserError(f"{file}: motion/{name} must have shape {wanted}, not {found}.")
@@ -147,18 +152,20 @@ def _name_same_inputs(one: ChordSettings, other: ChordSettings) -> bool:
     def inputs(cfg: ChordSettings) -> list[Any]:
         sources = [getattr(cfg, key) for key in _SOURCE_KEYS]
         paths = [name and Path(name).absolute() for name in sources]
-        return [*paths, *(getattr(cfg, key) for key in _PLAN_KEYS)]
+        return [*paths, *(getattr(cfg, key) for key in _PLAN_KEYS + _LIMIT_KEYS)]
 
     return inputs(one) == inputs(other)
 
 
 def input_digest_of(clip: ReferenceClip) -> str:
     """Return a digest of a plan's inputs, which is the same for a run's copies of them."""
-    arm = clip.arm
+    arm, limits = clip.arm, [key for key in _LIMIT_KEYS if getattr(clip.cfg, key)]
     inputs = {
-        "settings": {key: getattr(clip.cfg, key) for key in _PLAN_KEYS},
+        "settings": {key: getattr(clip.cfg, key) for key in (*_PLAN_KEYS, *limits)},
         "reference": clip.whole,
-        "hand": clip.model.spec.model_dump(exclude={"right", "left", "pair_by_shape"}),
+        "hand": clip.model.spec.model_dump(
+            exclude={"right", "left", "pair_by_shape"}, exclude_none=True
+        ),
         "rig": _model_arrays(clip.rig.mjspec),
         "arm": arm and (_model_arrays(arm.spec), arm.efforts, arm.flange.body, arm.flange.pose),
     }

@@ -25,8 +25,9 @@ from unilab_chord.planning.rollouts import (
     Rollout,
     RolloutSimulator,
 )
+from unilab_chord.planning.sweep import LOOK_AHEAD, Sweep, window_cost
 from unilab_chord.planning.trajectory import MutationSampler, Trajectory, stack_windows
-from unilab_chord.scene.geometry import blend_poses, smoothstep
+from unilab_chord.scene.geometry import smoothstep
 
 MAX_OPTIMIZED_STEPS = 5_000
 """A longer clip is not optimised, and its plan is the initial trajectory."""
@@ -47,14 +48,6 @@ _RELEASE_TOLERANCE_STEPS = 20
 """Two hands that carry a body together may let go this many control steps apart."""
 _DEPARTURE_COST = 5.0
 """The cost per metre between a proposed hand and the recorded one."""
-_LOOK_AHEAD = 12
-"""A repair must also be good for this many control steps past its violation."""
-
-_STRICT_TOLERANCE, _LOOSE_TOLERANCE = 0.6, 0.92
-"""The tolerated severity where an env may be about to fail, and elsewhere."""
-_LEAD_UP = 48
-"""The tolerance is strict for this many control steps before an env's failure."""
-_BLENDING_STEPS = 12
 
 
 @dataclass(frozen=True)
@@ -134,6 +127,14 @@ class TrajectoryOptimizer:
             self._revise_budget(best)
         return best
 
+    def repair(self, conditions: EnvConditions, budget: float) -> Validation:
+        """Optimise for just the one env of `conditions`, for at most `budget` control steps."""
+        self._budget = budget
+        latest = self._validate_in(self._initial, conditions)
+        while not latest.passed[0] and self._spent < budget:
+            latest = self._validate_in(self._sweep(latest, has_passed=False), conditions)
+        return latest
+
     def _is_good_enough(self, best: Validation) -> bool:
         misses = np.count_nonzero(~best.passed)
         return bool(best.passed[best.conditions.nominal].all() and misses <= 2 / self._budget_scale)
@@ -161,12 +162,8 @@ class TrajectoryOptimizer:
     ) -> Validation:
         """Roll out in new nominal envs and, only if they all pass, in disturbed ones."""
         conditions = EnvConditions.sample(self._problem, nominal, self._rng)
-        rollout = self._simulator.run(stack_windows([trajectory]), conditions, until_failure=True)
-        passed = (
-            (rollout.survival == self._length)
-            & (rollout.scores.mppe.mean(1) <= self._problem.max_mppe)
-            & (rollout.scores.penetration.max(1) <= SOLVED_PENETRATION)
-        )
+        first = self._validate_in(trajectory, conditions)
+        rollout, passed = first.rollout, first.passed
         if disturbed and passed.all():
             harder = EnvConditions.sample(self._problem, disturbed, self._rng).take(slice(1, None))
             more = self._simulator.run(stack_windows([trajectory]), harder, until_failure=True)
@@ -178,10 +175,21 @@ class TrajectoryOptimizer:
         self._on_progress(self._spent / self._budget)
         return Validation(trajectory, conditions, rollout, passed)
 
+    def _validate_in(self, trajectory: Trajectory, conditions: EnvConditions) -> Validation:
+        rollout = self._simulator.run(stack_windows([trajectory]), conditions, until_failure=True)
+        passed = (
+            (rollout.survival == self._length)
+            & (rollout.scores.mppe.mean(1) <= self._problem.max_mppe)
+            & (rollout.scores.penetration.max(1) <= SOLVED_PENETRATION)
+            & (rollout.scores.usage.max(1) <= 1)
+            & ~rollout.scores.arm_force.any(1)
+        )
+        return Validation(trajectory, conditions, rollout, passed)
+
     def _sweep(self, start: Validation, has_passed: bool) -> Trajectory:
         """Repair one violation after another. After a few attempts, only env 0 counts."""
         envs = self._ensemble(start, _ENSEMBLE[has_passed and not self._first_solved])
-        sweep = _Sweep(
+        sweep = Sweep(
             self._simulator, start.trajectory, start.conditions.take(envs), start.rollout.take(envs)
         )
         attempts, farthest = np.zeros(self._length, int), (0, sweep.trajectory)
@@ -189,7 +197,7 @@ class TrajectoryOptimizer:
             step, violating = violation
             if self._spent >= self._budget:
                 return farthest[1] if step < farthest[0] else sweep.trajectory
-            attempt, nearby = int(attempts[step]), slice(max(step - 8, 0), step + _LOOK_AHEAD)
+            attempt, nearby = int(attempts[step]), slice(max(step - 8, 0), step + LOOK_AHEAD)
             if attempt >= _PATIENCE[has_passed] and not violating[0]:
                 sweep.give_up(violating, step)
             elif attempt < _MAX_ATTEMPTS:
@@ -213,7 +221,7 @@ class TrajectoryOptimizer:
         """Return the initial trajectory, with a random style of forces around a violation."""
         initial, frames = self._initial, self._problem.frames
         styles = np.pad(initial.alternatives, ((0, 0), (0, 0), (1, 0), (0, 0)))
-        past = smoothstep(frames, violation + _LOOK_AHEAD, violation + 3 * _LOOK_AHEAD)
+        past = smoothstep(frames, violation + LOOK_AHEAD, violation + 3 * LOOK_AHEAD)
         share = (frames >= first) * (1 - past)
         chosen = styles[:, :, self._rng.integers(styles.shape[2])]
         return initial._replace(offset=share[:, None, None] * chosen)
@@ -225,10 +233,10 @@ class TrajectoryOptimizer:
         failing = failing[validation.conditions.disturbance[failing].argsort(kind="stable")]
         return [0, *failing[: count - 3], *passing, *failing[count - 3 :]][:count]
 
-    def _mutate(self, sweep: "_Sweep", violation: int, violating: np.ndarray, attempt: int) -> None:
+    def _mutate(self, sweep: Sweep, violation: int, violating: np.ndarray, attempt: int) -> None:
         """Run a few generations of a genetic algorithm over the offsets of a window."""
         rng, first = self._rng, _aligned(violation - _LOOK_BACK[attempt % len(_LOOK_BACK)])
-        end = min(_aligned(violation + _LOOK_AHEAD) + STRIDE, self._length)
+        end = min(_aligned(violation + LOOK_AHEAD) + STRIDE, self._length)
         sweep.advance(end)
         env = sweep.worst(violating, first, end)
         from_its_onset = attempt % 2 == 1 if env else attempt % 3 == 2
@@ -242,14 +250,14 @@ class TrajectoryOptimizer:
             return _offset_cost(window.offset + changes) - _offset_cost(window.offset)
 
         changes = np.zeros_like(window.offset)
-        costs = _window_cost(sweep.trace.scores.cost[[env], first:end])
+        costs = window_cost(sweep.trace.scores.cost[[env], first:end])
         for generation in range(_GENERATIONS):
             children = np.array([self._sample_parent(changes[:_ELITES]) for _ in range(NUM_ENVS)])
             for child in children:
                 child += sum(mutations.sample(scale) for _ in range(rng.integers(1, 4)))
             windows = window._replace(offset=window.offset + children)
             rollout = sweep.roll_out(windows, np.full(NUM_ENVS, env), first)
-            costs = np.append(costs, _window_cost(rollout.scores.cost) + penalties(children))
+            costs = np.append(costs, window_cost(rollout.scores.cost) + penalties(children))
             order, stalled = costs.argsort(), generation and costs.min() > 0.97 * costs[0]
             changes, costs = np.concatenate([changes, children])[order], costs[order]
             tolerated = (rollout.scores.severity < sweep.tolerance[env, first:end]).all(1)
@@ -266,9 +274,7 @@ class TrajectoryOptimizer:
             return np.tensordot(self._rng.dirichlet(np.ones(len(elites))), elites, 1)
         return elites[int(len(elites) * self._rng.random() ** 2)]
 
-    def _regrasp(
-        self, sweep: "_Sweep", violation: int, violating: np.ndarray, attempt: int
-    ) -> bool:
+    def _regrasp(self, sweep: Sweep, violation: int, violating: np.ndarray, attempt: int) -> bool:
         """Perhaps try a generation of grasp proposals, and return whether one was adopted."""
         # They suit a plain carry. With regrasps or a hinge, they are a last resort.
         if self._is_plain_carry:
@@ -281,10 +287,10 @@ class TrajectoryOptimizer:
         first, end = proposer.first, proposer.end
         sweep.advance(end)
         windows = [proposer.apply(proposal, sweep.trajectory) for proposal in proposals]
-        env = sweep.worst(violating, first, min(violation + _LOOK_AHEAD, end))
+        env = sweep.worst(violating, first, min(violation + LOOK_AHEAD, end))
         rollout = sweep.roll_out(stack_windows(windows), np.full(len(windows), env), first)
         penalties = _DEPARTURE_COST * np.array([proposal.departure for proposal in proposals])
-        costs = _window_cost(rollout.scores.cost) + penalties
+        costs = window_cost(rollout.scores.cost) + penalties
         ranked = [*archive.ranked, *zip(costs, proposals, strict=True)]
         archive.ranked = sorted(ranked, key=lambda entry: entry[0])[:_PARENTS]
 
@@ -354,153 +360,3 @@ def _offset_cost(offsets: np.ndarray) -> np.ndarray:
 def _aligned(step: int) -> int:
     """Return the latest step up to this one from which a rollout can start."""
     return max(step, 0) // STRIDE * STRIDE
-
-
-class _Sweep:
-    """A trajectory under repair, with its rollouts so far in an ensemble of envs."""
-
-    trajectory: Trajectory
-    trace: Rollout
-    """The rollouts of `trajectory` in the active envs, as far as `advance` has taken them."""
-    tolerance: np.ndarray
-    """The severity above which a step is a violation, (envs, steps)."""
-
-    def __init__(
-        self,
-        simulator: RolloutSimulator,
-        trajectory: Trajectory,
-        conditions: EnvConditions,
-        trace: Rollout,
-    ) -> None:
-        """`trace` is from a validation, which may have stopped an env as soon as it failed."""
-        self._simulator, self._conditions = simulator, conditions
-        self.trajectory, self.trace = trajectory.copy(), trace
-        self._length, lasted = trace.scores.cost.shape[1], trace.survival[:, None]
-        self._valid_until, self._clear_until = int(lasted.min()), 0
-        """The steps up to which the trace is valid, and up to which it has no violation."""
-        self._active = np.ones(len(lasted), bool)
-        failing = (lasted < self._length) & (np.arange(self._length) > lasted - _LEAD_UP)
-        self.tolerance = np.where(
-            failing & conditions.nominal[:, None], _STRICT_TOLERANCE, _LOOSE_TOLERANCE
-        )
-        # Being within the limits is not enough where the mean error is too large.
-        mean_errors = trace.scores.mppe.mean(1)
-        inaccurate = (lasted[:, 0] == self._length) & (mean_errors > simulator.problem.max_mppe)
-        for env in np.flatnonzero(inaccurate & conditions.nominal):
-            self.tolerance[env] = min(
-                np.quantile(trace.scores.severity[env], 0.7), _STRICT_TOLERANCE
-            )
-
-    def next_violation(self) -> tuple[int, np.ndarray] | None:
-        """Return the step of the first violation, and which envs have one there or soon after."""
-        while self._clear_until < self._length:
-            self.advance(self._clear_until + 2 * STRIDE)
-            if (violating := self._violations(self._clear_until, self._valid_until).any(0)).any():
-                self._clear_until += int(violating.argmax())
-                self.advance(self._clear_until + _LOOK_AHEAD)
-                soon = self._violations(self._clear_until, self._clear_until + _LOOK_AHEAD // 2)
-                return self._clear_until, np.asarray(soon.any(1))
-            self._clear_until = self._valid_until
-        return None
-
-    def _violations(self, first: int, end: int) -> np.ndarray:
-        over = self.trace.scores.severity[:, first:end] > self.tolerance[:, first:end]
-        return over & self._active[:, None]
-
-    def relax(self, steps: slice) -> None:
-        """Raise the tolerance in these steps, though never up to a failure."""
-        now = self.tolerance[:, steps]
-        self.tolerance[:, steps] = np.maximum(now, np.minimum(now + 0.11, 0.99))
-
-    def give_up(self, envs: np.ndarray, step: int) -> None:
-        """Drop those of the masked `envs` that fail soon after `step`, and tolerate the others."""
-        soon = slice(step, step + _LOOK_AHEAD)
-        self._active &= ~(envs & (self.trace.scores.failure[:, soon] >= 0).any(1))
-        self.tolerance[envs, soon] = np.inf
-
-    def restart(self, first: int, initial: Trajectory) -> None:
-        """Blend back into the `initial` trajectory from step `first` on."""
-        fresh, old = (each.window(first, self._length) for each in (initial, self.trajectory))
-        kept = 1 - smoothstep(np.arange(len(fresh.drive)), 0, _BLENDING_STEPS)[:, None]
-        drive = blend_poses(fresh.drive, old.drive, kept)
-        offset = fresh.offset + kept[..., None] * (old.offset - fresh.offset)
-        self.trajectory.paste(first, fresh._replace(drive=drive, offset=offset))
-        self.tolerance[0, first:] = _STRICT_TOLERANCE
-        self._valid_until, self._clear_until = (
-            min(self._valid_until, first),
-            min(self._clear_until, first),
-        )
-
-    def worst(self, violating: np.ndarray, first: int, end: int) -> int:
-        """Return the env to screen candidates in: 0 if it is failing, or else the costliest."""
-        if (self.trace.scores.severity[0, first:end] > _LOOSE_TOLERANCE).any():
-            return 0
-        return int((self.trace.scores.cost[:, first:end].sum(1) * violating).argmax())
-
-    def onset(self, env: int, step: int) -> int:
-        """Return the step at which an env's violation at `step` began to grow.
-
-        That is where it diverged from env 0 or, for env 0, where the hands began to slip.
-        """
-        scores = self.trace.scores
-        if env:
-            growing, share = abs(scores.mppe[env, : step + 1] - scores.mppe[0, : step + 1]), 0.15
-        else:
-            growing, share = scores.slip[0, : max(step - STRIDE, 1)], 0.5
-        return int(np.flatnonzero(np.append(True, growing[1:] <= share * growing[-1]))[-1])
-
-    def advance(self, end: int) -> None:
-        """Make the trace valid up to step `end`."""
-        first, end = self._valid_until, min(-(-end // STRIDE) * STRIDE, self._length)
-        if end > first:
-            first -= first % STRIDE
-            envs, window = np.flatnonzero(self._active), self.trajectory.window(first, end)
-            self._write(envs, first, self.roll_out(stack_windows([window]), envs, first))
-
-    def roll_out(self, windows: Trajectory, envs: np.ndarray, first: int) -> Rollout:
-        """Roll out each of the stacked windows in one of the `envs`, from its state at `first`."""
-        states = self.trace.states[envs, first // STRIDE]
-        return self._simulator.run(windows, self._conditions.take(envs), first, states)
-
-    def adopt_best(self, windows: Trajectory, first: int, penalties: np.ndarray) -> int | None:
-        """Return which stacked window does best in the ensemble, if any beats the present one.
-
-        The trace becomes that window's, so the caller must put the window into the trajectory.
-        """
-        envs, end = np.flatnonzero(self._active), first + windows.offset.shape[1]
-        present = _window_cost(self.trace.scores.cost[envs, first:end])
-        chosen = np.arange(len(penalties))
-        if len(chosen) * len(envs) > NUM_ENVS:  # Screen them first, in the worse envs.
-            ranks = np.linspace(0, len(envs) * 0.6, NUM_ENVS // len(chosen)).astype(int)
-            screening = self._roll_out_all(
-                windows, chosen, envs[(-present).argsort()[ranks]], first
-            )[1]
-            chosen = (screening.mean(1) + penalties).argsort()[: NUM_ENVS // len(envs)]
-        rollout, costs = self._roll_out_all(windows, chosen, envs, first)
-        weights = np.where(envs == 0, 2, 1)
-        changes = np.average(costs - present, 1, weights) + penalties[chosen]
-        if changes[best := int(changes.argmin())] >= 0:
-            return None
-        self._write(envs, first, rollout.take(best * len(envs) + np.arange(len(envs))))
-        self._clear_until = min(self._clear_until, first)
-        return int(chosen[best])
-
-    def _roll_out_all(
-        self, windows: Trajectory, chosen: np.ndarray, envs: np.ndarray, first: int
-    ) -> tuple[Rollout, np.ndarray]:
-        """Roll out the chosen windows in each of the envs. Their costs are (chosen, envs)."""
-        each = windows.take(chosen.repeat(len(envs)))
-        rollout = self.roll_out(each, np.tile(envs, len(chosen)), first)
-        return rollout, _window_cost(rollout.scores.cost).reshape(len(chosen), -1)
-
-    def _write(self, envs: np.ndarray, first: int, rollout: Rollout) -> None:
-        self._valid_until = first + rollout.scores.cost.shape[1]
-        for table, part in zip(self.trace.scores, rollout.scores, strict=True):
-            table[envs, first : self._valid_until] = part
-        saved = first // STRIDE + np.arange(rollout.states.shape[1])
-        self.trace.states[envs[:, None], saved] = rollout.states
-
-
-def _window_cost(costs: np.ndarray) -> np.ndarray:
-    """Reduce (envs, steps) costs. The last steps count for more, since the future starts there."""
-    return costs.mean(1) + 0.5 * costs[:, -3:].mean(1)

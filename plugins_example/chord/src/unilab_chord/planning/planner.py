@@ -28,10 +28,11 @@ from unilab_chord.planning.forces import initial_trajectory
 from unilab_chord.planning.optimizer import MAX_OPTIMIZED_STEPS, TrajectoryOptimizer, Validation
 from unilab_chord.planning.problem import Problem
 from unilab_chord.planning.rollouts import RolloutSimulator, StepRecord
+from unilab_chord.planning.timing import find_slowed_steps
 from unilab_chord.planning.trajectory import Trajectory
 from unilab_chord.recordings.clips import ReferenceClip
 from unilab_chord.recordings.contacts import label_contacts
-from unilab_chord.retargeting.arm_placement import REACH_TOLERANCE
+from unilab_chord.retargeting.arm_placement import REACH_TOLERANCE, place_arms
 from unilab_chord.scene.geometry import points_to_local, pose_velocities
 from unilab_chord.scene.reference import true_spans
 from unilab_core.errors import notify
@@ -50,7 +51,15 @@ def make_plan(
     clip: ReferenceClip, input_digest: str, threads: int, on_progress: Callable[[float], None]
 ) -> Plan:
     """Optimise a plan on `threads` threads, and label it with the digest of its inputs."""
-    problem = Problem(clip)
+    placement = place_arms(clip) if clip.arm else None
+    if (slowed_steps := find_slowed_steps(clip, placement)) is not None:
+        notify(
+            f"To keep within the robot's limits, the motion takes {len(slowed_steps)} control "
+            f"steps in place of {len(clip.reference.motion)}."
+        )
+        clip = clip.slowed(slowed_steps)
+        placement = placement and placement.refit(clip, slowed_steps)
+    problem = Problem(clip, placement)
     faults = list(find_recording_faults(problem))
     for fault in faults:
         notify(fault)
@@ -64,7 +73,13 @@ def make_plan(
         lasted = int(rollout.survival[0])
         plan = _build_plan(problem, simulator, best.trajectory, steps, lasted)
     penetration = float(rollout.scores.penetration[0, :lasted].max(initial=0))
-    return replace(plan, input_digest=input_digest, failure_reason=reason, penetration=penetration)
+    return replace(
+        plan,
+        input_digest=input_digest,
+        failure_reason=reason,
+        penetration=penetration,
+        slowed_steps=slowed_steps,
+    )
 
 
 def _build_plan(
@@ -198,6 +213,14 @@ def explain_failure(
         parts = _deepest_pair(simulator.scene.model, steps.qpos[step + 1])
         event = f"{parts} are {1000 * rollout.scores.penetration[0, step]:.1f} mm inside each other"
         cause = "The robot's hand may be too bulky for the recorded motion."
+    elif rollout.scores.arm_force[0].any():
+        step = int(rollout.scores.arm_force[0].argmax())
+        event = f"an arm presses on something with {rollout.scores.arm_force[0, step]:.0f} N"
+        cause = "Another task.arm_base or task.arm_mount may keep it clear."
+    elif rollout.scores.usage[0].max() > 1:
+        step, model = int(rollout.scores.usage[0].argmax()), simulator.scene.model
+        columns = [model.joint(f"hands/{name}").qposadr[0] for name in problem.limits.joints]
+        event, cause = problem.limits.worst_excess(steps.qpos[:, columns]), "Lower task.speed."
     else:
         step = int(rollout.scores.mppe[0].argmax())
         event, cause = _describe_failure(problem, best.trajectory, steps, step, "inaccurate")

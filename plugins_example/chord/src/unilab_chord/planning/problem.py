@@ -7,9 +7,11 @@ from scipy.ndimage import binary_closing, gaussian_filter1d
 from scipy.spatial import KDTree
 
 from unilab_chord.control.criteria import mppe_between, solved_mppe_cm, still_mppe_cm
+from unilab_chord.control.limits import JointLimits
+from unilab_chord.hands.arms import ArmRig
 from unilab_chord.recordings.clips import ReferenceClip
 from unilab_chord.recordings.meshes import sample_surface
-from unilab_chord.retargeting.arm_placement import build_arm_rig, place_arms
+from unilab_chord.retargeting.arm_placement import ArmPlacement, build_arm_rig
 from unilab_chord.retargeting.solver import HandSolver, resolve_penetration
 from unilab_chord.scene.building import PassiveObjects
 from unilab_chord.scene.geometry import (
@@ -120,15 +122,19 @@ class SampledSurface:
 class Problem:
     """All that the planner knows of a clip before it simulates the hands."""
 
-    def __init__(self, clip: ReferenceClip) -> None:
+    def __init__(self, clip: ReferenceClip, placement: ArmPlacement | None) -> None:
         model, rig, reference = clip.model, clip.rig, clip.reference
         self.rig, self.reference, self.hinge_limit = rig, reference, clip.hinge_limit
-        self.placement = place_arms(clip) if clip.arm else None
+        self.placement = placement
         self.robot = build_arm_rig(clip, self.placement.bases) if self.placement else rig
         """The simulated rig, which may have arms. Grasps are made with the floating `rig`."""
+        self.limits = JointLimits.of(self.robot, clip.cfg)
         motion = reference.motion
         self.frames = np.arange(len(motion))
-        self.solvers = [HandSolver(model, side, reference, rig.collisions) for side in rig.sides]
+        forearms = self.robot.forearms if isinstance(self.robot, ArmRig) else {}
+        self.solvers = [
+            HandSolver(model, side, reference, rig.collisions, forearms) for side in rig.sides
+        ]
         self.surfaces = [SampledSurface(body) for body in reference.bodies]
         self.recorded = motion.hand_poses()
         """The recorded hand poses, (T, H, 7 + J)."""

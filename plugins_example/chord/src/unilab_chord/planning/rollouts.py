@@ -1,6 +1,6 @@
 """Rolls out and scores trajectories with the task's own scene, controller and failure test."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple, Self
@@ -26,6 +26,7 @@ from unilab_chord.control.criteria import (
     failure_conditions,
     mppe_between,
 )
+from unilab_chord.control.limits import JointMonitor
 from unilab_chord.control.scene import (
     FRICTION_FACTORS,
     MASS_FACTORS,
@@ -41,7 +42,7 @@ from unilab_chord.planning.problem import Problem
 from unilab_chord.planning.trajectory import Trajectory, stack_windows
 from unilab_chord.scene.building import SIM, SUBSTEPS
 from unilab_chord.scene.geometry import points_to_local
-from unilab_core.sim import PenetrationSensor, Scene
+from unilab_core.sim import ContactSensorCfg, PenetrationSensor, Scene
 from unilab_core.spatial import rotate_inv
 
 MAX_SEVERITY = 3.0
@@ -51,6 +52,10 @@ _SEVERITIES, _COSTS = (0, 0.4, 1.2, MAX_SEVERITY), (0, 0.4, 2, 3.5)
 _SEVERE_MPPE, _SEVERE_SLIP, _MAX_SLIP = 0.05, 0.055, 0.1
 """The MPPE and the slip that count as much as a failure, and the largest slip, in metres."""
 _SLIP_WEIGHT = 25.0
+_USAGES, _USAGE_SEVERITIES = (0.7, 1, 4), (0, 1, 2)
+"""A joint's nearness to its limits counts as this severity, which never stops a rollout."""
+_SEVERE_FORCE = 50.0
+"""Any contact of an arm has a severity of 1, and these newtons make that 1.5."""
 NUM_ENVS = 32
 STRIDE = 4
 """A state is saved every this many control steps, and a rollout may start from any of them."""
@@ -73,6 +78,10 @@ class StepScores(NamedTuple):
     """The worst hand's mean distance of its fingertips from their planned places, in metres."""
     penetration: np.ndarray
     """The robot's depth in itself or the stage, in metres."""
+    usage: np.ndarray
+    """The largest speed or acceleration of a joint, as a fraction of its limit."""
+    arm_force: np.ndarray
+    """The contact force on the arms' links, in N."""
     failure: np.ndarray
     """An index into `StepScorer.failure_names`, or −1."""
 
@@ -88,14 +97,11 @@ class StepScorer:
     def __init__(self, problem: Problem) -> None:
         motion, self._conditions = problem.reference.motion, failure_conditions(problem.hinge_limit)
         self.failure_names = [*self._conditions, "diverged"]
-        worst = (
-            MAX_SEVERITY,
-            _COSTS[-1] + _SLIP_WEIGHT * _MAX_SLIP,
-            MAX_SEVERITY * _SEVERE_MPPE,
-            _MAX_SLIP,
-            0.0,
+        worst = MAX_SEVERITY, _COSTS[-1] + _SLIP_WEIGHT * _MAX_SLIP, MAX_SEVERITY * _SEVERE_MPPE
+        unmeasured = 0.0, 0.0, 0.0
+        self.worst_scores = StepScores._make(
+            map(np.array, (*worst, _MAX_SLIP, *unmeasured, len(self._conditions)))
         )
-        self.worst_scores = StepScores._make(map(np.array, (*worst, len(self._conditions))))
         parts = motion.wrist_pos, motion.object_pos, motion.object_quat, motion.hinge_pos
         self._recorded = TrackedState._make(torch.tensor(part).float() for part in parts)
         self._recorded_poses = motion.object_poses()
@@ -106,10 +112,13 @@ class StepScorer:
         planned: Trajectory,
         actual: TrackedState,
         fingertips: Tensor,
-        penetration: Tensor,
+        strains: Tensor,
         diverged: Tensor,
     ) -> StepScores:
-        """Score the states after some steps. Every argument but `frames` is (envs, steps, ...)."""
+        """Score the states after some steps. Every argument but `frames` is (envs, steps, ...).
+
+        `strains` has the `penetration`, `usage` and `arm_force` of `StepScores`, on its last axis.
+        """
         recorded = TrackedState._make(part[frames] for part in self._recorded)
         each = [
             condition.errors(actual, recorded).amax(-1) / condition.limit
@@ -125,19 +134,19 @@ class StepScorer:
         slips = (slips * (0.3 + 0.7 * planned.contact)).clip(max=_MAX_SLIP)
 
         # A wrist may well be two thirds of the way to its limit, and contacts always sink a little.
-        wrist_share, object_shares, depth = (
-            3 * shares[..., 0] - 2,
-            shares[..., 1:],
-            penetration.numpy(),
-        )
-        sinking = (2 * np.nan_to_num(depth) / SOLVED_PENETRATION - 1).clip(max=1.5)
-        errors = [wrist_share, object_shares.max(-1), mppe / _SEVERE_MPPE, sinking]
+        wrist_share, object_shares = 3 * shares[..., 0] - 2, shares[..., 1:]
+        depth, used, force = strains.nan_to_num(0).movedim(-1, 0).numpy()
+        sinking = (2 * depth / SOLVED_PENETRATION - 1).clip(max=1.5)
+        hurrying = np.interp(used, _USAGES, _USAGE_SEVERITIES).astype(np.float32)
+        bumping = (force > 0) * (1 + force / (force + _SEVERE_FORCE))
+        errors = [wrist_share, object_shares.max(-1), mppe / _SEVERE_MPPE]
+        errors += [sinking, hurrying, bumping]
         severity = np.max(errors, 0).clip(max=MAX_SEVERITY)
         cost = np.interp(severity, _SEVERITIES, _COSTS) + _SLIP_WEIGHT * slips.mean(-1)
         # A hand that has left its grasp is failing already, though the body may not yet show it.
         severity = np.maximum(severity, (slips.max(-1) / _SEVERE_SLIP).clip(max=0.85))
         failure = np.where(shares.max(-1) > 1, shares.argmax(-1), -1)
-        return StepScores(severity, cost, mppe, slips.max(-1), depth, failure)
+        return StepScores(severity, cost, mppe, slips.max(-1), depth, used, force, failure)
 
 
 class EnvConditions(NamedTuple):
@@ -233,12 +242,16 @@ class RolloutSimulator:
     def __init__(self, problem: Problem, threads: int) -> None:
         reference = problem.reference
         cfg = build_scene(problem.robot, [reference], assisted=False, visual_meshes=False)
-        cfg = replace(cfg, sensors={"penetration": PENETRATION})
+        links = problem.robot.links if isinstance(problem.robot, ArmRig) else ()
+        on_arms = {"arms": ContactSensorCfg("hands", links)} if links else {}
+        cfg = replace(cfg, sensors={"penetration": PENETRATION, **on_arms})
         self.scene = Scene(cfg, SIM, NUM_ENVS, threads=threads)
+        self._arm_contacts = self.scene.sensor("arms") if links else None
         self.views = SceneViews(self.scene, problem.robot, reference, springs=True)
         self.scorer, self.steps = StepScorer(problem), 0
         self.problem, self._controller = problem, Controller(self.views)
         self._penetration = self.scene.sensor("penetration", PenetrationSensor)
+        self._monitor = JointMonitor(self.scene, problem.limits)
         self._first_poses = _tensor(problem.start)
         self._coms_b = _tensor([body.com for body in reference.bodies[: reference.roots]])
         self._frictions = _tensor([[body.friction for body in reference.bodies]])
@@ -254,12 +267,13 @@ class RolloutSimulator:
         first: int = 0,
         states: np.ndarray | None = None,
         until_failure: bool = False,
-        record: list[StepRecord] | None = None,
+        before_step: Callable[[ServoTargets], None] | None = None,
     ) -> Rollout:
         """Roll out stacked windows that begin at step `first`, one in each of the `conditions`.
 
         A table of the windows may have one row for all. From step 0, no `states` are needed. An env
-        is stopped at `MAX_SEVERITY` or, with `until_failure`, as soon as it fails.
+        is stopped at `MAX_SEVERITY` or, with `until_failure`, as soon as it fails. `before_step` is
+        called with each step's targets, once the servos have them.
         """
         count, length = len(conditions.disturbance), windows.drive.shape[1]
         alive, rows = np.arange(count), np.arange(NUM_ENVS).clip(max=count - 1)
@@ -275,8 +289,8 @@ class RolloutSimulator:
         inputs = self._inputs(windows, first, rows, displacement(starts, self._first_poses))
         for start in range(0, length, STRIDE):
             steps, envs = slice(start, min(start + STRIDE, length)), torch.from_numpy(alive)
-            readings = [self._step(each, envs, record) for each in islice(inputs, STRIDE)]
-            *tracked, link_pos, link_quat, depth, diverged = (
+            readings = [self._step(each, envs, before_step) for each in islice(inputs, STRIDE)]
+            *tracked, link_pos, link_quat, strains, diverged = (
                 torch.stack(column, 1).index_select(0, envs)
                 for column in zip(*readings, strict=True)
             )
@@ -285,7 +299,7 @@ class RolloutSimulator:
                 windows.take(alive, steps),
                 TrackedState(*tracked),
                 self.views.fingertips(link_pos, link_quat),
-                depth,
+                strains,
                 diverged,
             )
             for table, values in zip(result.scores, scores, strict=True):
@@ -302,26 +316,37 @@ class RolloutSimulator:
     ) -> tuple[Rollout, StepRecord]:
         """Roll out a whole trajectory in one env, and record its states, the last included."""
         steps: list[StepRecord] = []
-        rollout = self.run(
-            stack_windows([trajectory]), conditions, until_failure=True, record=steps
-        )
+
+        def note(targets: ServoTargets) -> None:
+            steps.append(self._record_first_env(torch.cat(targets, -1)))
+
+        windows = stack_windows([trajectory])
+        rollout = self.run(windows, conditions, until_failure=True, before_step=note)
         steps.append(self._record_first_env(_tensor([steps[-1].targets])))
         return rollout, StepRecord._make(map(np.array, zip(*steps, strict=True)))
 
     def _step(
-        self, inputs: _ControllerInputs, envs: Tensor, record: list[StepRecord] | None
+        self,
+        inputs: _ControllerInputs,
+        envs: Tensor,
+        before_step: Callable[[ServoTargets], None] | None,
     ) -> list[Tensor]:
         """Take one control step in the chosen envs, and return what scoring needs of all."""
         views, controller = self.views, self._controller
         seen = ObjectState(views.root_poses, views.hinge.pos)
         targets = controller.correct(*inputs[:-1], seen)
         controller.set_targets(targets, inputs.velocity)
-        if record is not None:
-            record.append(self._record_first_env(torch.cat(targets, -1)))
+        if before_step:
+            before_step(targets)
         self.scene.step_only(envs, SUBSTEPS)
         self.steps += len(envs)
         diverged = self.scene.state.diverged.clone()
-        return [*views.tracked, *views.distal_poses, self._penetration.depth, diverged]
+        usage = self._monitor.usage(self._monitor.measure_step())
+        force = torch.zeros_like(usage)
+        if self._arm_contacts:
+            force = self._arm_contacts.force_w.norm(dim=-1).sum((1, 2))
+        strains = torch.stack([self._penetration.depth, usage, force], 1)
+        return [*views.tracked, *views.distal_poses, strains, diverged]
 
     def _inputs(
         self, windows: Trajectory, first: int, rows: np.ndarray, displaced: Tensor
@@ -370,6 +395,7 @@ class RolloutSimulator:
         weights, recorded = _tensor(self.problem.start_anchor()), self._first_poses[None]
         move_wrists_with_objects(views, pos, quat, weights, recorded, all_envs)
         self._controller.correction = torch.zeros_like(self._controller.correction)
+        self._monitor.restart(all_envs)
 
     def _arm_start(self, pos: Tensor, quat: Tensor) -> Tensor:
         """Return the arms' angles for the wrists' first poses, (n, H, A), or none without arms."""
@@ -380,22 +406,25 @@ class RolloutSimulator:
         return problem.robot.kinematics.solve_ik(posture, pos, quat, _ARM_ITERATIONS)
 
     def _save(self, envs: np.ndarray) -> np.ndarray:
-        corrections = self._controller.correction[envs].flatten(1)
-        return np.hstack([self.scene.save(torch.tensor(envs)), corrections])
+        memory = self._controller.correction[envs].flatten(1), self._monitor.velocity[envs]
+        return np.hstack([self.scene.save(torch.tensor(envs)), *memory])
 
     def _restore(self, states: np.ndarray) -> None:
         correction, count = self._controller.correction, len(states)
-        physics, corrections = torch.tensor(states).tensor_split([-correction[0].numel()], 1)
+        joints = self._monitor.velocity.shape[1]
+        ends = [-correction[0].numel() - joints, -joints]
+        physics, corrections, velocity = torch.tensor(states).tensor_split(ends, 1)
         self.scene.restore(torch.arange(count), physics)
         correction[:count] = corrections.view(count, *correction.shape[1:])
+        self._monitor.restart(torch.ones(NUM_ENVS, dtype=torch.bool))
+        self._monitor.velocity[:count] = velocity
 
     def _record_first_env(self, targets: Tensor) -> StepRecord:
         palms, objects, state = self.views.palms, self.views.objects, self.scene.state
         spin_b = rotate_inv(palms.quat_w, palms.ang_vel_w)
         bodies = torch.cat([objects.pos_w, objects.quat_w], -1)
-        bodies[:, : len(self.views.roots)] = (
-            self.views.root_poses
-        )  # These are as the controller read them.
+        # The free bodies' poses are as the controller read them.
+        bodies[:, : len(self.views.roots)] = self.views.root_poses
         parts = (
             state.qpos,
             state.qvel,

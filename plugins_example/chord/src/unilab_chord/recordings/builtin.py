@@ -262,6 +262,10 @@ def _handover(mass: float) -> Reference:
     hold = _ScriptedHold(_pinch(2 * half[0]), 0, [0, -0.08, 0.01], _PALM_DOWN)
     closed = np.hstack([_ramp(0.0, 0.4) - _ramp(1.8, 2.2), _ramp(1.2, 1.6)])
     motion = _script_motion((hold, hold), closed, [(pos, np.tile(_UPRIGHT, (len(_TIME), 1)))])
+    # A free hand is farther off than a wrist may stray, so no plan can keep both on the bar.
+    away = np.hstack([_ramp(2.1, 3.0), 1 - _ramp(0.4, 1.3)])[..., None]
+    retreats = np.array([[-0.04, -0.25, 0.1], [0, 0.25, 0.1]])
+    motion = replace(motion, wrist_pos=motion.wrist_pos + away * retreats)
     bar = body_of_boxes(mass, (np.zeros(3), half))
     return Reference(_with_tracking_error(motion, 0.005, 0.03), (bar,), (_TABLE,))
 

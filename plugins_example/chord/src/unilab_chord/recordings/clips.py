@@ -68,6 +68,17 @@ class ReferenceClip:
             arm,
         )
 
+    def slowed(self, steps: np.ndarray | None) -> Self:
+        """Return the clip with these of its fractional steps as its steps, or with None itself."""
+        if steps is None:
+            return self
+        motion = self.reference.motion
+        return replace(
+            self,
+            reference=replace(self.reference, motion=motion.at_frames(steps, motion.fps)),
+            recorded_frames=np.interp(steps, np.arange(len(motion)), self.recorded_frames),
+        )
+
     @property
     def hinge_limit(self) -> float | None:
         """The hinge's error at which an episode fails, or None if there is no such limit."""

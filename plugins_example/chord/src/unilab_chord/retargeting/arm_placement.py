@@ -1,16 +1,22 @@
 """Finds where each arm should stand, and the postures in which it follows a recorded wrist."""
 
 from dataclasses import dataclass
+from functools import lru_cache
+from operator import attrgetter
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
 import torch
+from scipy.interpolate import make_interp_spline
 from torch import Tensor
 
-from unilab_chord.hands.arms import IK_LEVER, ArmRig
+from unilab_chord.hands.arms import IK_LEVER, ArmModel, ArmRig
+from unilab_chord.hands.clearance import ArmClearance
+from unilab_chord.hands.rig import Rig
 from unilab_chord.recordings.clips import ReferenceClip
-from unilab_chord.scene.building import CollisionGroup, add_stage
-from unilab_chord.scene.geometry import as_rotation, yaw_quat
+from unilab_chord.scene.building import CollisionGroup, add_objects, add_stage, pose_objects
+from unilab_chord.scene.geometry import pose_to_world, yaw_quat
 from unilab_chord.scene.reference import Reference
 from unilab_core import UserError
 from unilab_core.spatial import quat_from_rotvec, quat_mul, rotate
@@ -21,6 +27,9 @@ _DISTANCES, _BEARINGS = (0.4, 0.55, 0.7), 12
 """Bases are tried all around the wrist's path, at these fractions of the arm's reach."""
 _STARTS, _STARTS_AT_ONE_BASE, _SHORTLIST = 8, 96, 16
 _FRAMES_TRIED, _ITERATIONS_TO_START, _ITERATIONS_TO_FOLLOW = 24, 60, 6
+_ITERATIONS_TO_REFIT = 30
+_AMPLE_CLEARANCE, _FIRST_ARM_TRIES = 0.04, 6
+"""Two arms should keep these metres apart, for which the first may try this many places."""
 _ORIGIN_BELOW_TABLE = 0.1
 """An object's origin may lie this many metres below its table, outside its mesh."""
 _MIN_BASE_SPACING, _AMPLE_LIMIT_MARGIN = 0.4, 0.7
@@ -38,10 +47,36 @@ class ArmPlacement:
     errors: np.ndarray
     """Each palm's error from the recorded pose, in metres and in radians, (T, H, 2)."""
 
+    def refit(self, clip: ReferenceClip, steps: np.ndarray) -> "ArmPlacement":
+        """Return how the same arms follow a similar clip, whose frames are like these `steps`.
+
+        All the frames are solved at once, each from the posture that the arm had at its step.
+        """
+        kinematics, motion = build_arm_rig(clip, self.bases).kinematics, clip.reference.motion
+        seeds = make_interp_spline(np.arange(len(self.postures)), self.postures, k=1)(steps)
+        angles, pos, quat = (
+            torch.tensor(values).float() for values in (seeds, motion.wrist_pos, motion.wrist_quat)
+        )
+        angles = kinematics.solve_ik(angles, pos, quat, _ITERATIONS_TO_REFIT)
+        errors = kinematics.pose_error(kinematics.forward(angles)[0], pos, quat)
+        sizes = errors.unflatten(-1, (2, 3)).norm(dim=-1)
+        return ArmPlacement(self.bases, angles.double().numpy(), sizes.double().numpy())
+
 
 def build_arm_rig(clip: ReferenceClip, bases: np.ndarray) -> ArmRig:
     assert clip.arm
-    return ArmRig(clip.rig, clip.arm, bases, clip.cfg.arm_mount)
+    return _arm_rig(clip.rig, clip.arm, tuple(map(tuple, bases)), clip.cfg.arm_mount)
+
+
+@lru_cache(maxsize=4)
+def _arm_rig(
+    floating: Rig,
+    arm: ArmModel,
+    bases: tuple[tuple[float, ...], ...],
+    mount: tuple[float, ...] | None,
+) -> ArmRig:
+    """Build a rig once for all who ask for it, since that compiles its model several times."""
+    return ArmRig(floating, arm, np.array(bases), mount)
 
 
 def place_arms(
@@ -59,28 +94,54 @@ def place_arms(
                 f"first, and has {len(given)} numbers."
             )
         bases = np.reshape(given, (hands, 4))
-    rig, chosen = build_arm_rig(clip, np.zeros((hands, 4))), np.zeros((0, 4))
-    postures, all_errors = [], []
-    for hand in range(hands):
-        search = _BaseSearch(rig, hand, reference)
-        if bases is not None and starts is not None:
-            base, start = bases[hand], torch.tensor(starts[hand]).float()
-        else:
-            base, start = search.best(
-                search.candidate_bases(chosen) if bases is None else bases[hand, None]
-            )
-        angles, errors, _ = search.track(base[None], start[None], np.arange(len(reference.motion)))
-        chosen = np.vstack([chosen, base])
+    rig = build_arm_rig(clip, np.zeros((hands, 4)))
+    searches = [_BaseSearch(rig, hand, reference) for hand in range(hands)]
+    if bases is not None and starts is not None:
+        chosen = [_Candidate(base, start[None]) for base, start in zip(bases, starts, strict=True)]
+    else:
+        chosen = _choose(searches, bases, _Workcell(rig, reference))
+    postures, all_errors, frames = [], [], np.arange(len(reference.motion))
+    for search, (base, posture, _) in zip(searches, chosen, strict=True):
+        angles, errors, _ = search.track(base[None], torch.tensor(posture[:1]).float(), frames)
         postures.append(angles[:, 0].double().numpy())
         all_errors.append(errors[:, 0].double().numpy())
-    return ArmPlacement(chosen, np.stack(postures, 1), np.stack(all_errors, 1))
+    found = np.array([each.base for each in chosen], float)
+    return ArmPlacement(found, np.stack(postures, 1), np.stack(all_errors, 1))
+
+
+class _Candidate(NamedTuple):
+    base: np.ndarray
+    postures: np.ndarray
+    """The arm's angles in each of the frames that are tried, (frames, A)."""
+    cost: float = 0.0
+
+
+def _choose(
+    searches: list["_BaseSearch"], bases: np.ndarray | None, cell: "_Workcell"
+) -> list[_Candidate]:
+    """Return a candidate for each arm: the best one, or the best two that keep clear."""
+
+    def ranked(hand: int, taken: np.ndarray) -> list[_Candidate]:
+        search = searches[hand]
+        return search.rank(search.candidate_bases(taken) if bases is None else bases[[hand]], cell)
+
+    firsts = ranked(0, np.zeros((0, 4)))
+    if len(searches) == 1:
+        return firsts[:1]
+    tried = []
+    for first in firsts[:_FIRST_ARM_TRIES]:
+        for second in ranked(1, first.base[None]):
+            if (shortfall := _AMPLE_CLEARANCE - cell.clearance([first, second])) <= 0:
+                return [first, second]
+            tried.append((first.cost + second.cost + 30 * shortfall, [first, second]))
+    return min(tried, key=lambda pair: pair[0])[1]
 
 
 class _BaseSearch:
     """The search for one arm's base. The arm stays at the origin, and the path moves instead."""
 
     def __init__(self, rig: ArmRig, hand: int, reference: Reference) -> None:
-        self._rig, self._hand, self._reference = rig, hand, reference
+        self._hand, self._reference = hand, reference
         self._kinematics = rig.kinematics.for_hand(hand)
         motion = reference.motion
         self._pos, self._quat = motion.wrist_pos[:, hand], motion.wrist_quat[:, hand]
@@ -98,13 +159,11 @@ class _BaseSearch:
         clear = np.linalg.norm(places[:, None] - taken[:, :2], axis=-1) > _MIN_BASE_SPACING
         return bases[clear.all(1)].round(3) if clear.all(1).any() else bases.round(3)
 
-    def best(self, bases: np.ndarray) -> tuple[np.ndarray, Tensor]:
-        """Return the best of the bases, and the posture in which to start there."""
+    def rank(self, bases: np.ndarray, cell: "_Workcell") -> list[_Candidate]:
+        """Return the better of the bases and of the postures there, the best first."""
         bases = bases.repeat(_STARTS if len(bases) > 1 else _STARTS_AT_ONE_BASE, 0)
-        frames = np.unique(np.linspace(0, len(self._pos) - 1, _FRAMES_TRIED).astype(int))
-        angles, errors, manipulability = self.track(
-            bases, self._sample_postures(len(bases)), frames
-        )
+        starts = self._sample_postures(len(bases))
+        angles, errors, manipulability = self.track(bases, starts, cell.frames)
         lower, upper = self._kinematics.limits
         limit_margin = (
             torch.minimum(angles - lower, upper - angles)
@@ -113,10 +172,12 @@ class _BaseSearch:
         )
         mean_error = (errors[..., 0] + IK_LEVER * errors[..., 1]).mean(0)
         costs = (300 * mean_error - limit_margin - 10 * manipulability.amin(0)).numpy()
-        shortlist = costs.argsort()[:_SHORTLIST]
-        depths = self._penetrations(bases[shortlist], angles[:, shortlist].numpy())
-        chosen = shortlist[(costs[shortlist] + 100 * depths).argmin()]
-        return bases[chosen], angles[0, chosen]
+        shortlist = []
+        for index in costs.argsort()[:_SHORTLIST]:
+            candidate = _Candidate(bases[index], angles[:, index].numpy())
+            depth = cell.penetration(self._hand, candidate)
+            shortlist.append(candidate._replace(cost=costs[index] + 100 * depth))
+        return sorted(shortlist, key=attrgetter("cost"))
 
     def track(self, bases: np.ndarray, starts: Tensor, frames: np.ndarray) -> tuple[Tensor, ...]:
         """Return the angles, the errors and the least singular value for each frame and base."""
@@ -146,28 +207,54 @@ class _BaseSearch:
         tops = (support.top for support in self._reference.supports)
         return max((top for top in tops if top <= height + _ORIGIN_BELOW_TABLE), default=0.0)
 
-    def _penetrations(self, bases: np.ndarray, angles: np.ndarray) -> np.ndarray:
-        """Return each base's mean penetration of the arm into itself or the stage, in metres."""
-        rig, scene = self._rig, self._rig.mjspec.copy()
-        add_stage(scene, self._reference.supports, rig.collisions)
-        model = scene.compile()
-        data, count = mujoco.MjData(model), angles.shape[2]
-        joints = [model.joint(name).id for name in rig.arm_joints[self._hand * count :][:count]]
-        root = model.body_rootid[model.jnt_bodyid[joints[0]]]
-        own_pos, own_quat = model.body_pos[root].copy(), model.body_quat[root].copy()
-        is_arm = (model.geom_contype & CollisionGroup.ARMS) != 0
-        ours = is_arm & (model.body_rootid[model.geom_bodyid] == root)
-        depths = np.zeros(angles.shape[:2])
-        for index, (*pos, yaw) in enumerate(bases):
-            turn = yaw_quat(yaw)
-            model.body_pos[root] = pos + as_rotation(turn).apply(own_pos)
-            mujoco.mju_mulQuat(model.body_quat[root], turn, own_quat)
-            for frame, posture in enumerate(angles[:, index]):
-                data.qpos[model.jnt_qposadr[joints]] = posture
-                mujoco.mj_kinematics(model, data)
-                mujoco.mj_collision(model, data)
-                geoms = data.contact.geom
-                trees = model.body_rootid[model.geom_bodyid[geoms]]
-                counted = ours[geoms].any(1) & np.isin(trees, [0, root]).all(1)
-                depths[frame, index] = -data.contact.dist[counted].min(initial=0)
-        return depths.mean(0)
+
+class _Workcell:
+    """The arms among the supports and the objects, to be posed at any bases."""
+
+    def __init__(self, rig: ArmRig, reference: Reference) -> None:
+        scene = rig.mjspec.copy()
+        add_stage(scene, reference.supports, rig.collisions)
+        add_objects(scene, reference, rig.collisions, visual_meshes=False)
+        self._model = model = scene.compile()
+        self._data, self._motion, hands = mujoco.MjData(model), reference.motion, len(rig.sides)
+        self.frames = np.unique(np.linspace(0, len(self._motion) - 1, _FRAMES_TRIED).astype(int))
+        """The frames in which candidates are tried."""
+        joints = np.reshape([model.joint(name).id for name in rig.arm_joints], (hands, -1))
+        self._arms = model.jnt_qposadr[joints]
+        self._roots = model.body_rootid[model.jnt_bodyid[joints[:, 0]]]
+        self._fingers = [model.joint(name).qposadr[0] for name in rig.fingers]
+        self._own_poses = np.hstack([model.body_pos, model.body_quat])[self._roots]
+        self._clearance = ArmClearance(model, CollisionGroup.SUPPORT | CollisionGroup.GROUND)
+
+    def penetration(self, hand: int, candidate: _Candidate) -> float:
+        """Return one arm's mean penetration into itself or the stage, in metres."""
+        model, data, depths = self._model, self._data, []
+        self._stand(hand, candidate.base)
+        trees, root = model.body_rootid[model.geom_bodyid], self._roots[hand]
+        ours = (model.geom_contype & CollisionGroup.ARMS != 0) & (trees == root)
+        mujoco.mj_resetData(model, data)
+        for posture in candidate.postures:
+            data.qpos[self._arms[hand]] = posture
+            mujoco.mj_kinematics(model, data)
+            mujoco.mj_collision(model, data)
+            geoms = data.contact.geom
+            counted = ours[geoms].any(1) & np.isin(trees[geoms], [0, root]).all(1)
+            depths.append(-data.contact.dist[counted].min(initial=0))
+        return float(np.mean(depths))
+
+    def clearance(self, candidates: list[_Candidate]) -> float:
+        """Return the arms' least distance from each other and from the objects, in metres."""
+        for hand, candidate in enumerate(candidates):
+            self._stand(hand, candidate.base)
+        data, distances = self._data, []
+        for index, frame in enumerate(self.frames):
+            data.qpos[self._arms] = [candidate.postures[index] for candidate in candidates]
+            data.qpos[self._fingers] = self._motion.finger_pos[frame].ravel()
+            pose_objects(data, self._motion, frame)
+            distances.append(self._clearance(data.qpos))
+        return min(distances)
+
+    def _stand(self, hand: int, base: np.ndarray) -> None:
+        pose = pose_to_world(np.append(base[:3], yaw_quat(base[3])), self._own_poses[hand])
+        root = self._roots[hand]
+        self._model.body_pos[root], self._model.body_quat[root] = pose[:3], pose[3:]

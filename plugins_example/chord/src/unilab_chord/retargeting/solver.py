@@ -10,6 +10,7 @@ import mujoco
 import numpy as np
 from scipy.linalg import block_diag
 
+from unilab_chord.hands.arms import Forearm
 from unilab_chord.hands.kinematics import HandKinematics, find_landmarks, is_fingertip
 from unilab_chord.hands.models import HandModel
 from unilab_chord.hands.rig import Rig
@@ -75,12 +76,19 @@ class HandSolver:
     """Inverse kinematics that keeps a hand out of itself, the other hand, objects and supports."""
 
     def __init__(
-        self, model: HandModel, side: str, reference: Reference, collisions: Collisions
+        self,
+        model: HandModel,
+        side: str,
+        reference: Reference,
+        collisions: Collisions,
+        forearms: Mapping[str, Forearm] | None = None,
     ) -> None:
+        """Any `forearms`, by side, are kept out of the supports and out of each other."""
         collisions = replace(collisions, solid_supports=True, exact_object_hulls=True)
         rigs = {s: Rig(model, (s,), collisions=collisions) for s in reference.motion.sides}
         rig = rigs.pop(side)
-        self.hand = hand = HandKinematics(rig, _compile_scene(rig, list(rigs.values()), reference))
+        scene = _compile_scene(rig, list(rigs.values()), reference, forearms or {})
+        self.hand = hand = HandKinematics(rig, scene)
         self._others = {s: _pose_addresses(hand.model, other) for s, other in rigs.items()}
         self._model, self._data = hand.model, hand.data
         (self._transmission,) = rig.transmissions
@@ -230,7 +238,9 @@ def step_between(pose: np.ndarray, other: np.ndarray) -> np.ndarray:
     return np.concatenate([pose[:3] - other[:3], turn, pose[7:] - other[7:]])
 
 
-def _compile_scene(rig: Rig, others: list[Rig], reference: Reference) -> mujoco.MjModel:
+def _compile_scene(
+    rig: Rig, others: list[Rig], reference: Reference, forearms: Mapping[str, Forearm]
+) -> mujoco.MjModel:
     """Compile a scene in which everything collides with the hand, and with nothing else."""
     scene = rig.mjspec.copy()
     own = [geom for geom in scene.geoms if geom.contype]
@@ -243,6 +253,15 @@ def _compile_scene(rig: Rig, others: list[Rig], reference: Reference) -> mujoco.
     for geom in own:
         geom.contype, geom.conaffinity = 1, int(rig.collisions.self_collision)
         geom.margin = CONTACT_MARGIN
+    for side, forearm in forearms.items():
+        is_own = side in rig.sides
+        palm = scene.body(f"{'' if is_own else _OTHER_HAND}{side}_{rig.spec.palm}")
+        cylinder = palm.add_geom(type=mujoco.mjtGeom.mjGEOM_CYLINDER, fromto=forearm.ends.ravel())
+        cylinder.size, cylinder.mass = [forearm.radius, 0, 0], 0
+        cylinder.contype, cylinder.conaffinity = (2, 0) if is_own else (0, 2)
+        cylinder.margin = CONTACT_MARGIN * is_own
+    for geom in scene.worldbody.geoms:
+        geom.conaffinity |= 2
     scene.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_MULTICCD
     return scene.compile()
 

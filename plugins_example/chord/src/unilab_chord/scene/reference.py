@@ -150,8 +150,11 @@ class Motion:
         return np.linspace(0, last, count)
 
     def resampled(self, step_dt: float, speed: float) -> Self:
-        """Return one frame per control step at `speed`. Contacts take the nearest frame."""
-        frames = self.frames_played(step_dt, speed)
+        """Return one frame per control step at `speed`."""
+        return self.at_frames(self.frames_played(step_dt, speed), 1 / step_dt)
+
+    def at_frames(self, frames: np.ndarray, fps: float) -> Self:
+        """Return the motion at some fractional frames. Contacts take the nearest frame."""
         before = np.minimum(frames.astype(int), len(self) - 2)
         nearest = np.ceil(frames - 0.5 - 1e-9).astype(int)
 
@@ -165,7 +168,7 @@ class Motion:
 
         return replace(
             self,
-            fps=1 / step_dt,
+            fps=fps,
             wrist_pos=lerp(self.wrist_pos),
             wrist_quat=slerp(self.wrist_quat),
             finger_pos=lerp(self.finger_pos),

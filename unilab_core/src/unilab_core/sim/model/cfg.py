@@ -303,11 +303,11 @@ class HeightScannerCfg:
 
 
 @dataclass(frozen=True)
-class DepthCameraCfg:
-    """A pinhole depth camera that casts one ray for each square pixel. Give `camera` or `body`."""
+class CameraCfg:
+    """A pinhole camera with square pixels. With an `entity`, give `camera` or `body`."""
 
-    entity: str
-    """The name of the entity that carries the camera."""
+    entity: str | None = None
+    """The name of the entity that carries the camera. With None, `pos` is in the world frame."""
     camera: str | None = None
     """A fixed `<camera>` of the entity's model, which gives the body, the pose and `fovy`."""
     body: str | None = None
@@ -326,13 +326,32 @@ class DepthCameraCfg:
     """The image's height in pixels."""
     fovy: float | None = None
     """The vertical field of view in degrees. None is that of `camera`, or 45."""
+
+
+@dataclass(frozen=True)
+class DepthCameraCfg(CameraCfg):
+    """A depth camera that casts one ray for each pixel."""
+
     max_distance: float = 5.0
     """The range in metres, which is also the depth of a pixel that sees nothing."""
     groups: tuple[int, ...] | None = (0, 1, 2)
     """The geom groups that the camera sees. The default is what MuJoCo draws; None sees all."""
 
 
+@dataclass(frozen=True)
+class ColorCameraCfg(CameraCfg):
+    """An RGB camera, which MuJoCo's own renderer draws with no display."""
+
+    width: int = 320
+    height: int = 240
+    look_at: tuple[float, float, float] | None = None
+    """A point to aim at in place of `quat`, in the frame of `pos`."""
+    up: tuple[float, float, float] = (0.0, 0.0, 1.0)
+    """With `look_at`, the direction that is upwards in the image."""
+
+
 RaySensorCfg = HeightScannerCfg | DepthCameraCfg
+SensorCfg = ContactSensorCfg | PenetrationSensorCfg | RaySensorCfg | ColorCameraCfg
 
 
 class TerrainCfg(Config):
@@ -391,9 +410,7 @@ class SceneCfg:
 
     entities: Mapping[str, EntityCfg]
     """The models, by the names that terms use for them."""
-    sensors: Mapping[str, ContactSensorCfg | PenetrationSensorCfg | RaySensorCfg] = field(
-        default_factory=dict
-    )
+    sensors: Mapping[str, SensorCfg] = field(default_factory=dict)
     """The sensors, by name."""
     terrain: TerrainCfg | None = None
     """The procedural terrain, if any. It becomes the entity `terrain`."""

@@ -1,0 +1,1 @@
+"""Turns one recording into many varied, physically valid demonstrations."""
