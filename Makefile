@@ -68,10 +68,10 @@ dist: .venv/.dev
 	  --editable unilab_core --editable plugins_example/classic
 	touch $@
 
-# For the benchmark `lerobot`. It needs an older torch than ours and the other peers'.
+# For the benchmark `lerobot`. It needs Python 3.12, and brings another torch.
 .venv-lerobot/.done:
-	$(PYTHON) -m venv .venv-lerobot
-	.venv-lerobot/bin/pip install --quiet lerobot==0.4.4
+	python3.12 -m venv .venv-lerobot
+	.venv-lerobot/bin/pip install --quiet 'lerobot[training]==0.7.1'
 	touch $@
 
 # For the benchmark `go1_environment`. It brings another MuJoCo and another torch.

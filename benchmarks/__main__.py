@@ -11,6 +11,7 @@ import torch
 
 from benchmarks import (
     cold_start,
+    demos,
     environments,
     humanoid,
     kills,
@@ -31,7 +32,7 @@ BENCHMARKS |= recordings.BENCHMARKS | learners.BENCHMARKS | lab.BENCHMARKS | upd
 BENCHMARKS |= (
     environments.BENCHMARKS | humanoid.BENCHMARKS | solving.BENCHMARKS | planning.BENCHMARKS
 )
-BENCHMARKS |= cold_start.BENCHMARKS | robustness.BENCHMARKS
+BENCHMARKS |= cold_start.BENCHMARKS | robustness.BENCHMARKS | demos.BENCHMARKS
 
 
 def machine() -> str:

@@ -5,7 +5,6 @@ What is imported and planned stays in runs/benchmarks/lab, so a stopped benchmar
 
 import csv
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -31,7 +30,6 @@ _ROBOTS = {
     "allegro": ("wonik_allegro/right_hand.xml", None),
     "panda": ("wonik_allegro/right_hand.xml", "franka_emika_panda/panda_nohand.xml"),
 }
-_LEROBOT_PYTHON = HERE.parent / ".venv-lerobot/bin/python"
 
 
 def other_hands(repeats: int) -> None:
@@ -105,31 +103,6 @@ def memory_of_clips(repeats: int) -> None:
         )
 
 
-def lerobot(repeats: int) -> None:
-    folder = FOLDER / "dataset"
-    shutil.rmtree(folder, ignore_errors=True)
-    keys = [f"task.references={_clip_sets()['unseen']}", "task.disturbance=1", "env.num_envs=12"]
-    _scores(
-        "--task",
-        "chord_bimanual",
-        "--policy",
-        "zero",
-        *keys,
-        "eval.episodes=4",
-        "--dataset",
-        folder,
-    )
-    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"}
-    subprocess.run(
-        [_LEROBOT_PYTHON, HERE / "peers/open_dataset.py", folder], env=offline, check=True
-    )
-    replay = [sys.executable, HERE.parent / "examples/replay_chord_dataset.py", folder]
-    said = (subprocess.check_output([*replay, str(episode)]) for episode in range(24))
-    report(
-        "replayed, the largest difference in an episode", (float(s.split()[-2]) for s in said), "mm"
-    )
-
-
 def _clip_sets() -> dict[str, Path]:
     """Folders of references, for our own hands."""
     sets = {name: FOLDER / name for name in ("seen", "unseen", "myodm")}
@@ -170,6 +143,5 @@ def _data() -> Path:
 
 
 BENCHMARKS = {
-    benchmark.__name__: benchmark
-    for benchmark in (other_hands, many_recordings, memory_of_clips, lerobot)
+    benchmark.__name__: benchmark for benchmark in (other_hands, many_recordings, memory_of_clips)
 }

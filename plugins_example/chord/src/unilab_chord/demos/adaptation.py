@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import mujoco
 import numpy as np
+from scipy.interpolate import make_interp_spline
 
 from unilab_chord.control.criteria import mppe_between
 from unilab_chord.control.plan import Plan
@@ -22,12 +23,14 @@ from unilab_chord.demos.variation import (
     start_poses,
     with_approach,
 )
+from unilab_chord.hands.clearance import ArmClearance
 from unilab_chord.hands.rig import Rig, joint_values
 from unilab_chord.planning.forces import initial_trajectory
 from unilab_chord.planning.optimizer import TrajectoryOptimizer, Validation
 from unilab_chord.planning.problem import Problem
 from unilab_chord.planning.rollouts import EnvConditions, RolloutSimulator
 from unilab_chord.planning.timing import find_slowed_steps
+from unilab_chord.planning.trajectory import Trajectory
 from unilab_chord.recordings.clips import ReferenceClip
 from unilab_chord.retargeting.arm_placement import (
     REACH_TOLERANCE,
@@ -42,7 +45,7 @@ from unilab_chord.scene.building import (
     add_stage,
     pose_objects,
 )
-from unilab_chord.scene.geometry import pose_to_local, pose_to_world
+from unilab_chord.scene.geometry import pose_to_local, pose_to_world, rotate, yaw_quat
 from unilab_chord.scene.reference import Motion, Reference
 
 _NARROWING = (1.0,) * 12 + (0.7, 0.7, 0.5, 0.5, 0.3, 0.3, 0.15, 0.0)
@@ -53,14 +56,14 @@ _FRAME_STRIDE, _EXTRA_DEPTH = 3, 0.004
 """One frame in this many is checked for overlaps, which may be this much deeper than the plan's."""
 
 
-class Task(NamedTuple):
+class Goal(NamedTuple):
     """What the robot is to do in one episode."""
 
     variation: Variation
     clip: ReferenceClip
     """The motion to follow, with the episode's objects."""
-    drive: Motion
-    """The same, with the plan's servo targets as its hands."""
+    plan_steps: np.ndarray
+    """The plan's fractional step at each step, which is negative during the approach, (T,)."""
     placement: ArmPlacement | None
 
 
@@ -82,72 +85,87 @@ class PlanAdapter:
         """Frames in which some bodies rest on a support, with a mask of those bodies."""
         self._starts_free = bool(_stays(passive, rollout, 0).all() or not rollout.touching[0].any())
         self._overlaps = cache(self._overlap_checker)
-        self._tolerated = self._overlaps(1.0).depth(clip.reference.motion, self._arms, 0)
+        self._tolerated = self._overlaps(1.0).depth(rollout, self._arms, 0) + _EXTRA_DEPTH
+        self._max_drop = np.inf
+        """How far a hand may be lowered for a smaller object, so that its arm stays clear."""
+        if plan.arms:
+            self._max_drop = max(self._overlaps(1.0).clearance(plan.motion, plan.arms.pos), 0) / 2
 
-    def draw(self, rng: np.random.Generator) -> Task:
+    def draw(self, rng: np.random.Generator) -> Goal:
         """Draw an episode that the table and the arms' reach allow."""
         for share in _NARROWING:
             variation = Variation.sample(self._cfg, self._clip.rig, rng).narrowed(share)
-            if task := self._task_if_allowed(variation):
-                return task
+            if self._is_allowed(goal := self._goal(variation, self._starts_free)):
+                return goal
         # The last draw is placed as recorded, where the plan itself is known to work.
-        return self._task(variation, approaches=False)._replace(placement=self._arms)
+        return self._goal(variation, approaches=False)
 
-    def adapt(self, task: Task, seed: int) -> tuple[RolloutSimulator, Validation]:
+    def adapt(self, goal: Goal, seed: int) -> tuple[RolloutSimulator, Validation]:
         """Return the episode's best rollout, and its simulator for the caller to close."""
-        clip, drive, placement = task.clip, task.drive, task.placement
+        variation, clip, plan_steps, placement = goal
         if (steps := find_slowed_steps(clip, placement)) is not None:
-            clip, drive = clip.slowed(steps), drive.at_frames(steps, drive.fps)
+            clip, plan_steps = (
+                clip.slowed(steps),
+                np.interp(steps, range(len(plan_steps)), plan_steps),
+            )
             placement = placement and placement.refit(clip, steps)
         clip = replace(clip, cfg=clip.cfg.model_copy(update={"plan_seed": seed}))
-        problem, variation = Problem(clip, placement), task.variation
-        initial = initial_trajectory(problem)
-        is_planned = (clip.recorded_frames >= 0)[:, None, None]
-        initial = initial._replace(drive=np.where(is_planned, drive.hand_poses(), initial.drive))
-        roots, simulator = clip.reference.roots, RolloutSimulator(problem, threads=1)
+        problem, roots = Problem(clip, placement), clip.reference.roots
         conditions = EnvConditions(
             disturbance=np.zeros(1),
             dynamics=np.array([[variation.mass, variation.friction]]),
             shift=np.zeros((1, roots, 3)),
             yaw=np.zeros((1, roots, 1)),
         )
+        initial = self._moved_plan(problem, plan_steps, variation.yaw)
+        simulator = RolloutSimulator(problem, threads=1)
         optimizer = TrajectoryOptimizer(problem, simulator, initial, lambda share: None)
         return simulator, optimizer.repair(conditions, self._cfg.budget * len(problem.frames))
 
-    def _task_if_allowed(self, variation: Variation) -> Task | None:
-        task = self._task(variation, self._starts_free)
-        reference = task.clip.reference
-        lead = len(reference.motion) - len(self._plan.motion)
-        passive = PassiveObjects(reference, self._clip.rig.collisions)
-        if not all(
-            _stays(passive, reference.motion, lead + f)[at].all() for f, at in self._resting
-        ):
-            return None
-        if self._arms:
-            steps = (np.arange(len(reference.motion)) - lead).clip(min=0)
-            task = task._replace(placement=(arms := self._arms.refit(task.clip, steps)))
-            if (arms.errors > np.maximum(REACH_TOLERANCE, self._arms.errors.max(0))).any():
-                return None
-        depth = self._overlaps(variation.size).depth(
-            reference.motion, task.placement, lead * 2 // 3
+    def _moved_plan(self, problem: Problem, plan_steps: np.ndarray, yaw: float) -> Trajectory:
+        """Return the planner's first trajectory, with the plan's own targets past the approach."""
+        plan, rollout = self._plan, self._clip.reference.motion
+        steps, is_planned = plan_steps.clip(min=0), (plan_steps >= 0)[:, None, None]
+        # Each target keeps its place relative to the palm, and so the force that it exerts.
+        deflections = rollout.with_hand_poses(pose_to_local(rollout.hand_poses(), plan.drive))
+        drive = pose_to_world(problem.recorded, deflections.at_frames(steps, 1).hand_poses())
+        velocity = make_interp_spline(range(len(rollout)), plan.drive_vel, k=1)(steps)
+        velocity[..., :3] = rotate(yaw_quat(yaw), velocity[..., :3])
+        velocity *= np.gradient(plan_steps)[:, None, None]
+        initial, before = initial_trajectory(problem), np.maximum(problem.frames - 1, 0)
+        return initial._replace(
+            drive=np.where(is_planned, drive, initial.drive),
+            velocity=np.where(is_planned, velocity, initial.velocity),
+            expected=problem.reference.motion.object_poses()[before, : problem.reference.roots],
         )
-        return task if depth <= self._tolerated + _EXTRA_DEPTH else None
 
-    def _task(self, variation: Variation, approaches: bool) -> Task:
-        """Return the episode's task, as yet without its arms' postures."""
+    def _goal(self, variation: Variation, approaches: bool) -> Goal:
         base, rollout = self._clip, self._clip.reference.motion
-        placement = placement_of(variation, base.reference)
-        motion = moved(resized_motion(base.reference, variation.size), placement)
-        deflections = pose_to_local(rollout.hand_poses(), self._plan.drive)
-        drive = motion.with_hand_poses(pose_to_world(motion.hand_poses(), deflections))
-        frames = base.recorded_frames
+        motion = resized_motion(base.reference, variation.size, self._max_drop)
+        motion = moved(motion, placement_of(variation, base.reference))
         if approaches:
-            start = start_poses(variation, rollout, base.rig)
-            motion, drive = with_approach(motion, start), with_approach(drive, start)
-            frames = np.append(np.full(len(motion) - len(frames), -1), frames)
+            motion = with_approach(motion, start_poses(variation, rollout, base.rig))
+        plan_steps = np.arange(len(rollout) - len(motion), len(rollout))
         reference = replace(resized_objects(base.reference, variation.size), motion=motion)
-        clip = replace(base, reference=reference, recorded_frames=frames)
-        return Task(variation, clip, drive, None)
+        steps = plan_steps.clip(min=0)
+        clip = replace(base, reference=reference, recorded_frames=base.recorded_frames[steps])
+        return Goal(variation, clip, plan_steps, self._arms and self._arms.refit(clip, steps))
+
+    def _is_allowed(self, goal: Goal) -> bool:
+        """Return whether the arms reach, nothing is in their way, and the objects can rest."""
+        reference, approach_steps = goal.clip.reference, -int(goal.plan_steps[0])
+        if self._arms and goal.placement:
+            tolerance = np.maximum(REACH_TOLERANCE, self._arms.errors.max(0))
+            if (goal.placement.errors > tolerance).any():
+                return False
+        overlaps, motion = self._overlaps(goal.variation.size), reference.motion
+        if overlaps.depth(motion, goal.placement, approach_steps * 2 // 3) > self._tolerated:
+            return False
+        passive = PassiveObjects(reference, self._clip.rig.collisions)
+        return all(
+            _stays(passive, motion, approach_steps + frame)[bodies].all()
+            for frame, bodies in self._resting
+        )
 
     def _overlap_checker(self, size: float) -> "_OverlapChecker":
         return _OverlapChecker(self.robot, resized_objects(self._clip.reference, size))
@@ -174,10 +192,7 @@ class _OverlapChecker:
         """Return the deepest overlap in metres. Objects count in the first `clear_steps`."""
         model, data, deepest = self._model, self._data, 0.0
         for frame in range(0, len(motion), _FRAME_STRIDE):
-            values = joint_values(motion, frame, arms.postures[frame] if arms else None)
-            for joint, value in zip(self._robot.joints, values, strict=True):
-                data.joint(joint).qpos = value
-            pose_objects(data, motion, frame)
+            self._pose(motion, frame, arms.postures[frame] if arms else None)
             mujoco.mj_kinematics(model, data)
             mujoco.mj_collision(model, data)
             groups = np.bitwise_or(*self._groups[data.contact.geom].T)
@@ -186,3 +201,16 @@ class _OverlapChecker:
                 counted &= groups & CollisionGroup.OBJECT == 0
             deepest = max(deepest, -data.contact.dist[counted].min(initial=0))
         return deepest
+
+    def clearance(self, motion: Motion, postures: np.ndarray) -> float:
+        """Return the arms' least clearance in metres, with their joints at (T, H, A) `postures`."""
+        clearance, distances = ArmClearance(self._model), []
+        for frame, posture in enumerate(postures):
+            self._pose(motion, frame, posture)
+            distances.append(clearance(self._data.qpos))
+        return min(distances)
+
+    def _pose(self, motion: Motion, frame: int, arms: np.ndarray | None) -> None:
+        for joint, value in zip(self._robot.joints, joint_values(motion, frame, arms), strict=True):
+            self._data.joint(joint).qpos = value
+        pose_objects(self._data, motion, frame)

@@ -46,19 +46,19 @@ class Demonstrator:
         """Draw an episode, and return it if the robot succeeds in it within its limits."""
         rng = np.random.default_rng([self._seed, number])
         repair_seed, appearance_seed = rng.integers(2**31, size=2).tolist()
-        task = self._adapter.draw(rng)
-        simulator, result = self._adapter.adapt(task, repair_seed)
+        goal = self._adapter.draw(rng)
+        simulator, result = self._adapter.adapt(goal, repair_seed)
         with closing(simulator.scene):
             if not result.passed[0]:
                 return None
             repaired = simulator.steps > len(simulator.problem.frames)
-            recorder = _Recorder(simulator, task.variation)
+            recorder = _Recorder(simulator, goal.variation)
             simulator.run(
                 stack_windows([result.trajectory]), result.conditions, before_step=recorder
             )
         metadata: dict[str, float] = {"attempt": number, "success": True, "repaired": repaired}
-        metadata |= _describe(task.variation) | recorder.scores(result)
-        videos = self._render(task.variation.size, recorder.states, appearance_seed)
+        metadata |= _describe(goal.variation) | recorder.scores(result)
+        videos = self._render(goal.variation.size, recorder.states, appearance_seed)
         return Episode(self._instruction, recorder.columns(), metadata, videos)
 
     def _build_scene(self, size: float) -> Scene:

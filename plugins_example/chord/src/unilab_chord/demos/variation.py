@@ -46,7 +46,7 @@ class DemosCfg(Config):
     """The range of the factor on every friction."""
     start: float = Field(default=0.05, ge=0, le=0.5)
     """The largest shift of each wrist's start along each axis, in metres. Its angles vary too."""
-    budget: float = Field(default=100.0, ge=0, le=10_000)
+    budget: float = Field(default=200.0, ge=0, le=10_000)
     """The control steps that an episode's repair may simulate, for each step of the episode."""
 
     @field_validator("mass", "friction")
@@ -114,11 +114,12 @@ def _resized(body: RigidBody, size: float) -> RigidBody:
     )
 
 
-def resized_motion(reference: Reference, size: float) -> Motion:
+def resized_motion(reference: Reference, size: float, max_drop: float) -> Motion:
     """Return the motion for objects of another size.
 
     An object grows about the point below its centre that is level with its lowest one, so it still
     rests where it did. A hand moves as its contacts do, and keeps that offset while it is free.
+    It goes down by at most `max_drop` metres.
     """
     motion, frames = reference.motion, np.arange(len(reference.motion))
     pivots = _pivots(reference)
@@ -128,6 +129,7 @@ def resized_motion(reference: Reference, size: float) -> Motion:
     for hand, counts in enumerate(motion.touching.sum(2).T):
         if len(holding := np.flatnonzero(counts)):
             shifts = contact_shifts[holding, hand].sum(1) / counts[holding, None]
+            shifts[:, 2] = shifts[:, 2].clip(min=-max_drop)
             by_axis = [np.interp(frames, holding, axis) for axis in shifts.T]
             wrist_pos[:, hand] += gaussian_filter1d(by_axis, 4, mode="nearest").T
     return replace(

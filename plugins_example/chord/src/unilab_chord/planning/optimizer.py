@@ -167,7 +167,7 @@ class TrajectoryOptimizer:
         if disturbed and passed.all():
             harder = EnvConditions.sample(self._problem, disturbed, self._rng).take(slice(1, None))
             more = self._simulator.run(stack_windows([trajectory]), harder, until_failure=True)
-            passed = np.append(passed, more.survival == self._length)
+            passed = np.append(passed, (more.survival == self._length) & more.is_performable)
             conditions = EnvConditions._make(
                 map(np.concatenate, zip(conditions, harder, strict=True))
             )
@@ -181,8 +181,7 @@ class TrajectoryOptimizer:
             (rollout.survival == self._length)
             & (rollout.scores.mppe.mean(1) <= self._problem.max_mppe)
             & (rollout.scores.penetration.max(1) <= SOLVED_PENETRATION)
-            & (rollout.scores.usage.max(1) <= 1)
-            & ~rollout.scores.arm_force.any(1)
+            & rollout.is_performable
         )
         return Validation(trajectory, conditions, rollout, passed)
 

@@ -201,6 +201,11 @@ class Rollout:
         """The number of steps that each env lasts before it fails."""
         return np.pad(self.scores.failure >= 0, ((0, 0), (0, 1)), constant_values=True).argmax(1)
 
+    @property
+    def is_performable(self) -> np.ndarray:
+        """Whether each env keeps the joints within their limits, and the arms clear."""
+        return np.asarray((self.scores.usage.max(1) <= 1) & ~self.scores.arm_force.any(1))
+
     def take(self, rows: np.ndarray | Sequence[int]) -> "Rollout":
         return Rollout(StepScores._make(table[rows] for table in self.scores), self.states[rows])
 

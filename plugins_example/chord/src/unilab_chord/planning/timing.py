@@ -36,8 +36,9 @@ def slowed_steps(angles: np.ndarray, limits: JointLimits) -> np.ndarray | None:
 
     `angles` is the path of the limits' joints, (T, joints). The robot starts at rest.
     """
-    velocity = np.gradient(smooth(angles, _SERVO_STEPS), STEP_DT, axis=0)
-    curvature = abs(np.gradient(velocity, STEP_DT, axis=0))
+    path = smooth(angles, _SERVO_STEPS)
+    velocity = np.gradient(path, STEP_DT, axis=0)
+    curvature = np.pad(abs(np.diff(path, 2, axis=0)) / STEP_DT**2, ((1, 1), (0, 0)))
     slowdown = np.maximum(
         abs(velocity) / (_SPEED_SHARE * limits.speed),
         np.sqrt(curvature / (_CURVATURE_SHARE * limits.acceleration)),

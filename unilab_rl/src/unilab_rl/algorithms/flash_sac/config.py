@@ -53,8 +53,6 @@ class FlashSacCfg(AlgoCfg):
     """The length of the cosine schedule in optimizer steps. None is the run's planned updates."""
     actor_every: int = Field(default=2, ge=1)
     """The policy delay: critic updates per update of the actor and the temperature."""
-    critic_warmup: int = Field(default=0, ge=0)
-    """The number of first updates that train the critics alone, before the actor follows them."""
     mean_penalty: float = Field(default=0.0, ge=0)
     """The weight of an L2 penalty on the actor's mean before the tanh."""
     guidance: float = Field(default=0.0, ge=0)

@@ -116,8 +116,7 @@ class Learner:
         if noise is None:
             noise = torch.randn(2, *batch.action.shape, generator=self.rng, device=self.device)
         self._apply_schedules(index)
-        with_actor = index >= self.cfg.critic_warmup and index % self.cfg.actor_every == 0
-        step = self._full_step if with_actor else self._critic_step
+        step = self._full_step if index % self.cfg.actor_every == 0 else self._critic_step
         return step(noise, *batch)
 
     def _step(self, with_actor: bool, noise: Tensor, *fields: Tensor) -> dict[str, Tensor]:
