@@ -9,6 +9,8 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
+from contextlib import closing
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +25,8 @@ from unilab_rl.evaluation.evaluator import Evaluator
 FOLDER = Path("runs", "benchmarks", "lab").absolute()
 UNSEEN = ("bleach_cleanser", "cracker_box", "gelatin_box")
 """The objects whose plans are weakest. On most others a plan alone leaves nothing to gain."""
-STEADY_ACTION = (0.4, 0.4, 0.7, 0.7)
-"""A baseline that learns nothing, set by hand on MyoDM's tuning clips."""
+_GAINS = torch.tensor([0.4, 0.4, 0.7, 0.7])
+"""The values of the action's four gains in a constant action, if each is on."""
 _ROBOTS = {
     "shadow": ("shadow_hand/right_hand.xml", None),
     "allegro": ("wonik_allegro/right_hand.xml", None),
@@ -69,7 +71,7 @@ def many_recordings(repeats: int) -> None:
         keys.append(f"eval.episodes={64 if name == 'unseen' else 16}")
         scores = {
             "plan": _scores(teacher["folder"], *keys, "--policy", "zero"),
-            "steady action": _of_steady_action(keys),
+            "constant action": _of_constant_action(keys),
             "trained": _scores(teacher["folder"], *keys),
             "plan, tracked": _scores(student["folder"], *keys, "--policy", "zero"),
             "student": _scores(student["folder"], *keys),
@@ -121,10 +123,24 @@ def _clip_sets() -> dict[str, Path]:
     return sets
 
 
-def _of_steady_action(keys: Sequence[str]) -> dict[str, float]:
-    evaluator = Evaluator(configure(TrainSetup, "chord_bimanual", overrides=keys))
-    action = torch.tensor(STEADY_ACTION).expand(evaluator.env.num_envs, -1)
-    return evaluator.evaluate(lambda obs: action).scores
+def _of_constant_action(keys: Sequence[str]) -> dict[str, float]:
+    """Choose the gains by a full factorial experiment on these very clips, with other seeds."""
+    setup = configure(TrainSetup, "chord_bimanual", overrides=keys)
+    is_on = torch.tensor(list(product((0.0, 1.0), repeat=4))).repeat_interleave(4, 0)
+    effects, rng = torch.zeros(4), torch.Generator().manual_seed(0)
+    with closing(Evaluator(setup)) as evaluator:
+        env = evaluator.env
+        for seed in range(12):
+            env.assign_cases(torch.randint(len(env.cases), (env.num_envs,), generator=rng))
+            state, running = env.reset(seed=seed), torch.ones(env.num_envs, dtype=torch.bool)
+            while running.any():
+                state = env.step(is_on * _GAINS)
+                succeeded = state.info["metrics"]["success_rate"] * (running & state.truncated)
+                effects, running = effects + succeeded @ (2 * is_on - 1), running & ~state.done
+                state = env.reset(state.done)
+        best = _GAINS * (effects > 0)
+        print(f"  The best constant action is {best.round(decimals=1).numpy()}")
+        return evaluator.evaluate(lambda obs: best.expand(env.num_envs, -1)).scores
 
 
 def _scores(*arguments: object) -> dict[str, Any]:

@@ -39,7 +39,8 @@ def simulate(model, episode, layout):
     groups = ([model.actuator(f"hands/{n}").id for n in g] for g in (wrist_joints, names["motors"]))
     servos = np.hstack([np.reshape(group, (hands, -1)) for group in groups])
     balls, poses = [data.joint(f"hands/{name}") for name in names["balls"]], []
-    for frame, row in enumerate(episode["control.joint_targets"]):
+    column = "action" if layout["version"] > 1 else "control.joint_targets"
+    for frame, row in enumerate(episode[column]):
         mujoco.mj_kinematics(model, data)
         poses.append(np.hstack([data.xpos[bodies], data.xquat[bodies]]).ravel())
         targets = row.reshape(hands, -1)

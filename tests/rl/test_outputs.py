@@ -48,6 +48,7 @@ def test_a_dataset_holds_every_episode_as_it_was_scored(scores):
     assert pd.read_parquet("data/meta/tasks.parquet").index.tolist() == ["cartpole"]
     states = np.stack(frames["observation.state"])
     close(stats["observation.state"]["std"], states.std(0), 1e-4)
+    close(stats["observation.state"]["q90"], np.quantile(states, 0.9, axis=0), 1e-4)
     assert len(info["features"]["observation.state"]["names"]) == states.shape[1]
 
 
@@ -65,6 +66,39 @@ def test_a_frames_action_leads_to_the_next_frame_in_plain_mujoco():
     mujoco.mj_step(model, data, round(1 / (layout["control_hz"] * model.opt.timestep)))
     assert np.sign(data.qfrc_applied[0]) == np.sign(now["action"]) != 0
     close(data.qvel, later["observation.qvel"], 1e-4)
+
+
+def test_a_robot_of_position_servos_has_joint_targets_as_its_action():
+    zero = ["--task", "legged_velocity", "--policy", "zero", "eval.max_steps=20", *FEW]
+    main([*zero, "--dataset", "data", "--instruction", "Stand still"])
+    frames, info = (
+        pd.read_parquet("data/data"),
+        json.loads(Path("data/meta/info.json").read_bytes()),
+    )
+    model = mujoco.MjModel.from_binary_path("data/scenes/scene-000.mjb")
+    last, names = frames.iloc[19], info["features"]["action"]["names"]
+    joints = [model.joint(f"robot/{name}") for name in names]
+    # The encoders have a bias, which the targets share.
+    biases = last["observation.state"] - last["observation.qpos"][[j.qposadr[0] for j in joints]]
+    servos = [model.actuator_trnid[:, 0].tolist().index(joint.id) for joint in joints]
+    close(last["action"] - biases, last["control.ctrl"][servos])
+    assert abs(last["action"]).max() > 0.5
+    assert not last["policy.action"].any()
+    assert abs(last["observation.effort"]).max() > 1
+    assert pd.read_parquet("data/meta/tasks.parquet").index.tolist() == ["Stand still"]
+
+
+@pytest.mark.slow
+@needs_osmesa
+def test_a_tasks_cameras_become_videos_of_as_many_frames():
+    from imageio_ffmpeg import read_frames
+
+    keys = ["task.plan=false", "task.cameras={width: 64, height: 48}", "eval.max_steps=3"]
+    main(["--task", "chord_bimanual", "--policy", "zero", "--dataset", "data", *keys, *FEW])
+    videos = sorted(Path("data/videos").rglob("*.mp4"))
+    assert len(videos) == 3 * 4
+    assert {len(list(read_frames(str(video)))) - 1 for video in videos} == {3}
+    assert len({video.read_bytes() for video in videos}) == 12
 
 
 def test_outputs_are_checked_before_any_work_and_replace_no_folder(capsys):

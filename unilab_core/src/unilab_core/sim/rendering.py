@@ -2,6 +2,7 @@
 
 import os
 import sys
+import weakref
 from ctypes.util import find_library
 from importlib import import_module
 from typing import Any
@@ -39,6 +40,8 @@ class OffscreenRenderer:
         for effect in (mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION):
             self.scene.flags[effect] = False  # each multiplies a CPU's rendering time
         self._opengl, self._context = _open_contexts(model, width, height)
+        # At exit this runs early, while the library that frees them is still loaded.
+        self._release = weakref.finalize(self, _free_contexts, self._opengl, self._context)
 
     def pose(self, qpos: np.ndarray) -> None:
         """Put `data` into the generalised positions `qpos`."""
@@ -57,11 +60,13 @@ class OffscreenRenderer:
 
     def close(self) -> None:
         """Release the OpenGL context. Calling it again does nothing."""
-        if self._opengl is not None:
-            self._opengl.make_current()
-            self._context.free()
-            self._opengl.free()
-            self._opengl = None
+        self._release()
+
+
+def _free_contexts(opengl: Any, context: "mujoco.MjrContext") -> None:
+    opengl.make_current()
+    context.free()
+    opengl.free()
 
 
 def _open_contexts(

@@ -55,11 +55,15 @@ def _wrist_camera(cfg: CamerasCfg, rig: Rig, hand: int) -> ColorCameraCfg:
         return np.asarray(kinematics.points_w(links, np.array([tips_b]))[0])
 
     straight = fingertips(np.zeros(len(transmission.motors)).clip(*transmission.limits))
-    curled = fingertips(transmission.limits.mean(0))
-    along = normalize(straight[1:].mean(0) - wrist)
-    inward = _across(curled.mean(0) - straight.mean(0), along)
-    thumbward = _across(straight[0] - wrist, along, inward)
-    grasp = (straight[1:].mean(0) + curled.mean(0)) / 2
+    lower, upper = transmission.limits
+    curled = fingertips(np.where(upper >= -lower, upper, lower) / 2)
+    fingers = slice(1, None) if len(straight) > 1 else slice(None)
+    along = normalize(straight[fingers].mean(0) - wrist)
+    closing = (curled - straight)[fingers].mean(0)
+    inward = normalize(closing - along * (along @ closing))
+    across = np.cross(along, inward)
+    thumbward = np.copysign(1, across @ (straight[0] - wrist)) * across
+    grasp = (straight[fingers].mean(0) + curled.mean(0)) / 2
     reach = np.linalg.norm(grasp - wrist)
     pos = wrist + reach * (_TOWARDS_THUMB * thumbward + _OFF_THE_PALM * inward)
     return ColorCameraCfg(
@@ -72,11 +76,6 @@ def _wrist_camera(cfg: CamerasCfg, rig: Rig, hand: int) -> ColorCameraCfg:
         height=cfg.height,
         fovy=_WRIST_FOVY,
     )
-
-
-def _across(vector: np.ndarray, *axes: np.ndarray) -> np.ndarray:
-    """Return the direction of a vector's part that is normal to some orthonormal axes."""
-    return normalize(vector - sum(axis * (axis @ vector) for axis in axes))
 
 
 def _point(values: np.ndarray) -> tuple[float, float, float]:

@@ -45,13 +45,22 @@ from unilab_chord.scene.building import (
     add_stage,
     pose_objects,
 )
-from unilab_chord.scene.geometry import pose_to_local, pose_to_world, rotate, yaw_quat
+from unilab_chord.scene.geometry import (
+    blend_poses,
+    pose_to_local,
+    pose_to_world,
+    rotate,
+    smoothstep,
+    yaw_quat,
+)
 from unilab_chord.scene.reference import Motion, Reference
 
 _NARROWING = (1.0,) * 12 + (0.7, 0.7, 0.5, 0.5, 0.3, 0.3, 0.15, 0.0)
 """The share of the ranges in each try at a draw. A small table may leave little room."""
 _SETTLING_STEPS, _MAX_SETTLING = 8, 0.01
 """An object still rests where it is put if it moves by less than these metres in these steps."""
+_BLENDING_STEPS = 10
+"""The servos take up the plan's first deflections over this many steps of the approach."""
 _FRAME_STRIDE, _EXTRA_DEPTH = 3, 0.004
 """One frame in this many is checked for overlaps, which may be this much deeper than the plan's."""
 
@@ -125,7 +134,7 @@ class PlanAdapter:
     def _moved_plan(self, problem: Problem, plan_steps: np.ndarray, yaw: float) -> Trajectory:
         """Return the planner's first trajectory, with the plan's own targets past the approach."""
         plan, rollout = self._plan, self._clip.reference.motion
-        steps, is_planned = plan_steps.clip(min=0), (plan_steps >= 0)[:, None, None]
+        steps, share = plan_steps.clip(min=0), smoothstep(plan_steps, -_BLENDING_STEPS, 0)[:, None]
         # Each target keeps its place relative to the palm, and so the force that it exerts.
         deflections = rollout.with_hand_poses(pose_to_local(rollout.hand_poses(), plan.drive))
         drive = pose_to_world(problem.recorded, deflections.at_frames(steps, 1).hand_poses())
@@ -134,8 +143,8 @@ class PlanAdapter:
         velocity *= np.gradient(plan_steps)[:, None, None]
         initial, before = initial_trajectory(problem), np.maximum(problem.frames - 1, 0)
         return initial._replace(
-            drive=np.where(is_planned, drive, initial.drive),
-            velocity=np.where(is_planned, velocity, initial.velocity),
+            drive=blend_poses(initial.drive, drive, share),
+            velocity=np.where(plan_steps[:, None, None] >= 0, velocity, initial.velocity),
             expected=problem.reference.motion.object_poses()[before, : problem.reference.roots],
         )
 

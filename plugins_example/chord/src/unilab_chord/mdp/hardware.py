@@ -32,6 +32,7 @@ class JointLoads(Command):
 
     def reset(self, mask: Tensor) -> None:
         self.monitor.restart(mask)
+        self._measured = None
 
 
 def step_peak(runtime: TermContext, loads: JointLoads, peak: Peak) -> Tensor:

@@ -131,12 +131,9 @@ def mass_and_friction(runtime: TermContext, playback: ClipPlayback) -> Tensor:
 
 
 def record_terms(rig: Rig, reference: Reference) -> dict[str, Callable[..., Tensor] | Term]:
-    columns = {name: name for name in column_names(rig, reference)}
-    columns |= {"observation.joint_pos": "observation.state", "control.joint_targets": "action"}
-    if rig.balls:
-        columns["control.wrist_torque"] = "control.wrist_torque"
+    columns = [*column_names(rig, reference), *(["control.wrist_torque"] if rig.balls else [])]
     return {
-        **{name: Term(signal, {"column": column}) for name, column in columns.items()},
+        **{column: Term(signal, {"column": column}) for column in columns},
         "observation.contact_forces": contact_forces,
         "control.mass_and_friction": mass_and_friction,
     }

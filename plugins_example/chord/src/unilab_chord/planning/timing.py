@@ -7,7 +7,7 @@ contacts, feedback and the optimiser's repairs.
 """
 
 import numpy as np
-from scipy.interpolate import PchipInterpolator
+from scipy.interpolate import CubicHermiteSpline
 from scipy.ndimage import minimum_filter1d
 
 from unilab_chord.control.limits import JointLimits
@@ -48,17 +48,17 @@ def slowed_steps(angles: np.ndarray, limits: JointLimits) -> np.ndarray | None:
     # In one step of the path, the rate's square may change by 2·a·dt / v.
     seconds_to_stop = (abs(velocity) / (_RATE_CHANGE_SHARE * limits.acceleration)).max(1)
     max_change = 2 * STEP_DT / seconds_to_stop.clip(min=STEP_DT / 10)
-    squared = rate**2
-    squared[0] = min(squared[0], max_change[0] / 4)
+    squared = rate.clip(min=_MIN_RATE) ** 2
+    squared[0] = min(squared[0], max_change[0] ** 2)  # as much as one step can reach from rest
     for step in range(1, len(rate)):
         squared[step] = min(squared[step], squared[step - 1] + max_change[step])
     for step in reversed(range(len(rate) - 1)):
         squared[step] = min(squared[step], squared[step + 1] + max_change[step])
     rate = np.sqrt(squared)
-    rate = np.minimum(rate, smooth(rate, _RATE_SMOOTHING_STEPS)).clip(min=_MIN_RATE)
+    rate = np.minimum(rate, smooth(rate, _RATE_SMOOTHING_STEPS))
 
     arrivals = np.append(0, np.cumsum(2 / (rate[:-1] + rate[1:])))
     if arrivals[-1] < len(rate) - 1 + _NEGLIGIBLE_STEPS:
         return None
     times = np.linspace(0, arrivals[-1], int(np.ceil(arrivals[-1])) + 1)
-    return PchipInterpolator(arrivals, np.arange(len(rate)))(times).clip(0, len(rate) - 1)
+    return CubicHermiteSpline(arrivals, np.arange(len(rate)), rate)(times).clip(0, len(rate) - 1)
