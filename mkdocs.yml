@@ -46,6 +46,7 @@ nav:
           - recordings.md
           - hands-and-arms.md
           - many-recordings.md
+          - demonstrations.md
       - Legs:
           - legged-robots.md
           - motion-tracking.md

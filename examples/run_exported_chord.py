@@ -117,11 +117,13 @@ class Arms:
         self.limits = np.where(limited, model.jnt_range[joints], [-np.inf, np.inf])
         self.scratch = mujoco.MjData(model)  # Kinematics needs the model, but not the simulation.
         self.joint_targets = start_angles.copy()
+        self.requests, self.last_step = self.joint_targets, np.zeros_like(start_angles)
 
     def place(self, pos, quat):
         """Put the palms at poses in the world frame, near the plan's start, before an episode."""
         for hand, angles in enumerate(self.joint_targets):
             self.joint_targets[hand] = self.inverse_kinematics(hand, angles, pos[hand], quat[hand])
+        self.requests = self.joint_targets
         self.data.qpos[self.encoders] = self.data.ctrl[self.servos] = self.joint_targets
 
     def poses(self):
@@ -134,11 +136,27 @@ class Arms:
         """Aim the palms at poses in the world frame, with velocities in m/s and rad/s."""
         lag = self.settings["lag_seconds"]  # The servos trail by this long, so they aim ahead.
         # Solving from the encoders instead would let a load drag the targets along.
-        for hand, angles in enumerate(self.joint_targets):
+        requests = np.zeros_like(self.requests)
+        for hand, angles in enumerate(self.requests):
             turn = from_rotvec(lag * ang_vel_b[hand])
             ahead = pos[hand] + lag * lin_vel_w[hand], quat_mul(quat[hand], turn)
-            self.joint_targets[hand] = self.inverse_kinematics(hand, angles, *ahead)
+            requests[hand] = self.inverse_kinematics(hand, angles, *ahead)
+        self.joint_targets, self.requests = self.within_rate_limits(requests), requests
         self.data.ctrl[self.servos] = self.joint_targets
+
+    def within_rate_limits(self, requests):
+        """Return the next targets, within any limits on the joints' speed and acceleration."""
+        if not (limits := self.settings.get("rate_limits")):
+            return requests
+        max_step, max_change = (
+            np.reshape(limits[n], requests.shape) for n in ("max_step", "max_change")
+        )
+        lag = self.requests - self.joint_targets
+        braking = np.sqrt(max_change * abs(lag))
+        step = requests - self.requests + np.clip(lag / 2, -braking, braking)
+        step = step.clip(self.last_step - max_change, self.last_step + max_change)
+        self.last_step = step.clip(-max_step, max_step)
+        return (self.joint_targets + self.last_step).clip(*np.moveaxis(self.limits, -1, 0))
 
     def before_substep(self):
         """Do nothing, since the scene's servos hold the targets and bear the arms' weight."""

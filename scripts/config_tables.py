@@ -16,8 +16,9 @@ from pydantic_core import to_jsonable_python
 
 from unilab_chord.actor import ResidualOptions
 from unilab_chord.config import ChordCfg
+from unilab_chord.demos.variation import DemosCfg
 from unilab_chord.hands.spec import HandSpec
-from unilab_chord.settings import Stage, TrackerCfg
+from unilab_chord.settings import CamerasCfg, Stage, TrackerCfg
 from unilab_classic.gymnasium_task import GymnasiumCfg
 from unilab_classic.legged.robot import LeggedRobot
 from unilab_classic.legged.task import LeggedCfg
@@ -41,8 +42,10 @@ SECTIONS = {
         "task.": ChordCfg,
         "task.stages.N.": Stage,
         "task.tracker.": TrackerCfg,
+        "task.cameras.": CamerasCfg,
         "algo.actor.options.": ResidualOptions,
     },
+    "`unilab-chord demos`": {"demos.": DemosCfg},
     "`hand.yaml`": {"": HandSpec},
     "`legged_velocity`": {"task.": LeggedCfg},
     "A legged robot's YAML file": {"": LeggedRobot, "gains.JOINTS.": Gains},

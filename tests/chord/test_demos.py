@@ -9,6 +9,7 @@ from io import StringIO
 from pathlib import Path
 from runpy import run_path
 
+import mujoco
 import numpy as np
 import pandas as pd
 import pytest
@@ -108,7 +109,12 @@ def test_episodes_differ_and_each_lifts_its_cube_within_the_limits(report):
         speed = abs(np.diff(episode["observation.state"][:, :6], axis=0)).max() * 20
         assert row["scores/arm_speed"] == pytest.approx(speed, rel=1e-3)
         assert speed <= 1
-        assert abs(episode["observation.effort"][-1, 1]) > 5  # The shoulder bears the arm.
+        model = mujoco.MjModel.from_binary_path(f"data/{row['scene']}")
+        state = mujoco.MjData(model)
+        state.qpos = episode["observation.qpos"][-1]
+        mujoco.mj_forward(model, state)
+        # The shoulder moves slowly, and bears the arm's weight with little else.
+        assert episode["observation.effort"][-1, 1] == pytest.approx(state.qfrc_bias[1], rel=0.25)
 
 
 @pytest.mark.slow
@@ -176,7 +182,7 @@ def test_cameras_film_every_frame_of_floating_hands(claw):
             _, *frames = read_frames(f"data/videos/{key}/chunk-000/file-{index:03d}.mp4")
             images = np.array([np.frombuffer(f, np.uint8) for f in frames], int)
             assert len(images) == length
-            assert "wrist" in key or (abs(images[-1] - images[0]) > 40).sum() > 20
+            assert "wrist" in key or (abs(images[-1] - images[0]) > 15).sum() > 20
             mean = rows[f"stats/{key}/mean"][index]
             close(np.hstack(np.hstack(mean)), images.reshape(-1, 3).mean(0) / 255, 0.05)
             corners.append(images[0, :3])

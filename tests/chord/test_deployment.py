@@ -156,6 +156,18 @@ def test_the_example_keeps_an_arm_within_its_range_and_its_largest_step(claw):
     close(abs(np.diff(targets, axis=0)).max(), 0.2)
 
 
+def test_an_arms_targets_keep_to_its_limits_whatever_the_policy_asks_and_then_catch_up(claw):
+    write_arm()
+    limits = {"arm_speed_limits": 0.4, "arm_acceleration_limits": 4}
+    task, sideways = ONE_ARM | {"plan": False, "eval_jitter": 0}, torch.tensor([[0, 0.6] + [0] * 8])
+    free, _ = play_beside_the_example(task, 30, lambda _: sideways)
+    targets, _ = play_beside_the_example(task | limits, 30, lambda _: sideways)
+    close(abs(np.diff(targets, axis=0)).max() / 0.05, 0.85 * 0.4, 1e-3)
+    close(abs(np.diff(targets, 2, axis=0)).max() / 0.05**2, 0.85 * 4, 1e-2)
+    close(targets[-1], free[-1], 1e-3)
+    assert abs(targets[:, 0, 0]).max() < abs(free[:, 0, 0]).max() + 0.02
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("interface", ["relative", "joints", "grasp"])
 @pytest.mark.xdist_group("claw_run")

@@ -88,11 +88,12 @@ def test_a_slowed_swing_keeps_within_an_acceleration_limit_from_rest(hertz):
 
 
 def test_the_report_has_the_joints_own_peaks(armed):
-    limits = {"task.arm_speed_limits": [9, 0.01, 9, 9, 9, 9], "task.plan": False}
+    limits = {"task.arm_speed_limits": [9, 0.0001, 9, 9, 9, 9], "task.plan": False}
+    # The other joints' motion nudges the second one past that.
     angles, scores = arm_angles_and_scores(armed | limits | {"task.eval_jitter": 0})
     speeds = np.diff(angles, axis=0, prepend=angles[:1]) / DT
     assert scores["arm_speed"] == pytest.approx(abs(speeds).max(), rel=0.02)
-    assert scores["arm_speed_ratio"] == pytest.approx(abs(speeds[:, 1]).max() / 0.01, rel=0.02)
+    assert scores["arm_speed_ratio"] == pytest.approx(abs(speeds[:, 1]).max() / 0.0001, rel=0.02)
     peak = abs(np.diff(speeds, axis=0)).max() / DT
     assert scores["arm_acceleration"] == pytest.approx(peak, rel=0.02)
     assert scores["arm_effort_ratio"] == pytest.approx(scores["arm_effort"] / 60)

@@ -90,22 +90,32 @@ def test_severity_is_the_largest_share_of_a_limit(folding):
     motion, frames = problem.reference.motion, slice(30, 31)
     parts = motion.wrist_pos, motion.object_pos, motion.object_quat, motion.hinge_pos
     actual = TrackedState._make(
-        torch.tensor(np.stack([part[frames]] * 6)).float() for part in parts
+        torch.tensor(np.stack([part[frames]] * 8)).float() for part in parts
     )
     tips = problem.landmarks_of(problem.feasible[frames])[:, :, problem.solvers[0].tips]
-    depth, diverged = torch.zeros(6, 1), torch.zeros(6, 1, dtype=torch.bool)
+    strains, diverged = torch.zeros(8, 1, 3), torch.zeros(8, 1, dtype=torch.bool)
     actual.hinge_pos[1] += 0.24
     actual.hinge_pos[2] += 0.33
     actual.wrist_pos[3, 0, 1, 0] += 0.165
-    depth[4], diverged[5] = 0.003, True
-    planned = stack_windows([trajectory.window(30, 31)] * 6)
+    diverged[5] = True
+    strains[[4, 6, 7], 0, [0, 1, 2]] = torch.tensor([0.003, 0.85, 50])  # depth, usage and force
+    planned = stack_windows([trajectory.window(30, 31)] * 8)
     scorer = StepScorer(problem)
-    scores = scorer(frames, planned, actual, torch.tensor(tips[None]).float(), depth, diverged)
-    close(scores.severity[:, 0], [0, 0.8, 1.1, 1.3, 1, 3], 0.02)
+    scores = scorer(frames, planned, actual, torch.tensor(tips[None]).float(), strains, diverged)
+    close(scores.severity[:, 0], [0, 0.8, 1.1, 1.3, 1, 3, 0.5, 1.5], 0.02)
     failure_names = [
         scorer.failure_names[way] if way >= 0 else None for way in scores.failure[:, 0]
     ]
-    assert failure_names == [None, None, "hinge_strayed", "wrist_strayed", None, "diverged"]
+    assert failure_names == [
+        None,
+        None,
+        "hinge_strayed",
+        "wrist_strayed",
+        None,
+        "diverged",
+        None,
+        None,
+    ]
 
 
 def test_disturbed_envs_cover_the_ranges_evenly_and_none_starts_in_the_table(folding):

@@ -129,7 +129,7 @@ def test_the_slip_reward_needs_this_interface():
 def test_training_makes_a_brittle_plan_fail_less():
     """This is the moment of the handover. Without learning, the run would keep its plan."""
     keys = {
-        "task": {"start_frame": 48, "end_frame": 78, "plan_budget": 0.2},
+        "task": {"start_frame": 54, "plan_budget": 0.2},
         "env": {"num_envs": 32, "threads": 1},
         "eval.episodes": 32,
     }

@@ -56,8 +56,10 @@ def chord_bimanual(setup: Setup[ChordCfg]) -> ManagerRLEnv:
         events = _APPEARANCE if cfg.cameras.randomize else {}
 
     springs = native and cfg.wrist != "published"
+    limits = JointLimits.of(rig, cfg)
+    robot = {"rig": rig, "springs": springs, "limits": limits}
     commands = {
-        "parts": Term(SceneParts, {"rig": rig, "reference": first.reference, "springs": springs}),
+        "parts": Term(SceneParts, {"reference": first.reference, **robot}),
         "playback": Term(ClipPlayback, {"clips": clips, "cfg": cfg, "training": training}),
         "grasp": Term(ContactComparison),
         "signals": Term(Signals),
@@ -83,7 +85,6 @@ def chord_bimanual(setup: Setup[ChordCfg]) -> ManagerRLEnv:
 
     metrics = metric_terms([each.motion for each in references], failures, training, native)
     if mode == "eval":
-        limits = JointLimits.of(rig, cfg)
         commands["loads"] = Term(JointLoads, {"limits": limits})
         metrics |= hardware_metrics(limits, native)
 

@@ -73,6 +73,11 @@ class JointLimits(NamedTuple):
         """Whether any joint has a limit on its speed or its acceleration."""
         return bool(np.isfinite([self.speed, self.acceleration]).any())
 
+    @property
+    def limit_arms(self) -> bool:
+        """Whether any of an arm's joints has one."""
+        return bool(np.isfinite([self.speed, self.acceleration])[:, : self.arm_count].any())
+
     def peaks(self) -> dict[str, Peak]:
         """Return the scores to report by name: each peak, and its ratio to any limit."""
         parts = {"arm": slice(self.arm_count)} if self.arm_count else {}
@@ -105,6 +110,46 @@ def _for_each_arm_joint(rig: ArmRig, key: str, given: float | tuple[float, ...])
             f"{', '.join(names)}."
         )
     return np.tile(np.broadcast_to(given, len(names)), len(rig.sides))
+
+
+class RateLimiter:
+    """Keeps the arms' targets within their limits on speed and acceleration.
+
+    A request within the limits passes unchanged. After one that is not, the targets catch up
+    without overshooting. Tensors are (num_envs, the arms' joints).
+    """
+
+    SHARE = 0.85
+    """The targets keep to this share of each limit, since the joints do not follow them exactly."""
+
+    memory: Tensor
+    """The last request and the targets' last change, (num_envs, 2, joints)."""
+
+    def __init__(self, limits: JointLimits, targets: Tensor) -> None:
+        arms = slice(limits.arm_count)
+        per_step = STEP_DT * limits.speed[arms], STEP_DT**2 * limits.acceleration[arms]
+        bounded = (self.SHARE * np.array(per_step)).clip(max=2 * np.pi)
+        self.max_step, self.max_change = targets.new_tensor(bounded)
+        self.memory = torch.stack([targets, torch.zeros_like(targets)], 1)
+
+    def restart(self, targets: Tensor, velocity: Tensor, mask: Tensor) -> None:
+        self.memory = select(mask, torch.stack([targets, STEP_DT * velocity], 1), self.memory)
+
+    def describe(self) -> dict[str, list[float]]:
+        """Return the limits in radians per control step, with a full turn for none."""
+        limits = {"max_step": self.max_step, "max_change": self.max_change}
+        return {name: values.tolist() for name, values in limits.items()}
+
+    def __call__(self, request: Tensor, targets: Tensor) -> Tensor:
+        """Return the targets that follow the present `targets`."""
+        last_request, last_step = self.memory.unbind(1)
+        lag = last_request - targets
+        braking = (self.max_change * lag.abs()).sqrt()
+        step = request - last_request + (lag / 2).clamp(-braking, braking)
+        step = step.clamp(last_step - self.max_change, last_step + self.max_change)
+        step = step.clamp(-self.max_step, self.max_step)
+        self.memory = torch.stack([request, step], 1)
+        return targets + step
 
 
 class JointMonitor:

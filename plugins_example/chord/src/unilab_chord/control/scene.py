@@ -17,6 +17,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from unilab_chord.control.criteria import TrackedState
+from unilab_chord.control.limits import JointLimits, RateLimiter
 from unilab_chord.hands.arms import (
     IK_DAMPING,
     IK_ITERATIONS,
@@ -101,6 +102,9 @@ def object_variants(references: Sequence[Reference]) -> list[int]:
 class WristDriver(ABC):
     """Carries the palms to their targets. Tensors are (num_envs, H, ·)."""
 
+    limiter: RateLimiter | None = None
+    """What holds arms to their limits, if they have any. It is a driver's only state."""
+
     @abstractmethod
     def place(self, pos: Tensor, quat: Tensor, arm_pos: Tensor, mask: Tensor) -> None:
         """Put floating wrists at the poses, or arms at the angles `arm_pos`."""
@@ -182,12 +186,13 @@ class FloatingWristDriver(WristDriver):
 
 
 class ArmDriver(WristDriver):
-    """Drives arms by inverse kinematics from the servos' last targets, so it has no state."""
+    """Drives arms by inverse kinematics from its last solution, within their limits."""
 
-    def __init__(self, scene: Scene, rig: ArmRig) -> None:
+    def __init__(self, scene: Scene, rig: ArmRig, limits: JointLimits) -> None:
         self._rig, self._kinematics = rig, rig.kinematics.to(scene.device)
         self.joints = scene["hands"].joints(rig.arm_joints)
         self._servos = scene["hands"].actuators(rig.arm_joints)
+        self.limiter = RateLimiter(limits, self._servos.ctrl) if limits.limit_arms else None
 
     def place(self, pos: Tensor, quat: Tensor, arm_pos: Tensor, mask: Tensor) -> None:
         self._write(arm_pos, mask)
@@ -197,15 +202,25 @@ class ArmDriver(WristDriver):
 
     def set_velocity(self, velocity: Tensor, arm_vel: Tensor, mask: Tensor) -> None:
         self.joints.write_vel(arm_vel.flatten(1), mask)
+        if self.limiter:
+            self.limiter.restart(self._servos.ctrl, arm_vel.flatten(1), mask)
 
     def set_targets(self, pos: Tensor, quat: Tensor, velocity: Tensor) -> None:
         shift, turn = (SERVO_LAG * velocity).split(3, -1)
         ahead = pos + shift, quat_mul(quat, quat_from_rotvec(turn))
-        self._servos.set_ctrl(self._kinematics.solve_ik(self.joint_targets, *ahead).flatten(1))
+        last = self.joint_targets
+        seed = self.limiter.memory[:, 0].view_as(last) if self.limiter else last
+        targets = self._kinematics.solve_ik(seed, *ahead)
+        if self.limiter:
+            limited = self.limiter(targets.flatten(1), last.flatten(1))
+            targets = limited.view_as(last).clamp(*self._kinematics.limits)
+        self._servos.set_ctrl(targets.flatten(1))
 
     def _write(self, angles: Tensor, mask: Tensor) -> None:
         self.joints.write_pos(angles.flatten(1), mask)
         self._servos.set_ctrl(select(mask, angles.flatten(1), self._servos.ctrl))
+        if self.limiter:
+            self.limiter.restart(self._servos.ctrl, torch.zeros_like(self._servos.ctrl), mask)
 
     @property
     def joint_pos(self) -> Tensor:
@@ -225,19 +240,22 @@ class ArmDriver(WristDriver):
             "damping": IK_DAMPING,
             "most_turn": IK_MAX_STEP,
             "iterations": IK_ITERATIONS,
+            **({"rate_limits": self.limiter.describe()} if self.limiter else {}),
         }
 
 
 class SceneViews:
     """Views of the hands and the objects, found by name once. Tensors have the envs first."""
 
-    def __init__(self, scene: Scene, rig: Rig, reference: Reference, springs: bool) -> None:
+    def __init__(
+        self, scene: Scene, rig: Rig, reference: Reference, springs: bool, limits: JointLimits
+    ) -> None:
         """`reference` is any of the clips. With `springs`, springs turn floating wrists."""
         self.rig, self.num_hands = rig, len(rig.sides)
         self.num_motors = len(rig.servos) // self.num_hands
         hands, objects = scene["hands"], scene["objects"]
         self.wrists = (
-            ArmDriver(scene, rig)
+            ArmDriver(scene, rig, limits)
             if isinstance(rig, ArmRig)
             else FloatingWristDriver(scene, rig, springs)
         )

@@ -6,15 +6,18 @@ import multiprocessing
 import os
 import signal
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import redirect_stderr
 from dataclasses import dataclass, replace
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 import torch
 
+from unilab_chord.control.limits import JointLimits
 from unilab_chord.control.plan import Plan
 from unilab_chord.control.scene import SceneViews
 from unilab_chord.control.signals import column_names
@@ -83,15 +86,17 @@ def generate(
         notify(f"No plan holds, so many episodes may fail. {plan.failure_reason}")
     demonstrator = Demonstrator(clip, plan, request.demos, request.seed, request.instruction)
     robot, sizes = demonstrator.robot, request.demos.sizes
-    views = SceneViews(demonstrator.scene_for(1.0), robot, clip.reference, springs=True)
+    limits = JointLimits.of(robot, clip.cfg)
+    views = SceneViews(demonstrator.scene_for(1.0), robot, clip.reference, True, limits)
     description = {"control_hz": 1 / STEP_DT, "physics_dt": SIM.dt, "actions": [views.describe()]}
 
     writer = DatasetWriter(folder, 1 / STEP_DT, column_names(robot, clip.reference))
     before, scenes = len(writer.rows), {row["variation/size"]: row["scene"] for row in writer.rows}
     attempts = writer.rows[-1]["attempt"] + 1 if writer.rows else 0
     on_progress(before, attempts)
+    results = _attempts(request, plan, attempts, episodes - before, workers)
     try:
-        for episode in _attempts(request, plan, attempts, episodes - before, workers):
+        for episode in results:
             attempts += 1
             if episode:
                 if not writer.rows:
@@ -104,6 +109,7 @@ def generate(
     finally:
         if writer.rows:
             writer.finish(request.task.name, {"task": request.task.name, **description})
+        results.close()
     if len(writer.rows) < episodes:
         raise UserError(
             f"{_MAX_FAILURES_IN_A_ROW} attempts in a row failed, and {folder} has "
@@ -115,7 +121,7 @@ def generate(
 
 def _attempts(
     request: Request, plan: Plan, first: int, wanted: int, workers: int
-) -> Iterator[Episode | None]:
+) -> Generator[Episode | None]:
     """Yield the attempts from number `first` on, in order, until `wanted` have succeeded."""
     workers = workers or usable_cores()
     spawning = multiprocessing.get_context("spawn")  # OpenGL and torch do not survive a fork.
@@ -131,6 +137,11 @@ def _attempts(
             episode = pending.popleft().result()
             wanted, failures = (wanted - 1, 0) if episode else (wanted, failures + 1)
             yield episode
+    except BrokenProcessPool as error:
+        raise UserError(
+            "A worker was killed, perhaps for want of memory. Run the command again to go on, "
+            "with a lower env.threads."
+        ) from error
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -138,10 +149,17 @@ def _attempts(
 def _start_worker(request: Request, plan: Plan) -> None:
     global _demonstrator
     signal.signal(signal.SIGINT, lambda *_: os._exit(1))  # The parent reports Ctrl-C.
+    Thread(target=_exit_with_parent, daemon=True).start()
     os.environ["LP_NUM_THREADS"] = "1"  # OSMesa would take every core, in each worker.
     torch.set_num_threads(1)
     with redirect_stderr(io.StringIO()):  # The parent has shown the same notices.
         _demonstrator = request.demonstrator(plan)
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def _attempt(number: int) -> Episode | None:

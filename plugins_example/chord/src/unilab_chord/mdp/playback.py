@@ -10,6 +10,7 @@ from torch import Tensor
 
 from unilab_chord.control.controller import displacement, move_wrists_with_objects
 from unilab_chord.control.criteria import FailureCondition, TrackedState
+from unilab_chord.control.limits import JointLimits
 from unilab_chord.control.scene import (
     FRICTION_FACTORS,
     MASS_FACTORS,
@@ -37,8 +38,15 @@ _MAX_ASSIST_FOR_FIRST_FRAME = 0.1
 class SceneParts(SceneViews, Command):
     """The views of the scene that the planner has too, with those that only terms need."""
 
-    def __init__(self, runtime: TermContext, rig: Rig, reference: Reference, springs: bool) -> None:
-        super().__init__(runtime.scene, rig, reference, springs)
+    def __init__(
+        self,
+        runtime: TermContext,
+        rig: Rig,
+        reference: Reference,
+        springs: bool,
+        limits: JointLimits,
+    ) -> None:
+        super().__init__(runtime.scene, rig, reference, springs, limits)
         moments = np.array([transmission.moments for transmission in rig.transmissions])
         self.moments = torch.tensor(moments, dtype=torch.float32, device=runtime.device)
         """The motion of each motor per unit of each joint, (H, M, J)."""

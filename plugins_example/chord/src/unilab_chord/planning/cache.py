@@ -21,7 +21,7 @@ from unilab_core.errors import printable
 from unilab_core.files import cached, digest_of, user_path
 from unilab_core.runs import Run
 
-_PLANNER_VERSION = 5
+_PLANNER_VERSION = 6
 """Raise this when the planner would find other plans. The plans of runs stay valid."""
 _PLAN_KEYS = (
     "start_frame",

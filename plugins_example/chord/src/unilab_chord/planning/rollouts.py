@@ -252,7 +252,7 @@ class RolloutSimulator:
         cfg = replace(cfg, sensors={"penetration": PENETRATION, **on_arms})
         self.scene = Scene(cfg, SIM, NUM_ENVS, threads=threads)
         self._arm_contacts = self.scene.sensor("arms") if links else None
-        self.views = SceneViews(self.scene, problem.robot, reference, springs=True)
+        self.views = SceneViews(self.scene, problem.robot, reference, True, problem.limits)
         self.scorer, self.steps = StepScorer(problem), 0
         self.problem, self._controller = problem, Controller(self.views)
         self._penetration = self.scene.sensor("penetration", PenetrationSensor)
@@ -411,18 +411,22 @@ class RolloutSimulator:
         return problem.robot.kinematics.solve_ik(posture, pos, quat, _ARM_ITERATIONS)
 
     def _save(self, envs: np.ndarray) -> np.ndarray:
-        memory = self._controller.correction[envs].flatten(1), self._monitor.velocity[envs]
-        return np.hstack([self.scene.save(torch.tensor(envs)), *memory])
+        memories = (memory[envs].flatten(1) for memory in self._memories())
+        return np.hstack([self.scene.save(torch.tensor(envs)), *memories])
 
     def _restore(self, states: np.ndarray) -> None:
-        correction, count = self._controller.correction, len(states)
-        joints = self._monitor.velocity.shape[1]
-        ends = [-correction[0].numel() - joints, -joints]
-        physics, corrections, velocity = torch.tensor(states).tensor_split(ends, 1)
+        count, sizes = len(states), [memory[0].numel() for memory in self._memories()]
+        physics, *saved = torch.tensor(states).split([states.shape[1] - sum(sizes), *sizes], 1)
         self.scene.restore(torch.arange(count), physics)
-        correction[:count] = corrections.view(count, *correction.shape[1:])
         self._monitor.restart(torch.ones(NUM_ENVS, dtype=torch.bool))
-        self._monitor.velocity[:count] = velocity
+        for memory, values in zip(self._memories(), saved, strict=True):
+            memory[:count] = values.view(count, *memory.shape[1:])
+
+    def _memories(self) -> list[Tensor]:
+        """Return what a step depends on beside the physics, each with the envs first."""
+        limiter = self.views.wrists.limiter
+        memories = [self._controller.correction, self._monitor.velocity]
+        return [*memories, limiter.memory] if limiter else memories
 
     def _record_first_env(self, targets: Tensor) -> StepRecord:
         palms, objects, state = self.views.palms, self.views.objects, self.scene.state
