@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 from contextlib import chdir, redirect_stdout
 from ctypes.util import find_library
 from dataclasses import replace
@@ -16,7 +17,7 @@ import pytest
 from imageio_ffmpeg import read_frames
 
 from chord.robots import write_arm
-from support import ROOT, close, refusal, succeed
+from support import ROOT, close, command, refusal, succeed, wait_for
 from unilab_chord import cli
 from unilab_chord.config import ChordCfg
 from unilab_chord.demos.adaptation import PlanAdapter
@@ -171,6 +172,19 @@ def test_the_cloning_example_scores_a_policy_beside_its_baselines():
 
 
 @pytest.mark.slow
+def test_a_terminated_command_leaves_a_whole_dataset(claw):
+    keys = ["--episodes=50", "--no-images", "task.hand_model=hand.yaml", "env.threads=1"]
+    line = command("unilab-chord", "demos", "lift.npz", "data", *keys)
+    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as process:
+        wait_for(Path("data/meta/episodes/chunk-000/file-000.parquet").exists)
+        process.terminate()
+        assert "Traceback" not in process.communicate()[1]
+    info = json.loads(Path("data/meta/info.json").read_bytes())
+    assert 0 < info["total_episodes"] < 50
+    assert info["total_frames"] == len(pd.read_parquet("data/data"))
+
+
+@pytest.mark.slow
 @needs_osmesa
 def test_cameras_film_every_frame_of_floating_hands(claw):
     demos("data", 2, "task.hand_model=hand.yaml", SMALL_IMAGES, "env.threads=1")
@@ -195,6 +209,8 @@ def test_cameras_film_every_frame_of_floating_hands(claw):
     ("arguments", "cause"),
     [
         (["mine", "--episodes=1"], "neither empty nor a dataset"),
+        (["task.arm=robots/panda.xml", "--episodes=1"], "FOLDER is missing"),
+        (["new", "--episodes=1", "task.disturbance=1"], "varied by the `demos` keys"),
         (["new", "--episodes=0"], "at least 1"),
         (["new", "--episodes=1", "demos.mass=[2,1]"], "must rise"),
         (["new", "--episodes=1", "demo.yaw=3"], "demos"),

@@ -13,7 +13,8 @@ from PIL import Image, ImageSequence
 from scipy.ndimage import label
 
 from support import ROOT, close, refusal, run
-from unilab_rl import evaluate
+from unilab_core import UserError
+from unilab_rl import DatasetWriter, Episode, evaluate
 from unilab_rl.cli.evaluate import main
 from unilab_rl.evaluation.video import WIDTH, GhostTrack, render_frames
 
@@ -99,6 +100,21 @@ def test_a_tasks_cameras_become_videos_of_as_many_frames():
     assert len(videos) == 3 * 4
     assert {len(list(read_frames(str(video)))) - 1 for video in videos} == {3}
     assert len({video.read_bytes() for video in videos}) == 12
+
+
+def test_a_writer_adds_only_episodes_like_the_earlier_ones_and_notices_a_gap():
+    episode = Episode("wave", {"action": np.ones((3, 2), np.float32)})
+    for _ in range(3):
+        DatasetWriter(Path("data"), 20, {}).add([episode])
+    wider = Episode("wave", {"action": np.ones((3, 5), np.float32)})
+    for fps, other, cause in ((50, episode, "fps"), (20, wider, "action")):
+        with pytest.raises(UserError, match=f"differ in .*{cause}"):
+            DatasetWriter(Path("data"), fps, {}).add([other])
+    DatasetWriter(Path("data"), 20, {}).finish("robot", {})
+    assert pd.read_parquet("data/data")["index"].tolist() == list(range(9))
+    Path("data/meta/episodes/chunk-000/file-001.parquet").unlink()
+    with pytest.raises(UserError, match=r"file-001\.parquet is missing"):
+        DatasetWriter(Path("data"), 20, {})
 
 
 def test_outputs_are_checked_before_any_work_and_replace_no_folder(capsys):

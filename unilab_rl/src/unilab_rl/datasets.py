@@ -107,18 +107,30 @@ class DatasetWriter:
     def __init__(self, folder: Path, fps: float, names: Mapping[str, Sequence[str]]) -> None:
         self._folder, self._names = folder, names
         self._fps = round(fps) if abs(fps - round(fps)) < 1e-6 else fps
-        self.rows, self._files = [], 0
-        while (path := folder / _ROWS_PATH.format(**_place(self._files))).is_file():
+        self._read_rows()
+
+    def _read_rows(self) -> None:
+        paths = set(self._folder.glob("meta/episodes/chunk-*/file-*.parquet"))
+        self.rows, self._files = [], len(paths)
+        for file in range(self._files):
+            if (path := self._folder / _ROWS_PATH.format(**_place(file))) not in paths:
+                raise UserError(f"{path} is missing, though later ones are there.")
             self.rows += parquet.read_table(path).to_pylist()
-            self._files += 1
         self._tasks = list(dict.fromkeys(row["tasks"][0] for row in self.rows))
 
     def add(self, episodes: Sequence[Episode]) -> None:
         """Write the episodes as one data file, with a video for each of their cameras."""
         place, rows, frames = _place(self._files), list(self.rows), []
         for episode in episodes:
+            if any(values.ndim != 2 for values in episode.columns.values()):
+                raise UserError("Each of an episode's columns must be (frames, size).")
             frames.append(self._indexed_columns(episode, rows))
             rows.append(self._row(episode, frames[-1], place))
+            if different := _layout(rows[-1]) ^ _layout(rows[0]):
+                raise UserError(
+                    "A dataset's episodes must have the same rate, columns, metadata and cameras, "
+                    f"and these differ in {min(different)[0]}."
+                )
         columns = {name: np.concatenate([each[name] for each in frames]) for name in frames[0]}
         table = pa.table({name: _as_arrow(values) for name, values in columns.items()})
         self._write_table(table, _DATA_PATH.format(**place))
@@ -133,6 +145,9 @@ class DatasetWriter:
 
     def finish(self, robot_type: str, description: Mapping[str, Any]) -> None:
         """Write what sums up the episodes, and `description` as `meta/unilab.json`."""
+        self._read_rows()  # An interrupted `add` may have got as far as writing them.
+        if not self.rows:
+            raise UserError("A dataset needs at least one episode.")
         self._remove_unfinished_data()
         features, stats = self._describe_columns()
         first = self.rows[0]
@@ -189,6 +204,7 @@ class DatasetWriter:
             "episode_index": index,
             "tasks": [episode.task],
             "length": length,
+            "fps": self._fps,
             "dataset_from_index": first,
             "dataset_to_index": first + length,
             **_prefixed("data", place),
@@ -263,6 +279,11 @@ class DatasetWriter:
 
 def _place(file: int) -> dict[str, int]:
     return dict(zip(("chunk_index", "file_index"), divmod(file, _FILES_PER_CHUNK), strict=True))
+
+
+def _layout(row: Mapping[str, Any]) -> set[tuple[str, float]]:
+    """Return what all of a dataset's rows must share: their names and sizes, and the rate."""
+    return {(name, np.size(value)) for name, value in row.items()} | {("fps", row["fps"])}
 
 
 def _prefixed(prefix: str, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """`unilab-chord demos`: its settings, its progress and its report."""
 
+import re
+import signal
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -14,12 +16,17 @@ from unilab_chord.control.limits import describe_hardware
 from unilab_chord.demos.generation import Outcome, Request, generate
 from unilab_chord.demos.variation import DemosCfg
 from unilab_chord.settings import CamerasCfg
-from unilab_core import UserError
+from unilab_core import Config, UserError
 from unilab_core.config import merge
 from unilab_core.errors import unknown
 
 _SECTIONS = ("demos", "task", "env", "seed")
+_KEY_VALUE = re.compile(rf"({'|'.join(_SECTIONS)})[\w.]*=")
 _SECONDS_BETWEEN_LINES = 10
+
+
+class _Sections(Config):
+    demos: DemosCfg = DemosCfg()
 
 
 def make_demos(
@@ -33,17 +40,33 @@ def make_demos(
     """Fill the dataset, and return the command's report."""
     if episodes < 1:
         raise UserError(f"--episodes must be at least 1, not {episodes}.")
+    if _KEY_VALUE.match(str(folder)):
+        raise UserError(f"FOLDER is missing: {folder} is a KEY=VALUE.")
     chosen = merge([{"task.reference": reference}, overrides])
     for section in chosen.keys() - _SECTIONS:
         raise UserError(unknown("section", section, _SECTIONS))
-    demos, setup = DemosCfg.parse(chosen.get("demos") or {}, "demos."), configure_setup(chosen)
+    demos, setup = (
+        _Sections.parse({"demos": chosen.get("demos", {})}).demos,
+        configure_setup(chosen),
+    )
+    if setup.task.disturbance or setup.env.backend != "mujoco":
+        raise UserError(
+            "Demonstrations run on native MuJoCo and are varied by the `demos` keys, so leave out "
+            "env.backend and task.disturbance."
+        )
     if not setup.task.plan:
         raise UserError("Demonstrations are made from a plan, so task.plan must be true.")
     cameras = (setup.task.cameras or CamerasCfg()) if images else None
     task = setup.task.model_copy(update={"cameras": cameras})
-    request = Request(task, demos, setup.seed, instruction or Path(reference).stem)
-    with _Progress(episodes) as progress:
-        outcome = generate(request, folder, episodes, setup.env.threads, progress.show)
+    text = (instruction or Path(reference).stem).encode(errors="replace").decode()
+    request = Request(task, demos, setup.seed, text)
+    # A scheduler's request to stop must leave the dataset whole, as Ctrl-C does.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with _Progress(episodes) as progress:
+            outcome = generate(request, folder, episodes, setup.env.threads, progress.show)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
     return _report(outcome, progress.seconds)
 
 
@@ -88,6 +111,7 @@ def _report(outcome: Outcome, seconds: float) -> dict[str, Any]:
         "attempts": outcome.attempts,
         "yield": len(rows) / outcome.attempts,
         "repaired": sum(row["repaired"] for row in rows),
+        "without_reach": sum(not row["reaches"] for row in rows),
         "seconds_per_episode": seconds / outcome.added if outcome.added else None,
         "ranges": {name: [min(v), max(v)] for name, v in columns("variation/").items()},
         "worst": {n: min(v) if n == "arm_clearance_cm" else max(v) for n, v in scores.items()},
@@ -97,7 +121,7 @@ def _report(outcome: Outcome, seconds: float) -> dict[str, Any]:
 def report_lines(report: Mapping[str, Any], folder: Path) -> Iterator[str]:
     pace = report["seconds_per_episode"]
     yield (
-        f"{folder} has {report['episodes']} episodes, of {report['attempts']} tried: a yield of "
+        f"{folder} has {report['episodes']} episode(s), of {report['attempts']} tried: a yield of "
         f"{report['yield']:.0%}. {report['repaired']} needed repair."
         + (f" Each took {pace:.1f} s." if pace else "")
     )
@@ -111,6 +135,8 @@ def report_lines(report: Mapping[str, Any], folder: Path) -> Iterator[str]:
         f"They span x {x[0]:+.0f} to {x[1]:+.0f} cm, y {y[0]:+.0f} to {y[1]:+.0f} cm, "
         f"yaw {yaw[0]:+.0f}° to {yaw[1]:+.0f}°, {', '.join(factors)}."
     )
+    if count := report["without_reach"]:
+        yield f"{count} start as the recording does: in a grasp, or with no clear way to reach it."
     yield ""
     yield "The worst of all episodes:"
     yield from describe_hardware(report["worst"])

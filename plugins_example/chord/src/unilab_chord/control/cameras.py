@@ -56,8 +56,8 @@ def _wrist_camera(cfg: CamerasCfg, rig: Rig, hand: int) -> ColorCameraCfg:
 
     straight = fingertips(np.zeros(len(transmission.motors)).clip(*transmission.limits))
     lower, upper = transmission.limits
-    closes_upwards = np.greater_equal(upper, -lower)
-    curled = fingertips(np.where(closes_upwards, upper, lower) / 2)
+    closed = [max(limits, key=abs) for limits in zip(upper, lower, strict=True)]
+    curled = fingertips(np.array(closed) / 2)
     fingers = slice(1, None) if len(straight) > 1 else slice(None)
     along = normalize(straight[fingers].mean(0) - wrist)
     closing = (curled - straight)[fingers].mean(0)

@@ -209,5 +209,5 @@ def describe_hardware(scores: Mapping[str, float]) -> Iterator[str]:
         at_least = "at least " if clearance >= 100 * MAX_CLEARANCE - 0.01 else ""
         touches = "An arm touches a support, an object or the other arm."
         yield f"The arm's clearance is {at_least}{clearance:.1f} cm." if clearance > 0 else touches
-    if "arm_speed" in scores and "arm_acceleration_ratio" not in scores:
+    if "arm_speed" in scores and "arm_speed_ratio" not in scores:
         yield "task.arm_speed_limits and task.arm_acceleration_limits give the arm's limits."

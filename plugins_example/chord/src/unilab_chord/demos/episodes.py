@@ -56,7 +56,9 @@ class Demonstrator:
             simulator.run(
                 stack_windows([result.trajectory]), result.conditions, before_step=recorder
             )
+            recorder.measure_last_step()
         metadata: dict[str, float] = {"attempt": number, "success": True, "repaired": repaired}
+        metadata["reaches"] = bool(goal.plan_steps[0] < 0)
         metadata |= _describe(goal.variation) | recorder.scores(result)
         videos = self._render(goal.variation.size, recorder.states, appearance_seed)
         return Episode(self._instruction, recorder.columns(), metadata, videos)
@@ -116,6 +118,9 @@ class _Recorder:
         values |= {"observation.qpos": scene.state.qpos, "observation.qvel": scene.state.qvel}
         for name, value in values.items():
             self._frames[name].append(value[0].numpy().copy())
+
+    def measure_last_step(self) -> None:
+        self._measured.append(self._monitor.measure_with_efforts())
 
     def columns(self) -> dict[str, np.ndarray]:
         length, variation = len(self.states), self._variation

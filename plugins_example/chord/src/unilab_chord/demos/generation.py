@@ -1,21 +1,13 @@
 """Fills a dataset with demonstrations, on every core, and resumes one that was begun."""
 
-import io
 import json
-import multiprocessing
 import os
-import signal
-from collections import deque
-from collections.abc import Callable, Generator
-from concurrent.futures import Future, ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from contextlib import redirect_stderr
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from threading import Thread
+from tempfile import TemporaryFile
 from typing import Any
-
-import torch
 
 from unilab_chord.control.limits import JointLimits
 from unilab_chord.control.plan import Plan
@@ -23,6 +15,7 @@ from unilab_chord.control.scene import SceneViews
 from unilab_chord.control.signals import column_names
 from unilab_chord.demos.episodes import Demonstrator
 from unilab_chord.demos.variation import DemosCfg
+from unilab_chord.demos.workers import attempts_in_order
 from unilab_chord.planning.cache import find_plan, input_digest_of
 from unilab_chord.recordings.clips import ReferenceClip
 from unilab_chord.scene.building import SIM, STEP_DT
@@ -31,13 +24,10 @@ from unilab_core import UserError
 from unilab_core.errors import notify
 from unilab_core.files import atomic_write
 from unilab_core.sim import usable_cores
-from unilab_rl import DatasetWriter, Episode, VideoFrames
+from unilab_rl import DatasetWriter, VideoFrames
 
 _RECIPE = "meta/demos.json"
 _MAX_FAILURES_IN_A_ROW = 30
-
-_demonstrator: Demonstrator
-"""In a worker process, what makes its episodes."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +71,8 @@ def generate(
     _require_new_or_same(folder, recipe)
     if request.task.cameras:
         VideoFrames()  # It refuses now if videos cannot be written.
+    folder.mkdir(parents=True, exist_ok=True)
+    TemporaryFile(dir=folder).close()  # If it cannot be written, say so before planning.
     plan = find_plan(clip, workers)
     if plan.failure_reason:
         notify(f"No plan holds, so many episodes may fail. {plan.failure_reason}")
@@ -94,7 +86,9 @@ def generate(
     before, scenes = len(writer.rows), {row["variation/size"]: row["scene"] for row in writer.rows}
     attempts = writer.rows[-1]["attempt"] + 1 if writer.rows else 0
     on_progress(before, attempts)
-    results = _attempts(request, plan, attempts, episodes - before, workers)
+    build = partial(request.demonstrator, plan)
+    workers, wanted = workers or usable_cores(), episodes - before
+    results = attempts_in_order(build, attempts, wanted, _MAX_FAILURES_IN_A_ROW, workers)
     try:
         for episode in results:
             attempts += 1
@@ -114,56 +108,10 @@ def generate(
         raise UserError(
             f"{_MAX_FAILURES_IN_A_ROW} attempts in a row failed, and {folder} has "
             f"{len(writer.rows)} episodes. See whether `unilab-chord plan` solves this reference "
-            "with the same keys. If so, narrow demos.mass, demos.friction or demos.size."
+            "with the same keys. If so, narrow demos.mass, demos.friction or demos.size"
+            + (", in a new folder." if writer.rows else ".")
         )
     return Outcome(writer.rows, attempts, len(writer.rows) - before)
-
-
-def _attempts(
-    request: Request, plan: Plan, first: int, wanted: int, workers: int
-) -> Generator[Episode | None]:
-    """Yield the attempts from number `first` on, in order, until `wanted` have succeeded."""
-    workers = workers or usable_cores()
-    spawning = multiprocessing.get_context("spawn")  # OpenGL and torch do not survive a fork.
-    pool = ProcessPoolExecutor(workers, spawning, _start_worker, (request, plan))
-    pending: deque[Future[Episode | None]] = deque()
-    following, failures = first, 0
-    try:
-        while wanted > 0 and failures < _MAX_FAILURES_IN_A_ROW:
-            # A long repair must not leave the other workers idle, nor any work be thrown away.
-            while len(pending) < min(8 * workers, wanted):
-                pending.append(pool.submit(_attempt, following))
-                following += 1
-            episode = pending.popleft().result()
-            wanted, failures = (wanted - 1, 0) if episode else (wanted, failures + 1)
-            yield episode
-    except BrokenProcessPool as error:
-        raise UserError(
-            "A worker was killed, perhaps for want of memory. Run the command again to go on, "
-            "with a lower env.threads."
-        ) from error
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _start_worker(request: Request, plan: Plan) -> None:
-    global _demonstrator
-    signal.signal(signal.SIGINT, lambda *_: os._exit(1))  # The parent reports Ctrl-C.
-    Thread(target=_exit_with_parent, daemon=True).start()
-    os.environ["LP_NUM_THREADS"] = "1"  # OSMesa would take every core, in each worker.
-    torch.set_num_threads(1)
-    with redirect_stderr(io.StringIO()):  # The parent has shown the same notices.
-        _demonstrator = request.demonstrator(plan)
-
-
-def _exit_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
-
-
-def _attempt(number: int) -> Episode | None:
-    return _demonstrator.attempt(number)
 
 
 def _recipe(request: Request, clip: ReferenceClip) -> dict[str, Any]:
