@@ -10,7 +10,9 @@ from unilab_chord.planning import cache
 from unilab_rl import evaluate, export, resume
 
 STORED = sorted(path.name for path in (ROOT / "tests/stored").iterdir())
-OF_CHORD = [name for name in STORED if name.startswith(("version_", "clips_", "planned_"))]
+OF_CHORD = [
+    name for name in STORED if name.startswith(("version_", "clips_", "planned_", "slowed_"))
+]
 
 
 @pytest.fixture(autouse=True)

@@ -60,6 +60,9 @@ class Demonstrator:
         metadata: dict[str, float] = {"attempt": number, "success": True, "repaired": repaired}
         metadata["reaches"] = bool(goal.plan_steps[0] < 0)
         metadata |= _describe(goal.variation) | recorder.scores(result)
+        # The planner senses an arm's contacts in one substep only, and may miss a graze.
+        if metadata.get("scores/arm_clearance_cm", 1) <= 0:
+            return None
         videos = self._render(goal.variation.size, recorder.states, appearance_seed)
         return Episode(self._instruction, recorder.columns(), metadata, videos)
 
