@@ -41,15 +41,16 @@ def demos_two_arms(repeats: int) -> None:
 
 
 def cloning(repeats: int) -> None:
-    """The example's policy on the first clip, with one seed for each repeat."""
-    clip = _one_handed()[0]
-    shutil.copytree(_dataset(clip, "states"), _dataset(clip, "train"), dirs_exist_ok=True)
-    _show(clip, _made(clip, "train", 200, "--no-images"))
-    _show(clip, _made(clip, "test", 50, "--no-images", "seed=1"))
+    """The example's policy on the first two clips, with one seed for each repeat."""
     example = [sys.executable, HERE.parent / "examples/clone_chord_demos.py"]
-    folders = [_dataset(clip, name) for name in ("train", "test")]
-    for seed in range(repeats):
-        subprocess.run([*example, *folders, f"--seed={seed}"], check=True)
+    for clip in clips.chosen(_one_handed()[:2]):
+        folders = [_dataset(clip, name) for name in ("train", "test")]
+        if _dataset(clip, "states").exists() and not folders[0].exists():
+            shutil.copytree(_dataset(clip, "states"), folders[0])  # They are its first episodes.
+        _show(clip, _made(clip, "train", 200, "--no-images"))
+        _show(clip, _made(clip, "test", 50, "--no-images", "seed=1"))
+        for seed in range(repeats):
+            subprocess.run([*example, *folders, f"--seed={seed}"], check=True)
 
 
 def lerobot(repeats: int) -> None:

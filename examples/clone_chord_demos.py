@@ -12,7 +12,7 @@ import argparse
 import copy
 import json
 from functools import cache
-from itertools import pairwise
+from itertools import pairwise, repeat
 from pathlib import Path
 
 import mujoco
@@ -23,6 +23,8 @@ from torch import nn
 
 CHUNK, EXECUTED = 16, 8
 """The policy predicts this many steps' targets, and is asked again after these."""
+DRIFT, COPIES = 0.04, 6
+"""Training has this many copies of each frame, whose joints are off by up to these radians."""
 MAX_DISTANCE, MAX_ANGLE = 0.05, 0.5
 """In a success, every body ends within these metres and radians of the demonstration's."""
 EXTRA_STEPS = 20
@@ -41,20 +43,28 @@ def read_episodes(folder):
     ]
 
 
-def body_features(poses):
-    """Return (..., 7 × bodies) poses as positions and quaternions' products, which have no sign."""
-    poses = torch.as_tensor(poses).unflatten(-1, (-1, 7))
-    quat = poses[..., 3:]
-    products = (quat[..., :, None] * quat[..., None, :]).flatten(-2)
-    return torch.cat([poses[..., :3], products], -1).flatten(-2)
+class Observer:
+    """Makes the policy's input from the encoders, its own last targets and the objects' poses."""
 
+    def __init__(self, scene, info, layout):
+        self.model = model = read_scene(scene)
+        self.data, names = mujoco.MjData(model), info["features"]["observation.state"]["names"]
+        self.joints = [model.joint(f"hands/{name}").qposadr[0] for name in names]
+        palms = layout["actions"][0]["joints"]["arms"]["palms"]
+        self.palms = [model.body(f"hands/{name}").id for name in palms]
 
-def features(joints, last_targets, environment, first_environment):
-    """Return the policy's input. Where the objects first lay tells where they should go."""
-    now, first = (body_features(each[..., :-1]) for each in (environment, first_environment))
-    size = torch.as_tensor(environment[..., -1:])
-    parts = torch.as_tensor(joints), torch.as_tensor(last_targets), now, first.expand_as(now), size
-    return torch.cat(parts, -1).float()
+    def __call__(self, joints, last_targets, environment, first_environment):
+        """A grasp is the same wherever its object lies, so the palms are also seen from there."""
+        self.data.qpos[self.joints] = joints
+        mujoco.mj_kinematics(self.model, self.data)
+        palm_pos, palm_axes = self.data.xpos[self.palms], self.data.xmat[self.palms]
+        parts = [joints, last_targets, environment[-1:]]
+        # Where the objects first lay tells where they should go.
+        for pose in np.append(environment[:-1], first_environment[:-1]).reshape(-1, 7):
+            mujoco.mju_quat2Mat((axes := np.empty((3, 3))).ravel(), pose[3:].astype(float))
+            offsets = (palm_pos - pose[:3]) @ axes
+            parts += [pose[:3], axes, offsets, axes.T @ palm_axes.reshape(-1, 3, 3)]
+        return np.concatenate([part.ravel() for part in parts], dtype=np.float32)
 
 
 class Policy(nn.Module):
@@ -64,7 +74,7 @@ class Policy(nn.Module):
         super().__init__()
         self.mean, self.std = inputs.mean(0), inputs.std(0) + 0.02
         self.scale = changes.std((0, 1)) + 0.01
-        sizes = [inputs.shape[1], 512, 512, 512]
+        sizes = [inputs.shape[1], 384, 384, 384]
         hidden = [(nn.Linear(a, b), nn.SiLU()) for a, b in pairwise(sizes)]
         head = nn.Linear(sizes[-1], changes[0].numel())
         self.layers = nn.Sequential(*(layer for pair in hidden for layer in pair), head)
@@ -73,35 +83,37 @@ class Policy(nn.Module):
         return self.scale * self.layers((inputs - self.mean) / self.std).unflatten(-1, (CHUNK, -1))
 
 
-def training_pairs(episode):
-    """Return each frame's input, and its next `CHUNK` targets. The last target is held."""
-    targets = np.vstack([episode["action"][:1], episode["action"]])
-    frames = np.arange(len(episode["action"]) + EXECUTED).clip(max=len(episode["action"]) - 1)
-    ahead = (frames[:, None] + 1 + np.arange(CHUNK)).clip(max=len(targets) - 1)
+def training_pairs(episode, observe, rng):
+    """Return each frame's input, and its next `CHUNK` targets as changes from the last ones.
+
+    The robot is put a little off its course, which teaches the policy to come back to it.
+    """
     joints, environment = episode["observation.state"], episode["observation.environment_state"]
-    inputs = features(joints[frames], targets[frames], environment[frames], environment[0])
-    return inputs, torch.tensor(targets[ahead]), torch.tensor(targets[frames])
+    targets = np.vstack([episode["action"][:1], episode["action"]])
+    frames = np.arange(len(joints) + EXECUTED).clip(max=len(joints) - 1)  # The end is held.
+    drift = rng.normal(0, DRIFT, (len(frames), targets.shape[1])) * rng.random((len(frames), 1))
+    last, joints = targets[frames] + drift, joints[frames]
+    if joints.shape == last.shape:  # Each joint has a motor, which takes it along.
+        joints = joints + drift
+    inputs = map(observe, joints, last, environment[frames], repeat(environment[0]))
+    ahead = (frames[:, None] + 1 + np.arange(CHUNK)).clip(max=len(targets) - 1)
+    return torch.tensor(np.array([*inputs])), torch.tensor(targets[ahead] - last[:, None]).float()
 
 
-def train(episodes, updates):
-    inputs, chunks, last = map(torch.cat, zip(*map(training_pairs, episodes), strict=True))
-    policy, joints = (
-        Policy(inputs, chunks - last[:, None]),
-        episodes[0]["observation.state"].shape[1],
-    )
+def train(episodes, observe, updates, seed):
+    torch.manual_seed(seed)
+    rng = np.random.default_rng(seed)
+    pairs = [training_pairs(episode, observe, rng) for episode in episodes * COPIES]
+    inputs, changes = map(torch.cat, zip(*pairs, strict=True))
+    policy = Policy(inputs, changes)
     optimizer = torch.optim.AdamW(policy.parameters(), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 2e-3, total_steps=updates)
     for _ in range(updates):
         batch = torch.randint(len(inputs), (256,))
-        # Noise on the robot's own state teaches it to come back to the demonstrations.
-        noisy = inputs[batch] + 0.02 * policy.std * torch.randn(len(batch), inputs.shape[1])
-        drift = 0.015 * torch.randn_like(last[batch])
-        noisy[:, joints : joints + last.shape[1]] = last[batch] + drift
-        if joints == last.shape[1]:  # Each joint has a motor, which takes it along.
-            noisy[:, :joints] += drift
-        error = policy(noisy) - (chunks[batch] - (last[batch] + drift)[:, None])
+        # The median of several ways to grasp is more often one of them than their mean is.
+        loss = ((policy(inputs[batch]) - changes[batch]) / policy.scale).abs().mean()
         optimizer.zero_grad()
-        (error / policy.scale).abs().mean().backward()
+        loss.backward()
         optimizer.step()
         schedule.step()
     return policy
@@ -151,11 +163,11 @@ def read_scene(path):
 
 
 @torch.no_grad()
-def run_policy(simulation, episode, policy):
+def run_policy(simulation, episode, policy, observe):
     targets, first = episode["action"][:1], simulation.observe()[1]
     for _ in range(0, len(episode["action"]) + EXTRA_STEPS, EXECUTED):
         joints, environment = simulation.observe()
-        changes = policy(features(joints, targets[-1], environment, first))
+        changes = policy(torch.tensor(observe(joints, targets[-1], environment, first)))
         simulation.play(targets := targets[-1] + changes[:EXECUTED].numpy())
 
 
@@ -168,12 +180,13 @@ def main():
     parser.add_argument("--updates", type=int, default=10_000)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
-    torch.manual_seed(args.seed)
     demonstrations, starts = read_episodes(args.train), read_episodes(args.test)
-    info = json.loads((args.test / "meta/info.json").read_bytes())
-    if any(name.endswith("_wrist_qw") for name in info["features"]["action"]["names"]):
+    files = (args.test / f"meta/{name}.json" for name in ("info", "unilab"))
+    info, layout = (json.loads(file.read_bytes()) for file in files)
+    if not layout["actions"][0]["joints"]["arms"]:
         parser.error("these hands float. Make the demonstrations with task.arm.")
-    policy = train(demonstrations, args.updates)
+    observe = Observer(starts[0]["scene"], info, layout)
+    policy = train(demonstrations, observe, args.updates, args.seed)
 
     def nearest(episode):
         first = [each["observation.object_poses"][0] for each in (episode, *demonstrations)]
@@ -184,7 +197,7 @@ def main():
         "Standing still": lambda sim, e: sim.play(e["action"][:1].repeat(len(e["action"]), 0)),
         "Replaying the first episode": lambda sim, e: sim.play(demonstrations[0]["action"]),
         "Replaying the nearest episode": lambda sim, e: sim.play(nearest(e)["action"]),
-        "The cloned policy": lambda sim, e: run_policy(sim, e, policy),
+        "The cloned policy": lambda sim, e: run_policy(sim, e, policy, observe),
         "Each start's own demonstration": lambda sim, e: sim.play(e["action"]),
     }
     for name, control in controllers.items():
