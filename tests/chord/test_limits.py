@@ -1,5 +1,6 @@
 """The hardware's limits: where they come from, what is reported, and how plans keep to them."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import mujoco
@@ -143,3 +144,13 @@ def test_two_pandas_stand_where_they_do_not_meet(data):
         for pair in model.geom_bodyid[state.contact.geom]:
             names = [model.body(body).name for body in pair]
             assert names[0][:4] == names[1][:4] or "arm" not in "".join(names)
+
+
+def test_an_arm_does_not_stand_where_an_object_is(claw):
+    clip = ReferenceClip.load(
+        ChordCfg(reference="lift.npz", hand_model="hand.yaml", arm=write_arm())
+    )
+    motion, best = clip.reference.motion, place_arms(clip).bases[0, :2]
+    in_the_way = replace(motion, object_pos=motion.object_pos + np.append(best, 0))
+    other = place_arms(replace(clip, reference=replace(clip.reference, motion=in_the_way)))
+    assert np.linalg.norm(other.bases[0, :2] - best) > 0.15

@@ -45,10 +45,8 @@ def make_demos(
     chosen = merge([{"task.reference": reference}, overrides])
     for section in chosen.keys() - _SECTIONS:
         raise UserError(unknown("section", section, _SECTIONS))
-    demos, setup = (
-        _Sections.parse({"demos": chosen.get("demos", {})}).demos,
-        configure_setup(chosen),
-    )
+    demos = _Sections.parse({"demos": chosen.get("demos", {})}).demos
+    setup = configure_setup(chosen)
     if setup.task.disturbance or setup.env.backend != "mujoco":
         raise UserError(
             "Demonstrations run on native MuJoCo and are varied by the `demos` keys, so leave out "

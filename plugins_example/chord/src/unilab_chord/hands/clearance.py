@@ -23,14 +23,15 @@ def moving_arm_geoms(model: mujoco.MjModel) -> np.ndarray:
 class ArmClearance:
     """The distance from the arms to the supports, the ground, the objects and each other."""
 
-    def __init__(self, model: mujoco.MjModel, ignored: int = 0) -> None:
-        """`ignored` has the `CollisionGroup`s whose distance does not count."""
+    def __init__(self, model: mujoco.MjModel, for_placing: bool = False) -> None:
+        """`for_placing` counts the bases and first links, and not the stage that they stand on."""
         self._model, self._data = model, mujoco.MjData(model)
-        on_arm = moving_arm_geoms(model)
+        on_arm, others = moving_arm_geoms(model), model.geom_contype != 0
+        if for_placing:
+            on_arm = model.geom_contype & CollisionGroup.ARMS != 0
+            others &= model.geom_contype & (CollisionGroup.SUPPORT | CollisionGroup.GROUND) == 0
         trees = model.body_rootid[model.geom_bodyid]
-        pairs = (
-            on_arm[:, None] & (model.geom_contype & ~int(ignored) != 0) & (trees[:, None] != trees)
-        )
+        pairs = on_arm[:, None] & others & (trees[:, None] != trees)
         self._pairs = np.argwhere(pairs)
         # A plane has no bounding sphere.
         self._radii = np.where(model.geom_rbound > 0, model.geom_rbound, np.inf)[self._pairs].sum(1)

@@ -9,6 +9,7 @@ import mujoco
 import numpy as np
 import torch
 from scipy.interpolate import make_interp_spline
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from unilab_chord.hands.arms import IK_LEVER, ArmModel, ArmRig
@@ -16,7 +17,7 @@ from unilab_chord.hands.clearance import ArmClearance
 from unilab_chord.hands.rig import Rig
 from unilab_chord.recordings.clips import ReferenceClip
 from unilab_chord.scene.building import CollisionGroup, add_objects, add_stage, pose_objects
-from unilab_chord.scene.geometry import pose_to_world, yaw_quat
+from unilab_chord.scene.geometry import as_rotation, pose_to_world, yaw_quat
 from unilab_chord.scene.reference import Reference
 from unilab_core import UserError
 from unilab_core.spatial import quat_from_rotvec, quat_mul, rotate
@@ -30,6 +31,10 @@ _FRAMES_TRIED, _ITERATIONS_TO_START, _ITERATIONS_TO_FOLLOW = 24, 60, 6
 _ITERATIONS_TO_REFIT = 30
 _AMPLE_CLEARANCE, _FIRST_ARM_TRIES = 0.04, 6
 """Two arms should keep these metres apart, for which the first may try this many places."""
+_BASE_RADIUS = 0.12
+"""An arm's base and first link are taken to be this many metres in radius."""
+_TOLERATED_COST = 1.0
+"""This is as much as a mean error of 3 mm at the palm."""
 _ORIGIN_BELOW_TABLE = 0.1
 """An object's origin may lie this many metres below its table, outside its mesh."""
 _MIN_BASE_SPACING, _AMPLE_LIMIT_MARGIN = 0.4, 0.7
@@ -130,10 +135,14 @@ def _choose(
         return firsts[:1]
     tried = []
     for first in firsts[:_FIRST_ARM_TRIES]:
-        for second in ranked(1, first.base[None]):
-            if (shortfall := _AMPLE_CLEARANCE - cell.clearance([first, second])) <= 0:
+        seconds = ranked(1, first.base[None])
+        for second in seconds:
+            shortfall = max(_AMPLE_CLEARANCE - cell.clearance([first, second]), 0)
+            cost = first.cost + second.cost + 30 * shortfall
+            # Clearance must not be bought with an arm that no longer reaches.
+            if not shortfall and cost < firsts[0].cost + seconds[0].cost + _TOLERATED_COST:
                 return [first, second]
-            tried.append((first.cost + second.cost + 30 * shortfall, [first, second]))
+            tried.append((cost, [first, second]))
     return min(tried, key=lambda pair: pair[0])[1]
 
 
@@ -172,6 +181,7 @@ class _BaseSearch:
         )
         mean_error = (errors[..., 0] + IK_LEVER * errors[..., 1]).mean(0)
         costs = (300 * mean_error - limit_margin - 10 * manipulability.amin(0)).numpy()
+        costs += 100 * self._is_in_the_way(bases)
         shortlist = []
         for index in costs.argsort()[:_SHORTLIST]:
             candidate = _Candidate(bases[index], angles[:, index].numpy())
@@ -195,6 +205,15 @@ class _BaseSearch:
             jacobian[:, 3:] *= IK_LEVER
             results.append((angles, errors.norm(dim=2), torch.linalg.svdvals(jacobian)[:, -1]))
         return tuple(map(torch.stack, zip(*results, strict=True)))
+
+    def _is_in_the_way(self, bases: np.ndarray) -> np.ndarray:
+        """Return whether an object passes over each of the (n, 4) bases, (n,)."""
+        motion, in_the_way = self._reference.motion, np.zeros(len(bases), bool)
+        for index, body in enumerate(self._reference.bodies):
+            lever = as_rotation(motion.object_quat[:, index]).apply(body.com)
+            distances = KDTree((motion.object_pos[:, index] + lever)[:, :2]).query(bases[:, :2])[0]
+            in_the_way |= distances < body.radius + _BASE_RADIUS
+        return in_the_way
 
     def _sample_postures(self, count: int) -> Tensor:
         lower, upper = self._kinematics.limits.clamp(-np.pi * 1.25, np.pi * 1.25).numpy()
@@ -224,7 +243,7 @@ class _Workcell:
         self._roots = model.body_rootid[model.jnt_bodyid[joints[:, 0]]]
         self._fingers = [model.joint(name).qposadr[0] for name in rig.fingers]
         self._own_poses = np.hstack([model.body_pos, model.body_quat])[self._roots]
-        self._clearance = ArmClearance(model, CollisionGroup.SUPPORT | CollisionGroup.GROUND)
+        self._clearance = ArmClearance(model, for_placing=True)
 
     def penetration(self, hand: int, candidate: _Candidate) -> float:
         """Return one arm's mean penetration into itself or the stage, in metres."""
