@@ -45,7 +45,7 @@ lowest: .venv-lowest/.done
 gpu: .venv/.dev .venv/.newton
 	$(WITH_NEWTON) $(BIN)/python -m benchmarks.gpu $(ARGS)
 
-benchmark: .venv/.dev .venv-peers/.done .venv-lerobot/.done .venv-mjlab/.done
+benchmark: .venv/.dev .venv-peers/.done .venv-lerobot/.done .venv-mjlab/.done .venv-unilab/.done
 	$(BIN)/python -m benchmarks $(ARGS)
 
 dist: .venv/.dev
@@ -78,6 +78,12 @@ dist: .venv/.dev
 .venv-mjlab/.done:
 	$(PYTHON) -m venv .venv-mjlab
 	.venv-mjlab/bin/pip install --quiet mjlab==1.6.1
+	touch $@
+
+# For the benchmark `g1_environment`. Its trainer fails with the latest rsl-rl-lib.
+.venv-unilab/.done:
+	$(PYTHON) -m venv .venv-unilab
+	.venv-unilab/bin/pip install --quiet '$(TORCH)' 'unilab[mujoco,motrix]==1.5.2' rsl-rl-lib==5.0.1
 	touch $@
 
 # On Linux the usual torch wheel brings gigabytes of CUDA. With no GPU, take the CPU build: from

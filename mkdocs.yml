@@ -41,6 +41,7 @@ nav:
       - first-policy.md
       - writing-a-task.md
       - your-own-robot.md
+      - tuning.md
   - How-to guides:
       - Hands:
           - recordings.md

@@ -79,4 +79,19 @@ def go1_environment(repeats: int) -> None:
     print(f"  ratio {ours / theirs:.1f}, and {on_one_core / theirs:.1f} with one thread")
 
 
-BENCHMARKS = {each.__name__: each for each in (environment, go1_environment)}
+def g1_environment(repeats: int) -> None:
+    """The peer takes three substeps for each action. Ours takes two to train, and four to score."""
+    if not DATA:
+        print("  Skipped: UNILAB_TEST_DATA is not set.")
+        return
+    vendor = f"{DATA}/robots/unitree_g1"
+    for mode in ("train", "eval"):
+        keys = ["task.robot=g1", f"task.robot_model={vendor}", f"env.mode={mode}"]
+        _against_physics(f"G1, env.mode={mode}", "legged_velocity", keys, repeats)
+    for sim in ("mujoco", "motrix"):
+        arguments = "unilab_g1.py", sim, _WORLDS, vendor
+        samples = (peer(*arguments, home=".venv-unilab") for _ in range(repeats))
+        report(f"unilab 1.5.2, on {sim}", samples, "steps/s")
+
+
+BENCHMARKS = {each.__name__: each for each in (environment, go1_environment, g1_environment)}

@@ -13,7 +13,7 @@ from pathlib import Path
 import mujoco
 import numpy as np
 import onnxruntime
-from walk_exported_robot import make_position_servo
+from walk_exported_robot import as_input, make_position_servo
 
 MAX_HEIGHT_ERROR = 0.25
 
@@ -68,7 +68,10 @@ class Controller:
             "last_action": self.action,
         }
         terms = self.metadata["observations"]
-        return np.concatenate([t["scale"] * readings[t["name"]] for t in terms], dtype=np.float32)
+        for term in (term for term in terms if term["name"] == "clock"):
+            angles = 2 * np.pi * frame / np.array(term["params"]["periods"])
+            readings["clock"] = np.concatenate([np.sin(angles), np.cos(angles)])
+        return np.concatenate([as_input(t, readings[t["name"]]) for t in terms], dtype=np.float32)
 
 
 def matrix(quat):

@@ -25,11 +25,14 @@ class Controller:
         state_size = self.metadata.get("state_size", 0)
         self.hidden_state = {"state": np.zeros((1, state_size), np.float32)} if state_size else {}
 
-        described = {joint["name"]: joint for joint in self.metadata["entities"]["robot"]["joints"]}
-        servos = [described[name]["actuators"][0] for name in self.joints]
-        self.actuators = [model.actuator(servo["name"]).id for servo in servos]
-        for actuator, servo in zip(self.actuators, servos, strict=True):
-            make_position_servo(model, actuator, servo)
+        actuators, self.held = {}, {}
+        for joint in self.metadata["entities"]["robot"]["joints"]:
+            servo = joint["actuators"][0]
+            actuators[joint["name"]] = model.actuator(servo["name"]).id
+            make_position_servo(model, actuators[joint["name"]], servo)
+            if joint["name"] not in self.joints:
+                self.held[actuators[joint["name"]]] = joint["default_pos"]
+        self.actuators = [actuators[name] for name in self.joints]
 
     def act(self, data, command):
         obs = [self.observe(term, data, command) for term in self.metadata["observations"]]
@@ -40,6 +43,7 @@ class Controller:
             dict(zip(self.hidden_state, next_state, strict=True)),
         )
         term = self.action_term
+        data.ctrl[list(self.held)] = list(self.held.values())
         data.ctrl[self.actuators] = term["offset"] + term["scale"] * self.action
 
     def observe(self, term, data, command):
@@ -59,6 +63,8 @@ class Controller:
                 reading = self.action
             case "command":
                 reading = command
+            case "moving":
+                reading = [float(np.any(command))]
             case "phase":
                 angle = (
                     2 * np.pi * data.time / self.metadata["commands"]["gait"]["params"]["period"]
@@ -66,7 +72,11 @@ class Controller:
                 reading = np.array([np.sin(angle), np.cos(angle)])
             case other:
                 sys.exit(f"This example cannot sense {other}. Export a blind policy.")
-        return term["scale"] * reading
+        return as_input(term, reading)
+
+
+def as_input(term, reading):
+    return term["scale"] * np.clip(reading, *term.get("clip", (-np.inf, np.inf)))
 
 
 def make_position_servo(model, actuator, servo):

@@ -20,11 +20,9 @@ from unilab_chord.demos.variation import DemosCfg
 from unilab_chord.hands.spec import HandSpec
 from unilab_chord.settings import CamerasCfg, Stage, TrackerCfg
 from unilab_classic.gymnasium_task import GymnasiumCfg
-from unilab_classic.legged.robot import LeggedRobot
 from unilab_classic.legged.task import LeggedCfg
-from unilab_core.robots import Gains
+from unilab_core.robots import Gains, Robot
 from unilab_humanoid.config import TrackingCfg
-from unilab_humanoid.robot import Humanoid
 from unilab_rl.algorithms.distill import DistillCfg
 from unilab_rl.algorithms.ppo import PpoCfg
 from unilab_rl.config import TrainSetup
@@ -48,9 +46,8 @@ SECTIONS = {
     "`unilab-chord demos`": {"demos.": DemosCfg},
     "`hand.yaml`": {"": HandSpec},
     "`legged_velocity`": {"task.": LeggedCfg},
-    "A legged robot's YAML file": {"": LeggedRobot, "gains.JOINTS.": Gains},
     "`motion_tracking`": {"task.": TrackingCfg},
-    "A humanoid's YAML file": {"": Humanoid, "gains.JOINTS.": Gains},
+    "A robot's YAML file": {"": Robot, "gains.JOINTS.": Gains},
     "`gymnasium`": {"task.": GymnasiumCfg},
 }
 

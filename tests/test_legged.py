@@ -17,8 +17,11 @@ from unilab_classic.legged.quadruped_model import MODEL
 from unilab_classic.legged.robot import ROBOTS
 from unilab_core import Setup, UserError, make
 from unilab_core.runs import Run
+from unilab_core.tasks import configure
+from unilab_humanoid.builtin import MODEL as HUMANOID
 from unilab_rl import evaluate, evaluate_zero, export, train
 from unilab_rl.cli.train import main
+from unilab_rl.config import TrainSetup
 
 MINE = """
 model: mine.xml
@@ -34,6 +37,10 @@ def own_robot(description=MINE, model=MODEL):
     Path("robot/mine.xml").write_text(model)
     Path("robot/mine.yaml").write_text(description)
     return {"task.robot": "robot/mine.yaml"}
+
+
+def g1(data):
+    return {"task.robot": "g1", "task.robot_model": str(data / "robots/unitree_g1")}
 
 
 def go1(data):
@@ -214,24 +221,31 @@ def test_a_vendors_floor_gives_way_to_the_terrain(data, capsys):
 
 
 @pytest.mark.slow
-def test_the_example_on_the_vendors_model_sets_the_targets_that_the_task_would(data):
-    train("legged_velocity", go1(data) | BRIEF_ROBOT_RUN, run_dir="run")
+@pytest.mark.parametrize("robot", [go1, g1])
+def test_the_example_on_the_vendors_model_sets_the_targets_that_the_task_would(data, robot):
+    train("legged_velocity", robot(data) | BRIEF_ROBOT_RUN, run_dir="run")
     folder = export("run")
     metadata = json.loads((folder / "metadata.json").read_bytes())
     exact = {f"env.observations.actor.{term['name']}.noise": 0 for term in metadata["observations"]}
     exact |= {"env.events.encoders.params.bias": [0, 0], "env.actions.joints.delay": 0}
-    model = mujoco.MjModel.from_xml_path(str(data / "robots/unitree_go1/scene.xml"))
+    model = mujoco.MjModel.from_xml_path(str(data / f"robots/unitree_{robot.__name__}/scene.xml"))
     plain = mujoco.MjData(model)
     controller = run_path(ROOT / "examples/walk_exported_robot.py")["Controller"](folder, model)
     policy = Run.open("run").load_policy()
-    with make("legged_velocity", go1(data) | exact | {"env.num_envs": 1}) as env:
+    with make("legged_velocity", robot(data) | exact | {"env.num_envs": 1}) as env:
         state, commands = env.reset(), env.runtime.commands
         for _ in range(10):
             plain.qpos, plain.qvel = env.scene.state.qpos[0], env.scene.state.qvel[0]
-            plain.time = math.atan2(*commands["gait"].value[0]) / (2 * math.pi) * 0.44
+            plain.time = (
+                math.atan2(*commands["gait"].value[0]) / (2 * math.pi) * commands["gait"].period
+            )
             controller.act(plain, commands["velocity"].value[0].numpy())
             state = env.step(policy(state.obs))
-            close(plain.ctrl, env.scene.backend.control.ctrl[0], 1e-4)
+            joints = env.scene["robot"].joints()
+            driving = [
+                model.actuator_trnid[:, 0].tolist().index(model.joint(n).id) for n in joints.names
+            ]
+            close(plain.ctrl[driving], env.scene.backend.control.ctrl[0, joints.actuators], 1e-4)
     assert np.abs(controller.action).max() > 0.01
 
 
@@ -290,3 +304,76 @@ def test_a_run_that_starts_from_another_keeps_its_task_and_robot():
     task = Run.open("second").setup(Setup).task
     robot, _ = ROBOTS.load(task.robot, task.robot_model)
     assert robot.gains["*"].kp == 30
+
+
+BIPED = {"task.robot": "biped.yaml", "env.num_envs": 8}
+
+
+def write_biped():
+    Path("biped.xml").write_text(HUMANOID)
+    Path("biped.yaml").write_text(
+        "{model: biped.xml, base: pelvis, feet: '*_foot', held: [waist, '*_shoulder*', '*_elbow'],"
+        " joint_pos: {'*_hip_pitch': -0.3, '*_knee': 0.6, '*_ankle_pitch': -0.3},"
+        " gains: {'*': {kp: 200, kd: 5, effort_limit: 90}}}"
+    )
+
+
+def test_a_biped_gets_its_own_recipe_and_leaves_held_joints_alone():
+    write_biped()
+    assert configure(TrainSetup, "legged_velocity", overrides=BIPED).algo.critic.name == "mlp"
+    with make("legged_velocity", BIPED | {"env.events.encoders.params.bias": [0, 0]}) as env:
+        assert {"posture", "joint_limits", "torque", "acceleration"} < set(env.weighted_terms)
+        env.reset()
+        for _ in range(2):
+            env.step(torch.ones(8, env.action_size))
+        joints = env.scene["robot"].joints()
+        moved = env.scene.backend.control.ctrl[0, joints.actuators] != joints.default_pos
+        legs = [bool(re.search("hip|knee|ankle", name)) for name in joints.names]
+        assert moved.tolist() == legs
+        assert env.observation_sizes["actor"] == 3 + 3 + 3 * sum(legs) + 3 + 2 + 1
+
+
+def test_a_biped_that_is_told_to_stand_keeps_both_feet_down():
+    write_biped()
+    with make("legged_velocity", BIPED | {"env.commands.velocity.params.standing": 0.5}) as env:
+        env.reset()
+        commands, lifts = env.runtime.commands, []
+        for _ in range(40):
+            commands["gait"].advance()
+            lifts.append(commands["gait"].lift)
+        stands = ~commands["velocity"].value.any(1)
+        assert 0 < stands.sum() < 8
+        assert ((torch.stack(lifts).amax((0, 2)) == 0) == stands).all()
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_bipeds_suggested_step_goes_the_way_that_it_is_pushed(axis):
+    write_biped()
+    with make("legged_velocity", BIPED | {"env.events.place.params.yaw": [0, 0]}) as env:
+        env.steer("velocity", [0.1, 0, 0])
+        env.reset()
+        gait, root, model = env.runtime.commands["gait"], env.scene["robot"].root, env.scene.model
+        while not 0.25 < gait.phases[0, 0] < 0.33:  # late in the left foot's swing
+            gait.advance()
+        (action,), data, places = env.describe()["actions"], mujoco.MjData(model), []
+        for speed in (0, 0.2):
+            root.write_vel_w(speed * torch.eye(3)[axis].expand(8, 3), torch.zeros(8, 3))
+            suggested = env.runtime.observations.observe()["suggestion"][0].numpy()
+            targets = action["offset"] + action["scale"] * suggested
+            for name, target in zip(action["joints"], targets, strict=True):
+                data.joint(f"robot/{name}").qpos = target
+            mujoco.mj_kinematics(model, data)
+            places.append(data.body("robot/left_foot").xpos[axis].copy())
+    assert 0.03 < places[1] - places[0] < 0.07  # about 0.25 s of 0.2 m/s
+
+
+def test_feet_that_collide_only_through_pairs_stand_on_the_terrain(data, capsys):
+    paired = {"task.robot_model": str(data / "robots/unitree_g1/scene_mjx.xml")}
+    with make("legged_velocity", g1(data) | paired | {"env.num_envs": 2}) as env:
+        env.reset()
+        for _ in range(15):
+            env.step(torch.zeros(2, 12))
+        assert (env.episode_steps == 15).all()
+        weight = 9.81 * env.scene.model.body_mass.sum()
+        close(env.scene.sensor("feet").force_w[..., 2].sum((1, 2)).abs() / weight, [1, 1], 0.35)
+    assert "only through a pair" in capsys.readouterr().err

@@ -5,6 +5,7 @@ import re
 import runpy
 import shlex
 import sys
+from ctypes.util import find_library
 from importlib.metadata import entry_points
 from pathlib import Path
 from unittest.mock import patch
@@ -16,7 +17,8 @@ from support import ROOT, curves, succeed, summary
 
 pytestmark = pytest.mark.slow
 TUTORIAL = ROOT / "docs/writing-a-task.md"
-PACKAGES = (TUTORIAL, ROOT / "docs/your-own-robot.md")
+TUNING = ROOT / "docs/tuning.md"
+PACKAGES = (TUTORIAL, TUNING, ROOT / "docs/your-own-robot.md")
 """Pages whose blocks are the files of one package. Each has a test of its own."""
 PAGES = [p for p in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if p not in PACKAGES]
 # Short, yet past the warm-up, so that every example's learner runs.
@@ -66,15 +68,27 @@ def test_a_pages_examples_run(page, capsys):
             Path("example.py").write_text(code, encoding="utf-8")
             runpy.run_path("example.py", run_name="__main__")
             continue
-        for words in (
-            shlex.split(line, comments=True) for line in code.replace("\\\n", "").splitlines()
-        ):
-            if words[0] == "unilab-train" and "--print-config" not in words:
-                train_briefly(words)
-            elif words[0].startswith("unilab-"):
-                capsys.readouterr()
-                call(*words)
-                assert capsys.readouterr().out
+        run_commands(code, capsys)
+
+
+def run_commands(code, capsys):
+    for line in code.replace("\\\n", "").splitlines():
+        words = shlex.split(line, comments=True)
+        if words[0] == "unilab-train" and "--print-config" not in words:
+            train_briefly(words)
+        elif words[0].startswith("unilab-"):
+            capsys.readouterr()
+            call(*words)
+            assert capsys.readouterr().out
+
+
+def write_files(page, folder):
+    """Write the blocks that follow a file's name, and return how many there were."""
+    files = re.findall(r"`([\w/.]+)`:\n\n```\w+\n(.*?)```", page.read_text(encoding="utf-8"), re.S)
+    for name, contents in files:
+        Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+        Path(folder, name).write_text(contents)
+    return len(files)
 
 
 def test_the_tables_of_config_keys_are_current():
@@ -90,13 +104,7 @@ def test_links_lead_somewhere():
 
 
 def test_the_tutorials_package_installs_and_learns(monkeypatch):
-    files = re.findall(
-        r"`([\w/.]+)`:\n\n```\w+\n(.*?)```", TUTORIAL.read_text(encoding="utf-8"), re.S
-    )
-    assert len(files) == 5
-    for name, contents in files:
-        Path("source", name).parent.mkdir(parents=True, exist_ok=True)
-        Path("source", name).write_text(contents)
+    assert write_files(TUTORIAL, "source") == 5
     succeed("pip", "install", "--no-build-isolation", "--no-index", "--target", "site", "./source")
     monkeypatch.setenv("PYTHONPATH", os.fspath(Path("site").absolute()))
     succeed(*blocks(TUTORIAL)[-1][1].splitlines()[-1].split())
@@ -106,3 +114,20 @@ def test_the_tutorials_package_installs_and_learns(monkeypatch):
     assert drawn["LearningRate/actor/mean"][-1][1] == pytest.approx(
         30 * drawn["LearningRate/actor/noise"][-1][1]
     )
+
+
+@pytest.mark.skipif(not find_library("OSMesa"), reason="OSMesa is not installed")
+def test_the_everyday_loop_goes_round(monkeypatch):
+    assert write_files(TUNING, ".") == 2
+    install = ["install", "--no-build-isolation", "--no-index", "--no-deps", "--target", "site"]
+    succeed("pip", *install, "./gentle")
+    monkeypatch.setenv("PYTHONPATH", os.fspath(Path("site").absolute()))
+    lines = [line for kind, code in blocks(TUNING) if kind == "sh" for line in code.splitlines()]
+    for words in map(shlex.split, lines[1:]):
+        brief = [*BRIEF, "algo.batch_size=16"] if words[0] == "unilab-train" else []
+        shown = succeed(*words, *brief)
+    assert re.search(r"env.rewards.tilt.weight +-20.0 +-40.0", shown)
+    drawn = curves("runs/gentle")
+    assert "RewardShare/power" in drawn
+    assert "RewardShare/slip" not in drawn
+    assert drawn["Curriculum/power_cost"][-1][1] == pytest.approx(-0.01 * 62 / 500_000)

@@ -22,6 +22,7 @@ from unilab_rl.cli.train import main
 STANDING = 0.76
 PLAIN = {"env.num_envs": 2, "env.mode": "eval"}
 EXACT = {"env.events.encoders.params.bias": [0, 0], "env.actions.joints.delay": 0}
+UNLOADED = {"task.feedforward": False}
 MINE = {"task.robot": "mine.yaml"}
 
 
@@ -107,7 +108,7 @@ def test_a_joint_without_an_action_scale_only_follows_the_reference():
         "{model: mine.xml, anchor: torso, bodies: ['*'], extremities: ['*_foot'],"
         " gains: {'*': {kp: 100, kd: 2, effort_limit: 90}}, action_scale: {'*': 0, '*_knee': 0.3}}"
     )
-    with make("motion_tracking", PLAIN | standing(twist=0.5) | EXACT | MINE) as env:
+    with make("motion_tracking", PLAIN | standing(twist=0.5) | UNLOADED | EXACT | MINE) as env:
         env.reset()
         env.step(torch.tensor([[1.0, 0.5]] * 2))
         joints = env.scene["robot"].joints(["left_knee", "right_knee", "waist"])
@@ -117,12 +118,53 @@ def test_a_joint_without_an_action_scale_only_follows_the_reference():
 
 
 def test_an_action_is_an_offset_from_targets_that_lead_the_reference():
-    with make("motion_tracking", PLAIN | standing(twist=0.5) | EXACT) as env:
+    with make("motion_tracking", PLAIN | standing(twist=0.5) | UNLOADED | EXACT) as env:
         env.reset()
         env.step(torch.tensor([[0.0], [1.0]]).expand(2, 19))
         ctrl = env.scene.backend.control.ctrl[:, env.scene["robot"].joints("waist").actuators[0]]
     ahead = 0.5 * (0.02 + 8 / 200)  # a step, and the servo's damping over its stiffness
     close(ctrl, [ahead, ahead + 0.1])
+
+
+LEG = """
+<mujoco><worldbody><body name="trunk" pos="0 0 .55"><freejoint/><geom size=".1" mass="10"/>
+  <body name="foot" pos="0 0 -.5"><joint name="leg" type="slide" axis="0 0 -1"/>
+    <geom type="box" size=".2 .2 .05" mass="1"/>
+</body></body></worldbody></mujoco>"""
+
+
+def on_one_leg(heights, lengths):
+    Path("leg.xml").write_text(LEG)
+    Path("mine.yaml").write_text(
+        "{model: leg.xml, anchor: trunk, bodies: '*', extremities: foot,"
+        " gains: {leg: {kp: 1000, effort_limit: 900}}}"
+    )
+    qpos = np.zeros((len(heights), 8))
+    qpos[:, 2], qpos[:, 3], qpos[:, 7] = heights, 1, lengths
+    np.savez("motion.npz", qpos=qpos, fps=50)
+    return MINE | {"task.motion": "motion.npz", "task.motion_as_written": True}
+
+
+@pytest.mark.parametrize(("airborne", "newtons"), [(False, 10 * (9.81 + 2)), (True, 0)])
+def test_the_targets_bear_the_weight_and_the_acceleration_that_the_motion_has(airborne, newtons):
+    time = np.arange(31) / 50
+    lengths = 0 * time if airborne else time**2
+    keys = on_one_leg(0.55 + (9.81 / 2 * (0.6**2 - time**2) if airborne else lengths), lengths)
+    with make("motion_tracking", PLAIN | keys) as env:
+        targets = env.describe()["actions"][0]["reference"]["targets"]
+    close(1000 * (targets[15, 0] - lengths[15]), newtons, 0.5)
+
+
+def test_the_suggestion_pushes_a_sunken_trunk_back_up():
+    with make("motion_tracking", {"env.num_envs": 2} | on_one_leg([0.55] * 9, 0)) as env:
+        env.reset()
+        robot = env.scene["robot"]
+        robot.root.write_pose_w(torch.tensor([[0, 0, 0.55], [0, 0, 0.45]]), torch.eye(4)[0])
+        robot.root.write_vel_w(torch.zeros(2, 3), torch.zeros(2, 3))
+        robot.joints().write_pos(torch.tensor([[0], [-0.1]]))
+        suggested = env.runtime.observations.observe()["suggestion"]
+    # 9 N for each kg and metre, on 11 kg, through 1000 N/m and an action scale of 0.5 m.
+    close(suggested[:, 0], [0, 9 * 11 * 0.1 / 1000 / 0.5], 1e-3)
 
 
 def test_an_evaluation_plays_each_frame_once_and_then_succeeds():

@@ -45,8 +45,7 @@ class Constant(nn.Module):
 
 class PlainCritics(Critics):
     def __init__(self, cfg, inputs):
-        super().__init__(cfg, inputs)
-        del self.trunk, self.head
+        super().__init__(cfg)
         self.bias = nn.Parameter(torch.tensor(BIASES))
 
     def forward(self, inputs, rows=slice(None)):
@@ -74,7 +73,7 @@ def actor_loss(mean, log_std):
 
 @pytest.fixture
 def updated(monkeypatch):
-    monkeypatch.setattr(learner_module, "Critics", PlainCritics)
+    monkeypatch.setattr(learner_module, "build_critics", PlainCritics)
     cfg = {
         "actor": {"name": "constant"},
         "critic": {"atoms": 3, "value_bound": 1, "width": 2},
@@ -208,3 +207,16 @@ def test_the_first_update_has_the_official_gradients(oracle):
     assert len(ours) > 50
     for name, gradient in ours.items():
         close(gradient, expected[f"grad/{name}"], 2e-5)
+
+
+def test_smoothness_charges_the_change_of_the_mean_except_across_a_termination():
+    def loss(smoothness):
+        cfg = FlashSacCfg.parse({"critic": {"name": "mlp", "width": 4}, "smoothness": smoothness})
+        torch.manual_seed(0)
+        learner = Learner(cfg, Sizes(1, 1, 1), 10, torch.device("cpu"), torch.Generator())
+        learner.actor = lambda obs: (obs, 0 * obs)
+        obs = torch.tensor([[0.0], [0], [0.5], [7]])
+        batch = Batch(obs, obs, torch.zeros(2, 1), torch.zeros(2), torch.tensor([0.9, 0]))
+        return learner.actor_loss(batch, torch.zeros(2, 1))[0].item()
+
+    close(loss(2) - loss(0), 2 * 0.5**2 / 2)

@@ -16,7 +16,7 @@ from support import ROOT, close, refusal, run
 from unilab_core import UserError
 from unilab_rl import DatasetWriter, Episode, evaluate
 from unilab_rl.cli.evaluate import main
-from unilab_rl.evaluation.video import WIDTH, GhostTrack, render_frames
+from unilab_rl.evaluation.frames import ArrowTrack, GhostTrack, Shot, dress, render_frames
 
 RUN, FEW = ROOT / "tests/rl/trained_cartpole", ["env.num_envs=2", "eval.episodes=4"]
 ZERO = ["--task", "cartpole", "--policy", "zero"]
@@ -183,9 +183,32 @@ def test_a_video_holds_all_of_a_tall_robot_and_of_its_far_ghost(speed):
     )
     path = [np.array([speed * step]) for step in range(20)]
     ghost = GhostTrack([1], (0, 0, 255), [place + 3 for place in path])
+    width = Shot().size[0]
     for picture in render_frames(model, path, [ghost]):
         colours = picture.astype(int) - picture.min(2, keepdims=True) > 60
-        assert colours[:, :WIDTH, :2].any((0, 1)).all()
-        assert label(colours[:, WIDTH:, 2])[1] == 2
+        assert colours[:, :width, :2].any((0, 1)).all()
+        assert label(colours[:, width:, 2])[1] == 2
         assert not colours[[0, -1]].any()
-        assert not colours[:, [0, WIDTH - 1, WIDTH, -1]].any()
+        assert not colours[:, [0, width - 1, width, -1]].any()
+
+
+@pytest.mark.slow
+@needs_osmesa
+def test_a_video_has_a_squared_floor_a_shadow_and_arrows_at_the_size_asked_for():
+    spec = mujoco.MjSpec.from_string(
+        """<mujoco><worldbody><geom type="plane" size="0 0 1"/>
+        <body pos="0 0 1"><freejoint/><geom size=".5" rgba="0 1 0 1"/></body>
+        </worldbody></mujoco>"""
+    )
+    model = dress(spec).compile()
+    arrow = ArrowTrack((255, 0, 0), [np.array([[[0, 0, 1.6], [0.2, 0, 1.6]]])])
+    (picture,) = render_frames(model, [model.qpos0], [], [arrow], Shot("top", (200, 160)))
+    assert picture.shape == (160, 200, 3)
+    red, green, blue = picture.astype(int).transpose(2, 0, 1)
+    rows, _ = np.nonzero(red > green + 60)
+    assert 0 < rows.min() < 60 < rows.max() <= 82  # From above, forward is up.
+    floor = blue[abs(red - green) < 15]
+    shades = np.flatnonzero(np.bincount(floor // 8) > 150)
+    assert len(shades) >= 3  # two kinds of square, and at least one in shadow
+    with pytest.raises(UserError, match="overview"):
+        next(render_frames(model, [model.qpos0], [], [], Shot("sideways")))

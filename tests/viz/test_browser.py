@@ -18,8 +18,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from core.scenes import config, started
 from support import close, command, wait_for
-from unilab_core import make
-from unilab_core.managers import RewardTerm, TerminationTerm
+from unilab_core import make, mdp
+from unilab_core.managers import RewardTerm, Term, TerminationTerm
 from unilab_core.runs import Run
 from unilab_rl import resume, train
 from unilab_viz.config import ViserCfg
@@ -290,6 +290,27 @@ def test_a_negative_angle_can_be_typed_and_becomes_a_target_when_simulating(posi
         page.mouse.up()
         expect(box).to_have_value("-3")
         assert backend.state.qpos[0, 0] == -3
+
+
+def test_a_slider_drives_a_command_until_it_is_let_go(server, page):
+    ranges = {"forward": (1, 2), "hold_seconds": (0.02, 0.02)}
+    env = started(config(commands={"go": Term(mdp.VelocityCommand, ranges)}))
+    command = env.runtime.commands["go"]
+    with watching(server, env):
+        type_into(page, "Forward, m/s", 0.25)
+        wait_for(lambda: command.value[0].tolist() == [0.25, 0, 0])
+        expect(control(page, "Drive")).to_be_checked()
+        control(page, "Drive").uncheck()
+        wait_for(lambda: command.value[0, 0] >= 1)
+
+
+def test_a_slider_chooses_among_a_models_keyframes(page, posing):
+    keys = '<keyframe><key name="near" qpos="-1"/><key name="far" qpos="-2"/></keyframe></mujoco>'
+    with posing(ELBOW.replace("</mujoco>", keys)) as (_, backend):
+        expect(page.get_by_text("near", exact=True)).to_be_visible()
+        type_into(page, "Keyframe", 1)
+        expect(page.get_by_text("far", exact=True)).to_be_visible()
+        wait_for(lambda: backend.state.qpos[0, 0] == -2)
 
 
 @contextmanager

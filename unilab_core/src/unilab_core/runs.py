@@ -1,7 +1,8 @@
 """A run's folder: its config, its own copy of the task's files, and its checkpoints."""
 
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ from unilab_core import plugins
 from unilab_core.config.migrations import Migration, latest_version, migrate_config, migrate_keys
 from unilab_core.config.models import Config, EnvCfg, Setup, TaskCfg
 from unilab_core.config.parsing import Overrides, read_yaml
-from unilab_core.errors import UserError, located
+from unilab_core.errors import UserError, located, printable
 from unilab_core.files.paths import MANIFEST, TASK_FILES, Folder, file_sha256, user_path
 from unilab_core.hookspecs import Policy
 from unilab_core.sim.cores import using_cores
@@ -22,6 +23,10 @@ from unilab_core.tasks import SetupT, load_task, validate
 __all__ = ["Folder", "Run"]
 
 _CONFIG = "config.yaml"
+_WEIGHTS_HEADING = (
+    "\n# The reward weights in force at the latest step. A new run takes these keys:\n"
+)
+_WEIGHT_LINE = re.compile(r"^#   env\.rewards\.(.+)\.weight=(-?[\d.]+(?:e[-+]\d+)?)$", re.MULTILINE)
 _UNFINISHED = f"{TASK_FILES}/.unilab-unfinished"
 """A marker that lets a later run remove the folder, if this one is killed while filling it."""
 
@@ -110,8 +115,28 @@ class Run:
 
     def write_config(self, setup: Setup[Any]) -> None:
         """Replace the run's `config.yaml`."""
+        self._write_config_text(setup.to_yaml(), self.reward_weights() if self.is_created else {})
+
+    def note_reward_weights(self, weights: Mapping[str, float]) -> None:
+        """End `config.yaml` with the reward weights in force, by term.
+
+        They are comments, since a key would hold against the task's code and its curricula.
+        """
+        self._write_config_text(self._config_text().partition(_WEIGHTS_HEADING)[0], weights)
+
+    def reward_weights(self) -> dict[str, float]:
+        """Return what `note_reward_weights` last wrote, which is nothing in the oldest runs."""
+        noted = self._config_text().partition(_WEIGHTS_HEADING)[2]
+        return {name: float(weight) for name, weight in _WEIGHT_LINE.findall(noted)}
+
+    def _config_text(self) -> str:
+        return self.files.path(_CONFIG).read_text(encoding="utf-8", errors="surrogateescape")
+
+    def _write_config_text(self, settings: str, weights: Mapping[str, float]) -> None:
+        lines = [f"#   env.rewards.{printable(name)}.weight={weights[name]}\n" for name in weights]
         with self.files.write(_CONFIG) as stream:
-            stream.write(setup.to_yaml().encode())
+            text = settings + (_WEIGHTS_HEADING + "".join(lines) if lines else "")
+            stream.write(text.encode(errors="surrogateescape"))
 
     def written_setup(self, schema: type[SetupT], *overrides: Overrides) -> SetupT:
         """Return the run's migrated config, with paths as typed and `overrides` applied."""

@@ -14,6 +14,7 @@ __all__ = [
     "quat_inv",
     "quat_mul",
     "quat_to_rotvec",
+    "quat_yaw",
     "rotate",
     "rotate_inv",
     "rotation_between",
@@ -107,3 +108,9 @@ def quat_from_euler(angles: Tensor) -> Tensor:
     half = angles.unsqueeze(-1) / 2
     about_x, about_y, about_z = torch.cat([half.cos(), half.sin() * axes], -1).unbind(-2)
     return quat_mul(quat_mul(about_z, about_y), about_x)
+
+
+def quat_yaw(quat: Tensor) -> Tensor:
+    """Return the heading: the angle of the rotated x axis about z, in radians, in [−π, π]."""
+    w, x, y, z = quat.unbind(-1)
+    return torch.atan2(2 * (w * z + x * y), 1 - 2 * (y * y + z * z))

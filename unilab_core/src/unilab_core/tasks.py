@@ -29,10 +29,11 @@ from unilab_core.errors import UserError, located, notify_once, unknown
 from unilab_core.files.paths import user_path
 from unilab_core.plugins import find_task, package_of
 
-__all__ = ["TolerantSetup", "build", "configure", "load_task", "validate"]
+__all__ = ["TolerantSetup", "build", "configure", "extend", "load_task", "validate"]
 
 SetupT = TypeVar("SetupT", bound=Setup[Any])
 Factory = Callable[[Setup[Any]], Any]
+Edit = Callable[[Any, Setup[Any]], Any]
 _SECTIONS_HOOK = "unilab_config_sections"
 
 
@@ -62,6 +63,33 @@ def task(config: type[TaskCfg] = TaskCfg, presets: Path | None = None) -> Callab
     `config` is the model of the `task` section, and `presets` is a folder of YAML files.
     """
     return lambda factory: Task(factory, config, presets)
+
+
+def extend(base: str, config: type[TaskCfg] | None = None) -> Callable[[Edit], Task]:
+    """Declare a task that is the installed task `base`, changed by `edit(cfg, setup) -> cfg`.
+
+    `cfg` is a copy of the base's `ManagerEnvCfg`, whose dictionaries of terms may be changed in
+    place. The task has the base's presets and keys. `config`, a subclass of
+    `load_task(base).config`, adds keys.
+    """
+    parent = load_task(base)
+    if config and not issubclass(config, parent.config):
+        raise UserError(f"{config.__name__} must be a subclass of load_task({base!r}).config.")
+
+    def declare(edit: Edit) -> Task:
+        def factory(setup: Setup[Any]) -> Any:
+            env = setup.env.with_extension(lambda cfg: edit(cfg, setup))
+            built = parent.factory(setup.model_copy(update={"env": env}))
+            if not getattr(getattr(built, "runtime", None), "is_extended", False):
+                built.close()
+                raise UserError(
+                    f"The task {base!r} is not written as terms, so it has none to edit."
+                )
+            return built
+
+        return Task(factory, config or parent.config, parent.presets)
+
+    return declare
 
 
 def load_task(name: str) -> Task:

@@ -11,7 +11,7 @@ from unilab_core import UserError
 from unilab_core.runs import Run
 
 CHECKPOINT_VERSION = 3
-_CRITIC_SIZES = ("width", "blocks", "atoms")
+_CRITIC_SIZES = ("name", "width", "blocks", "atoms")
 
 
 def require_known_version(path: Path, version: object) -> None:
@@ -74,6 +74,8 @@ def inherited_critic_sizes(
     old, new, given = map(
         _critic_sizes, (source.written_section("algo"), config["algo"], requested.get("algo"))
     )
+    if old:
+        old.setdefault("name", "flash_sac")  # the only critic before there was a choice
     return {
         f"algo.critic.{key}": size
         for key, size in old.items()

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatch
@@ -34,6 +35,7 @@ RESUMABLE_KEYS = (
     "train.compile",
     "train.cuda_graph",
     "env.threads",
+    "env.stop_at_nan",
     "eval.*",
 )
 """The keys that a resumed run may change, since no saved state depends on them."""
@@ -130,11 +132,15 @@ class Signature:
 
     def check_config_to_resume(self, run: Run) -> None:
         """Refuse a `config.yaml` that differs in anything but `RESUMABLE_KEYS`."""
-        _refuse_config(run, [d for d in self._config_changes(run) if not is_resumable(d.key)])
+        found = [d for d in self._config_changes(run) if not is_resumable(d.key)]
+        _refuse_config(run, found, continuing_advice(run, {}))
 
-    def check_layout_to_resume(self, env: ArrayRLEnv) -> None:
+    def check_layout_to_resume(self, run: Run, env: ArrayRLEnv) -> None:
         """Refuse an environment whose layout differs at all."""
-        _report_layout(self._layout_changes(env.describe()), strict=True)
+        try:
+            _report_layout(self._layout_changes(env.describe()), strict=True)
+        except UserError as error:
+            raise UserError(f"{error} {continuing_advice(run, {})}") from None
 
     def check_policy(self, run: Run, env: ArrayRLEnv, group: str, strict: bool) -> None:
         """Refuse a run or an environment that does not suit a policy which observes `group`.
@@ -142,7 +148,8 @@ class Signature:
         Unless `strict`, a change outside the policy's interface gets only a notice, since it may
         be a deliberate test of robustness.
         """
-        _refuse_config(run, [d for d in self._config_changes(run) if d.path[0] == "task"])
+        found = [d for d in self._config_changes(run) if d.path[0] == "task"]
+        _refuse_config(run, found, "An evaluation takes others as KEY=VALUE.")
         found = self._policy_changes(env.describe(), group)
         if env.cases and not strict:  # a controller describes only its first case
             found = [d for d in found if d.path[0] != "actions" or len(d.path) <= 3]
@@ -192,6 +199,14 @@ class Signature:
         ]
 
 
+def continuing_advice(run: Run, changes: Mapping[str, Any]) -> str:
+    """Return the command that starts a new run from this one's weights, with these `changes`."""
+    keys = [f"{key}={json.dumps(changes[key], ensure_ascii=False)}" for key in changes]
+    source, config = run.chosen or run.folder, run.folder / "config.yaml"
+    command = ["unilab-train", "--init-from", str(source), "--config", str(config), *keys]
+    return f"To go on from these weights in a new run:\n  {shlex.join(command)}"
+
+
 def is_resumable(key: str) -> bool:
     return any(fnmatch(key, pattern) for pattern in RESUMABLE_KEYS)
 
@@ -217,12 +232,12 @@ def _report_layout(found: Sequence[Difference], strict: bool) -> None:
         notify(f"Unlike in training:{format_differences(found)}")
 
 
-def _refuse_config(run: Run, found: Sequence[Difference]) -> None:
+def _refuse_config(run: Run, found: Sequence[Difference], advice: str) -> None:
     if found:
         raise UserError(
             f"{run.folder / 'config.yaml'} is not the config that the checkpoint was trained "
             f"with:{format_differences(found)}\n"
-            "Restore these values. An evaluation takes others as KEY=VALUE."
+            f"Restore these values. {advice}"
         )
 
 

@@ -38,6 +38,39 @@ def score_table(columns: Mapping[str, Mapping[str, float]]) -> Table:
     return table
 
 
+def share_table(shares: Mapping[str, float]) -> Table:
+    """Return a table of each reward term's part of the return, and of all gains and costs."""
+    table = Table("reward term", box=None)
+    for title in ("return", "share"):
+        table.add_column(title, justify="right")
+    total = sum(map(abs, shares.values())) or 1
+    for name, share in shares.items():
+        table.add_row(name, f"{share:+z.4g}", f"{share / total:+z.1%}")
+    return table
+
+
+def run_table(
+    runs: Sequence[str], scores: Mapping[str, Sequence[Any]], config: Mapping[str, Sequence[Any]]
+) -> Table:
+    """Return a table with a column for each run: its scores, and then its config's values."""
+    table = Table(box=None)
+    table.add_column(overflow="fold")
+    for run in runs:
+        table.add_column(run, justify="right", overflow="fold")
+    for name, values in scores.items():
+        table.add_row(name, *map(_score_cell, values))
+    table.add_row()
+    for key, values in config.items():
+        table.add_row(key, *("" if value is None else str(value) for value in values))
+    return table
+
+
+def _score_cell(score: float | None) -> str:
+    if score is None:
+        return ""
+    return f"{score:,}" if type(score) is int else format_score(score)
+
+
 def case_table(cases: Mapping[str, Mapping[str, float]]) -> Table:
     """Return a table with a row of the main scores for each of a task's cases."""
     shown = _main_scores(next(iter(cases.values())))

@@ -131,7 +131,7 @@ class StepSlider:
         self._edit.time = None
 
 
-class JointSlider:
+class NumberSlider:
     """A text box above a slider. Viser's own number boxes turn a typed -0.5 into 0.5."""
 
     def __init__(

@@ -15,7 +15,7 @@ from unilab_core import SimApp, UserError
 from unilab_core.sim import EntityCfg, RenderCfg, Scene, SceneCfg, SimCfg, drive_of
 from unilab_viz.config import ViserCfg
 from unilab_viz.geometry import FIRST_HIDDEN_GROUP
-from unilab_viz.gui import EventQueue, JointSlider, StatusText
+from unilab_viz.gui import EventQueue, NumberSlider, StatusText
 from unilab_viz.player import RateLimiter
 from unilab_viz.renderer import ViserRenderer
 
@@ -39,11 +39,18 @@ class ModelView:
         self._simulate: Any = gui.add_checkbox("Simulate", False)
         self._simulate.on_update(self._events.deferred(self._release_sliders))
         gui.add_button("Reset").on_click(self._events.deferred(self._reset))
+        keys = [self.app.scene.model.key(index) for index in range(self.app.scene.model.nkey)]
+        if len(keys) > 1:
+            self._key_names = [key.name.removeprefix("model/") for key in keys]
+            self._keyframe: Any = gui.add_slider("Keyframe", 0, len(keys) - 1, 1, 0)
+            self._keyframe.on_update(self._events.deferred(self._choose_keyframe))
+            self._key_name = StatusText(gui)
+            self._key_name.show(self._key_names[0])
         self._status = StatusText(gui)
         joints = self.app.scene["model"].joints()
         ranges = joints.nominal_limits.nan_to_num(posinf=math.pi, neginf=-math.pi).tolist()
         self._sliders = {
-            joint: JointSlider(gui, name, limits, self._events, partial(self._move, joint))
+            joint: NumberSlider(gui, name, limits, self._events, partial(self._move, joint))
             for joint, name, limits in zip(joints.ids, joints.names, ranges, strict=True)
         }
         self._draw()
@@ -86,6 +93,11 @@ class ModelView:
         self._poser.reset()
         self._release_sliders(None)
 
+    def _choose_keyframe(self, index: int) -> None:
+        self._poser.key = min(max(int(index), 0), len(self._key_names) - 1)
+        self._key_name.show(self._key_names[self._poser.key])
+        self._reset(None)
+
     def _release_sliders(self, _: object) -> None:
         for slider in self._sliders.values():
             slider.release()
@@ -113,24 +125,26 @@ class JointPoser:
             gear = model.actuator_gear[model.actuator_outadr[servo], 0]
             for joint, coefficient in _driven_joints(model, servo).items():
                 self._transmission[row, model.jnt_qposadr[joint]] = coefficient * gear
+        self.key = 0
+        """The index of the keyframe that `reset` goes to."""
         self.reset()
 
     def reset(self) -> None:
-        """Go to the first keyframe, or else to `qpos0` clamped to the joint limits."""
+        """Go to the keyframe, or else to `qpos0` clamped to the joint limits."""
         model, backend = self._model, self._scene.backend
         self._scene.reset()
-        qpos = (model.key_qpos[0] if model.nkey else model.qpos0).copy()
+        qpos = (model.key_qpos[self.key] if model.nkey else model.qpos0).copy()
         if model.nkey:
-            backend.state.qvel[0] = torch.tensor(model.key_qvel[0])
-            backend.control.ctrl[0] = torch.tensor(model.key_ctrl[0])
+            backend.state.qvel[0] = torch.tensor(model.key_qvel[self.key])
+            backend.control.ctrl[0] = torch.tensor(model.key_ctrl[self.key])
         else:
             for joint in np.flatnonzero(np.isin(model.jnt_type, _SCALAR_JOINTS)).tolist():
                 address = model.jnt_qposadr[joint]
                 qpos[address] = self._clamp(joint, qpos[address])
         self._write_qpos(dict(enumerate(qpos)))
         self._targets = qpos
-        if model.nkey and model.key_ctrl[0].any():
-            lengths = (model.key_ctrl[0, self._ctrl_indices] - self._offset) / self._slope
+        if model.nkey and model.key_ctrl[self.key].any():
+            lengths = (model.key_ctrl[self.key, self._ctrl_indices] - self._offset) / self._slope
             errors = lengths - self._transmission @ qpos
             self._targets += np.linalg.lstsq(self._transmission, errors)[0]
         self._write_ctrl()

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from unilab_core import ArrayEnvState, ArrayRLEnv, ManagerBasedEnv, UserError
 from unilab_core.contracts.playing import CheckpointPolicy
+from unilab_core.envs import reward_shares
 from unilab_core.hookspecs import Policy, RecurrentPolicy
 from unilab_core.overlays import Ghost, Overlay, Points
 from unilab_core.sim import Scene
@@ -242,8 +243,7 @@ class Player:
             return Snapshot(physics, overlays)
         info = state.info
         rewards = dict(info["reward_terms"] or {"reward": state.reward})
-        for index, name in enumerate(env.weighted_terms):
-            rewards[name] = env.step_dt * info["reward_weights"][index] * rewards[name]
+        rewards |= reward_shares(info, env.weighted_terms, env.step_dt)
         axes = {k.removeprefix("Axis/"): v for k, v in info["log"].items() if k.startswith("Axis/")}
         return Snapshot(physics, overlays, *map(_to_numpy, (rewards, info["metrics"], axes)))
 

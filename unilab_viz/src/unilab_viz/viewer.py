@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import viser
 
+from unilab_core import ArrayRLEnv, ManagerBasedEnv
 from unilab_core.contracts.playing import CheckpointPolicy
 from unilab_viz.geometry import ENV_SPACING_IN_RADII
-from unilab_viz.gui import EventQueue, StatusText, StepSlider
+from unilab_viz.gui import EventQueue, NumberSlider, StatusText, StepSlider
 from unilab_viz.layers import ContactLayer, EnvLabels, overlay_layer
 from unilab_viz.player import CHECKPOINT_POLL_SECONDS, Player, RateLimiter
 from unilab_viz.plots import EpisodePlots
@@ -36,6 +37,10 @@ class Viewer:
         self._labels = EnvLabels(server, scene.num_envs)
         self._rate = RateLimiter(player.env.step_dt)
         self.panel = ControlPanel(server.gui, player, self._rate, grid)
+        self.driving = [
+            CommandSliders(server.gui, player.env, name, self.panel.events)
+            for name in player.env.sliders()
+        ]
         self._layers = []
         with server.gui.add_folder("Show"):
             for index, (name, overlay) in enumerate(player.env.overlays().items()):
@@ -234,3 +239,31 @@ class ControlPanel:
         if checkpoints.upcoming and self._player.playing:
             self._player.reset()
         self._player.poll_checkpoints()
+
+
+class CommandSliders:
+    """A command's sliders. Moving one takes over from the task, until Drive is unticked."""
+
+    def __init__(
+        self, gui: viser.GuiApi, env: ArrayRLEnv | ManagerBasedEnv, name: str, events: EventQueue
+    ) -> None:
+        self._env, self._name = env, name
+        self._ranges = env.sliders()[name]
+        self._values = [min(max(0.0, each.low), each.high) for each in self._ranges]
+        with gui.add_folder(f"Command: {name}"):
+            self._drive: Any = gui.add_checkbox("Drive", False)
+            self._drive.on_update(events.deferred(self._set_driving))
+            self._sliders = [
+                NumberSlider(gui, label, (low, high), events, partial(self._move, index))
+                for index, (label, low, high) in enumerate(self._ranges)
+            ]
+        for slider, value in zip(self._sliders, self._values, strict=True):
+            slider.show(value, None)
+
+    def _move(self, index: int, value: float) -> None:
+        self._values[index], self._drive.value = value, True
+        self._sliders[index].show(value, None)
+        self._set_driving(True)
+
+    def _set_driving(self, driving: bool) -> None:
+        self._env.steer(self._name, self._values if driving else None)

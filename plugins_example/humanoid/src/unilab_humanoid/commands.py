@@ -18,6 +18,8 @@ from unilab_humanoid.robot import HumanoidModel
 
 _HARD_START_FRACTION = 0.4
 """The fraction of training episodes that start just before a recent failure."""
+_RUN_UP = 50
+"""The most frames by which they do. A fall begins about a second before it ends an episode."""
 # The half-widths of the uniform noise on the initial state, in SI units.
 _POS_NOISE, _ANGLE_NOISE, _JOINT_NOISE, _LIN_VEL_NOISE, _ANG_VEL_NOISE = 0.02, 0.03, 0.03, 0.1, 0.2
 _MAX_DROP_HEIGHT = 0.015
@@ -78,7 +80,7 @@ class MotionCommand(mdp.Playhead):
     def __init__(
         self, runtime: TermContext, model: HumanoidModel, motion: MotionClip, training: bool
     ) -> None:
-        super().__init__(runtime, [len(motion)], training, _HARD_START_FRACTION)
+        super().__init__(runtime, [len(motion)], training, _HARD_START_FRACTION, _RUN_UP)
         robot, device = runtime.scene["robot"], runtime.device
         self._uniform = runtime.uniform
         self.reference = reference = MotionTables.from_motion(motion, model, device)
@@ -109,12 +111,17 @@ class MotionCommand(mdp.Playhead):
         """Return the anchored goal's body positions, in metres, (num_envs, bodies, 3)."""
         goal = self.goal
         origin = torch.cat([self._anchor.pos_w[..., :2], self._anchor_height[goal]], -1)
-        return origin + rotate(self._yaw_offset(goal), self._pos_from_anchor[goal])
+        return origin + rotate(self.yaw_offset(goal), self._pos_from_anchor[goal])
 
     def anchored_goal_quat(self) -> Tensor:
         """Return the anchored goal's body orientations, (num_envs, bodies, 4)."""
         goal = self.goal
-        return quat_mul(self._yaw_offset(goal), self.reference.body_quat[goal])
+        return quat_mul(self.yaw_offset(goal), self.reference.body_quat[goal])
+
+    def yaw_offset(self, goal: Tensor) -> Tensor:
+        """Return the yaw from the goal's anchor to the robot's, (num_envs, 1, 4)."""
+        offset = quat_mul(self._anchor.quat_w, self._anchor_quat_inv[goal])
+        return normalize(offset * self._yaw_components, dim=-1)
 
     def reset(self, mask: Tensor) -> None:
         """Put the masked envs on their start frames, with noise: reference state initialisation."""
@@ -131,11 +138,6 @@ class MotionCommand(mdp.Playhead):
         self.joints.write_pos(joint_pos.clamp(*self.joints.limits.unbind(-1)), mask)
         self.joints.write_vel(reference.joint_vel[frame], mask)
 
-    def _yaw_offset(self, goal: Tensor) -> Tensor:
-        """Return the yaw from the goal's anchor to the robot's, (num_envs, 1, 4)."""
-        offset = quat_mul(self._anchor.quat_w, self._anchor_quat_inv[goal])
-        return normalize(offset * self._yaw_components, dim=-1)
-
     def _noise(self, half_width: float, size: int) -> Tensor:
         return self._uniform(-half_width, half_width, size)
 
@@ -151,8 +153,8 @@ def reference_ghost(runtime: TermContext, command: MotionCommand) -> Ghost:
 class ReferenceOffsetAction(Action):
     """A residual action: ±1 sets a joint's target to the goal's ± `scale`, in rad or m.
 
-    The goal's target has velocity feed-forward, q + `lag` × q̇, so that an unloaded joint
-    follows the reference under the zero action.
+    The goal's target is q + `lag` × q̇, so that an unloaded joint follows the reference under the
+    zero action. `feedforward`, (frames, joints), is added for the load.
     """
 
     def __init__(
@@ -161,17 +163,20 @@ class ReferenceOffsetAction(Action):
         command: MotionCommand,
         scale: Sequence[float],
         lag: Sequence[float],
+        feedforward: np.ndarray | None = None,
     ) -> None:
         self._command, self._joints = command, command.joints
         self.size = len(scale)
-        self._scale = torch.tensor(scale, device=runtime.device)
+        self.scale = torch.tensor(scale, device=runtime.device)
         lead = command.reference.joint_vel * torch.tensor(lag, device=runtime.device)
         self._targets = command.reference.joint_pos + lead
+        if feedforward is not None:
+            self._targets += lead.new_tensor(feedforward)
         self._ctrl_offset, self._ctrl_slope = self._joints.ctrl_for("position")
 
     def apply(self, action: Tensor) -> None:
         joints, command = self._joints, self._command
-        targets = self._targets[command.goal].index_add(1, command.controlled, self._scale * action)
+        targets = self._targets[command.goal].index_add(1, command.controlled, self.scale * action)
         joints.set_ctrl(self._ctrl_offset + self._ctrl_slope * joints.from_encoder(targets))
 
     def describe(self) -> dict[str, Any]:
@@ -183,6 +188,6 @@ class ReferenceOffsetAction(Action):
             "entity": "robot",
             "joints": list(self._joints.names),
             "steered": self._command.controlled.tolist(),
-            "scale": self._scale.tolist(),
+            "scale": self.scale.tolist(),
             "reference": {"targets": self._targets, **{name: tables[name] for name in exported}},
         }

@@ -20,10 +20,13 @@ from unilab_humanoid.robot import CONTROL_HZ, ROBOTS, HumanoidModel
 class TrackingCfg(TaskCfg):
     """The `task` section of `motion_tracking`."""
 
-    migrations = (Migration(implied={"motion_as_written": True}),)
+    migrations = (
+        Migration(implied={"motion_as_written": True}),
+        Migration(implied={"feedforward": False, "clock": False, "training_substeps": 4}),
+    )
 
     robot: str = "humanoid"
-    """The robot: `humanoid`, `g1`, or the path of [a YAML file](#a-humanoids-yaml-file)."""
+    """The robot: `humanoid`, `g1`, or the path of [a YAML file](#a-robots-yaml-file)."""
     robot_model: str | None = None
     """The robot's MJCF or URDF file, or a folder that holds the one that its YAML file names."""
     motion: str | None = None
@@ -42,6 +45,12 @@ class TrackingCfg(TaskCfg):
     """The time in the motion at which tracking ends, in seconds. The default is its last frame."""
     scenery: str | None = None
     """An MJCF file of static objects that the motion rests on, such as a ramp or a chair."""
+    feedforward: bool = True
+    """Whether the servos' targets include the torques that inverse dynamics finds in the motion."""
+    clock: bool = True
+    """Whether the policy sees the time in the motion."""
+    training_substeps: int = Field(default=2, ge=1, le=100)
+    """The physics steps in each 20 ms of training. An evaluation always takes four."""
     disturbance: float = Field(default=0.0, ge=0, le=10)
     """The size of the random pushes in an evaluation, as a multiple of those in training."""
 

@@ -23,14 +23,11 @@ _MAX_CLEARANCE = 0.3
 
 
 class Humanoid(Robot):
-    """A humanoid's YAML file. Where a key takes joint names or patterns, a later entry wins."""
+    """A robot's YAML file that has the keys needed to track a motion."""
 
     anchor: str
-    """The anchor body, usually the torso, relative to which the other bodies are tracked."""
     bodies: Patterns = Field(min_length=1)
-    """The tracked bodies, which are rewarded and scored, by name or glob."""
     extremities: Patterns = Field(min_length=1)
-    """The hand and foot bodies. An episode fails when one is 25 cm too high or too low."""
 
 
 ROBOTS = RobotCatalogue(Humanoid, Path(__file__).with_name("robots"), {"humanoid": MODEL})
@@ -45,6 +42,8 @@ class HumanoidModel:
     """The scale of each joint that the policy controls. The others only follow the reference."""
     bodies: tuple[str, ...]
     """The `tracked_bodies`, followed by the anchor and extremities if they are not among them."""
+    compliance: np.ndarray
+    """How far each servo gives way under a torque, 1 / kp, in rad/(N·m), (joints,)."""
     servo_lag: np.ndarray
     """The time by which each servo trails a moving target, kd / kp, in seconds, (joints,)."""
 
@@ -97,12 +96,20 @@ class HumanoidModel:
         self, motion: MotionClip, frames: Iterable[int] | None = None
     ) -> np.ndarray:
         """Return the signed distance to the floor or scenery, in metres up to 0.3, (frames,)."""
-        distances = []
-        for data in self.kinematics(motion, frames):
-            mujoco.mj_collision(self._model, data)
-            with_ground = self._is_ground[data.contact.geom].any(1)
-            distances.append(data.contact.dist[with_ground].min(initial=_MAX_CLEARANCE))
-        return np.array(distances)
+        return np.array(
+            [
+                min(
+                    (contact.dist for contact in self.ground_contacts(data)), default=_MAX_CLEARANCE
+                )
+                for data in self.kinematics(motion, frames)
+            ]
+        )
+
+    def ground_contacts(self, data: mujoco.MjData) -> list[mujoco.MjContact]:
+        """Return where a pose from `kinematics` is within 0.3 m of the floor or scenery."""
+        mujoco.mj_collision(self._model, data)
+        with_ground = self._is_ground[data.contact.geom].any(1)
+        return [data.contact[index] for index in np.flatnonzero(with_ground)]
 
     def _find_joints(self, robot: Humanoid, scene: Scene) -> None:
         model, joints = scene.model, scene["robot"].joints()
@@ -120,6 +127,7 @@ class HumanoidModel:
                 "The robot's action_scale is 0 for every joint, which leaves no action."
             )
         stiffness, damping = -model.actuator_biasprm[joints.actuators.numpy(), 1:3].T
+        self.compliance = np.divide(1, stiffness, np.zeros_like(stiffness), where=stiffness > 0)
         self.servo_lag = np.divide(damping, stiffness, np.zeros_like(damping), where=stiffness > 0)
 
     def _find_bodies(self, robot: Humanoid, scene: Scene) -> None:

@@ -17,13 +17,16 @@ from unilab_core.managers import (
     TerminationTerm,
 )
 from unilab_humanoid import terms
+from unilab_humanoid.balance import BalancingSuggestion
 from unilab_humanoid.commands import MotionCommand, ReferenceOffsetAction, reference_ghost
 from unilab_humanoid.config import TrackingCfg
+from unilab_humanoid.dynamics import MotionDynamics
 from unilab_humanoid.motion import MotionClip
-from unilab_humanoid.robot import FRICTION, SUBSTEPS, HumanoidModel
+from unilab_humanoid.robot import CONTROL_HZ, FRICTION, SUBSTEPS, HumanoidModel
 
 ROBOT = {"entity": "robot"}
 ACTION_DELAY = (0, 1)  # control steps of 20 ms, sampled for each episode
+CLOCK_PERIODS = (20, 32, 51, 82, 131, 210, 336, 537)  # frames, from a quick step's to 11 s
 FALLEN_ERROR_CM = 100.0  # counted for each frame after a fall, and above any upright robot's
 
 
@@ -32,17 +35,26 @@ def motion_tracking(setup: Setup[TrackingCfg]) -> ManagerRLEnv:
     robot, motion = setup.task.load()
     training = setup.env.mode == "train"
     command = {"model": robot, "motion": motion, "training": training}
-    action = {"scale": list(robot.action_scale.values()), "lag": robot.servo_lag.tolist()}
+    action: dict[str, object] = {
+        "scale": list(robot.action_scale.values()),
+        "lag": robot.servo_lag.tolist(),
+    }
+    dynamics = MotionDynamics.of(robot, motion)
+    if setup.task.feedforward:
+        action["feedforward"] = dynamics.feedforward
+    suggestion = ObservationTerm(BalancingSuggestion, {"dynamics": dynamics})
+    substeps = setup.task.training_substeps if training else SUBSTEPS
     cfg = ManagerEnvCfg(
         scene=robot.scene,
-        sim=robot.sim,
-        substeps=SUBSTEPS,
+        sim=robot.sim.model_copy(update={"dt": 1 / (CONTROL_HZ * substeps)}),
+        substeps=substeps,
         episode_seconds=10 if training else motion.seconds,
         commands={"playback": Term(MotionCommand, command)},
         actions={"joints": ActionTerm(ReferenceOffsetAction, action, delay=ACTION_DELAY)},
         observations={
-            "actor": ObservationGroup(actor_observations()),
+            "actor": ObservationGroup(actor_observations(setup.task.clock)),
             "critic": ObservationGroup(privileged_observations(), extends="actor"),
+            **({"suggestion": ObservationGroup({"balance": suggestion})} if training else {}),
         },
         events=randomization(robot) | pushes(1 if training else setup.task.disturbance),
         terminations=terminations(training),
@@ -53,8 +65,9 @@ def motion_tracking(setup: Setup[TrackingCfg]) -> ManagerRLEnv:
     return ManagerRLEnv(cfg, setup.env, setup.seed)
 
 
-def actor_observations() -> dict[str, ObservationTerm]:
+def actor_observations(with_clock: bool) -> dict[str, ObservationTerm]:
     """Return what a real robot has: the reference, an IMU, encoders and its last action."""
+    clock = {"clock": ObservationTerm(terms.Clock, {"periods": CLOCK_PERIODS})}
     return {
         "goal_joint_pos": ObservationTerm(terms.goal_joint_pos),
         "goal_joint_vel": ObservationTerm(terms.goal_joint_vel),
@@ -65,6 +78,7 @@ def actor_observations() -> dict[str, ObservationTerm]:
         "joint_error": ObservationTerm(terms.joint_pos_error, noise=0.01),
         "joint_vel_error": ObservationTerm(terms.joint_vel_error, noise=0.5),
         "last_action": ObservationTerm(mdp.last_action),
+        **(clock if with_clock else {}),
     }
 
 

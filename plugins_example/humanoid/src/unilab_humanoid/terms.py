@@ -3,12 +3,14 @@
 Each compares the robot with the reference. `MotionCommand` explains the goal and the anchored goal.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from unilab_core import TermContext
-from unilab_core.managers import measured
+from unilab_core.managers import Stateful, measured
 from unilab_core.spatial import quat_angle, quat_inv, quat_mul, quat_to_rotvec, rotate_inv
 from unilab_humanoid.commands import MotionCommand
 
@@ -17,7 +19,25 @@ _PENDULUM_SECONDS = 0.27
 _SUPPORT_HEIGHT = 0.1
 """A hand or foot that is this many metres higher than another gives 1/e as much support."""
 
+
 # Observations
+
+
+class Clock(Stateful):
+    """The sines and then the cosines of the frame's phase in each of `periods`, in frames.
+
+    Like poses may need unlike actions, as just before a jump. This tells the frames apart.
+    """
+
+    def __init__(
+        self, runtime: TermContext, command: MotionCommand, periods: Sequence[float]
+    ) -> None:
+        self._command = command
+        self._rates = 2 * torch.pi / torch.tensor(periods, device=runtime.device)
+
+    def __call__(self) -> Tensor:
+        angles = self._command.frame[:, None] * self._rates
+        return torch.cat([angles.sin(), angles.cos()], 1)
 
 
 @measured(units="rad or m")

@@ -77,6 +77,8 @@ class EnvCfg(Config):
     """
     threads: int = Field(default=0, ge=0, le=1024)
     """The number of CPU threads for physics. 0 uses every core that the process is allowed."""
+    stop_at_nan: bool = False
+    """Whether to stop at the first NaN or infinity, and save the steps before it for the viewer."""
     sim: dict[str, Any] = {}
     """Overrides of the task's solver settings (`SimCfg`), such as `max_contacts`."""
     commands: dict[str, TermChanges] = {}
@@ -95,6 +97,19 @@ class EnvCfg(Config):
     """Overrides of the task's metric terms, as in `NAME.reduce`."""
     curricula: dict[str, TermChanges] = {}
     """Overrides of the task's curriculum terms, as in `NAME.params.KEY`."""
+    _extensions: tuple[Callable[[Any], Any], ...] = ()
+    """The edits by which `tasks.extend` changes a task's terms. They are code, and never stored."""
+
+    @property
+    def extensions(self) -> tuple[Callable[[Any], Any], ...]:
+        """The functions that edit the task's `ManagerEnvCfg`, in the order of running."""
+        return self._extensions
+
+    def with_extension(self, edit: Callable[[Any], Any]) -> Self:
+        """Return a copy in which `edit` runs before the other `extensions`."""
+        extended = self.model_copy()
+        extended._extensions = (edit, *self._extensions)  # noqa: SLF001
+        return extended
 
 
 @dataclass(frozen=True)

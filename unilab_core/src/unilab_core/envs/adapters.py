@@ -15,7 +15,7 @@ from gymnasium.vector.utils import batch_space
 from torch import Tensor
 
 from unilab_core.config.models import EnvCfg
-from unilab_core.envs.base import ArrayEnvState, ArrayRLEnv, StepOutcome
+from unilab_core.envs.base import ArrayEnvState, ArrayRLEnv, StepOutcome, reward_shares
 from unilab_core.errors import UserError, notify, unknown
 
 if TYPE_CHECKING:
@@ -213,6 +213,8 @@ class RslRlVecEnv:
         }
         self._has_finished = self._has_finished | state.done
         log = {f"RewardTerm/{name}": term for name, term in state.info["reward_terms"].items()}
+        shares = reward_shares(state.info, self._env.weighted_terms, self._env.step_dt)
+        log |= {f"RewardShare/{name}": share for name, share in shares.items()}
         return log | {f"Episode/{name}": score for name, score in self._scores.items()}
 
 

@@ -13,7 +13,9 @@ from torch import Tensor
 
 from unilab_core.config.migrations import migrate_state
 from unilab_core.config.models import EnvCfg, no_terms_error, term_changes
-from unilab_core.errors import UserError
+from unilab_core.envs.blow_ups import NanGuard
+from unilab_core.errors import UserError, unknown
+from unilab_core.managers.context import Slider
 from unilab_core.managers.isolation import StepSeeder
 from unilab_core.masks import EnvIds, as_mask, maybe_any, select
 from unilab_core.overlays import Overlay
@@ -50,6 +52,8 @@ class ArrayEnvState:
     - `metrics`: each metric's score for the episode so far, (num_envs,).
     - `diverged`: the envs that had a NaN or an infinity, (num_envs,) bool. They are terminated,
       with zero observations and a reward that is no better than any failure's.
+    - `non_finite` and `qvel_before`, in a step in which an env may have diverged: a mask for each
+      source, and the velocities from which the step began, (num_envs, nv).
     - `log`: values by tag. Trainers plot the latest of a scalar, such as `Curriculum/*`, and the
       mean over steps and envs of a (num_envs,) tensor.
     """
@@ -119,6 +123,17 @@ class BatchedEnv:
     def overlays(self) -> Mapping[str, Overlay]:
         """Return what a viewer should draw over the current scene. Only viewers call it."""
         return {}
+
+    def sliders(self) -> Mapping[str, Sequence[Slider]]:
+        """Return the sliders of each command that a user may drive, by the command's name."""
+        return {}
+
+    def steer(self, command: str, values: Sequence[float] | None) -> None:
+        """Hold a command at its sliders' `values` in every env, from the next observation on.
+
+        With None, the task takes over again when it next samples the command.
+        """
+        raise UserError(unknown("command with sliders", command, self.sliders()))
 
     def describe(self) -> dict[str, Any]:
         """Describe what a program without UniLab needs to run a policy."""
@@ -192,6 +207,7 @@ class ArrayRLEnv(BatchedEnv, ABC):
         self._age_offset: Tensor | None = None
         self._state: ArrayEnvState | None = None
         self._seeder = StepSeeder(rng)
+        self._nan_guard = NanGuard() if env.stop_at_nan else None
         self._penalty = _DivergencePenalty(self.num_envs, self.device, self.max_episode_steps)
 
     @abstractmethod
@@ -281,6 +297,10 @@ class ArrayRLEnv(BatchedEnv, ABC):
             raise UserError("Call reset() before step().")
         action = self._as_action(action)
         self.episode_steps += 1
+        scene = getattr(self, "scene", None)
+        before = {"qvel_before": scene.state.qvel.clone()} if scene else {}
+        if self._nan_guard:
+            self._nan_guard.remember(scene)
         with self._seeder.next_step():
             outcome = self._step_worlds(action)
         diverged = non_finite(outcome.reward.unsqueeze(1), action, *outcome.obs.values())
@@ -292,7 +312,10 @@ class ArrayRLEnv(BatchedEnv, ABC):
         info: dict[str, Any] = {"reward_terms": {}, "terminations": {}, "metrics": {}, "log": {}}
         outcome = replace(outcome, info=info | outcome.info | {"diverged": diverged})
         if maybe_any(diverged):
-            outcome.info["non_finite"] = self._non_finite_sources(outcome, action)
+            outcome.info["non_finite"] = sources = self._non_finite_sources(outcome, action)
+            outcome.info.update(before)
+            if self._nan_guard:
+                self._nan_guard.check(scene, diverged, sources, self.episode_steps)
             outcome = self._contain_divergence(outcome, self._state.info.get("metrics", {}))
         obs = final_obs = outcome.obs
         if self.auto_reset and maybe_any(done := terminated | truncated):
@@ -383,6 +406,17 @@ class ArrayRLEnv(BatchedEnv, ABC):
         if (declared := self.score_if_diverged(metric)) is not None:
             return declared
         return 0.0 if before is None else select(self.episode_steps == 1, 0, before)
+
+
+def reward_shares(info: Mapping[str, Any], terms: Sequence[str], dt: float) -> dict[str, Tensor]:
+    """Return each of the `weighted_terms`' part of a step's reward, dt × weight × term.
+
+    The parts are signed, each (num_envs,), and add up to the reward.
+    """
+    if not terms or "reward_weights" not in info:
+        return {}
+    values = torch.stack([info["reward_terms"][name] for name in terms])
+    return dict(zip(terms, dt * info["reward_weights"].unsqueeze(1) * values, strict=True))
 
 
 def non_finite(*tensors: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import reprlib
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,13 @@ from torch import Tensor
 
 from unilab_core.config.models import EnvCfg, term_changes, without_terms
 from unilab_core.envs.base import ArrayRLEnv, BatchedEnv, StepOutcome, non_finite, physics_log
+from unilab_core.envs.blow_ups import FirstBlowUp, NanGuard
 from unilab_core.errors import UserError
 from unilab_core.managers.cfg import ManagerEnvCfg
+from unilab_core.managers.context import Slider
 from unilab_core.managers.isolation import StepSeeder
 from unilab_core.managers.runtime import ManagerRuntime
-from unilab_core.masks import EnvIds, as_mask
+from unilab_core.masks import EnvIds, as_mask, maybe_any
 from unilab_core.overlays import Overlay
 
 
@@ -31,7 +33,7 @@ class ManagerRLEnv(ArrayRLEnv):
 
     def __init__(self, cfg: ManagerEnvCfg, env: EnvCfg = EnvCfg(), seed: int = 0) -> None:
         self.runtime = runtime = ManagerRuntime(cfg, env, seed)
-        self.scene = runtime.scene
+        self.scene, cfg = runtime.scene, runtime.cfg
         super().__init__(
             without_terms(env, term_changes(env)),
             rng=runtime.rng,
@@ -71,6 +73,12 @@ class ManagerRLEnv(ArrayRLEnv):
 
     def overlays(self) -> dict[str, Overlay]:
         return {name: draw() for name, draw in self.runtime.overlays.items()}
+
+    def sliders(self) -> dict[str, Sequence[Slider]]:
+        return self.runtime.sliders()
+
+    def steer(self, command: str, values: Sequence[float] | None) -> None:
+        self.runtime.steer(command, values)
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | self.runtime.describe()
@@ -140,6 +148,9 @@ class ManagerBasedEnv(BatchedEnv):
         self._seeder = StepSeeder(runtime.rng)
         self._diverged = torch.zeros(self.num_envs, dtype=torch.bool, device=self.device)
         self._unreported = self._diverged
+        self._first_blow_up = FirstBlowUp()
+        self._nan_guard = NanGuard() if env.stop_at_nan else None
+        self._steps = torch.zeros(self.num_envs, dtype=torch.long, device=self.device)
 
     @property
     def diverged(self) -> Tensor:
@@ -156,17 +167,30 @@ class ManagerBasedEnv(BatchedEnv):
         if seed is not None:
             self._seeder.reseed(seed, mask)
         self._started, self._diverged = True, self._diverged & ~mask
+        self._steps.masked_fill_(mask, 0)
         return self.runtime.reset_envs(mask)
 
     def step(self, action: Tensor | np.ndarray) -> dict[str, Tensor]:
         """Apply an action, (num_envs, action_size), clamped to [-1, 1], and return observations."""
         if not self._started:
             raise UserError("Call reset() before step().")
-        action = self._as_action(action)
+        action, qvel_before = self._as_action(action), self.scene.state.qvel.clone()
+        self._steps += 1
+        if self._nan_guard:
+            self._nan_guard.remember(self.scene)
         with self._seeder.next_step():
             self.runtime.actions.act(action, self.runtime.cfg.substeps)
             obs = self.runtime.finish_step()
-        diverged = self.scene.state.diverged | non_finite(action, *obs.values())
+        sources = {
+            "action": non_finite(action),
+            "physics": self.scene.state.diverged & ~self._diverged,
+            "observations": non_finite(action[:, :0], *obs.values()),
+        }
+        diverged = sources["action"] | sources["physics"] | sources["observations"]
+        if self._nan_guard:
+            self._nan_guard.check(self.scene, diverged, sources, self._steps)
+        if maybe_any(diverged):
+            self._first_blow_up.record({"non_finite": sources, "qvel_before": qvel_before})
         self._unreported = self._unreported | (diverged & ~self._diverged)
         self._diverged = self._diverged | diverged
         if self.device.type == "cpu":
@@ -175,6 +199,12 @@ class ManagerBasedEnv(BatchedEnv):
 
     def overlays(self) -> dict[str, Overlay]:
         return {name: draw() for name, draw in self.runtime.overlays.items()}
+
+    def sliders(self) -> dict[str, Sequence[Slider]]:
+        return self.runtime.sliders()
+
+    def steer(self, command: str, values: Sequence[float] | None) -> None:
+        self.runtime.steer(command, values)
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | self.runtime.describe()
@@ -187,9 +217,10 @@ class ManagerBasedEnv(BatchedEnv):
         if self._unreported.any():
             envs = self._unreported.nonzero()[:, 0].tolist()
             self._unreported = torch.zeros_like(self._unreported)
+            cause, self._first_blow_up = self._first_blow_up.explain(self), FirstBlowUp()
             warnings.warn(
                 f"Envs {reprlib.repr(envs)} diverged, and their observations mean nothing "
-                "until they are reset. `env.diverged` marks such envs.",
+                f"until they are reset. `env.diverged` marks such envs. {cause}".strip(),
                 RuntimeWarning,
                 stacklevel=3,
             )

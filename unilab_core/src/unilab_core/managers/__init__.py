@@ -10,7 +10,7 @@ from unilab_core.managers.cfg import (
     Term,
     TerminationTerm,
 )
-from unilab_core.managers.context import Action, Command, FeedbackAction, Stateful
+from unilab_core.managers.context import Action, Command, FeedbackAction, Slider, Stateful
 from unilab_core.managers.observations import measured
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "ObservationGroup",
     "ObservationTerm",
     "RewardTerm",
+    "Slider",
     "Stateful",
     "Term",
     "TerminationTerm",

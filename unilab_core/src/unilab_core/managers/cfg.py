@@ -42,7 +42,7 @@ class ActionTerm:
 class ObservationTerm(Term):
     """An observation.
 
-    `func` returns (num_envs, ...), which is flattened, noised, scaled and delayed.
+    `func` returns (num_envs, ...), which is flattened, noised, clipped, scaled and delayed.
     """
 
     noise: float = 0.0
@@ -57,6 +57,10 @@ class ObservationTerm(Term):
     """
     history: int = 1
     """The number of stacked samples, oldest first. An episode starts with its first repeated."""
+    noise_std: float = 0.0
+    """The standard deviation of additive Gaussian noise, in the term's own units."""
+    clip: tuple[float, float] | None = None
+    """The lowest and highest value, in the term's own units, applied after the noise."""
 
 
 @dataclass(frozen=True)
@@ -137,8 +141,8 @@ class ManagerEnvCfg:
     curricula: Mapping[str, Term] = field(default_factory=dict)
     """The curricula, called as `func(runtime, environment_steps, **params)`.
 
-    One that changes the task in jumps returns its stage, an integer, which is not logged. One that
-    changes it smoothly returns None.
+    A number that one returns is logged as `Curriculum/NAME`. One that changes the task in jumps
+    returns its stage, an `int`. One that changes it smoothly returns a float, a tensor or None.
     """
     curriculum_publishers: Sequence[str] = ()
     """The names of publishers from the `unilab_curriculum_publishers` hook."""

@@ -1,8 +1,8 @@
 """What terms are written against: their base classes, and the context that they receive."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -33,6 +33,17 @@ class Stateful:
         """Restore what `state_dict` returned."""
 
 
+class Slider(NamedTuple):
+    """One number of a command that a user may set in a viewer."""
+
+    label: str
+    """The slider's name, with its unit."""
+    low: float
+    """The lowest value."""
+    high: float
+    """The highest value."""
+
+
 class Command(Stateful):
     """A goal that changes over time, such as a target velocity or a frame of a recording.
 
@@ -41,6 +52,17 @@ class Command(Stateful):
 
     def advance(self) -> None:
         """Advance by one control step. It runs after rewards and before observations."""
+
+    def sliders(self) -> Sequence[Slider]:
+        """Return the sliders by which a viewer's user may drive this command, if any."""
+        return ()
+
+    def steer(self, values: Tensor) -> None:
+        """Take the `sliders`' values, (num_envs, sliders).
+
+        While a user drives, it runs after every `advance` and `reset`.
+        """
+        raise UserError(f"{type(self).__name__} has `sliders`, so it must define `steer`.")
 
 
 class Action(Stateful, ABC):

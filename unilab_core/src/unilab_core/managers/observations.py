@@ -14,6 +14,7 @@ from unilab_core.managers.binding import (
     is_stock,
     plain_parameters,
     require_finite,
+    require_range,
     term_errors,
 )
 from unilab_core.managers.cfg import ObservationGroup, ObservationTerm
@@ -77,6 +78,11 @@ class _TermBuffer:
         self._runtime, self._term = runtime, term
         with term_errors(path):
             require_finite("noise", term.noise or 0)
+            require_finite("noise_std", term.noise_std)
+            if term.clip is not None:
+                require_range("clip", term.clip)
+                if term.clip[0] > term.clip[1]:
+                    raise UserError(f"clip is the lowest and then the highest, not {term.clip}.")
             require_finite("scale", term.scale)
             if not isinstance(term.history, Integral) or term.history < 1:
                 raise UserError(
@@ -102,6 +108,7 @@ class _TermBuffer:
             "scale": term.scale,
             "delay": describe_delay(term.delay),
             "history": term.history,
+            **({"clip": list(term.clip)} if term.clip else {}),
         }
         params = {
             k: v for k, v in plain_parameters(term.func, term.params).items() if k not in names
@@ -115,6 +122,11 @@ class _TermBuffer:
         value = self._compute().reshape(self._runtime.num_envs, -1).float()
         if term.noise:
             value = value + self._runtime.uniform(-term.noise, term.noise, value.shape[1])
+        if term.noise_std:
+            normal = torch.randn(value.shape, generator=self._runtime.rng, device=value.device)
+            value = value + term.noise_std * normal
+        if term.clip:
+            value = value.clamp(*term.clip)
         if term.scale != 1:
             value = term.scale * value
         if self._history.shape[1] == 1:

@@ -36,6 +36,21 @@ _CONTAINERS = (tuple, list, dict, Sequence, Mapping)
 _MAX_LISTED_LENGTH = 200
 
 
+def apply_extensions(cfg: ManagerEnvCfg, env: EnvCfg) -> ManagerEnvCfg:
+    """Return `cfg` after the edits of the tasks that extend it. Each is given a copy."""
+    for edit in env.extensions:
+        sections = {field.name: getattr(cfg, field.name) for field in fields(cfg)}
+        copies: dict[str, Any] = {k: dict(v) for k, v in sections.items() if isinstance(v, Mapping)}
+        copies["observations"] = {
+            name: replace(group, terms=dict(group.terms))
+            for name, group in cfg.observations.items()
+        }
+        cfg = edit(replace(cfg, **copies))
+        if not isinstance(cfg, ManagerEnvCfg):
+            raise UserError("A function under @extend must end with `return cfg`.")
+    return cfg
+
+
 def apply_overrides(cfg: ManagerEnvCfg, env: EnvCfg) -> ManagerEnvCfg:
     """Return a copy of `cfg` with the changes in `env`. Tasks share terms, so none is modified."""
     terms, changes = dict(_terms_of(cfg)), term_changes(env)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from numbers import Integral, Real
 from typing import Any
 
 import torch
@@ -9,15 +10,15 @@ from torch import Tensor
 
 from unilab_core import plugins
 from unilab_core.config.models import EnvCfg
-from unilab_core.errors import UserError
+from unilab_core.errors import UserError, look_up
 from unilab_core.managers.actions import ActionManager
 from unilab_core.managers.binding import bind, bind_reader, require_range, term_errors
 from unilab_core.managers.cfg import EventTerm, ManagerEnvCfg, Term, check_term_types
-from unilab_core.managers.context import Command, Commands, TermContext
+from unilab_core.managers.context import Command, Commands, Slider, TermContext
 from unilab_core.managers.isolation import rng_substream
 from unilab_core.managers.observations import ObservationManager
 from unilab_core.managers.outcomes import MetricManager, RewardManager, TerminationManager
-from unilab_core.managers.overrides import apply_overrides
+from unilab_core.managers.overrides import apply_extensions, apply_overrides
 from unilab_core.masks import assign, maybe_any
 from unilab_core.overlays import Overlay
 from unilab_core.sim.scene import Scene
@@ -72,6 +73,7 @@ class CurriculumManager:
         self, runtime: TermContext, cfg: Mapping[str, Term], publishers: Sequence[str]
     ) -> None:
         self._terms = {name: bind(runtime, f"curricula.{name}", term) for name, term in cfg.items()}
+        self._values: dict[str, Any] = {}
         self._checked = False
         self._publishers = [
             bind_reader(
@@ -84,19 +86,20 @@ class CurriculumManager:
 
     def update(self, environment_steps: int) -> tuple[int, ...]:
         """Run the terms, and return the stages of those that have stages."""
-        stages = []
         for name, term in self._terms.items():
             with nullcontext() if self._checked else term_errors(f"curricula.{name}"):
-                stages.append(term(environment_steps))
+                self._values[name] = value = term(environment_steps)
+                if not isinstance(value, Real | Tensor | None):
+                    raise UserError(f"must return a number or None, not {type(value).__name__}.")
         self._checked = True
-        return tuple(stage for stage in stages if stage is not None)
+        return tuple(int(value) for value in self._values.values() if isinstance(value, Integral))
 
     def publish(self) -> dict[str, float | Tensor]:
-        return {
-            f"Curriculum/{key.removeprefix('Curriculum/')}": value
-            for publisher in self._publishers
-            for key, value in publisher().items()
-        }
+        """Return what the terms last returned, and the publishers' values, by tag."""
+        values = {name: value for name, value in self._values.items() if value is not None}
+        for publisher in self._publishers:
+            values |= publisher()
+        return {f"Curriculum/{key.removeprefix('Curriculum/')}": values[key] for key in values}
 
 
 class ManagerRuntime(TermContext):
@@ -104,6 +107,8 @@ class ManagerRuntime(TermContext):
 
     cfg: ManagerEnvCfg
     """The task's config, with the `env` section's overrides applied to its terms."""
+    is_extended: bool
+    """Whether `tasks.extend` has edited the config."""
     actions: ActionManager
     terminations: TerminationManager
     rewards: RewardManager
@@ -117,6 +122,7 @@ class ManagerRuntime(TermContext):
     """The config's records, bound to their handles."""
 
     def __init__(self, cfg: ManagerEnvCfg, env: EnvCfg, seed: int) -> None:
+        cfg, self.is_extended = apply_extensions(cfg, env), bool(env.extensions)
         if cfg.substeps < 1:
             raise UserError(f"substeps must be at least 1, not {cfg.substeps}.")
         check_term_types(cfg)
@@ -130,6 +136,7 @@ class ManagerRuntime(TermContext):
         self.case = torch.arange(self.num_envs, device=self.device) % max(len(cfg.cases), 1)
         self.stateful = {}
         self.logs = []
+        self._steering: dict[str, Tensor] = {}
 
         self.commands, self.actions = Commands(), ActionManager(self)
         for name, term in cfg.commands.items():
@@ -156,6 +163,7 @@ class ManagerRuntime(TermContext):
         for name, command in self.commands.terms.items():
             with rng_substream(self.rng, f"commands.{name}"):
                 command.advance()
+            self._keep_steering(command, name)
         self.events.advance()
         return self.observations.observe()
 
@@ -170,9 +178,30 @@ class ManagerRuntime(TermContext):
             except Exception as error:
                 error.add_note(f"It was raised while {path} was reset.")
                 raise
+        for name, command in self.commands.terms.items():
+            self._keep_steering(command, name)
         self.actions.reset(mask)
         self.metrics.reset(mask)
         return self.observations.observe(mask)
+
+    def sliders(self) -> dict[str, Sequence[Slider]]:
+        """Return the sliders of each command that has any."""
+        found = {name: command.sliders() for name, command in self.commands.terms.items()}
+        return {name: sliders for name, sliders in found.items() if sliders}
+
+    def steer(self, command: str, values: Sequence[float] | None) -> None:
+        """Hold a command at its sliders' `values`, or with None let it go."""
+        count = len(look_up("command with sliders", command, self.sliders()))
+        if values is None:
+            self._steering.pop(command, None)
+        elif len(values) != count:
+            raise UserError(f"The command {command!r} has {count} sliders, not {len(values)}.")
+        else:
+            self._steering[command] = torch.tensor(values, dtype=torch.float32, device=self.device)
+
+    def _keep_steering(self, command: Command, name: str) -> None:
+        if name in self._steering:
+            command.steer(self._steering[name].repeat(self.num_envs, 1))
 
     def describe(self) -> dict[str, Any]:
         """Describe the scene, the observations and the actions."""

@@ -45,13 +45,24 @@ def reset_root(
     y: Range = _ZERO,
     z: Range = _ZERO,
     yaw: Range = _ZERO,
+    roll: Range = _ZERO,
+    pitch: Range = _ZERO,
+    lin_vel: tuple[Range, Range, Range] | None = None,
+    ang_vel: tuple[Range, Range, Range] | None = None,
 ) -> None:
-    """Move the root from its default pose, in metres and radians about the world's axes."""
+    """Move the root from its default pose, in metres and radians about the world's axes.
+
+    `lin_vel` and `ang_vel` have a range for each of the world's axes, in m/s and rad/s.
+    """
     root = entity.root
     shift = _vector(runtime, x=x, y=y, z=z)
-    angles = _vector(runtime, roll=_ZERO, pitch=_ZERO, yaw=yaw)
+    angles = _vector(runtime, roll=roll, pitch=pitch, yaw=yaw)
     quat = quat_mul(quat_from_euler(angles), root.default_quat_w)
     root.write_pose_w(root.default_pos_w + shift, quat, mask)
+    if lin_vel or ang_vel:
+        linear = _per_axis(runtime, "lin_vel", lin_vel) if lin_vel else root.lin_vel_w
+        angular = _per_axis(runtime, "ang_vel", ang_vel) if ang_vel else root.ang_vel_w
+        root.write_vel_w(linear, angular, mask)
 
 
 def reset_to_keyframe(runtime: TermContext, mask: Tensor, entity: Entity, keyframe: str) -> None:
@@ -248,6 +259,12 @@ def _scale_and_add(
 def _vector(runtime: TermContext, *shape: int, **ranges: Range) -> Tensor:
     """Sample one component from each range, (num_envs, *shape, ranges)."""
     return torch.stack([_uniform(runtime, name, ranges[name], *shape) for name in ranges], -1)
+
+
+def _per_axis(runtime: TermContext, name: str, ranges: Sequence[Range]) -> Tensor:
+    if len(ranges) != 3:
+        raise UserError(f"{name} takes a range for each of x, y and z, not {ranges!r}.")
+    return torch.stack([_uniform(runtime, name, bounds) for bounds in ranges], -1)
 
 
 def _factors(runtime: TermContext, name: str, bounds: Range, count: int) -> Tensor:

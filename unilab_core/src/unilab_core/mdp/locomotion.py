@@ -10,16 +10,18 @@ from torch.linalg import vector_norm
 from unilab_core.errors import UserError
 from unilab_core.managers.binding import NonZero
 from unilab_core.managers.cfg import MetricTerm
-from unilab_core.managers.context import Command, Stateful, TermContext
+from unilab_core.managers.context import Command, Slider, Stateful, TermContext
 from unilab_core.managers.observations import measured
 from unilab_core.masks import assign, select
 from unilab_core.mdp.events import Range
 from unilab_core.mdp.observations import command as command_value
 from unilab_core.mdp.observations import in_contact
 from unilab_core.mdp.rewards import alive
-from unilab_core.sim.bodies import Bodies
+from unilab_core.overlays import Arrows
+from unilab_core.sim.bodies import Bodies, FreeRoot
 from unilab_core.sim.entity import Entity
 from unilab_core.sim.sensors import ContactSensor
+from unilab_core.spatial import quat_yaw
 
 _PROMOTION_FRACTION, _DEMOTION_FRACTION = 0.7, 0.4
 """The fractions of the commanded distance that earn a harder terrain level, or an easier one."""
@@ -31,7 +33,12 @@ _ERROR_TOLERANCES = (0.2, 0.25)
 
 @measured("root", "m/s, m/s, rad/s")
 class VelocityCommand(Command):
-    """A random base velocity to track, sampled again after every `hold_seconds`."""
+    """A random base velocity to track, sampled again after every `hold_seconds`.
+
+    A fraction `standing` of the samples is zero. A fraction `heading` of the others is a heading
+    command: the yaw rate turns `entity` towards a random heading, at `heading_gain` rad/s for each
+    radian of error, within the range `yaw`.
+    """
 
     value: Tensor
     """The forward and sideways speed in m/s and the yaw rate in rad/s, in the root's frame.
@@ -48,32 +55,93 @@ class VelocityCommand(Command):
         sideways: Range = (0.0, 0.0),
         yaw: Range = (0.0, 0.0),
         hold_seconds: Range = (5.0, 10.0),
+        standing: float = 0.0,
+        heading: float = 0.0,
+        heading_gain: float = 1.0,
+        entity: str | None = None,
     ) -> None:
+        if not (0 <= standing <= 1 and 0 <= heading <= 1):
+            raise UserError(f"standing and heading are from 0 to 1, not {standing} and {heading}.")
+        if heading and entity is None:
+            raise UserError("heading needs `entity`, the robot that is to turn.")
         self._runtime, self._hold = runtime, hold_seconds
+        self._standing, self._heading, self._heading_gain = standing, heading, heading_gain
+        self._root = runtime.scene[entity].root if heading and entity else None
+        self._ranges = {"Forward, m/s": forward, "Sideways, m/s": sideways, "Yaw, rad/s": yaw}
         ranges = torch.tensor([forward, sideways, yaw], dtype=torch.float32, device=runtime.device)
         self._low, self._high = ranges.T
         self.scale = 1.0
         self.value = torch.zeros(runtime.num_envs, 3, device=runtime.device)
         self._steps_left = torch.zeros(runtime.num_envs, dtype=torch.long, device=runtime.device)
+        self._goal_heading = torch.zeros(runtime.num_envs, device=runtime.device)
+        self._has_heading = torch.zeros_like(self._goal_heading, dtype=torch.bool)
 
     def reset(self, mask: Tensor) -> None:
         runtime = self._runtime
         sampled = self.scale * runtime.uniform(self._low, self._high, 3)
         steps = (runtime.uniform(*self._hold) / runtime.step_dt).round().long()
+        if self._standing:
+            sampled = select(runtime.uniform(0, 1) < self._standing, 0, sampled)
         self.value = select(mask, sampled, self.value)
         self._steps_left = select(mask, steps, self._steps_left)
+        if self._root is not None:
+            has_heading = (runtime.uniform(0, 1) < self._heading) & sampled.any(1)
+            goal = runtime.uniform(-torch.pi, torch.pi)
+            self._has_heading = select(mask, has_heading, self._has_heading)
+            self._goal_heading = select(mask, goal, self._goal_heading)
+            self._turn_to_heading(self._root, mask)
 
     def advance(self) -> None:
         self._steps_left = self._steps_left - 1
         self.reset(self._steps_left <= 0)
+        if self._root is not None:
+            self._turn_to_heading(self._root, self._has_heading)
+
+    def sliders(self) -> list[Slider]:
+        ranges = self._ranges.items()
+        return [Slider(label, min(low, 0), max(high, 0)) for label, (low, high) in ranges]
+
+    def steer(self, values: Tensor) -> None:
+        self.value = values
+
+    def _turn_to_heading(self, root: FreeRoot, mask: Tensor) -> None:
+        error = (self._goal_heading - quat_yaw(root.quat_w) + torch.pi) % (2 * torch.pi) - torch.pi
+        low, high = self.scale * self._low[2], self.scale * self._high[2]
+        yaw_rate = (self._heading_gain * error).clamp(low, high)
+        turning = torch.cat([self.value[:, :2], yaw_rate[:, None]], 1)
+        self.value = select(mask & self._has_heading, turning, self.value)
 
 
 def widen_command(
     runtime: TermContext, environment_steps: int, command: Command, start: float, steps: NonZero
-) -> None:
+) -> float:
     """A curriculum that grows a velocity command's `scale` from `start` to 1 over `steps`."""
     scale = min(start + (1 - start) * environment_steps / steps, 1.0)
     command.scale = scale  # type: ignore[attr-defined]
+    return scale
+
+
+@measured(units="1")
+def told_to_move(runtime: TermContext, command: Command) -> Tensor:
+    """Return whether a velocity command is anything but zero, (num_envs,) bool."""
+    return command_value(runtime, command).any(1)
+
+
+def velocity_arrows(
+    runtime: TermContext, entity: Entity, command: Command, height: float
+) -> Arrows:
+    """An overlay of a velocity command, `height` metres above the root.
+
+    One arrow is the way to cover in half a second. From its tip, another points into the turn.
+    """
+    root, (forward, sideways, yaw_rate) = entity.root, command_value(runtime, command).unbind(1)
+    yaw, zero = quat_yaw(root.quat_w), torch.zeros_like(forward)
+    ahead = torch.stack([yaw.cos(), yaw.sin(), zero], 1)
+    left = torch.stack([-yaw.sin(), yaw.cos(), zero], 1)
+    way = (forward[:, None] * ahead + sideways[:, None] * left) / 2
+    tail = root.pos_w + torch.stack([zero, zero, zero + height], 1)
+    turn = yaw_rate[:, None] * left / 4
+    return Arrows(torch.stack([tail, tail + way], 1), torch.stack([way, turn], 1))
 
 
 def lin_vel_error(runtime: TermContext, entity: Entity, command: Command) -> Tensor:
@@ -105,8 +173,10 @@ def track_yaw_rate(
 def velocity_metrics(entity: str, command: str, beyond: float = 0.0) -> dict[str, MetricTerm]:
     """Return the metrics `success_rate`, `survival_rate`, `lin_vel_error` and `yaw_rate_error`.
 
-    Success needs no fall, and under half the errors of standing still. With `beyond`, the robot
-    must also get that many metres from its start, and half as far as its commands would lead.
+    Success needs no fall, and under half the errors of standing still. One of the two errors, or
+    both if the robot was only told to stand, may instead be within 0.2 m/s or 0.25 rad/s. With
+    `beyond`, the robot must also get that many metres from its start, and half as far as its
+    commands would lead.
     """
     params = {"entity": entity, "command": command}
     after_fall = {"if_diverged": _ERROR_AFTER_FALL, "after_failure": _ERROR_AFTER_FALL}
@@ -144,7 +214,8 @@ class _TrackingSuccess(Stateful):
         self._errors_if_still = self._errors_if_still + torch.stack(errors_if_still, 1)
         self._allowed = self._allowed + self._tolerances
         halved = self._errors < self._errors_if_still / 2
-        followed = halved.any(1) & (halved | (self._errors < self._allowed)).all(1)
+        only_stood = ~self._errors_if_still.any(1)
+        followed = (halved.any(1) | only_stood) & (halved | (self._errors < self._allowed)).all(1)
         if self._beyond:
             followed &= self._travelled_enough(command)
         return followed & ~self._runtime.terminations.terminated
@@ -172,14 +243,28 @@ class _TrackingSuccess(Stateful):
 
 
 class Gait(Command):
-    """A gait clock. Each foot swings for half of `period`, starting at its phase in `offsets`."""
+    """A gait clock. Each foot swings for `swing` of the `period`, from its phase in `offsets`.
+
+    With `velocity`, an earlier command, the feet stay down wherever that command is zero. The clock
+    runs on, so a robot that is pushed can step in its usual rhythm.
+    """
 
     period: float
     """The duration of a stride in seconds."""
+    swing: float
+    """The fraction of a stride that a foot spends in the air."""
 
-    def __init__(self, runtime: TermContext, period: NonZero, offsets: Sequence[float]) -> None:
+    def __init__(
+        self,
+        runtime: TermContext,
+        period: NonZero,
+        offsets: Sequence[float],
+        swing: NonZero = 0.5,
+        velocity: str | None = None,
+    ) -> None:
         self._runtime, self._rate = runtime, runtime.step_dt / period
-        self.period = period
+        self.period, self.swing = period, swing
+        self._velocity = runtime.command(velocity, Command) if velocity else None
         self._offsets = torch.tensor(offsets, device=runtime.device)
         self._phase = torch.zeros(runtime.num_envs, 1, device=runtime.device)
 
@@ -191,13 +276,17 @@ class Gait(Command):
 
     @property
     def phases(self) -> Tensor:
-        """Each foot's phase from 0 to 1, of which the first half is swing, (num_envs, feet)."""
+        """Each foot's phase from 0 to 1, which starts with its swing, (num_envs, feet)."""
         return (self._phase - self._offsets) % 1
 
     @property
     def lift(self) -> Tensor:
         """Each foot's desired lift: 0 in stance, and up to 1 in mid-swing, (num_envs, feet)."""
-        return (2 * torch.pi * (self._phase - self._offsets)).sin().clamp_min(0)
+        progress = self.phases / self.swing
+        lift = (torch.pi * progress).sin() * (progress < 1)
+        if self._velocity is None:
+            return lift
+        return lift * told_to_move(self._runtime, self._velocity).unsqueeze(1)
 
     def advance(self) -> None:
         self._phase = (self._phase + self._rate) % 1

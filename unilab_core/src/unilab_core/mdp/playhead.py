@@ -11,8 +11,6 @@ from unilab_core.errors import UserError
 from unilab_core.managers.context import Command, TermContext
 from unilab_core.masks import select
 
-_MAX_RUN_UP = 20
-"""The maximum number of frames before a failure at which an episode starts."""
 _FAILURE_WINDOW, _EPISODE_WINDOW = 200, 30
 """About how many failures and episodes of each clip the moving averages cover."""
 _BASE_WEIGHT = 0.15
@@ -24,8 +22,8 @@ class Playhead(Command):
 
     `lengths` has each clip's number of frames, one for each control step. In `training`, clips that
     fail more are sampled more, and episodes start at any frame (reference state initialisation). A
-    fraction `hard_share` of them start up to 20 frames before a recent failure. Outside training,
-    each env plays its `case` from the first frame.
+    fraction `hard_share` of them start up to `run_up` frames before a recent failure. Outside
+    training, each env plays its `case` from the first frame.
     """
 
     clip: Tensor
@@ -40,7 +38,12 @@ class Playhead(Command):
     """Each env's frame as a row of tables that concatenate all clips, (num_envs,)."""
 
     def __init__(
-        self, runtime: TermContext, lengths: Sequence[int], training: bool, hard_share: float = 0.0
+        self,
+        runtime: TermContext,
+        lengths: Sequence[int],
+        training: bool,
+        hard_share: float = 0.0,
+        run_up: int = 20,
     ) -> None:
         if min(lengths, default=0) < 2:
             raise UserError(f"needs clips of at least 2 frames, and has lengths {list(lengths)}.")
@@ -48,7 +51,7 @@ class Playhead(Command):
         self._lengths = torch.tensor(lengths, device=runtime.device)
         self._first_rows = self._lengths.cumsum(0) - self._lengths
         self._clip_sampler = _ClipSampler(runtime, len(lengths))
-        self._frame_sampler = _FrameSampler(runtime, self._lengths, hard_share)
+        self._frame_sampler = _FrameSampler(runtime, self._lengths, hard_share, run_up)
         self.frame = torch.zeros(runtime.num_envs, dtype=torch.long, device=runtime.device)
         self._set_clip(torch.zeros_like(self.frame))
         self.row = self.first_row + self.frame
@@ -122,8 +125,10 @@ class _ClipSampler:
 class _FrameSampler:
     """Samples start frames: uniformly, at the first frame, or shortly before recent failures."""
 
-    def __init__(self, runtime: TermContext, lengths: Tensor, hard_share: float) -> None:
-        self._runtime, self._hard_share = runtime, hard_share
+    def __init__(
+        self, runtime: TermContext, lengths: Tensor, hard_share: float, run_up: int
+    ) -> None:
+        self._runtime, self._hard_share, self._run_up = runtime, hard_share, run_up
         self.failures = (1 / (lengths - 1)).repeat_interleave(lengths)
         """An exponentially decaying count of the failures at each row."""
         self._window = _FAILURE_WINDOW * len(lengths)
@@ -142,7 +147,7 @@ class _FrameSampler:
             earlier = cumulative[first_row] - self.failures[first_row]
             sampled = runtime.uniform(earlier, cumulative[first_row + last_frame])
             failed_at = torch.searchsorted(cumulative, sampled) - first_row
-            before = failed_at - runtime.uniform(1, _MAX_RUN_UP + 1).long()
+            before = failed_at - runtime.uniform(1, self._run_up + 1).long()
             frames = torch.where(runtime.uniform(0, 1) < self._hard_share, before, frames)
         starts_later = runtime.uniform(0, 1) >= first_frame_share
         return frames.clamp_min(0).minimum(last_frame - 1) * starts_later

@@ -5,9 +5,11 @@ Costs are positive, and so take a negative weight. `locomotion` has the terms fo
 
 import math
 
+import torch
 from torch import Tensor
 
-from unilab_core.managers.context import TermContext
+from unilab_core.managers.context import Stateful, TermContext
+from unilab_core.masks import select
 from unilab_core.mdp.observations import in_contact
 from unilab_core.sim.entity import Entity
 from unilab_core.sim.joints import Joints
@@ -47,6 +49,37 @@ def joint_speed(runtime: TermContext, entity: Entity, joints: Joints) -> Tensor:
 def effort_size(runtime: TermContext, entity: Entity, joints: Joints) -> Tensor:
     """Return the squared L2 norm of the joint torques and forces."""
     return joints.effort.square().sum(1)
+
+
+def beyond_soft_limits(
+    runtime: TermContext, entity: Entity, joints: Joints, fraction: float = 0.9
+) -> Tensor:
+    """Return how far the joints are outside the middle `fraction` of their ranges, in rad or m."""
+    low, high = joints.limits.unbind(-1)
+    excess = (joints.pos - (low + high) / 2).abs() - fraction * (high - low) / 2
+    return excess.where(high.isfinite(), 0).clamp_min(0).sum(1)
+
+
+class JointAcceleration(Stateful):
+    """The squared L2 norm of the joint accelerations, from the velocities' change in a step.
+
+    It is 0 in an episode's first step.
+    """
+
+    def __init__(self, runtime: TermContext, entity: Entity, joints: Joints) -> None:
+        self._joints, self._dt = joints, runtime.step_dt
+        self._previous = joints.vel
+        self._is_first = torch.ones(runtime.num_envs, dtype=torch.bool, device=runtime.device)
+
+    def __call__(self) -> Tensor:
+        velocity = self._joints.vel
+        cost = ((velocity - self._previous) / self._dt).square().sum(1)
+        cost = select(self._is_first, 0, cost)
+        self._previous, self._is_first = velocity, torch.zeros_like(self._is_first)
+        return cost
+
+    def reset(self, mask: Tensor) -> None:
+        self._is_first = self._is_first | mask
 
 
 def tilt(runtime: TermContext, entity: Entity) -> Tensor:

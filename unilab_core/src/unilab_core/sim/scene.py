@@ -73,11 +73,11 @@ class Scene:
             cfg = replace(
                 cfg, entities={**cfg.entities, TERRAIN_ENTITY: EntityCfg(generator.spec())}
             )
-        mjspec, self.model, self._variant_tables = compose_with_variants(cfg, sim)
+        self._mjspec, self.model, self._variant_tables = compose_with_variants(cfg, sim)
         layout = SensorLayout(cfg, sim, self.model)
         self.backend = build_backend(
             BackendSpec(
-                mjspec,
+                self._mjspec,
                 self.model,
                 layout.body_pairs,
                 sim,
@@ -163,9 +163,18 @@ class Scene:
         """The `Variants` of each entity that has any, by the entity's name."""
         return {name: self[name].variants for name in self._variant_tables}
 
-    def model_with(self, variants: Mapping[str, int]) -> mujoco.MjModel:
-        """Return a copy of `model` with these variants, by entity. It has no randomised values."""
-        model = copy.copy(self.model)
+    def spec(self) -> mujoco.MjSpec:
+        """Return a copy of the composed spec, from which `model` was compiled."""
+        return self._mjspec.copy()
+
+    def model_with(
+        self, variants: Mapping[str, int], spec: mujoco.MjSpec | None = None
+    ) -> mujoco.MjModel:
+        """Return a copy of `model` with these variants, by entity. It has no randomised values.
+
+        `spec` is a result of `spec()` to compile instead, with other looks but the same parts.
+        """
+        model = spec.compile() if spec else copy.copy(self.model)
         for name, index in variants.items():
             look_up("entity with variants", name, self._variant_tables).write(model, index)
         return model

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from unilab_core import ArrayEnvState
+from unilab_core import ArrayEnvState, ArrayRLEnv
+from unilab_core.envs import FirstBlowUp, reward_shares
 from unilab_core.errors import notify_once
 from unilab_core.hookspecs import Policy, RecurrentPolicy
 from unilab_rl.config import TrainSetup
@@ -39,6 +40,30 @@ class EpisodeRecorder:
         """Write the output. The recorder's owner calls this after the last round."""
 
 
+class RewardShares(EpisodeRecorder):
+    """Adds up what each reward term pays, with its weight and its sign."""
+
+    def __init__(self, env: ArrayRLEnv) -> None:
+        self._env, self._episodes = env, 0
+        self._totals: dict[str, Tensor] = {}
+
+    def of_step(self, state: ArrayEnvState) -> dict[str, Tensor]:
+        """Return each term's part of one step's reward, (num_envs,)."""
+        return reward_shares(state.info, self._env.weighted_terms, self._env.step_dt)
+
+    def begin(self, state: ArrayEnvState, cases: Tensor) -> None:
+        self._episodes += len(cases)
+
+    def record(self, action: Tensor, state: ArrayEnvState, running: Tensor) -> None:
+        for name, share in self.of_step(state).items():
+            self._totals[name] = share.where(running, 0).sum() + self._totals.get(name, 0)
+
+    def means(self) -> Scores:
+        """Return each term's part of the mean return, from the largest gain to the largest cost."""
+        means = {name: total.item() / self._episodes for name, total in self._totals.items()}
+        return dict(sorted(means.items(), key=lambda item: -item[1]))
+
+
 @dataclass(frozen=True)
 class Evaluation:
     scores: Scores
@@ -58,6 +83,7 @@ class Evaluator:
         self._cfg, self._task = setup.eval, setup.task
         self._seed = setup.seed + 2**31 + 2**29 * selecting
         self._non_finite: dict[str, Tensor] = {}
+        self._first_blow_up = FirstBlowUp()
         set_threads(setup.train.threads)
         # Start-up randomisation is sampled as the environment is built, so that needs a seed too.
         seed = (setup.seed + 3 * 2**30 + 2**29 * selecting) % 2**32
@@ -86,7 +112,8 @@ class Evaluator:
         scores = {name: torch.cat([part[name] for part in rounds]) for name in rounds[0]}
         if scores["diverged_rate"].any():
             sources = [source for source, mask in self._non_finite.items() if mask.any()]
-            notify_once(f"Episodes of the evaluation went non-finite in {', '.join(sources)}.")
+            where, cause = ", ".join(sources), self._first_blow_up.explain(self.env)
+            notify_once(f"Episodes of the evaluation went non-finite in {where}. {cause}".strip())
             scores = self._penalize_divergence(scores, seed, cases[0], should_stop)
         by_case = {
             name: self._means({key: scores[key][cases.flatten() == index] for key in scores})
@@ -157,6 +184,7 @@ class Evaluator:
             state = self.env.step(action := policy(state.obs))
             for recorder in recorders:
                 recorder.record(action, state, running)
+            self._first_blow_up.record(state.info)
             for source, mask in state.info.get("non_finite", {}).items():
                 self._non_finite[source] = self._non_finite.get(source, False) | (mask & running)
             total, length = total + state.reward, length + 1

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 from torch import Tensor
@@ -12,7 +13,7 @@ from torch import Tensor
 from unilab_core import ArrayEnvState, UserError
 from unilab_core.errors import unknown
 from unilab_core.files import output_file, require_replaceable
-from unilab_rl.evaluation.evaluator import EpisodeRecorder
+from unilab_rl.evaluation.evaluator import EpisodeRecorder, RewardShares
 
 _MAX_ENVS_DRAWN = 64
 
@@ -26,14 +27,16 @@ def check_plot_path(path: Path) -> None:
 
 
 class PlotRecorder(EpisodeRecorder):
-    """Plots the task's `Plot/*` logs, or else its rewards, against its `Axis/*` log or time.
+    """Plots the task's `Plot/*` logs, or else its weighted rewards, against `Axis/*` or time.
 
-    It marks each env's failure: the first of its `Failure/*` logs to come true, or its termination.
+    Above them are the terms' shares of the return. It marks each env's failure: the first
+    of its `Failure/*` logs to come true, or its termination.
     """
 
-    def __init__(self, path: Path, control_hz: float | None) -> None:
+    def __init__(self, path: Path, control_hz: float | None, shares: RewardShares) -> None:
         """If `control_hz` is None, time is counted in steps."""
         self._path, self._control_hz, self._rounds = path, control_hz, 0
+        self._shares = shares
         self._curves: dict[str, list[Tensor]] = defaultdict(list)
         self._failures: dict[str, list[Tensor]] = defaultdict(list)
         self._axes: dict[str, list[float]] = defaultdict(list)
@@ -48,6 +51,7 @@ class PlotRecorder(EpisodeRecorder):
         curves = _with_prefix("Plot/", info["log"]) or {
             "reward": state.reward,
             **info["reward_terms"],
+            **self._shares.of_step(state),
         }
         for name, values in curves.items():
             self._curves[name].append(torch.where(running, values, torch.nan).cpu())
@@ -72,8 +76,13 @@ class PlotRecorder(EpisodeRecorder):
 
     def save(self) -> None:
         control_hz = self._control_hz
-        figure = Figure((9, 0.8 + 1.7 * len(self._curves)), layout="constrained")
-        panels = figure.subplots(len(self._curves), sharex=True, squeeze=False)[:, 0]
+        shares = self._shares.means()
+        heights = [0.8 + 0.22 * len(shares) if shares else 0.01, 0.8 + 1.7 * len(self._curves)]
+        figure = Figure((9, sum(heights)), layout="constrained")
+        above, below = figure.subfigures(2, squeeze=False, height_ratios=heights)[:, 0]
+        if shares:
+            _draw_shares(above.subplots(), shares)
+        panels = below.subplots(len(self._curves), sharex=True, squeeze=False)[:, 0]
         failures = self.first_failures()
         clock = np.arange(1, len(self._failures["diverged"]) + 1) / (control_hz or 1)
         unit = "simulated seconds" if control_hz else "steps"
@@ -91,6 +100,17 @@ class PlotRecorder(EpisodeRecorder):
         panels[-1].set_xlabel(axis, parse_math=False)
         with output_file(self._path) as draft:
             figure.savefig(draft, format=self._path.suffix[1:].lower())
+
+
+def _draw_shares(panel: Axes, shares: dict[str, float]) -> None:
+    colors = ["tab:green" if share > 0 else "tab:red" for share in shares.values()]
+    panel.bar_label(
+        panel.barh(range(len(shares)), list(shares.values()), color=colors), fmt=" %.3g "
+    )
+    panel.set_yticks(range(len(shares)), list(shares), parse_math=False)
+    panel.invert_yaxis()
+    panel.margins(x=0.1)
+    panel.set_title("Each reward term's share of the mean return", loc="left", fontsize="medium")
 
 
 def _with_prefix(prefix: str, log: dict[str, Tensor]) -> dict[str, Tensor]:

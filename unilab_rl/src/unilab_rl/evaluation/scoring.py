@@ -11,10 +11,13 @@ from unilab_core.files import user_path
 from unilab_core.runs import Run
 from unilab_core.tasks import configure
 from unilab_rl.config import TrainSetup
-from unilab_rl.evaluation.evaluator import EpisodeRecorder, Evaluator
-from unilab_rl.evaluation.video import VideoRecorder, check_video_path
+from unilab_rl.evaluation.evaluator import EpisodeRecorder, Evaluator, RewardShares
+from unilab_rl.evaluation.frames import Shot
+from unilab_rl.evaluation.video import VideoRecorder, check_video
 from unilab_rl.memory import explain_out_of_memory
 from unilab_rl.policies import SavedPolicy
+
+SHARE_PREFIX = "reward_share/"
 
 
 def score(
@@ -24,6 +27,7 @@ def score(
     video: Path | None = None,
     dataset: Path | None = None,
     instruction: str | None = None,
+    shot: Shot = Shot(),
 ) -> dict[str, Any]:
     """Score the run's policy where its training left the curricula, or else the zero action."""
     # Matplotlib is slow to import, and pyarrow is optional.
@@ -32,7 +36,7 @@ def score(
 
         plots.check_plot_path(plot)
     if video:
-        check_video_path(video)
+        check_video(video, shot)
     if instruction and not dataset:
         raise UserError("--instruction is the text of a dataset's episodes, so it needs --dataset.")
     if dataset:
@@ -48,21 +52,23 @@ def score(
             policy = run.load_policy(env) if run else evaluator.zero_policy
             if isinstance(policy, SavedPolicy):
                 group, steps = policy.group, policy.environment_steps
+            shares = RewardShares(env)
             visuals: list[EpisodeRecorder] = []
             if plot:
-                visuals.append(plots.PlotRecorder(plot, env.describe()["control_hz"]))
+                visuals.append(plots.PlotRecorder(plot, env.describe()["control_hz"], shares))
             if video:
-                visuals.append(VideoRecorder(video, env))
+                visuals.append(VideoRecorder(video, env, shot))
             data = []
             if draft:
                 name = setup.task.name
                 data.append(datasets.DatasetRecorder(draft, env, name, group, instruction))
-            result = evaluator.evaluate(policy, steps, [*data, *visuals])
+            result = evaluator.evaluate(policy, steps, [shares, *data, *visuals])
             for writer in data:
                 writer.save()
         for recorder in visuals:
             recorder.save()
-    return {**result.scores, **({"cases": result.by_case} if result.by_case else {})}
+    paid = {SHARE_PREFIX + name: share for name, share in shares.means().items()}
+    return {**result.scores, **paid, **({"cases": result.by_case} if result.by_case else {})}
 
 
 def evaluate(
@@ -75,7 +81,8 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score a run's last checkpoint, or one checkpoint, as `unilab-eval` does.
 
-    It returns the mean scores by name. For a task that has cases, `cases` holds each one's scores.
+    It returns the mean scores by name, with each reward term's part of `mean_return` as
+    `reward_share/NAME`. For a task that has cases, `cases` holds each one's scores.
     `video` is a `.gif` or `.mp4` file to write, and `dataset` a folder for a LeRobot dataset,
     whose episodes have `instruction` as their task.
     """

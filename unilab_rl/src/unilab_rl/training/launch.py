@@ -87,7 +87,7 @@ def resume(run: Path | str, overrides: Overrides = ()) -> dict[str, Any]:
         resources.enter_context(locked(opened.folder))
         before = opened.written_setup(TrainSetup)
         after = opened.written_setup(TrainSetup, budget_overrides(merge([overrides])), overrides)
-        changes = resumable_changes(before, after)
+        changes = resumable_changes(opened, before, after)
         find_loggers(after)
         saved = checkpoint_to_resume(opened, before)
         launch = _Launch(opened, changes, opened.checkpoint if saved else None)

@@ -15,7 +15,7 @@ from unilab_rl.checkpoints import read_checkpoint
 from unilab_rl.config import TrainSetup
 from unilab_rl.loggers import event_files, last_logged_step
 from unilab_rl.migrations import require_whole_config
-from unilab_rl.signature import RESUMABLE_KEYS, Signature, is_resumable
+from unilab_rl.signature import RESUMABLE_KEYS, Signature, continuing_advice, is_resumable
 
 SUMMARY = "summary.json"
 _LOCK = ".lock"
@@ -87,13 +87,13 @@ def checkpoint_to_resume(run: Run, written: TrainSetup[Any]) -> dict[str, Any] |
     return None
 
 
-def resumable_changes(before: TrainSetup[Any], after: TrainSetup[Any]) -> dict[str, Any]:
+def resumable_changes(run: Run, before: TrainSetup[Any], after: TrainSetup[Any]) -> dict[str, Any]:
     """Return the new value of each changed key, and refuse any that a resume may not change."""
     changes = dict(_changes(before.model_dump(), after.model_dump()))
     if refused := [key for key in changes if not is_resumable(key)]:
         raise UserError(
             f"{', '.join(refused)} cannot change in a resumed run. "
-            f"These can: {', '.join(RESUMABLE_KEYS)}."
+            f"These can: {', '.join(RESUMABLE_KEYS)}.\n{continuing_advice(run, changes)}"
         )
     return changes
 

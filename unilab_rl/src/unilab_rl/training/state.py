@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from unilab_core import UserError
+from unilab_core.envs import FirstBlowUp, reward_shares
 from unilab_core.errors import notify
 from unilab_rl.checkpoints import require_storable
 from unilab_rl.collection import Collector, ProcessCollector
 from unilab_rl.config import TrainSetup, find_algorithm
-from unilab_rl.contracts import AlgorithmSpec, Clocks, Experience
+from unilab_rl.contracts import AlgorithmSpec, Clocks, Experience, TaskShape
 from unilab_rl.devices import find_device, restore_generator, set_threads
 from unilab_rl.distributed import SINGLE_PROCESS, TorchRanks
 from unilab_rl.training.warm_start import warm_start
@@ -55,7 +56,7 @@ class TrainingState:
         self._algorithm_state()  # an unstorable state is refused before training begins
         self.clocks = Clocks()
         self.episodes, self.divergence = (
-            EpisodeStatistics(),
+            EpisodeStatistics(shape),
             DivergenceStatistics(setup.env.num_envs),
         )
         self.losses: dict[str, Tensor | float] = {}
@@ -121,7 +122,9 @@ def _as_number(loss: Tensor | float) -> float:
 class EpisodeStatistics:
     """Averages values over steps, and results over finished episodes, without a device sync."""
 
-    def __init__(self) -> None:
+    def __init__(self, shape: TaskShape) -> None:
+        self._shape = shape
+        self._weights: Tensor | None = None
         self._return: Tensor | float = 0.0
         self._length: Tensor | float = 0.0
         self._totals: dict[tuple[str, ...], tuple[Tensor, Tensor]] = {}
@@ -132,6 +135,9 @@ class EpisodeStatistics:
         total, length = self._return + step.reward, self._length + torch.ones_like(step.reward)
         self._return, self._length = total * ~done, length * ~done
         per_step = {f"RewardTerm/{name}": value for name, value in info["reward_terms"].items()}
+        shares = reward_shares(info, self._shape.reward_terms, self._shape.step_dt)
+        per_step |= {f"RewardShare/{name}": share for name, share in shares.items()}
+        self._weights = info.get("reward_weights")
         for name, value in info["log"].items():
             per_env = isinstance(value, Tensor) and value.shape == done.shape
             (per_step if per_env else self._latest)[name] = value
@@ -154,6 +160,14 @@ class EpisodeStatistics:
         self._totals, self._latest = {}, {}
         return scalars
 
+    def reward_weights(self) -> dict[str, float]:
+        """Return each reward term's weight in the latest step."""
+        weights = [] if self._weights is None else self._weights.tolist()
+        return {
+            name: float(f"{w:.6g}")
+            for name, w in zip(self._shape.reward_terms, weights, strict=False)
+        }
+
     def _accumulate(self, values: dict[str, Tensor], counted: Tensor) -> None:
         sums, count = self._totals.get(tuple(values), (0, 0))
         added = torch.where(counted, torch.stack(list(values.values())), 0).sum(1)
@@ -171,8 +185,10 @@ class DivergenceStatistics:
         self._pending: dict[str, Tensor] = {}
         self._totals: Counter[str] = Counter()
         self._recent_ended = self._recent_diverged = 0.0
+        self.first_blow_up = FirstBlowUp()
 
     def record(self, step: Experience) -> None:
+        self.first_blow_up.record(step.info)
         masks = {"ended": step.terminated | step.truncated, "diverged": step.info["diverged"]}
         masks |= step.info.get("non_finite", {})
         for name, count in zip(masks, torch.stack(list(masks.values())).sum(1), strict=True):

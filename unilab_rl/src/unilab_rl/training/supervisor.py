@@ -67,6 +67,7 @@ class Supervisor:
         self._resumed_at: int | None = None
         self._has_replay = self._is_good_enough = False
         self._warned: set[str] = set()
+        self._reward_weights: dict[str, float] = {}
         self.start_timing()
 
     def _new_evaluation(self, evaluator: Evaluator) -> PeriodicEvaluation:
@@ -80,7 +81,7 @@ class Supervisor:
         """Load a checkpoint, and its replay buffer if that was saved."""
         if self._evaluation:
             Signature.from_checkpoint(checkpoint).check_layout_to_resume(
-                self._evaluation.evaluator.env
+                self._run, self._evaluation.evaluator.env
             )
         try:
             self._state.load_state_dict(checkpoint)
@@ -140,20 +141,32 @@ class Supervisor:
         }
         self._warn_of_faults(scalars)
         self._loggers.log(scalars, self._steps)
+        self._record_reward_weights()
+
+    def _record_reward_weights(self) -> None:
+        weights = self._state.episodes.reward_weights()
+        if self._evaluation and weights and weights != self._reward_weights:
+            self._reward_weights = weights
+            self._run.note_reward_weights(weights)
 
     def require_little_divergence(self) -> None:
         """Report a run that stopped for divergence as an error, after it has saved."""
         if (divergence := self._state.divergence).is_excessive:
             raise UserError(
                 f"Training stopped, since {divergence.recent_rate:.0%} of its episodes went "
-                f"non-finite, in {', '.join(divergence.sources)}."
+                f"non-finite, in {', '.join(divergence.sources)}. {self._debugging_advice()}"
             )
+
+    def _debugging_advice(self) -> str:
+        blow_up, evaluation = self._state.divergence.first_blow_up, self._evaluation
+        cause = blow_up.explain(evaluation.evaluator.env) if evaluation else ""
+        return f"{cause} env.stop_at_nan=true stops at the first, and saves it.".lstrip()
 
     def _warn_of_faults(self, scalars: Mapping[str, float]) -> None:
         divergence = self._state.divergence
         warnings = {
             f"NonFinite/{source}": f"Episodes went non-finite in {source}, and count as failures. "
-            f"{divergence.rate:.1%} have diverged so far."
+            f"{divergence.rate:.1%} have diverged so far. {self._debugging_advice()}"
             for source in divergence.sources
         }
         warnings[_OVERFLOWS] = "Physics dropped contacts. Raise the limits under env.sim."

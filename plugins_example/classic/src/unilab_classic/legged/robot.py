@@ -11,25 +11,23 @@ from pydantic import Field
 
 from unilab_classic.legged.quadruped_model import MODEL
 from unilab_core import UserError
+from unilab_core.errors import located
 from unilab_core.robots import Patterns, Robot, RobotCatalogue, check_drives
 from unilab_core.sim import Entity, Scene, SceneCfg, SimCfg
 
 _PHYSICS_DT = 0.005
+TROT_SECONDS = 0.44
+_BIPED_STRIDE = 0.66
+"""A biped's stride takes this many seconds times the root of its height in metres."""
 _SOLE_TOLERANCE = 0.01
 """A geom is part of a sole if it reaches within this many metres of its body's lowest point."""
 
 
 class LeggedRobot(Robot):
-    """A legged robot's YAML file. Where a key takes joint names or patterns, a later entry wins."""
+    """A robot's YAML file that has the keys needed to walk."""
 
     base: str
-    """The floating base, or a body fixed to it. An episode fails when either touches the ground."""
-    feet: Patterns
-    """The feet's geoms, or else their bodies, by name or glob."""
-    height: float | None = Field(default=None, gt=0)
-    """The base's target height, in metres. The default is its height in the standing pose."""
-    stride_seconds: float = Field(default=0.44, gt=0)
-    """The gait's period, in seconds. Diagonal feet swing together, and a biped's alternate."""
+    feet: Patterns = Field(min_length=1)
 
 
 ROBOTS = RobotCatalogue(LeggedRobot, Path(__file__).with_name("robots"), {"quadruped": MODEL})
@@ -42,6 +40,16 @@ class LeggedModel:
     """The heaviest body that is fixed to the free joint's, which may be a massless dummy."""
     base_bodies: list[str]
     """The bodies fixed to the free joint's that can collide with the ground."""
+    controlled: dict[str, object]
+    """The parameters by which a term names the joints that the policy moves and sees."""
+    action_scale: list[float]
+    """Each of those joints' offsets for an action of 1, in rad or m."""
+    is_biped: bool
+    """Whether the robot gets the biped's recipe."""
+    has_damping: bool
+    """Whether any joint has damping of its own, besides its servo's."""
+    sag: np.ndarray
+    """How far each joint's servo gives way when one foot bears the robot, (feet, joints)."""
     feet: list[str]
     """The feet's geoms. A foot may have several."""
     feet_have_priority: bool
@@ -61,22 +69,30 @@ class LeggedModel:
     gait_offsets: list[float]
     """The phase, from 0 to 1, at which each foot's swing begins."""
 
-    def __init__(self, robot: LeggedRobot, source: Path | str) -> None:
-        self.entity, self.gait_period = robot.entity(source), robot.stride_seconds
+    def __init__(self, robot: LeggedRobot, source: Path | str, recipe: str | None) -> None:
+        self.entity = robot.entity(source)
         # At this time step, the servos' damping is stable only with an implicit integrator.
         self.sim = SimCfg.from_model(self.entity.model, dt=_PHYSICS_DT, integrator="implicitfast")
         with closing(Scene(SceneCfg({"robot": self.entity}), self.sim, threads=1)) as scene:
-            self._measure(robot, scene)
+            self._measure(robot, scene, recipe)
 
-    def _measure(self, robot: LeggedRobot, scene: Scene) -> None:
+    def _measure(self, robot: LeggedRobot, scene: Scene, recipe: str | None) -> None:
         entity, model = scene["robot"], scene.model
         data = mujoco.MjData(model)
         data.qpos = scene.state.qpos[0].numpy()
         mujoco.mj_kinematics(model, data)
         mujoco.mj_comPos(model, data)
-        root, joints = _floating_base(model, entity, robot.base), entity.joints()
-        check_drives(model, joints)
-        self.action_scale = robot.action_scales(entity)
+        root = _floating_base(model, entity, robot.base)
+        check_drives(model, entity.joints())
+        self.has_damping = bool(model.dof_damping.any())
+        with located("the robot's held joints"):
+            held = entity.joints(robot.held).names if robot.held else ()
+        scales = dict(zip(entity.joints().names, robot.action_scales(entity), strict=True))
+        controlled = [name for name in scales if name not in held]
+        if not controlled:
+            raise UserError("Every joint of the robot is held, which leaves no action.")
+        self.controlled = {"entity": "robot", **({"joints": controlled} if held else {})}
+        self.action_scale, joints = [scales[name] for name in controlled], entity.joints(controlled)
 
         # The terrain's contype and conaffinity are 1.
         collides = (model.geom_contype | model.geom_conaffinity) & 1
@@ -96,12 +112,21 @@ class LeggedModel:
         self.feet_from_base = (data.geom_xpos[feet] - data.xpos[root]) @ to_heading.T
         jacobians = [to_heading @ _jacobian(data, foot, joints.ids) for foot in feet]
         self.joints_per_metre = np.linalg.pinv(np.concatenate(jacobians), rcond=0.02)
+        weight = model.body_subtreemass[root] * np.linalg.norm(model.opt.gravity)
+        stiffness = -model.actuator_biasprm[joints.actuators.numpy(), 1]
+        # The ground's force points at the centre of mass, or the robot would start to spin.
+        to_com = (data.subtree_com[root] - data.geom_xpos[feet]) @ to_heading.T
+        torques = weight * np.einsum("fx,fxj->fj", to_com / to_com[:, 2:], jacobians)
+        self.sag = torques / np.where(stiffness > 0, stiffness, np.inf)
         self.foot_radius = max(_depth_below_center(data, foot) for foot in feet)
         standing_height = self.foot_radius - float(self.feet_from_base[:, 2].min())
         self.height = robot.height or standing_height
         self.spawn_offset = standing_height - float(data.xpos[root, 2])
         links = model.body_weldid[model.geom_bodyid[feet]]
         self.gait_offsets = _gait_offsets(self.feet_from_base, links)
+        self.is_biped = recipe == "biped" if recipe else len(set(links)) == 2
+        usual_period = _BIPED_STRIDE * self.height**0.5 if self.is_biped else TROT_SECONDS
+        self.gait_period = robot.stride_seconds or usual_period
 
 
 def _body_name(model: mujoco.MjModel, body: int) -> str:
@@ -138,7 +163,7 @@ def _find_feet(
     if contactless := [foot for foot in feet if foot not in colliders]:
         raise UserError(
             f"The feet {', '.join(contactless)} would fall through the terrain: they need a "
-            "contype or conaffinity of 1. A <pair> with the model's own floor does not carry over."
+            "contype or conaffinity of 1, or a <pair> with the model's own floor."
         )
     if len({model.body_weldid[model.geom_bodyid[colliders[foot]]] for foot in feet}) < 2:
         raise UserError(

@@ -7,7 +7,7 @@ deploy, for another robot or for rough terrain, use `legged_velocity`.
 from pathlib import Path
 
 from unilab_classic.legged.quadruped_model import FOOT_RADIUS
-from unilab_classic.legged.robot import ROBOTS
+from unilab_classic.legged.robot import ROBOTS, TROT_SECONDS
 from unilab_core import ManagerEnvCfg, ManagerRLEnv, Setup, TaskCfg, mdp, task
 from unilab_core.managers import (
     ActionTerm,
@@ -67,9 +67,7 @@ def env_cfg(training: bool) -> ManagerEnvCfg:
         episode_seconds=20,
         commands={
             "velocity": Term(mdp.VelocityCommand, COMMAND),
-            "trot": Term(
-                mdp.Gait, {"period": robot.stride_seconds, "offsets": (0.0, 0.5, 0.5, 0.0)}
-            ),
+            "trot": Term(mdp.Gait, {"period": TROT_SECONDS, "offsets": (0.0, 0.5, 0.5, 0.0)}),
         },
         actions={
             "joints": ActionTerm(

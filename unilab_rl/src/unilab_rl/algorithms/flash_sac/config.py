@@ -1,6 +1,6 @@
 """FlashSAC's config keys."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -24,10 +24,12 @@ class ActorCfg(Config):
 class CriticCfg(Config):
     """The `algo.critic` section of FlashSAC."""
 
+    name: Literal["flash_sac", "mlp"] = "flash_sac"
+    """The critic network: the paper's, or an `mlp` with layer norm, which is faster on a CPU."""
     width: int = Field(default=256, ge=1, le=8192)
     """The hidden width of each of the two critics."""
     blocks: int = Field(default=2, ge=0, le=64)
-    """The number of residual blocks in each critic."""
+    """The number of residual blocks in each critic, or of an `mlp`'s hidden layers less one."""
     atoms: int = Field(default=101, ge=2)
     """The number of atoms of the categorical critic."""
     value_bound: float = Field(default=5.0, gt=0, le=1e12)
@@ -55,6 +57,8 @@ class FlashSacCfg(AlgoCfg):
     """The policy delay: critic updates per update of the actor and the temperature."""
     mean_penalty: float = Field(default=0.0, ge=0)
     """The weight of an L2 penalty on the actor's mean before the tanh."""
+    smoothness: float = Field(default=0.0, ge=0)
+    """The weight of an L2 penalty on how the actor's mean changes in `replay.n_step` steps."""
     guidance: float = Field(default=0.0, ge=0)
     """The initial weight of a behaviour-cloning loss towards the task's `suggestion` group."""
     guidance_half_life: int = Field(default=2_000, ge=1)

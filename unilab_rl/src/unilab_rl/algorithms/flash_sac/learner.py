@@ -14,9 +14,9 @@ from unilab_core.hookspecs import ParamGroup
 from unilab_rl.algorithms.flash_sac.config import FlashSacCfg
 from unilab_rl.algorithms.flash_sac.layers import accumulate_gradients_in_place, project_weights
 from unilab_rl.algorithms.flash_sac.networks import (
-    Critics,
     actor_spec,
     build_actor,
+    build_critics,
     sample_tanh_gaussian,
 )
 from unilab_rl.algorithms.optimizers import GroupedAdam, checked_groups, cosine_decay
@@ -66,7 +66,7 @@ class Learner:
     ) -> None:
         self.cfg, self.device, self.rng = cfg, device, rng
         self.actor = build_actor(cfg.actor, sizes.actor_obs, sizes.action).to(device)
-        self.critics = Critics(cfg.critic, sizes.critic_obs + sizes.action).to(device)
+        self.critics = build_critics(cfg.critic, sizes.critic_obs + sizes.action).to(device)
         # The target critics stay in train mode, so they normalise by each batch's own statistics.
         self.target_critics = copy.deepcopy(self.critics).requires_grad_(False).train()
         self.ema_actor = copy.deepcopy(self.actor) if cfg.policy_tau < 1 else self.actor
@@ -164,16 +164,19 @@ class Learner:
     def actor_loss(self, batch: Batch, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Return mean(α·log π(a|s) − min(Q₁, Q₂)) with a ~ π(s), and the entropy."""
         size = len(batch.action)
-        mean, log_std = self.actor(batch.actor_obs)  # s′ only feeds the batch statistics
+        mean, log_std = self.actor(batch.actor_obs)  # with s′, for the batch statistics
         action, log_prob = sample_tanh_gaussian(mean[:size], log_std[:size], noise)
         logits = self.critics(torch.cat([batch.critic_obs[:size], action], 1))
         min_q = self.critics.q_values(logits.softmax(1)).min(0).values
         alpha = self.log_alpha.detach().exp()
         loss = alpha * log_prob - min_q
 
-        # These two terms are not in the paper, and are off by default.
+        # These terms are not in the paper, and are off by default.
         if self.cfg.mean_penalty:
             loss = loss + self.cfg.mean_penalty * mean[:size].float().square().sum(1)
+        if self.cfg.smoothness:
+            change = (mean[size:] - mean[:size]).float().square().sum(1)
+            loss = loss + self.cfg.smoothness * change * (batch.discount > 0)
         if self.cfg.guidance:
             suggestion = batch.critic_obs[:size, -action.shape[1] :]
             error = mean[:size].float().tanh() - suggestion

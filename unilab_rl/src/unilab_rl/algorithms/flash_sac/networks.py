@@ -101,23 +101,20 @@ class ZeroInitActor(nn.Module):
 
 
 class Critics(nn.Module):
-    """Two independent categorical critics, evaluated as one ensemble."""
+    """Two independent categorical critics. A subclass supplies their networks."""
 
     atoms: Tensor
     """The support z of the return distribution, (atoms, 1)."""
 
-    def __init__(self, cfg: CriticCfg, input_size: int) -> None:
+    def __init__(self, cfg: CriticCfg) -> None:
         super().__init__()
-        self.trunk = Trunk(input_size, cfg.width, cfg.blocks, members=2)
-        self.head = Head(cfg.width, cfg.atoms, members=2)
         self._bound = cfg.value_bound
         atoms = torch.linspace(-cfg.value_bound, cfg.value_bound, cfg.atoms)
         self.register_buffer("atoms", atoms.unsqueeze(-1), persistent=False)
-        project_weights(self)
 
     def forward(self, inputs: Tensor, rows: slice = slice(None)) -> Tensor:
         """Return the logits, (2, atoms, rows), for inputs of (batch, observation + action)."""
-        return self.head(self.trunk(inputs, rows)).float()
+        raise NotImplementedError
 
     def q_values(self, probabilities: Tensor) -> Tensor:
         """Return Q = Σ p·z, (2, batch), for probabilities of (2, atoms, batch)."""
@@ -132,3 +129,44 @@ class Critics(nn.Module):
         index = lower.long().clamp(0, last)  # NaN must reach the loss, not an index
         target = torch.zeros_like(probabilities).scatter_add_(0, index, probabilities - upper_mass)
         return target.scatter_add_(0, (index + 1).clamp_max(last), upper_mass)
+
+
+class ResidualCritics(Critics):
+    """The paper's critics, evaluated as one ensemble."""
+
+    def __init__(self, cfg: CriticCfg, input_size: int) -> None:
+        super().__init__(cfg)
+        self.trunk = Trunk(input_size, cfg.width, cfg.blocks, members=2)
+        self.head = Head(cfg.width, cfg.atoms, members=2)
+        project_weights(self)
+
+    def forward(self, inputs: Tensor, rows: slice = slice(None)) -> Tensor:
+        return self.head(self.trunk(inputs, rows)).float()
+
+
+class MlpCritics(Critics):
+    """The `mlp` critics, whose hidden layers have layer norm in place of batch norm.
+
+    So they skip the rows that only feed the batch statistics, which are half of all.
+    """
+
+    def __init__(self, cfg: CriticCfg, input_size: int) -> None:
+        super().__init__(cfg)
+        self.input_norm = nn.BatchNorm1d(input_size, momentum=0.01, affine=False)
+        self.members = nn.ModuleList(self._member(cfg, input_size) for _ in range(2))
+
+    @staticmethod
+    def _member(cfg: CriticCfg, input_size: int) -> nn.Module:
+        layers: list[nn.Module] = []
+        for inputs, outputs in pairwise([input_size, *[cfg.width] * (cfg.blocks + 1)]):
+            norm = nn.LayerNorm(outputs, elementwise_affine=False)
+            layers += [nn.Linear(inputs, outputs), norm, nn.SiLU()]
+        return nn.Sequential(*layers, nn.Linear(cfg.width, cfg.atoms))
+
+    def forward(self, inputs: Tensor, rows: slice = slice(None)) -> Tensor:
+        normalized = self.input_norm(inputs)[rows]
+        return torch.stack([member(normalized).float().T for member in self.members])
+
+
+def build_critics(cfg: CriticCfg, input_size: int) -> Critics:
+    return (MlpCritics if cfg.name == "mlp" else ResidualCritics)(cfg, input_size)

@@ -39,7 +39,7 @@ class Gains(Config):
 
 
 class Robot(Config):
-    """A robot's YAML file, which a task subclasses to add keys.
+    """A robot's YAML file, which serves every task. A task subclasses it to require or add keys.
 
     In a mapping by joint name or pattern, a later entry wins.
     """
@@ -56,6 +56,22 @@ class Robot(Config):
     """The standing pose by joint, in radians, applied over any keyframe."""
     action_scale: dict[str, float] = Field(default_factory=dict)
     """The target's offset for an action of 1, by joint, in radians. The default is 0.5."""
+    base: str | None = None
+    """Needed to walk: the floating base, or a body fixed to it. It must not touch the ground."""
+    feet: Patterns = ()
+    """Needed to walk: the feet's geoms, or else their bodies, by name or glob."""
+    held: Patterns = ()
+    """The joints that keep the standing pose in walking. The policy neither moves nor sees them."""
+    height: float | None = Field(default=None, gt=0)
+    """The base's height in walking, in metres. The default is its height in the standing pose."""
+    stride_seconds: float | None = Field(default=None, gt=0)
+    """The gait's period in seconds. The default is 0.44, and for a biped follows from `height`."""
+    anchor: str | None = None
+    """Needed to track a motion: the body, usually the torso, that the others are measured from."""
+    bodies: Patterns = ()
+    """Needed to track a motion: the bodies that are rewarded and scored, by name or glob."""
+    extremities: Patterns = ()
+    """Needed to track a motion: the hands and feet. One that is 25 cm too high or low fails."""
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -89,8 +105,8 @@ RobotT = TypeVar("RobotT", bound=Robot)
 class RobotCatalogue(Generic[RobotT]):
     """Finds the files that `task.robot` and `task.robot_model` name.
 
-    A robot is the name of a YAML file in `shipped`, or the path of a user's. `generated` holds the
-    MJCF text of shipped robots that need no model file.
+    A robot is `g1`, the name of a YAML file in `shipped`, or the path of a user's. `generated`
+    holds the MJCF text of shipped robots that need no model file.
     """
 
     def __init__(self, kind: type[RobotT], shipped: Path, generated: Mapping[str, str]) -> None:
@@ -122,7 +138,8 @@ class RobotCatalogue(Generic[RobotT]):
         return {"robot": folder / "robot.yaml", "robot_model": None}
 
     def _description_file(self, robot: str) -> Path:
-        shipped = {path.stem: path for path in sorted(self._shipped.glob("*.yaml"))}
+        folders = Path(__file__).parent, self._shipped
+        shipped = {path.stem: path for each in folders for path in sorted(each.glob("*.yaml"))}
         path = shipped.get(robot) or user_path(robot)
         if not path.is_file():
             raise UserError(
@@ -171,19 +188,41 @@ def _without_scenery(spec: mujoco.MjSpec) -> mujoco.MjSpec:
     if not scenery:
         return spec
     names = ", ".join(geom.name or "an unnamed geom" for geom in scenery)
-    referring = _referring_to(spec, {geom.name for geom in scenery if geom.name})
+    ground = {geom.name for geom in scenery if geom.name}
+    paired = _collide_without_pairs(spec, ground)
+    referring = _referring_to(spec, ground)
     for part in (*referring, *scenery):
         spec.delete(part)
-    count = len(referring)
-    notify_once(
-        f"The task's terrain takes the place of the model's own ground: {names}."
-        + (
-            f" The {count} contact pair(s) and sensor(s) that name it are removed too."
-            if count
-            else ""
+    notice = f"The task's terrain takes the place of the model's own ground: {names}."
+    if referring:
+        notice += f" The {len(referring)} contact pair(s) and sensor(s) that name it are removed."
+    if paired:
+        notice += (
+            f" The {paired} geom(s) that met it only through a pair get that pair's settings, and "
+            "a conaffinity of 1."
         )
-    )
+    notify_once(notice)
     return spec
+
+
+def _collide_without_pairs(spec: mujoco.MjSpec, ground: set[str]) -> int:
+    """Let the geoms that only a `<pair>` makes touch `ground` touch any terrain, and count them.
+
+    A terrain may have thousands of geoms, which are too many to pair with.
+    """
+    count = 0
+    for pair in spec.pairs:
+        ends = {pair.geomname1, pair.geomname2}
+        if len(own := ends - ground) != 1 or (geom := spec.geom(own.pop())) is None:
+            continue
+        if not (geom.contype | geom.conaffinity) & 1:
+            geom.conaffinity |= 1
+            geom.priority = max(geom.priority, 1)  # so that its own settings make the contact's
+            geom.friction = pair.friction[[0, 2, 3]]
+            for setting in ("condim", "solref", "solimp", "margin", "gap"):
+                setattr(geom, setting, getattr(pair, setting))
+            count += 1
+    return count
 
 
 def _referring_to(spec: mujoco.MjSpec, geoms: set[str]) -> list[mujoco.MjsPair | mujoco.MjsSensor]:
