@@ -21,8 +21,10 @@ from unilab_chord.mdp.playback import ClipPlayback, SceneParts
 from unilab_chord.recordings.clips import load_reference
 from unilab_chord.recordings.storage import save_reference
 from unilab_chord.scene.geometry import as_rotation
-from unilab_core import make
+from unilab_core import Setup, make, mdp
 from unilab_core.hookspecs import ActorSpec
+from unilab_core.managers import RewardTerm
+from unilab_core.tasks import configure, extend
 from unilab_rl import evaluate, export, train
 from unilab_rl.algorithms.flash_sac.replay import ReplayShape
 from unilab_rl.cli import evaluate as eval_cli
@@ -358,3 +360,19 @@ class TestOnNewton:
         result = train("chord_bimanual", SHORT | small, preset="published", run_dir="run")
         assert result["updates"] == updates_per_step * warm_steps
         assert evaluate("run")["diverged_rate"] == 0
+
+
+def test_an_extension_may_add_remove_and_reweigh_rewards():
+    @extend("chord_bimanual")
+    def own(cfg, setup):
+        cfg.rewards["mine"] = RewardTerm(mdp.alive, weight=3)
+        cfg.rewards["object_keypoints"] = replace(cfg.rewards["object_keypoints"], weight=7)
+        del cfg.rewards["termination"]
+        return cfg
+
+    keys = {"task.plan": False, "task.reference": "lift_and_turn", "env.num_envs": 1}
+    with own.factory(configure(Setup, "chord_bimanual", overrides=keys)) as env:
+        env.reset()
+        info = env.step(torch.zeros(1, env.action_size)).info
+    weights = dict(zip(env.weighted_terms, info["reward_weights"].tolist(), strict=True))
+    assert (weights["mine"], weights["object_keypoints"]) == (3, 7)

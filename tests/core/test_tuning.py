@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 
 from core.scenes import GANTRY, ROBOT, TOY, config, observing, started
 from support import BACKENDS, close
-from unilab_core import ManagerBasedEnv, Setup, TaskCfg, UserError, make, mdp
+from unilab_core import ManagerBasedEnv, ManagerRLEnv, Setup, TaskCfg, UserError, make, mdp
 from unilab_core.envs import FirstBlowUp, reward_shares
 from unilab_core.managers import EventTerm, ObservationTerm, RewardTerm, Term
 from unilab_core.sim import EntityCfg, SceneCfg
@@ -184,3 +184,10 @@ def test_the_costs_of_joint_limits_and_of_acceleration():
     close(env.step(ZERO + 1).info["reward_terms"]["acceleration"], [125] * 3, 1e-2)
     env.reset([0])
     close(env.step(ZERO + 1).info["reward_terms"]["acceleration"], [0, 125, 125], 1e-2)
+
+
+@pytest.mark.parametrize("env_class", [ManagerRLEnv, ManagerBasedEnv])
+def test_the_switch_stops_at_a_nan_that_a_reset_gives(env_class):
+    seen = observing(ratio=ObservationTerm(lambda runtime: 1 / runtime.actions.current))
+    with pytest.raises(UserError, match=r"observations.actor.ratio, as it was reset"):
+        started(config(observations=seen), env_class=env_class, stop_at_nan=True)

@@ -90,3 +90,25 @@ def test_the_switch_stops_training_at_the_first_nan(collector):
 )
 def test_a_videos_size_is_checked_first(capsys, flags, message):
     assert message in refusal(evaluate.main, capsys, "--task", "toy", "--policy", "zero", *flags)
+
+
+def test_going_on_from_a_run_takes_its_own_copy_of_the_tasks_files():
+    Path("notes.txt").write_text("as trained")
+    train("toy", {"task.notes": "notes.txt", "train.total_steps": 8}, run_dir="run")
+    Path("notes.txt").write_text("edited since")
+    main(["--init-from", "run", "--config", "run/config.yaml", "--run-dir", "next"])
+    assert Path("next/task_files/notes.txt").read_text() == "as trained"
+
+
+def test_a_key_that_is_appended_to_a_runs_config_counts():
+    train("toy", {"train.total_steps": 8}, run_dir="run")
+    with Path("run/config.yaml").open("a") as config:
+        config.write("train.total_steps: 16\n")
+    Run.open("run").note_reward_weights({"aim": 3})
+    main(["--resume", "run"])
+    assert summary("run")["environment_steps"] == 16
+
+
+def test_a_resume_refuses_a_null_for_a_term(capsys):
+    train("toy", {"train.total_steps": 8}, run_dir="run")
+    assert "cannot change" in refusal(main, capsys, "--resume", "run", "env.events.push=null")

@@ -24,9 +24,11 @@ __all__ = ["Folder", "Run"]
 
 _CONFIG = "config.yaml"
 _WEIGHTS_HEADING = (
-    "\n# The reward weights in force at the latest step. A new run takes these keys:\n"
+    "\n# The reward weights in force at the latest step, as keys that can change them:\n"
 )
-_WEIGHT_LINE = re.compile(r"^#   env\.rewards\.(.+)\.weight=(-?[\d.]+(?:e[-+]\d+)?)$", re.MULTILINE)
+_WEIGHT_LINE = re.compile(
+    r"^#   env\.rewards\.(.+)\.weight=(-?[\d.]+(?:e[-+]\d+)?)\n", re.MULTILINE
+)
 _UNFINISHED = f"{TASK_FILES}/.unilab-unfinished"
 """A marker that lets a later run remove the folder, if this one is killed while filling it."""
 
@@ -122,7 +124,8 @@ class Run:
 
         They are comments, since a key would hold against the task's code and its curricula.
         """
-        self._write_config_text(self._config_text().partition(_WEIGHTS_HEADING)[0], weights)
+        settings = _WEIGHT_LINE.sub("", self._config_text().replace(_WEIGHTS_HEADING, ""))
+        self._write_config_text(settings, weights)
 
     def reward_weights(self) -> dict[str, float]:
         """Return what `note_reward_weights` last wrote, which is nothing in the oldest runs."""

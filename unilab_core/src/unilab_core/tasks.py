@@ -152,7 +152,7 @@ def validate(
     `stored` holds the values of presets or of a run, whose sections are left out if `schema` lacks
     them. In what a user `typed`, every key must be known.
     """
-    known = {key: value for key, value in stored.items() if key in schema.model_fields}
+    known = {key: value for key, value in stored.items() if _section_of(key) in schema.model_fields}
     values = _without_skipped_sections(schema, merge([known, {"task.name": name}, *typed]), stored)
     model: type[SetupT] = schema[load_task(name).config]  # type: ignore[index]
     setup = model.parse(values)

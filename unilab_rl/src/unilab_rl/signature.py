@@ -204,7 +204,10 @@ def continuing_advice(run: Run, changes: Mapping[str, Any]) -> str:
     keys = [f"{key}={json.dumps(changes[key], ensure_ascii=False)}" for key in changes]
     source, config = run.chosen or run.folder, run.folder / "config.yaml"
     command = ["unilab-train", "--init-from", str(source), "--config", str(config), *keys]
-    return f"To go on from these weights in a new run:\n  {shlex.join(command)}"
+    return (
+        "If the observations, actions and networks keep their sizes, a new run can go on from "
+        f"these weights:\n  {shlex.join(command)}"
+    )
 
 
 def is_resumable(key: str) -> bool:

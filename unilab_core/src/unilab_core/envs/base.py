@@ -268,7 +268,7 @@ class ArrayRLEnv(BatchedEnv, ABC):
             if mask.all():  # a seed repeats a rollout, whatever came before it
                 self._penalty.clear()
         if self._state is None:
-            obs = self._reset_worlds(mask)
+            obs = self._fresh_observations(mask)
             reward = torch.zeros(self.num_envs, device=self.device)
             self._state = ArrayEnvState(obs, reward, ~mask, ~mask, obs, {"log": {}})
         else:
@@ -341,8 +341,14 @@ class ArrayRLEnv(BatchedEnv, ABC):
         self.episode_steps.masked_fill_(mask, 0)
         if self._age_offset is not None:
             self._age_offset = select(mask, 0, self._age_offset)
-        fresh = self._reset_worlds(mask)
+        fresh = self._fresh_observations(mask)
         return {name: select(mask, fresh[name], obs[name]) for name in obs}
+
+    def _fresh_observations(self, mask: Tensor) -> dict[str, Tensor]:
+        obs = self._reset_worlds(mask)
+        if self._nan_guard:
+            self._nan_guard.check_reset(self._observation_terms(obs), mask)
+        return obs
 
     def _timed_out(self, outcome: StepOutcome) -> Tensor:
         truncated = outcome.truncated

@@ -84,6 +84,12 @@ class NanGuard:
             message += f"\nThe steps before it are the keyframes of: unilab-view {saved}"
         raise UserError(message)
 
+    def check_reset(self, observations: Mapping[str, Tensor], mask: Tensor) -> None:
+        """Raise a `UserError` if a masked env starts with one of these terms non-finite."""
+        for name, values in observations.items():
+            if (envs := (mask & ~values.isfinite().all(1)).nonzero()).numel():
+                raise UserError(f"Env {int(envs[0])} went non-finite in {name}, as it was reset.")
+
     def _save(self, scene: Scene, env: int, step: int) -> Path:
         """Write the scene as MJCF, with a keyframe for each remembered step of the episode."""
         spec = scene.spec()

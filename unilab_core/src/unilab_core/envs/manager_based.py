@@ -168,7 +168,10 @@ class ManagerBasedEnv(BatchedEnv):
             self._seeder.reseed(seed, mask)
         self._started, self._diverged = True, self._diverged & ~mask
         self._steps.masked_fill_(mask, 0)
-        return self.runtime.reset_envs(mask)
+        obs = self.runtime.reset_envs(mask)
+        if self._nan_guard:
+            self._nan_guard.check_reset(self.runtime.observations.by_term(obs), mask)
+        return obs
 
     def step(self, action: Tensor | np.ndarray) -> dict[str, Tensor]:
         """Apply an action, (num_envs, action_size), clamped to [-1, 1], and return observations."""

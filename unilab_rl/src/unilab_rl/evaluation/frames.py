@@ -67,6 +67,8 @@ def dress(spec: mujoco.MjSpec) -> mujoco.MjSpec:
     for geom in spec.geoms:
         if geom.type == mujoco.mjtGeom.mjGEOM_PLANE and not geom.material:
             geom.material, geom.rgba = _FLOOR, [1, 1, 1, geom.rgba[3]]
+            if spec.hfields:  # whose flat parts would flicker through it
+                geom.pos[2] -= 0.01
     return spec
 
 

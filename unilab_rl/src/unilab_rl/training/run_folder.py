@@ -15,7 +15,7 @@ from unilab_rl.checkpoints import read_checkpoint
 from unilab_rl.config import TrainSetup
 from unilab_rl.loggers import event_files, last_logged_step
 from unilab_rl.migrations import require_whole_config
-from unilab_rl.signature import RESUMABLE_KEYS, Signature, continuing_advice, is_resumable
+from unilab_rl.signature import ABSENT, RESUMABLE_KEYS, Signature, continuing_advice, is_resumable
 
 SUMMARY = "summary.json"
 _LOCK = ".lock"
@@ -101,6 +101,8 @@ def resumable_changes(run: Run, before: TrainSetup[Any], after: TrainSetup[Any])
 def _changes(before: Any, after: Any, key: str = "") -> Iterator[tuple[str, Any]]:
     if isinstance(before, Mapping) and isinstance(after, Mapping):
         for name in {**before, **after}:
-            yield from _changes(before.get(name), after.get(name), f"{key}.{name}".lstrip("."))
+            yield from _changes(
+                before.get(name, ABSENT), after.get(name), f"{key}.{name}".lstrip(".")
+            )
     elif before != after:
         yield key, after

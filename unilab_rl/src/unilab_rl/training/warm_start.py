@@ -33,6 +33,7 @@ def configure_training(
     task: str, preset: str, file: Path | None, overrides: Overrides
 ) -> TrainSetup[Any]:
     """Return a new run's config, whose unset task keys come from the runs it learns from."""
+    overrides = merge([_own_paths_of_source(file, merge([overrides])), overrides])
     setup = configure(TrainSetup, task, preset, file, overrides)
     written = migrate_config(read_yaml(user_path(file)), setup.task.migrations) if file else {}
     # A run's own config has null for the files that it found or made.
@@ -46,6 +47,22 @@ def configure_training(
         return setup
     implied = inherited | budget_overrides(requested)
     return configure(TrainSetup, task, preset, file, merge([implied, overrides]))
+
+
+def _own_paths_of_source(file: Path | None, given: Mapping[str, Any]) -> dict[str, str | None]:
+    """Point a config at its run's own files, if that run is also the one to start from."""
+    if not file or not (source := (given.get("train") or {}).get("init_from")):
+        return {}
+    with located(_FLAG):
+        run = Run.open(str(source))
+        if user_path(file).resolve() != (run.folder / "config.yaml").resolve():
+            return {}
+        inherited = run.setup(Setup).task.inherited_keys(given.get("task") or {})
+        return {
+            key: path
+            for key, path in run.own_paths().items()
+            if key.removeprefix("task.") in inherited
+        }
 
 
 def _inherited_algo_values(setup: TrainSetup[Any], requested: Mapping[str, Any]) -> dict[str, Any]:

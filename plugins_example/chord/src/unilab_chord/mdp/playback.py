@@ -326,8 +326,10 @@ def follow_stages(
     if index != playback.stage_index or environment_steps == 0:
         playback.stage_index = index
         weights = dict(cfg.reward_weights) | cfg.stages[index].reward_weights
+        # The other terms keep their weights, which a task that extends this one may have set.
         for name in runtime.rewards.names:
-            runtime.rewards.set_weight(name, weights[name])
+            if any(name in stage.reward_weights for stage in cfg.stages):
+                runtime.rewards.set_weight(name, weights[name])
     return index
 
 

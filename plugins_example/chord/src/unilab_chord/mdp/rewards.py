@@ -146,5 +146,5 @@ def log_rewards(runtime: TermContext) -> dict[str, Tensor]:
     weighted = runtime.step_dt * rewards.weights.unsqueeze(1) * rewards.values
     log = dict(zip(rewards.names, weighted, strict=True))
     log["total"] = weighted.sum(0)
-    log["dense"] = log["total"] - log["termination"]
+    log["dense"] = log["total"] - log.get("termination", 0)
     return {f"ChordReward/{name}": value for name, value in log.items()}
