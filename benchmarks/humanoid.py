@@ -2,6 +2,9 @@
 
 The box and the crawl are Amazon FAR's, from the wheel of Holosoma (Apache-2.0). LAFAN1 (Harvey et
 al., 2020) is CC BY-NC-ND 4.0, so never redistribute its cuts. The kicks are G1 Moves' (CC BY 4.0).
+
+`UNILAB_STEPS` sets the training's length. With `UNILAB_CLIP_PER_CORE` it takes one core, so that
+another benchmark can have the next.
 """
 
 import json
@@ -101,9 +104,11 @@ def _train_and_score(*keys: str) -> Path:
 
 
 def _train(*arguments: str) -> Path:
-    """With UNILAB_CLIP_PER_CORE it takes one core, so that another benchmark can have the next."""
-    one_core = ["train.collector=inline", "env.threads=1"]
-    run = train(*arguments, *(one_core if os.environ.get("UNILAB_CLIP_PER_CORE") else []))
+    if steps := os.environ.get("UNILAB_STEPS"):
+        arguments += (f"train.total_steps={steps}",)
+    if os.environ.get("UNILAB_CLIP_PER_CORE"):
+        arguments += ("train.collector=inline", "env.threads=1")
+    run = train(*arguments)
     cost = f"{run['seconds'] / 60:.1f} min and {max(run['memory']):.2f} GB"
     print(f"  {run['folder']}: {run['environment_steps']:,} steps in {cost}")
     return run["folder"]

@@ -20,8 +20,10 @@ from unilab_core import make
 from unilab_core.sim.backends.mujoco import MujocoBackend
 from unilab_core.spatial import quat_mul
 
-LID = {"reference": "open_lid", "end_frame": 72, "speed": 1, "plan_seed": 3, "plan": True}
-LID |= {"self_collision": False, "plan_file": "plan.npz"}
+LID_FILES = ROOT / "tests/stored/planned_lid/task_files"
+# The plan's digest is of exact bits, and those of a generated recording depend on the CPU.
+LID = {"reference": str(LID_FILES / "reference.npz"), "end_frame": 72, "speed": 1, "plan_seed": 3}
+LID |= {"plan": True, "self_collision": False, "plan_file": "plan.npz"}
 
 
 def pose(x=0.0, y=0.0, z=0.0, yaw=0.0):
@@ -118,7 +120,7 @@ def test_a_control_step_is_one_call_unless_the_wrist_is_as_published(preset, cal
 @pytest.fixture
 def lid_plan():
     """A stored plan for a lid, with feedback whose every number differs."""
-    plan = read_plan(ROOT / "tests/stored/planned_lid/task_files/plan.npz")
+    plan = read_plan(LID_FILES / "plan.npz")
     rng, steps = np.random.default_rng(0), plan.anchor.shape[:2]
     feedback = PlannedFeedback(
         attended=np.ones_like(plan.anchor),
