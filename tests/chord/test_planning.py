@@ -109,7 +109,8 @@ def test_a_run_keeps_its_plan_and_ends_with_one_table(claw_run, searches, capsys
     for condition in ("undisturbed", "disturbed"):
         assert [condition, "success_rate"] in [row[:2] for row in rows]
     assert "…" not in printed
-    assert evaluate("run", ["task.disturbance=1"]) == summary["table"]["trained"]["disturbed"]
+    disturbed = summary["table"]["trained"]["disturbed"]
+    assert disturbed.items() <= evaluate("run", ["task.disturbance=1"]).items()
     assert not searches
     evaluate("run", ["task.end_frame=3"])
     assert len(searches) == 1

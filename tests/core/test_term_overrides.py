@@ -138,6 +138,7 @@ def test_the_listed_terms_can_be_typed_back(monkeypatch, capsys):
 def test_chords_stages_leave_a_weight_and_its_evaluation_leaves_the_terms_of_training(capsys):
     keys = ["env.num_envs=1", "task.plan=false", "env.rewards.object_position.weight=0.5"]
     keys.append("env.terminations.wrist_strayed.params.way.limit=0.3")
+    keys.append("task.stages=[{start: 0}, {start: 100, reward_weights: {object_position: 2}}]")
     with make("chord_bimanual", keys) as env:
         env.update_curriculum(10**9)
         rewards = env.runtime.rewards
