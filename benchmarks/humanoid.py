@@ -39,13 +39,8 @@ def humanoid(repeats: int) -> None:
 
 
 def g1_walks(repeats: int) -> None:
-    run = _train("--task", "legged_velocity", *_g1())
-    conditions = {
-        "untrained": ["--policy", "zero"],
-        "trained": [],
-        "told to stand": ["env.commands.velocity.params.standing=1"],
-    }
-    _score(run, conditions, _WALKING_SCORES)
+    run = _train(_WALKING_SCORES, "--task", "legged_velocity", *_g1())
+    _score(run, "told to stand", "env.commands.velocity.params.standing=1", _WALKING_SCORES)
     _in_plain_mujoco(run, "walk_exported_robot.py")
 
 
@@ -93,17 +88,12 @@ def _on_g1(motion: Path, *keys: str, scenery: Path | None = None) -> None:
 
 
 def _train_and_score(*keys: str) -> Path:
-    run = _train("--task", "motion_tracking", *keys)
-    conditions = {
-        "untrained": ["--policy", "zero"],
-        "trained": [],
-        "trained, pushed": ["task.disturbance=1"],
-    }
-    _score(run, conditions, _SCORES)
+    run = _train(_SCORES, "--task", "motion_tracking", *keys)
+    _score(run, "trained, pushed", "task.disturbance=1", _SCORES)
     return run
 
 
-def _train(*arguments: str) -> Path:
+def _train(shown: tuple[str, ...], *arguments: str) -> Path:
     if steps := os.environ.get("UNILAB_STEPS"):
         arguments += (f"train.total_steps={steps}",)
     if os.environ.get("UNILAB_CLIP_PER_CORE"):
@@ -111,14 +101,18 @@ def _train(*arguments: str) -> Path:
     run = train(*arguments)
     cost = f"{run['seconds'] / 60:.1f} min and {max(run['memory']):.2f} GB"
     print(f"  {run['folder']}: {run['environment_steps']:,} steps in {cost}")
+    for name in ("untrained", "trained"):
+        _show(name, run[name], shown)
     return run["folder"]
 
 
-def _score(run: Path, conditions: dict[str, list[str]], shown: tuple[str, ...]) -> None:
-    for name, arguments in conditions.items():
-        evaluation = [run, *arguments, "eval.episodes=256", "env.num_envs=256", "--json"]
-        scores = json.loads(subprocess.check_output(command("unilab-eval", *evaluation)))
-        print(f"  {name}:", ", ".join(f"{key} {scores[key]:.3f}" for key in shown), flush=True)
+def _score(run: Path, name: str, key: str, shown: tuple[str, ...]) -> None:
+    evaluation = command("unilab-eval", run, key, "eval.episodes=64", "env.num_envs=64", "--json")
+    _show(name, json.loads(subprocess.check_output(evaluation)), shown)
+
+
+def _show(name: str, scores: dict[str, float], shown: tuple[str, ...]) -> None:
+    print(f"  {name}:", ", ".join(f"{key} {scores[key]:.3f}" for key in shown), flush=True)
 
 
 def _in_plain_mujoco(run: Path, example: str, *arguments: object) -> None:
