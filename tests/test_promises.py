@@ -40,7 +40,9 @@ def test_a_stored_run_scores_as_it_did_and_resumes_with_its_replay(name, capsys)
 def test_a_stored_run_exports(name):
     folder = export(ROOT / "tests/stored" / name, "export")
     assert (folder / "policy.onnx").exists()
-    assert (folder / "tables.npz").exists() == (name in [*OF_CHORD, "motion_tracking"])
+    assert (folder / "tables.npz").exists() == (
+        name in [*OF_CHORD, "motion_tracking", "guided_tracking"]
+    )
 
 
 def test_the_framework_names_no_task():
