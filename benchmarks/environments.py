@@ -11,7 +11,7 @@ from benchmarks.learning import DATA, GO1
 from benchmarks.measure import peer, report
 from unilab_core import make
 
-_WORLDS, _SECONDS = 64, 4
+_ENVS, _SECONDS = 64, 4
 
 
 class _Clock:
@@ -26,21 +26,23 @@ class _Clock:
         self.seconds += time.perf_counter() - start
 
 
-def _against_physics(label: str, task: str, keys: list[str], repeats: int) -> float:
+def _against_physics(
+    label: str, task: str, keys: list[str], repeats: int, envs: int = _ENVS
+) -> float:
     """Small random actions, with resets as they fall. Returns the steps per second.
 
     Bare physics is the time inside the backend's `step`, in the very same steps. That includes
     its float32 copy of the state, so the share of MuJoCo's own call is given too.
     """
     torch.set_num_threads(1)
-    with closing(make(task, [*keys, f"env.num_envs={_WORLDS}"])) as env:
+    with closing(make(task, [*keys, f"env.num_envs={envs}"])) as env:
         backend = env.scene.backend
         backend.step = physics = _Clock(backend.step)
         backend._batch.step = mujoco = _Clock(backend._batch.step)  # noqa: SLF001
-        actions = 0.1 * torch.randn(100, _WORLDS, env.action_size)
+        actions = 0.1 * torch.randn(100, envs, env.action_size)
         env.reset()
         if env.max_episode_steps:
-            env.shorten_episodes(torch.randint(env.max_episode_steps, (_WORLDS,)))
+            env.shorten_episodes(torch.randint(env.max_episode_steps, (envs,)))
         for action in actions:
             env.step(action)
         rates, ratios, shares = [], [], []
@@ -50,7 +52,7 @@ def _against_physics(label: str, task: str, keys: list[str], repeats: int) -> fl
             while (elapsed := time.perf_counter() - start) < _SECONDS:
                 env.step(actions[steps % len(actions)])
                 steps += 1
-            rates.append(_WORLDS * steps / elapsed)
+            rates.append(envs * steps / elapsed)
             ratios.append(physics.seconds / elapsed)
             shares.append(mujoco.seconds / elapsed)
     rate = report(label, rates, "steps/s")
@@ -66,7 +68,7 @@ def environment(repeats: int) -> None:
 
 
 def go1_environment(repeats: int) -> None:
-    """Both have 64 worlds on flat ground, and take four substeps for each action."""
+    """Both have 64 envs on flat ground, and take four substeps for each action."""
     if not DATA:
         print("  Skipped: UNILAB_TEST_DATA is not set.")
         return
@@ -74,7 +76,7 @@ def go1_environment(repeats: int) -> None:
         "Go1, one thread", "legged_velocity", [*GO1, "env.threads=1"], repeats
     )
     ours = _against_physics("Go1", "legged_velocity", [*GO1], repeats)
-    samples = (peer("mjlab_go1.py", _WORLDS, home=".venv-mjlab") for _ in range(repeats))
+    samples = (peer("mjlab_go1.py", _ENVS, home=".venv-mjlab") for _ in range(repeats))
     theirs = report("mjlab 1.6.1", samples, "steps/s")
     print(f"  ratio {ours / theirs:.1f}, and {on_one_core / theirs:.1f} with one thread")
 
@@ -84,12 +86,12 @@ def g1_environment(repeats: int) -> None:
     if not DATA:
         print("  Skipped: UNILAB_TEST_DATA is not set.")
         return
-    vendor = f"{DATA}/robots/unitree_g1"
+    vendor, envs = f"{DATA}/robots/unitree_g1", 256
     for mode in ("train", "eval"):
         keys = ["task.robot=g1", f"task.robot_model={vendor}", f"env.mode={mode}"]
-        _against_physics(f"G1, env.mode={mode}", "legged_velocity", keys, repeats)
+        _against_physics(f"G1, env.mode={mode}", "legged_velocity", keys, repeats, envs)
     for sim in ("mujoco", "motrix"):
-        arguments = "unilab_g1.py", sim, _WORLDS, vendor
+        arguments = "unilab_g1.py", sim, envs, vendor
         samples = (peer(*arguments, home=".venv-unilab") for _ in range(repeats))
         report(f"unilab 1.5.2, on {sim}", samples, "steps/s")
 

@@ -32,6 +32,8 @@ with TemporaryDirectory() as folder:
     ]
     line += [f"algo.{network}.hidden_dims=[8]" for network in ("actor", "critic")]
     line += [f"algo.num_steps_per_env={ROLLOUT_STEPS}"]
+    if sim == "motrix":  # As shipped, this term's parameters are refused.
+        line += ["reward.upper_body_pose=null"]
     offline = {"HF_HUB_OFFLINE": "1", "WANDB_MODE": "disabled", "OMP_NUM_THREADS": "1"}
     log = subprocess.check_output(line, cwd=folder, env=os.environ | offline, text=True)
 seconds = map(float, re.findall(r"Collection time: ([\d.]+)s", log)[1:])
