@@ -88,6 +88,7 @@ class OpenLoopGait(Stateful):
         joints_per_metre: np.ndarray,
         clearance: float,
     ) -> None:
+        self._runtime = runtime
         self._gait, self._velocity, self._clearance = gait, velocity, clearance
         self._scale = _nonzero_scale(action)
         x, y, _ = torch.tensor(feet_from_base.T, dtype=torch.float32, device=runtime.device)
@@ -95,7 +96,7 @@ class OpenLoopGait(Stateful):
         self._joints_per_metre = x.new_tensor(joints_per_metre.T)
 
     def __call__(self) -> Tensor:
-        gait, moving = self._gait, self._velocity.value.any(1, keepdim=True)
+        gait, moving = self._gait, mdp.told_to_move(self._runtime, self._velocity).unsqueeze(1)
         phase = (gait.phases + _LEAD_SECONDS / gait.period) % 1
         swinging = (phase < gait.swing) & moving
         return (self._joint_offsets(phase, swinging) / self._scale).clamp(-1, 1)
