@@ -62,8 +62,10 @@ def test_the_schedule_and_multipliers_take_effect_under_graph_replay():
     assert torch.equal(gpu.actor.fast.cpu(), fast)
 
 
-def test_an_update_never_waits_for_the_device():
-    gpu, inputs = learner("cuda", "fp16"), [on("cuda", index) for index in range(12)]
+@pytest.mark.parametrize("optimizer", ["adam", "soap"])
+def test_an_update_never_waits_for_the_device(optimizer):
+    gpu = learner("cuda", "fp16", optimizer=optimizer)
+    inputs = [on("cuda", index) for index in range(24)]
     for given in inputs[:8]:
         gpu.update(*given)
     with no_waiting():

@@ -11,6 +11,7 @@ from torch.optim.adam import adam
 
 from unilab_core import UserError
 from unilab_core.hookspecs import ParamGroup
+from unilab_rl.algorithms.soap import Eigenbasis
 from unilab_rl.contracts import Ranks
 
 _ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
@@ -149,9 +150,12 @@ def checked_groups(network: nn.Module, groups: Sequence[ParamGroup]) -> list[Par
 
 
 class GroupedAdam:
-    """Adam over named parameter groups, whose gradients are views of one preallocated buffer."""
+    """Adam over named parameter groups, whose gradients are views of one preallocated buffer.
 
-    def __init__(self, groups: Sequence[ParamGroup], ranks: Ranks) -> None:
+    With `soap`, it steps each matrix in that matrix's `Eigenbasis`.
+    """
+
+    def __init__(self, groups: Sequence[ParamGroup], ranks: Ranks, soap: bool = False) -> None:
         self._groups, self._ranks = groups, ranks
         trainable = [[p for p in group.parameters if p.requires_grad] for group in groups]
         self.parameters: list[Tensor] = [parameter for group in trainable for parameter in group]
@@ -163,7 +167,13 @@ class GroupedAdam:
             parameter.grad = gradient
         # A CUDA graph would freeze a rate that is a number, but reads a tensor afresh.
         rates = [torch.zeros((), device=device) if device.type == "cuda" else 0.0 for _ in groups]
-        self._adam = Adam(trainable, rates)
+        self._bases = {
+            index: Eigenbasis(parameter, self._gradients[index])
+            for index, parameter in enumerate(self.parameters)
+            if soap and Eigenbasis.suits(parameter)
+        }
+        changes = {self.parameters[index]: basis.change for index, basis in self._bases.items()}
+        self._adam = Adam([[changes.get(p, p) for p in group] for group in trainable], rates)
 
     def set_learning_rate(self, base: float) -> None:
         """Set each group's learning rate to `base` times the group's multiplier."""
@@ -180,14 +190,28 @@ class GroupedAdam:
         if used:
             torch._foreach_add_([self._gradients[i] for i in used], [found[i] for i in used])
         self._ranks.average([self._flat_gradient])
+        for basis in self._bases.values():
+            basis.rotate_gradient()
         scaler.step(cast("torch.optim.Optimizer", self._adam))
         scaler.update()
+        for basis in self._bases.values():
+            basis.apply_change()
+
+    def adapt_bases(self, step: int) -> None:
+        """Follow `minimize` number `step`. This is apart since a CUDA graph cannot capture it."""
+        moments = self._adam.moments() if self._bases else {}
+        for index, basis in self._bases.items():
+            basis.adapt(step, moments[index])
 
     def state_dict(self) -> dict[str, Any]:
-        return {"state": self._adam.moments()}
+        bases = {index: basis.tensors() for index, basis in self._bases.items()}
+        return {"state": self._adam.moments(), **({"bases": bases} if bases else {})}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._adam.load_moments(state["state"])
+        for index, basis in self._bases.items():
+            for tensor, saved in zip(basis.tensors(), state["bases"][index], strict=True):
+                tensor.copy_(saved)
 
 
 def cosine_decay(progress: float, final_ratio: float) -> float:

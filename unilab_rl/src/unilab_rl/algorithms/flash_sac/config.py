@@ -47,8 +47,10 @@ class FlashSacCfg(AlgoCfg):
     """The discount factor γ, per control step."""
     tau: float = Field(default=0.01, gt=0, le=1)
     """The Polyak averaging rate τ of the target critics."""
+    optimizer: Literal["adam", "soap"] = "adam"
+    """`adam`, or `soap`, whose steps cost more and teach a small network more."""
     learning_rate: float = Field(default=3e-4, gt=0)
-    """Adam's initial learning rate, for the actor, the critics and the temperature."""
+    """The initial learning rate, for the actor, the critics and the temperature."""
     final_lr_ratio: float = Field(default=0.5, ge=0, le=1)
     """The final learning rate of the cosine schedule, as a fraction of the initial one."""
     lr_horizon: int | None = Field(default=None, ge=1)

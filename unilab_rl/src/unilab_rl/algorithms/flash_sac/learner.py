@@ -76,10 +76,11 @@ class Learner:
         self.target_entropy = sizes.action / 2 * math.log(2 * math.pi * math.e * cfg.target_std**2)
         self._guidance_weight = torch.zeros((), device=device)
 
+        optimizer = partial(GroupedAdam, ranks=ranks, soap=cfg.optimizer == "soap")
         self.optimizers = {
-            "actor": GroupedAdam(self._actor_groups(sizes), ranks),
-            "critic": GroupedAdam([ParamGroup("all", list(self.critics.parameters()))], ranks),
-            "temperature": GroupedAdam([ParamGroup("all", [self.log_alpha])], ranks),
+            "actor": optimizer(self._actor_groups(sizes)),
+            "critic": optimizer([ParamGroup("all", list(self.critics.parameters()))]),
+            "temperature": optimizer([ParamGroup("all", [self.log_alpha])]),
         }
         self._lr_horizon = cfg.lr_horizon or max(planned_updates, 1)
         self._apply_schedules(0)
@@ -116,8 +117,14 @@ class Learner:
         if noise is None:
             noise = torch.randn(2, *batch.action.shape, generator=self.rng, device=self.device)
         self._apply_schedules(index)
-        step = self._full_step if index % self.cfg.actor_every == 0 else self._critic_step
-        return step(noise, *batch)
+        actor_steps, since_actor_step = divmod(index, self.cfg.actor_every)
+        if since_actor_step == 0:
+            losses = self._full_step(noise, *batch)
+            self.optimizers["actor"].adapt_bases(actor_steps)
+        else:
+            losses = self._critic_step(noise, *batch)
+        self.optimizers["critic"].adapt_bases(index)
+        return losses
 
     def _step(self, with_actor: bool, noise: Tensor, *fields: Tensor) -> dict[str, Tensor]:
         """Run the part of an update that a CUDA graph can capture, which takes bare tensors."""
