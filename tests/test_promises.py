@@ -7,7 +7,10 @@ import pytest
 
 from support import ROOT, summary
 from unilab_chord.planning import cache
+from unilab_core.runs import Run
+from unilab_core.tasks import configure
 from unilab_rl import evaluate, export, resume
+from unilab_rl.config import TrainSetup
 
 STORED = sorted(path.name for path in (ROOT / "tests/stored").iterdir())
 OF_CHORD = [
@@ -43,6 +46,14 @@ def test_a_stored_run_exports(name):
     assert (folder / "tables.npz").exists() == (
         name in [*OF_CHORD, "motion_tracking", "guided_tracking"]
     )
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_a_stored_config_means_the_same_as_a_file_whatever_the_presets_now_say(name):
+    run = Run.open(ROOT / "tests/stored" / name)
+    files = run.own_paths()
+    as_file = configure(TrainSetup, run.task_name, file=run.folder / "config.yaml", overrides=files)
+    assert as_file.model_dump() == run.setup(TrainSetup).model_dump()
 
 
 def test_the_framework_names_no_task():

@@ -6,7 +6,7 @@ command skips the sections that others declare through the `unilab_config_sectio
 
 import difflib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -123,6 +123,9 @@ def configure(
     in_file = read_yaml(user_path(file)) if file else {}
     with located(str(file)):
         in_file = migrate_config(in_file, chosen.config.migrations)
+    # A run's config lacks only the keys of later releases, and their defaults are what it meant.
+    if preset == "default" and in_file.keys() >= general.model_fields.keys() - {"task_version"}:
+        chosen = replace(chosen, presets=None)
 
     def assemble(*presets: str) -> SetupT:
         layers = chosen.preset_layers(*presets)
@@ -140,7 +143,7 @@ def configure(
         return validate(schema, name, {**stored, **left_out}, written, overrides)
 
     setup = assemble(preset)
-    implied = setup.task.implied_preset()
+    implied = chosen.presets and setup.task.implied_preset()
     return assemble(implied, preset) if implied else setup
 
 
