@@ -20,7 +20,7 @@ from unilab_rl import evaluate, export, train
 from unilab_rl.cli.train import main
 
 STANDING = 0.76
-PLAIN = {"env.num_envs": 2, "env.mode": "eval"}
+PLAIN = {"env.num_envs": 2, "env.mode": "eval", "task.steer_free_limbs": True}
 EXACT = {"env.events.encoders.params.bias": [0, 0], "env.actions.joints.delay": 0}
 UNLOADED = {"task.feedforward": False}
 MINE = {"task.robot": "mine.yaml"}
@@ -155,6 +155,44 @@ def test_the_targets_bear_the_weight_and_the_acceleration_that_the_motion_has(ai
     close(1000 * (targets[15, 0] - lengths[15]), newtons, 0.5)
 
 
+FEET = """
+<mujoco><worldbody><body name="trunk"><freejoint/><geom size=".1" mass="10"/>
+  <body name="planted" pos="0 0 -.5"><joint name="stance" type="slide" axis="0 0 1"/>
+    <geom type="box" size=".3 .05 .05" mass=".01" contype="0"/></body>
+  <body name="skimming" pos="0 0 -.5">
+    <joint name="stride" type="slide" axis="1 0 0"/><joint name="swing" type="slide" axis="0 0 1"/>
+    <geom type="box" size=".9 .05 .05" mass=".01" contype="0"/></body>
+  <body name="hand" pos="0 0 .3"><joint name="arm"/><geom size=".05" mass=".01"/></body>
+</body></worldbody></mujoco>"""
+
+
+def skimming_step():
+    """Save a motion in which one foot stands, and the other passes 1 cm over the floor at 2 m/s."""
+    Path("feet.xml").write_text(FEET)
+    Path("mine.yaml").write_text(
+        "{model: feet.xml, anchor: trunk, bodies: '*', extremities: [planted, skimming, hand],"
+        " gains: {'*': {kp: 1000, kd: 0, effort_limit: 900}}}"
+    )
+    qpos = np.zeros((21, 11))
+    qpos[:, 2], qpos[:, 3], qpos[:, 8], qpos[:, 9] = 0.55, 1, np.linspace(-0.4, 0.4, 21), 0.01
+    np.savez("motion.npz", qpos=qpos, fps=50)
+    return MINE | {"task.motion": "motion.npz", "task.motion_as_written": True}
+
+
+def test_a_foot_that_skims_the_floor_bears_no_weight_and_is_lifted():
+    with make("motion_tracking", PLAIN | skimming_step()) as env:
+        stance, _, swing, _ = env.describe()["actions"][0]["reference"]["targets"][10]
+    close(1000 * stance, -10 * 9.81, 1.5)
+    close(swing, 0.06, 2e-3)
+
+
+def test_a_recording_leaves_a_limb_that_never_touches_the_ground_to_the_reference():
+    with make("motion_tracking", {"env.num_envs": 2} | skimming_step()) as env:
+        assert env.describe()["actions"][0]["steered"] == [0, 1, 2]
+    with make("motion_tracking", {"env.num_envs": 2} | standing()) as env:
+        assert env.action_size == 2 * 6 + 1  # the legs, and the waist that carries the anchor
+
+
 def test_the_suggestion_pushes_a_sunken_trunk_back_up():
     with make("motion_tracking", {"env.num_envs": 2} | on_one_leg([0.55] * 9, 0)) as env:
         env.reset()
@@ -260,6 +298,7 @@ def test_the_example_senses_and_acts_on_the_vendors_g1_as_the_task_does(data, mo
     qpos[:, 22] += time
     np.savez("motion.npz", joint_pos=qpos, fps=50)
     keys = {"task.robot": "g1", "task.robot_model": str(vendor), "task.motion": "motion.npz"}
+    keys |= {"task.steer_free_limbs": False}
     train("motion_tracking", BRIEF_ROBOT_RUN | keys, run_dir="run")
     monkeypatch.syspath_prepend(ROOT / "examples")
     example = run_path(str(ROOT / "examples/track_exported_motion.py"))

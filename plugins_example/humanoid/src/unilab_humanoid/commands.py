@@ -78,14 +78,19 @@ class MotionCommand(mdp.Playhead):
     """
 
     def __init__(
-        self, runtime: TermContext, model: HumanoidModel, motion: MotionClip, training: bool
+        self,
+        runtime: TermContext,
+        model: HumanoidModel,
+        motion: MotionClip,
+        steered: Sequence[str],
+        training: bool,
     ) -> None:
         super().__init__(runtime, [len(motion)], training, _HARD_START_FRACTION, _RUN_UP)
         robot, device = runtime.scene["robot"], runtime.device
         self._uniform = runtime.uniform
         self.reference = reference = MotionTables.from_motion(motion, model, device)
         self.root, self.joints, self.bodies = robot.root, robot.joints(), robot.bodies(model.bodies)
-        controlled = [model.joints.index(name) for name in model.action_scale]
+        controlled = [model.joints.index(name) for name in steered]
         self.controlled = torch.tensor(controlled, device=device)
         """The indices into `joints` of those that the policy controls and observes."""
         # The next three index `bodies`.

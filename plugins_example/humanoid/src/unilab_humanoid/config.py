@@ -46,9 +46,11 @@ class TrackingCfg(TaskCfg):
     scenery: str | None = None
     """An MJCF file of static objects that the motion rests on, such as a ramp or a chair."""
     feedforward: bool = True
-    """Whether the servos' targets include the torques that inverse dynamics finds in the motion."""
+    """Whether the servos' targets add the torques that the motion needs, and lift its low steps."""
     clock: bool = True
     """Whether the policy sees the time in the motion."""
+    steer_free_limbs: bool = True
+    """Whether the policy also steers limbs that never touch the ground, such as a walker's arms."""
     training_substeps: int = Field(default=2, ge=1, le=100)
     """The physics steps in each 20 ms of training. An evaluation always takes four."""
     disturbance: float = Field(default=0.0, ge=0, le=10)

@@ -16,6 +16,8 @@ _REACH = 0.08
 """A point that is further than this many metres from the ground gives no support."""
 _GAP_SCALE = 0.025
 """A point's force costs e times as much for each this many metres that it is above the lowest."""
+_GAP_PER_SPEED = 0.07
+"""The metres that a point's gap grows by for each m/s, since a swinging foot may skim the floor."""
 _FORCE_COST = 0.02
 """The weight of the contact forces' size, against that of the wrench that they fail to supply."""
 _FRICTION = 0.7
@@ -24,6 +26,8 @@ _WRENCH_WEIGHTS = np.array([1, 1, 1, 6, 6, 6])
 _STEPPING_HEIGHT, _STANDING_LOAD = 0.35, 0.25
 """A hand or foot can step if it is lower in metres, and bears a smaller share of the weight."""
 _METRES_PER_RADIAN = 0.2
+_CLEARANCE, _SWING_SPEED = 0.06, 1.0
+"""A foot that swings at this many m/s is lifted to that many metres, or a small error trips it."""
 
 
 class MotionDynamics(NamedTuple):
@@ -33,7 +37,7 @@ class MotionDynamics(NamedTuple):
     """
 
     feedforward: np.ndarray
-    """The offsets at which the servos give the torques that the motion needs, (frames, joints)."""
+    """The offsets that give the motion's torques and lift its low steps, (frames, joints)."""
     per_wrench: np.ndarray
     """The offsets by which the supports add a force and a moment at the centre of mass.
 
@@ -43,22 +47,26 @@ class MotionDynamics(NamedTuple):
     """The offsets that move the swinging feet by a metre, (frames, joints, 3)."""
     per_tilt: np.ndarray
     """The offsets that keep them in place when the root turns by a radian, (frames, joints, 3)."""
+    is_loaded: np.ndarray
+    """Whether each joint is ever between the root and a support, (joints,)."""
 
     @classmethod
     def of(cls, robot: HumanoidModel, motion: MotionClip) -> Self:
         smoothing = _SMOOTHING_SECONDS * motion.fps
         qvel = _generalized_velocities(motion)
         qacc = _smooth(np.gradient(qvel, axis=0) * motion.fps, smoothing)
-        frames = []
+        frames, is_loaded = [], np.zeros(len(robot.joints), dtype=bool)
         for frame, data in enumerate(robot.kinematics(motion)):
             needed = _inverse_dynamics(data, qvel[frame], qacc[frame])
             support = _Support(robot, data, needed[:6])
             torques = needed[6:] - support.joint_torques()
-            frames.append((torques, support.torques_per_wrench(), *_stepping(robot, data, support)))
-        torques, per_wrench, per_step, per_tilt = map(np.array, zip(*frames, strict=True))
-        feedback = robot.compliance[:, None] * per_wrench, per_step, per_tilt
-        feedforward = robot.compliance * _smooth(torques, smoothing)
-        return cls(feedforward, *(_smooth(each, smoothing / 2) for each in feedback))
+            is_loaded |= support.loaded_joints()
+            lift, per_step, per_tilt = _stepping(robot, data, support)
+            per_wrench = robot.compliance[:, None] * support.torques_per_wrench()
+            frames.append((robot.compliance * torques + lift, per_wrench, per_step, per_tilt))
+        feedforward, *feedback = map(np.array, zip(*frames, strict=True))
+        per_wrench, per_step, per_tilt = (_smooth(each, smoothing / 2) for each in feedback)
+        return cls(_smooth(feedforward, smoothing), per_wrench, per_step, per_tilt, is_loaded)
 
 
 def _smooth(values: np.ndarray, frames: float) -> np.ndarray:
@@ -90,11 +98,14 @@ class _Support:
         model, root = data.model, data.model.jnt_bodyid[0]
         self._mass, self.com = model.body_subtreemass[root], data.subtree_com[root]
         forces, wrenches, bodies, gaps = [np.zeros((0, model.nv))], [np.zeros((0, 6))], [], []
+        self._heights: dict[int, float] = {}
         for contact in robot.ground_contacts(data):
             if contact.dist < _REACH:
                 # A contact's normal points from its first geom to its second.
                 first, second = model.geom_bodyid[contact.geom]
                 body, sign = (second, 1) if model.body_weldid[first] == 0 else (first, -1)
+                height = max(contact.dist, 0)
+                self._heights[body] = min(height, self.height(body))
                 axes = sign * contact.frame.reshape(3, 3)
                 edges = axes[0] + _FRICTION * np.vstack([axes[1:], -axes[1:]])
                 jacobian = np.zeros((3, model.nv))
@@ -102,18 +113,28 @@ class _Support:
                 forces.append(edges @ jacobian)
                 wrenches.append(np.hstack([edges, np.cross(contact.pos - self.com, edges)]))
                 bodies += [body] * len(edges)
-                gaps += [max(contact.dist, 0)] * len(edges)
+                speed = np.linalg.norm(jacobian @ data.qvel)
+                gaps += [height + _GAP_PER_SPEED * speed] * len(edges)
         # Per newton along each edge: the generalised force, and the wrench at the centre of mass.
         self._forces, self._wrenches = np.vstack(forces).T, np.vstack(wrenches).T
         self._bodies, self._newtons = np.array(bodies), np.zeros(0)
         if gaps:
-            costs = np.diag(_FORCE_COST * np.exp((np.array(gaps) - min(gaps)) / _GAP_SCALE))
+            exponents = (np.array(gaps) - min(gaps)) / _GAP_SCALE
+            costs = np.diag(_FORCE_COST * np.exp(exponents.clip(max=20)))
             wanted = np.pad(root_wrench, (0, len(gaps)))
             self._newtons, _ = nnls(np.vstack([self._forces[:6], costs]), wanted)
 
     def joint_torques(self) -> np.ndarray:
         """Return the torques that these forces put on the joints, (joints,)."""
         return np.asarray(self._forces[6:] @ self._newtons)
+
+    def loaded_joints(self) -> np.ndarray:
+        """Return whether each joint is between the root and a point within reach, (joints,)."""
+        return np.asarray(self._forces[6:].any(1))
+
+    def height(self, body: int) -> float:
+        """Return the metres from a body to the ground, or infinity if it is out of reach."""
+        return self._heights.get(body, np.inf)
 
     def load(self, body: int) -> float:
         """Return the share of the robot's weight on Earth that a body bears."""
@@ -131,9 +152,12 @@ class _Support:
         return np.asarray(-self._forces[6:] @ newtons * _WRENCH_WEIGHTS * self._mass)
 
 
-def _stepping(robot: HumanoidModel, data: mujoco.MjData, support: _Support) -> np.ndarray:
-    """Return one frame's `per_step` and `per_tilt`, (2, joints, 3)."""
-    model, offsets = data.model, np.zeros((2, len(robot.joints), 3))
+def _stepping(
+    robot: HumanoidModel, data: mujoco.MjData, support: _Support
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the offsets that lift one frame's low steps, and its `per_step` and `per_tilt`."""
+    model, lift = data.model, np.zeros(len(robot.joints))
+    per_step, per_tilt = np.zeros((2, len(robot.joints), 3))
     for body in (robot.body_ids[robot.bodies.index(name)] for name in robot.extremities):
         if data.xpos[body, 2] < _STEPPING_HEIGHT:
             linear, angular = np.zeros((2, 3, model.nv))
@@ -142,6 +166,8 @@ def _stepping(robot: HumanoidModel, data: mujoco.MjData, support: _Support) -> n
             inverse = jacobian.T @ np.linalg.inv(jacobian @ jacobian.T + 0.05**2 * np.eye(6))
             inverse *= max(1 - support.load(body) / _STANDING_LOAD, 0)
             carried = np.cross(np.eye(3), data.xpos[body] - support.com).T
-            offsets[0] += inverse[:, :3]
-            offsets[1] -= inverse @ np.vstack([carried, _METRES_PER_RADIAN * np.eye(3)])
-    return offsets
+            per_step += inverse[:, :3]
+            per_tilt -= inverse @ np.vstack([carried, _METRES_PER_RADIAN * np.eye(3)])
+            swing = min(float(np.linalg.norm(linear[:2] @ data.qvel)) / _SWING_SPEED, 1)
+            lift += inverse[:, 2] * max(_CLEARANCE * swing - support.height(body), 0)
+    return lift, per_step, per_tilt

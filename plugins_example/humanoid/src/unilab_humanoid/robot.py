@@ -39,7 +39,7 @@ class HumanoidModel:
     joints: tuple[str, ...]
     """The joints' names in the model's order, without the free joint."""
     action_scale: dict[str, float]
-    """The scale of each joint that the policy controls. The others only follow the reference."""
+    """The scale of each joint that a policy may control. The others only follow the reference."""
     bodies: tuple[str, ...]
     """The `tracked_bodies`, followed by the anchor and extremities if they are not among them."""
     compliance: np.ndarray
@@ -75,6 +75,16 @@ class HumanoidModel:
         within_body = np.arange(1, model.njnt) - model.body_jntadr[bodies]
         order = np.argsort(depths[model.body_parentid[bodies]] + within_body, kind="stable")
         return tuple(self.joints[index] for index in order)
+
+    @property
+    def spine(self) -> tuple[str, ...]:
+        """The names of the joints between the root and the anchor."""
+        model, body, chain = self._model, self.body_ids[self.bodies.index(self.anchor)], []
+        while body:
+            chain.append(body)
+            body = model.body_parentid[body]
+        links = zip(self.joints, model.jnt_bodyid[1:], strict=True)
+        return tuple(name for name, link in links if link in chain)
 
     def kinematics(
         self, motion: MotionClip, frames: Iterable[int] | None = None

@@ -1,6 +1,7 @@
 """`motion_tracking`: imitate a recorded motion from what a real humanoid's sensors measure."""
 
 from collections.abc import Callable
+from itertools import compress
 from pathlib import Path
 
 from torch import Tensor
@@ -34,12 +35,13 @@ FALLEN_ERROR_CM = 100.0  # counted for each frame after a fall, and above any up
 def motion_tracking(setup: Setup[TrackingCfg]) -> ManagerRLEnv:
     robot, motion = setup.task.load()
     training = setup.env.mode == "train"
-    command = {"model": robot, "motion": motion, "training": training}
+    dynamics = MotionDynamics.of(robot, motion)
+    steered = steered_joints(robot, dynamics, setup.task.steer_free_limbs)
+    command = {"model": robot, "motion": motion, "steered": steered, "training": training}
     action: dict[str, object] = {
-        "scale": list(robot.action_scale.values()),
+        "scale": [robot.action_scale[name] for name in steered],
         "lag": robot.servo_lag.tolist(),
     }
-    dynamics = MotionDynamics.of(robot, motion)
     if setup.task.feedforward:
         action["feedforward"] = dynamics.feedforward
     suggestion = ObservationTerm(BalancingSuggestion, {"dynamics": dynamics})
@@ -63,6 +65,17 @@ def motion_tracking(setup: Setup[TrackingCfg]) -> ManagerRLEnv:
         overlays={"Reference": reference_ghost},
     )
     return ManagerRLEnv(cfg, setup.env, setup.seed)
+
+
+def steered_joints(robot: HumanoidModel, dynamics: MotionDynamics, free_limbs: bool) -> list[str]:
+    """Return the joints that the policy controls and observes.
+
+    A limb that never touches the ground does little for balance, and each action slows learning.
+    """
+    if free_limbs:
+        return list(robot.action_scale)
+    needed = {*robot.spine, *compress(robot.joints, dynamics.is_loaded)}
+    return [name for name in robot.action_scale if name in needed] or list(robot.action_scale)
 
 
 def actor_observations(with_clock: bool) -> dict[str, ObservationTerm]:
